@@ -1,0 +1,30 @@
+# Writes OUTPUT, the C file behind compiler/base/builtin.h. Run with -DROOT=... -DOUTPUT=... -P.
+
+set(code "#include \"compiler/base/builtin.h\"\n")
+
+function(embed table pattern)
+  file(GLOB_RECURSE paths RELATIVE "${ROOT}" "${ROOT}/${pattern}")
+  list(SORT paths)
+  set(rows "")
+  foreach(path IN LISTS paths)
+    string(MAKE_C_IDENTIFIER "${path}" name)
+    file(READ "${ROOT}/${path}" hex HEX)
+    string(REGEX REPLACE "(..)" "0x\\1," bytes "${hex}")
+    string(APPEND code "static const unsigned char ${name}[] = {${bytes}0};\n")
+    string(APPEND rows "  {\"${path}\", (const char *)${name}},\n")
+  endforeach()
+  set(code "${code}const hd_source ${table}[] = {\n${rows}  {0, 0}};\n" PARENT_SCOPE)
+endfunction()
+
+embed(hd_builtin_ops "ops/*.op")
+embed(hd_builtin_schedules "schedules/*.sched")
+
+file(GLOB_RECURSE sources "${ROOT}/compiler/*" "${ROOT}/runtime/*" "${ROOT}/include/*")
+list(SORT sources)
+set(digests "${code}")
+foreach(path IN LISTS sources)
+  file(SHA256 "${path}" digest)
+  string(APPEND digests "${digest}")
+endforeach()
+string(SHA256 digest "${digests}")
+file(WRITE "${OUTPUT}" "${code}const char hd_build_digest[] = \"${digest}\";\n")

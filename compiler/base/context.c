@@ -1,0 +1,192 @@
+#include "compiler/base/context.h"
+
+#include <limits.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { CHUNK_BYTES = 1 << 18, ALIGNMENT = 16 };
+
+typedef struct chunk {
+  struct chunk *previous;
+  _Alignas(ALIGNMENT) char bytes[];
+} chunk;
+
+typedef struct deferred {
+  struct deferred *previous;
+  void (*release)(void *);
+  void *resource;
+} deferred;
+
+typedef struct subject {
+  struct subject *outer;
+  const char *text;
+} subject;
+
+struct hd_context {
+  chunk *chunks;
+  char *next;
+  size_t left;
+  deferred *deferred;
+  subject *subject;
+  jmp_buf *exit;
+  hd_status raised;
+  void *expressions;
+};
+
+hd_context *hd_context_create(void) {
+  return calloc(1, sizeof(hd_context));
+}
+
+void hd_context_destroy(hd_context *cx) {
+  if (!cx) return;
+  for (deferred *call = cx->deferred, *previous; call; call = previous) {
+    previous = call->previous;
+    call->release(call->resource);
+    free(call);
+  }
+  for (chunk *block = cx->chunks, *previous; block; block = previous) {
+    previous = block->previous;
+    free(block);
+  }
+  free(cx);
+}
+
+void hd_defer(hd_context *cx, void (*release)(void *), void *resource) {
+  deferred *call = malloc(sizeof *call);
+  if (!call) {
+    release(resource);
+    hd_raise(cx, HD_OUT_OF_MEMORY, "out of host memory");
+  }
+  *call = (deferred){cx->deferred, release, resource};
+  cx->deferred = call;
+}
+
+void **hd_context_expressions(hd_context *cx) {
+  return &cx->expressions;
+}
+
+static char *add_chunk(hd_context *cx, size_t bytes) {
+  chunk *block = calloc(1, sizeof(chunk) + bytes);
+  if (!block) hd_raise(cx, HD_OUT_OF_MEMORY, "out of host memory: %zu more bytes were needed", bytes);
+  block->previous = cx->chunks;
+  cx->chunks = block;
+  return block->bytes;
+}
+
+void *hd_alloc(hd_context *cx, size_t count, size_t size) {
+  size_t bytes;
+  if (__builtin_mul_overflow(count, size, &bytes) || bytes > SIZE_MAX / 4)
+    hd_raise(cx, HD_OUT_OF_MEMORY, "out of host memory: %zu items of %zu bytes were needed", count, size);
+  bytes = bytes ? (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT : ALIGNMENT;
+#ifdef __SANITIZE_ADDRESS__
+  return add_chunk(cx, bytes); // so that the sanitiser sees each allocation's end
+#else
+  if (bytes > CHUNK_BYTES / 4) return add_chunk(cx, bytes);
+  if (bytes > cx->left) {
+    cx->next = add_chunk(cx, CHUNK_BYTES);
+    cx->left = CHUNK_BYTES;
+  }
+  cx->next += bytes;
+  cx->left -= bytes;
+  return cx->next - bytes;
+#endif
+}
+
+void *hd_copy(hd_context *cx, const void *from, size_t count, size_t size) {
+  void *to = hd_alloc(cx, count, size);
+  if (count && size) memcpy(to, from, count * size);
+  return to;
+}
+
+void *hd_reserve(hd_context *cx, void *items, int count, int *capacity, size_t size) {
+  if (count < *capacity) return items;
+  if (count > INT_MAX / 2) hd_raise(cx, HD_OUT_OF_MEMORY, "a list has grown past %d items", count);
+  int grown = count < 2 ? 4 : 2 * count;
+  void *moved = hd_alloc(cx, (size_t)grown, size);
+  if (count) memcpy(moved, items, (size_t)count * size);
+  *capacity = grown;
+  return moved;
+}
+
+static char *format_list(hd_context *cx, const char *format, va_list arguments) {
+  va_list again;
+  va_copy(again, arguments);
+  int length = vsnprintf(NULL, 0, format, again);
+  va_end(again);
+  size_t size = length < 0 ? 1 : (size_t)length + 1;
+  char *text = hd_alloc(cx, size, 1);
+  vsnprintf(text, size, format, arguments);
+  return text;
+}
+
+char *hd_format(hd_context *cx, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  char *text = format_list(cx, format, arguments);
+  va_end(arguments);
+  return text;
+}
+
+hd_status hd_protect(hd_context *cx, void (*body)(hd_context *, void *), void *argument) {
+  jmp_buf exit, *outer_exit = cx->exit;
+  subject *outer_subject = cx->subject;
+  cx->exit = &exit;
+  cx->subject = NULL; // the outer subjects are added if the status is raised again
+  if (!setjmp(exit)) body(cx, argument);
+  cx->exit = outer_exit;
+  cx->subject = outer_subject;
+  hd_status status = cx->raised;
+  cx->raised = NULL;
+  return status;
+}
+
+static _Noreturn void unwind(hd_context *cx, hd_status status) {
+  for (const subject *about = cx->subject; about; about = about->outer)
+    status = hd_status_prefix(status, "%s", about->text);
+  cx->raised = status;
+  longjmp(*cx->exit, 1);
+}
+
+void hd_check(hd_context *cx, hd_status status) {
+  if (status) unwind(cx, status);
+}
+
+void hd_raise(hd_context *cx, hd_code code, const char *format, ...) {
+  char message[4096]; // not in the arena, which may be what ran out
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(message, sizeof message, format, arguments);
+  va_end(arguments);
+  unwind(cx, hd_status_make(code, "%s", message));
+}
+
+void hd_raise_at(hd_context *cx, hd_location where, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  const char *message = format_list(cx, format, arguments);
+  va_end(arguments);
+  if (!where.source) hd_raise(cx, HD_INVALID, "%s", message);
+
+  const char *line = where.source->text;
+  for (int number = 1; number < where.line && strchr(line, '\n'); number++) line = strchr(line, '\n') + 1;
+  int length = (int)strcspn(line, "\r\n");
+  int indent = where.column - 1 < length ? where.column - 1 : length;
+  char *margin = hd_format(cx, "%*s", indent, "");
+  for (int at = 0; at < indent; at++)
+    if (line[at] == '\t') margin[at] = '\t';
+  hd_raise(cx, HD_INVALID, "%s:%d:%d: %s\n  %.*s\n  %s^", where.source->path, where.line, where.column,
+           message, length, line, margin);
+}
+
+void hd_subject_push(hd_context *cx, const char *text) {
+  subject *about = HD_NEW(cx, subject);
+  *about = (subject){cx->subject, text};
+  cx->subject = about;
+}
+
+void hd_subject_pop(hd_context *cx) {
+  cx->subject = cx->subject->outer;
+}

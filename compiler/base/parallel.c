@@ -1,0 +1,57 @@
+#include "compiler/base/parallel.h"
+
+#include <pthread.h>
+#include <sched.h>
+
+enum { MAX_WORKERS = 32, STACK_BYTES = 16 << 20 };
+
+typedef struct {
+  hd_status (*work)(void *, int64_t);
+  void *state;
+  pthread_mutex_t lock;
+  int64_t next, count, failed_item;
+  hd_status failure;
+} queue;
+
+int hd_parallel_width(void) {
+  cpu_set_t allowed;
+  int count = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+  return count < MAX_WORKERS ? count : MAX_WORKERS;
+}
+
+static void *drain(void *argument) {
+  queue *q = argument;
+  pthread_mutex_lock(&q->lock);
+  while (q->next < q->count && !q->failure) {
+    int64_t item = q->next++;
+    pthread_mutex_unlock(&q->lock);
+    hd_status status = q->work(q->state, item);
+    pthread_mutex_lock(&q->lock);
+    if (status && (!q->failure || item < q->failed_item)) {
+      hd_status_free(q->failure);
+      q->failure = status;
+      q->failed_item = item;
+    } else {
+      hd_status_free(status);
+    }
+  }
+  pthread_mutex_unlock(&q->lock);
+  return NULL;
+}
+
+hd_status hd_parallel_for(int64_t count, hd_status (*work)(void *, int64_t), void *state) {
+  queue q = {.work = work, .state = state, .lock = PTHREAD_MUTEX_INITIALIZER, .count = count};
+  pthread_t workers[MAX_WORKERS];
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstacksize(&attributes, STACK_BYTES);
+  int started = 0, width = count > 1 ? hd_parallel_width() : 1;
+  // A thread that cannot start only leaves more for the others.
+  while (started + 1 < width && started + 1 < count &&
+         !pthread_create(&workers[started], &attributes, drain, &q))
+    started++;
+  pthread_attr_destroy(&attributes);
+  drain(&q);
+  while (started) pthread_join(workers[--started], NULL);
+  return q.failure;
+}

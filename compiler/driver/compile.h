@@ -1,0 +1,41 @@
+// The way from a graph to a plan.
+#ifndef HEDDLE_DRIVER_COMPILE_H
+#define HEDDLE_DRIVER_COMPILE_H
+
+#include "compiler/graph/graph.h"
+#include "runtime/plan.h"
+
+// Keeps compiled kernels between compilations. A key is hexadecimal, and covers all that decides the code.
+// Both functions may be called from several threads at once, and neither can fail.
+typedef struct {
+  // Gives code that the caller frees with free(), or false.
+  bool (*get)(void *state, const char *key, void **out_code, size_t *out_size);
+  void (*put)(void *state, const char *key, const void *code, size_t size);
+  void *state;
+} hd_kernel_store;
+
+typedef struct {
+  hd_target target;
+  const hd_source *schedules; // the user's, in order of precedence
+  int schedule_count;
+  const hd_kernel_store *store; // may be NULL
+  // May be NULL. Called from any thread, one call at a time; `phase` is "compiling kernels" or the like.
+  void (*progress)(void *state, const char *phase, int done, int total);
+  void *progress_state;
+} hd_compile_settings;
+
+typedef struct {
+  hd_plan_image image;  // the caller's to destroy
+  int kernels_compiled; // those that the store did not have
+} hd_compiled;
+
+// Both functions rewrite the graph as they go, so a graph serves one call.
+hd_compiled hd_compile_graph(hd_context *cx, hd_graph *graph, const hd_compile_settings *settings);
+
+typedef enum { HD_VIEW_LOOPS, HD_VIEW_SOURCE } hd_view;
+
+// The loop nests or generated source of every kernel; with `layer`, of those that compute that layer.
+const char *hd_describe_graph(hd_context *cx, hd_graph *graph, const hd_compile_settings *settings,
+                              hd_view view, const char *layer);
+
+#endif

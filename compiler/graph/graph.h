@@ -1,0 +1,62 @@
+// A network at fixed shapes: ops from ops/ applied to values. Importers build one.
+#ifndef HEDDLE_GRAPH_GRAPH_H
+#define HEDDLE_GRAPH_GRAPH_H
+
+#include "compiler/lang/op.h"
+
+typedef struct hd_value {
+  const char *name; // from the model, or NULL; any text at all
+  hd_dtype type;
+  hd_shape shape;
+  // For a constant, its data or its definition in terms of other constants, not evaluated until it is needed.
+  // For any other value, an INPUT func that stands for it.
+  hd_func *func;
+  bool is_constant;
+  struct hd_node *producer; // NULL for inputs and constants
+} hd_value;
+
+typedef HD_VECTOR(hd_value *) hd_values;
+
+typedef struct hd_node {
+  const char *name; // the model's layer that it came from; several nodes may share one
+  const hd_op *op;
+  hd_values inputs, outputs;
+  hd_bindings attributes;
+  hd_instance *definition; // over the inputs' funcs
+} hd_node;
+
+typedef HD_VECTOR(hd_node *) hd_nodes;
+
+typedef struct {
+  const char *name;
+  hd_value *value; // an output may be any value: an input, a constant, or that of another output
+} hd_port;
+
+typedef struct {
+  const hd_library *library;
+  HD_VECTOR(hd_port) inputs, outputs;
+  hd_nodes nodes; // producers first
+} hd_graph;
+
+hd_graph *hd_graph_create(hd_context *cx, const hd_library *library);
+hd_value *hd_graph_input(hd_context *cx, hd_graph *graph, const char *name, hd_dtype type,
+                         const hd_shape *shape);
+void hd_graph_output(hd_context *cx, hd_graph *graph, const char *name, hd_value *value);
+
+// `data` is not copied, and must outlive the context.
+hd_value *hd_value_constant(hd_context *cx, hd_dtype type, const hd_shape *shape, const void *data);
+// A constant's elements, dense and in its type. They are computed at the first call.
+const void *hd_value_data(hd_context *cx, hd_value *value);
+
+// Applies the op called `op`, and returns its results. If every input is constant, so are they, and no node
+// is added: that is all there is to constant folding. `attributes` may be NULL.
+hd_values hd_graph_apply(hd_context *cx, hd_graph *graph, const char *layer, const char *op,
+                         hd_value *const *inputs, int input_count, const hd_bindings *attributes);
+
+// Drops the nodes that no output needs.
+void hd_graph_prune(hd_context *cx, hd_graph *graph);
+
+// One line a node, with types and shapes; with `layer`, that layer's nodes alone.
+const char *hd_graph_print(hd_context *cx, const hd_graph *graph, const char *layer);
+
+#endif

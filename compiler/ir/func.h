@@ -1,0 +1,75 @@
+// Funcs: tensors as functions of their indices. Ops expand to them, and a schedule says how they are
+// computed.
+#ifndef HEDDLE_IR_FUNC_H
+#define HEDDLE_IR_FUNC_H
+
+#include "compiler/ir/expr.h"
+
+typedef enum {
+  HD_FUNC_INPUT,   // given when the plan runs
+  HD_FUNC_DATA,    // known now
+  HD_FUNC_PURE,    // f[axes] = body
+  HD_FUNC_REDUCE,  // f[axes] = body, combined over `steps` in any order
+  HD_FUNC_ORDERED, // f[axes] = body, then the assignments for each value of `steps` in turn, last step
+                   // fastest
+} hd_func_kind;
+
+// A run of axes under one name. Schedules call loops by these names.
+typedef struct {
+  const char *name;
+  int count;
+} hd_group;
+
+typedef struct {
+  int count;
+  hd_expr *vars; // vars[i] is in [0, extents[i])
+  int64_t *extents;
+  int group_count;
+  hd_group *groups; // in order; their counts add up to `count`
+} hd_domain;
+
+// f[at] = value. One step's assignments are simultaneous, and those outside f's extents are dropped.
+// An axis whose variable appears in any of them stands alone in its own place in every `at` and in every read
+// of f itself. Such axes are independent of each other; the other axes' variables do not appear.
+typedef struct {
+  hd_expr *at;
+  hd_expr value;
+} hd_assignment;
+
+typedef struct hd_func {
+  hd_func_kind kind;
+  const char *name; // an identifier of ours or of an op file, never a name from a model
+  hd_dtype type;    // never HD_INDEX
+  hd_domain axes;
+  hd_expr body; // of `type`
+
+  hd_domain steps;
+  hd_expr_kind combiner; // ADD, MUL, MIN, MAX, AND or OR
+  HD_VECTOR(hd_assignment) assignments;
+
+  const void
+      *data;     // dense, last axis fastest, perhaps unaligned. The interpreter also reads it for an INPUT.
+  bool is_table; // data written in an op file
+  hd_location where;
+} hd_func;
+
+typedef HD_VECTOR(hd_func *) hd_funcs;
+
+// A domain of new variables, with each axis in a group of its own: PREFIX0, PREFIX1 and so on.
+hd_domain hd_domain_create(hd_context *cx, const char *prefix, const int64_t *extents, int count);
+// New variables for the same extents and groups.
+hd_domain hd_domain_renew(hd_context *cx, const hd_domain *domain);
+int64_t hd_domain_points(const hd_domain *domain);
+
+// The caller fills in the body or the data.
+hd_func *hd_func_create(hd_context *cx, hd_func_kind kind, const char *name, hd_dtype type, hd_domain axes);
+
+// The value that leaves others unchanged under `combiner`.
+hd_expr hd_combiner_identity(hd_context *cx, hd_expr_kind combiner, hd_dtype type);
+
+// The distinct calls in the func's definition, its reads of itself left out.
+hd_exprs hd_func_calls(hd_context *cx, const hd_func *func);
+// Adds `func` and all that it depends on to `order`, producers first, skipping what `seen` holds.
+void hd_func_order(hd_context *cx, hd_func *func, hd_map *seen, hd_funcs *order);
+
+#endif

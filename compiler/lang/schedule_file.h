@@ -1,0 +1,64 @@
+// Schedule files as written. docs/schedules.md has the language, and compiler/schedule gives it meaning.
+#ifndef HEDDLE_LANG_SCHEDULE_FILE_H
+#define HEDDLE_LANG_SCHEDULE_FILE_H
+
+#include "compiler/lang/syntax.h"
+
+typedef HD_VECTOR(struct hd_command *) hd_commands;
+
+typedef enum {
+  HD_COMMAND_PARAM,      // param NAME = value [in {items...}] | [in items[0]..items[1]]
+  HD_COMMAND_LET,        // let NAME = value
+  HD_COMMAND_REQUIRE,    // require value
+  HD_COMMAND_ALGORITHM,  // algorithm NAME
+  HD_COMMAND_LAYOUT,     // layout items, ... = value
+  HD_COMMAND_IF,         // if value { then } [else { otherwise } | else if ...]
+  HD_COMMAND_USE,        // use NAME(items...) [on value]; `value` is a NAME or PATH, or NULL
+  HD_COMMAND_DIRECTIVES, // value.items[0].items[1]...; `value` is a NAME or PATH, and each item a CALL
+} hd_command_kind;
+
+typedef struct hd_command {
+  hd_command_kind kind;
+  hd_location where;
+  const char *name;
+  const hd_syntax *value;
+  hd_syntaxes items;
+  bool is_range; // PARAM
+  hd_commands then, otherwise;
+} hd_command;
+
+// [NAME:] OP
+typedef struct {
+  const char *name, *op; // `name` is the op's unless given
+  hd_location where;
+} hd_link;
+
+// schedule (* | layer "NAME" | LINK [> LINK]...) on DEVICE [, DEVICE]... [when CONDITION] { commands }
+typedef struct {
+  hd_location where;
+  HD_VECTOR(hd_link) chain; // empty for * and for a layer
+  const char *layer;
+  hd_syntaxes devices;        // NAMEs: cpu, cuda or opencl
+  const hd_syntax *condition; // or NULL
+  hd_commands commands;
+} hd_rule;
+
+// define NAME(parameters...) { commands }
+typedef struct {
+  hd_location where;
+  const char *name;
+  hd_syntaxes parameters; // a NAME, or a KEYWORD with its default
+  hd_commands commands;
+} hd_definition;
+
+// [version 1] (rule | definition)...
+typedef struct {
+  HD_VECTOR(hd_rule *) rules;
+  HD_VECTOR(hd_definition *) definitions;
+} hd_schedule_file;
+
+hd_schedule_file *hd_schedule_file_parse(hd_context *cx, const hd_source *source);
+// Text that parses back to the same file.
+const char *hd_schedule_file_print(hd_context *cx, const hd_schedule_file *file);
+
+#endif

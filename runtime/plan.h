@@ -1,0 +1,71 @@
+// A plan: kernels, packed weights, one arena and launches, as one position-independent image.
+#ifndef HEDDLE_RUNTIME_PLAN_H
+#define HEDDLE_RUNTIME_PLAN_H
+
+#include "runtime/status.h"
+
+// Offsets into the arena and the weights are multiples of this, as are the addresses of both.
+// So are the addresses of inputs and outputs on a GPU. On the CPU those are the caller's own buffers,
+// aligned to their element size alone.
+#define HD_PLAN_ALIGNMENT 256
+
+// A CPU kernel runs tasks [begin, end). `scratch` is the calling thread's own, aligned to 64 bytes.
+// A CUDA kernel takes one pointer an argument, and has `tasks` blocks of `threads` threads, all along x.
+// An OpenCL kernel takes a buffer and a byte offset (ulong) an argument, and is launched likewise.
+typedef void hd_cpu_kernel(void *const *arguments, int64_t begin, int64_t end, void *scratch);
+
+typedef enum { HD_REGION_INPUT, HD_REGION_OUTPUT, HD_REGION_ARENA, HD_REGION_WEIGHTS } hd_region;
+
+typedef struct {
+  uint32_t region; // hd_region
+  uint32_t index;  // which input or output
+  uint64_t offset; // bytes
+} hd_plan_argument;
+
+typedef struct {
+  const char *name;
+  hd_dtype type;
+  hd_shape shape; // dense, last axis fastest
+} hd_plan_tensor;
+
+// cpu: a relocatable ELF object; cuda: a cubin, or PTX with its final NUL; opencl: source with its final NUL.
+typedef struct {
+  const void *code;
+  size_t size;
+} hd_plan_module;
+
+typedef struct {
+  const char *label; // the layers that it computes, for people
+  const char *entry; // its function's name in the module
+  uint32_t module;
+  uint32_t threads;       // GPUs
+  uint32_t shared_bytes;  // CUDA's dynamic shared memory
+  uint64_t scratch_bytes; // cpu: for each thread
+  uint64_t tasks;         // at least 1. One CPU task runs on the calling thread.
+  uint64_t operations;    // arithmetic done, for reports
+  uint32_t argument_count, dependency_count;
+  const hd_plan_argument *arguments;
+  const uint32_t *dependencies; // earlier launches that must have ended; running in order is always right
+} hd_plan_launch;
+
+typedef struct {
+  hd_target target;
+  uint32_t input_count, output_count, module_count, launch_count;
+  const hd_plan_tensor *inputs, *outputs;
+  const hd_plan_module *modules;
+  const hd_plan_launch *launches;
+  uint64_t arena_bytes, weight_bytes;
+} hd_plan;
+
+// The bytes of a plan, in memory of its own or mapped from a file.
+typedef struct {
+  void *bytes;
+  size_t size;
+} hd_plan_image;
+
+// Writes `plan` into a new image. Its weights are zero, and the caller fills them through `out_weights`.
+hd_status hd_plan_image_create(const hd_plan *plan, hd_plan_image *out_image, void **out_weights);
+// Tolerates an image that is all zero.
+void hd_plan_image_destroy(hd_plan_image *image);
+
+#endif
