@@ -1,4 +1,6 @@
-// Heddle's runtime: errors, tensors' types, devices, and running compiled plans.
+// Heddle's runtime: errors, tensors, devices, and running compiled programs.
+//
+// A struct that a function returns by pointer may gain fields at its end, so never allocate one yourself.
 #ifndef HEDDLE_RUNTIME_H
 #define HEDDLE_RUNTIME_H
 
@@ -9,6 +11,9 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+
+// "0.1.0" or the like.
+const char *hd_version(void);
 
 // ---- Errors ----
 
@@ -64,6 +69,31 @@ typedef struct hd_shape {
 
 int64_t hd_shape_elements(const hd_shape *shape);
 
+// An input: dense, last axis fastest, aligned to its element size. `size` is the bytes at `data`.
+typedef struct hd_tensor {
+  hd_dtype type;
+  hd_shape shape;
+  const void *data;
+  size_t size;
+} hd_tensor;
+
+// Room for an output, aligned to its element size. It may be larger than the output.
+typedef struct hd_buffer {
+  void *data;
+  size_t size;
+} hd_buffer;
+
+// An input or output of a model or a program.
+typedef struct hd_tensor_info {
+  const char *name;
+  hd_dtype type;
+  hd_shape shape;                   // a model has -1 where it allows any extent
+  bool has_shape;                   // false where a model does not even declare a rank
+  const char *symbols[HD_MAX_RANK]; // a model's names for its free axes, or NULL
+  size_t size;                      // a program's: bytes
+  bool is_pinned; // a program's input whose values decided a shape: it runs with those values alone
+} hd_tensor_info;
+
 // ---- Devices ----
 
 typedef enum hd_api { HD_CPU, HD_CUDA, HD_OPENCL } hd_api;
@@ -82,6 +112,79 @@ typedef struct hd_target {
   int64_t shared_bytes;                   // the most that one block may have
   int64_t l1_bytes, l2_bytes;             // cpu: of one core; GPUs: l2_bytes alone
 } hd_target;
+
+// "cpu", "cuda" or "opencl".
+const char *hd_api_name(hd_api api);
+
+typedef struct hd_device_info {
+  hd_api api;
+  const char *id;      // "cpu", "cuda:0", "opencl:1": the text that chooses it
+  const char *name;    // the maker's
+  const char *details; // for people: "sm_90, 132 multiprocessors"
+  uint64_t memory_bytes;
+  int32_t units; // as in hd_target
+  bool is_gpu;
+  const char *unavailable; // NULL for a device. Else why the API has none, and `id` is the API's name.
+} hd_device_info;
+
+// Every device present, and one entry for each API that has none. Listing loads the GPU drivers.
+typedef struct hd_device_list hd_device_list;
+
+hd_status hd_device_list_create(hd_device_list **out_list);
+int hd_device_list_count(const hd_device_list *list);
+// NULL when out of range. Valid until the list is destroyed.
+const hd_device_info *hd_device_list_get(const hd_device_list *list, int index);
+// Tolerates NULL.
+void hd_device_list_destroy(hd_device_list *list);
+
+// ---- Programs ----
+
+// A network compiled for one set of input shapes, and loaded on a device. One thread uses it at a time.
+// What its functions return by pointer lives as long as it does; an index out of range gives NULL.
+typedef struct hd_program hd_program;
+
+int hd_program_input_count(const hd_program *program);
+int hd_program_output_count(const hd_program *program);
+const hd_tensor_info *hd_program_input(const hd_program *program, int index);
+const hd_tensor_info *hd_program_output(const hd_program *program, int index);
+
+// Runs on host memory, and returns when the outputs are written. Both arrays are in the program's order.
+// It refuses other types, shapes or pinned values than the program was compiled for, a buffer that is too
+// small or misaligned, and an output that overlaps an input or another output. It allocates nothing.
+hd_status hd_program_run(hd_program *program, const hd_tensor *inputs, int input_count,
+                         const hd_buffer *outputs, int output_count);
+
+typedef struct hd_program_info {
+  const hd_device_info *device;
+  int launch_count;
+  uint64_t arena_bytes, weight_bytes;
+  double compile_ms;    // to compile it or fetch it from the cache, and load it on the device
+  int kernels_compiled; // those that the cache did not have
+  bool from_cache;      // the whole plan was there
+} hd_program_info;
+
+const hd_program_info *hd_program_get_info(const hd_program *program);
+
+// ---- Timing ----
+
+typedef struct hd_launch_info {
+  const char *label;   // the layers that it computes
+  const char *entry;   // its kernel's name in the generated source
+  uint64_t operations; // arithmetic done
+  uint64_t tasks;      // cpu: units of parallel work; GPUs: blocks
+  uint32_t threads;    // GPUs: in a block
+} hd_launch_info;
+
+const hd_launch_info *hd_program_launch(const hd_program *program, int index);
+
+// As hd_program_run, but copies the inputs to the device once, runs `repeats` times, and gives each run's
+// time in out_ms[0..repeats). GPUs are timed by their own events, and no copy is counted.
+hd_status hd_program_time(hd_program *program, const hd_tensor *inputs, int input_count,
+                          const hd_buffer *outputs, int output_count, int repeats, double *out_ms);
+
+// Likewise, but times the launches one by one, and gives each one's median in out_ms[0..launch_count).
+hd_status hd_program_profile(hd_program *program, const hd_tensor *inputs, int input_count,
+                             const hd_buffer *outputs, int output_count, int repeats, double *out_ms);
 
 #ifdef __cplusplus
 }
