@@ -44,7 +44,7 @@ char *hd_format(hd_context *cx, const char *format, ...) HD_PRINTF(2, 3);
   } while (0)
 // Visits a pointer to each item. The vector must not grow meanwhile.
 #define HD_EACH(item, vector)                                                                                \
-  for (__typeof__((vector).items) item = (vector).items; item && item < (vector).items + (vector).count;     \
+  for (__typeof__(&*(vector).items) item = (vector).items; item && item < (vector).items + (vector).count;   \
        item++)
 
 // Returns `items`, or a copy with room for one more.

@@ -287,7 +287,7 @@ hd_expr hd_call(hd_context *cx, hd_func *func, const hd_expr *indices) {
                            .kind = HD_CALL, .type = func->type, .count = count, .args = args, .func = func});
 }
 
-hd_expr hd_load(hd_context *cx, hd_buffer *buffer, hd_expr index, hd_expr predicate) {
+hd_expr hd_load(hd_context *cx, hd_array *buffer, hd_expr index, hd_expr predicate) {
   HD_ASSERT(cx, index->type == HD_INDEX && predicate->type == HD_BOOL);
   if (hd_is_false(predicate)) return hd_integer(cx, buffer->type, 0);
   hd_expr args[] = {hd_settle(cx, index), predicate};

@@ -88,7 +88,7 @@ struct hd_expr_node {
     double real;
     const char *name;
     struct hd_func *func;
-    struct hd_buffer *buffer;
+    struct hd_array *buffer;
   };
 };
 
@@ -126,7 +126,7 @@ hd_expr hd_bitcast(hd_context *cx, hd_dtype type, hd_expr a);
 // Takes an index for each axis. An element of a table, or of one-element data, at constant indices is a
 // constant.
 hd_expr hd_call(hd_context *cx, struct hd_func *func, const hd_expr *indices);
-hd_expr hd_load(hd_context *cx, struct hd_buffer *buffer, hd_expr index, hd_expr predicate);
+hd_expr hd_load(hd_context *cx, struct hd_array *buffer, hd_expr index, hd_expr predicate);
 
 // Shorthands.
 hd_expr hd_add(hd_context *cx, hd_expr a, hd_expr b);

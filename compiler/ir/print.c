@@ -64,7 +64,7 @@ static const char *sum_text(printer *p, hd_expr e) {
   return hd_text_string(&text);
 }
 
-static const char *access_text(printer *p, const hd_buffer *buffer, hd_expr index, hd_expr predicate) {
+static const char *access_text(printer *p, const hd_array *buffer, hd_expr index, hd_expr predicate) {
   const char *name = name_of(p, buffer, buffer->name), *at = expr_text(p, index);
   if (!predicate || hd_is_true(predicate)) return hd_format(p->cx, "%s[%s]", name, at);
   return hd_format(p->cx, "%s[%s if %s]", name, at, expr_text(p, predicate));
@@ -120,7 +120,7 @@ static const char *range_text(printer *p, hd_expr var) {
   return hd_format(p->cx, "%s in %" PRId64 "..%" PRId64, name_of(p, var, var->name), var->lo, var->hi + 1);
 }
 
-static void print_buffer(printer *p, const char *role, const hd_buffer *buffer) {
+static void print_buffer(printer *p, const char *role, const hd_array *buffer) {
   bool is_placed = buffer->space == HD_SHARED || buffer->space == HD_SCRATCH;
   hd_text_line(&p->text, "%s %s: %s[%" PRId64 "] align %" PRId64 "%s", role, name_of(p, buffer, buffer->name),
                hd_type_name(buffer->type), buffer->elements, buffer->alignment,

@@ -46,7 +46,7 @@ hd_stmt hd_if(hd_context *cx, hd_expr condition, hd_stmt then, hd_stmt otherwise
   return hd_stmt_create(cx, (struct hd_stmt_node){.kind = HD_IF, .branch = {condition, then, otherwise}});
 }
 
-hd_stmt hd_allocate(hd_context *cx, hd_buffer *buffer, hd_stmt body) {
+hd_stmt hd_allocate(hd_context *cx, hd_array *buffer, hd_stmt body) {
   if (hd_is_nothing(body)) return body;
   return hd_stmt_create(cx, (struct hd_stmt_node){.kind = HD_ALLOCATE, .allocate = {buffer, body}});
 }
@@ -172,8 +172,8 @@ void hd_collect_in_stmt(hd_context *cx, hd_stmt s, hd_expr_kind kind, hd_exprs *
   hd_visit_stmts(cx, s, collect_stmt, &found);
 }
 
-bool hd_is_aligned_run(hd_context *cx, const hd_buffer *buffer, hd_expr index, hd_expr predicate,
-                       hd_expr lane, hd_expr *out_first) {
+bool hd_is_aligned_run(hd_context *cx, const hd_array *buffer, hd_expr index, hd_expr predicate, hd_expr lane,
+                       hd_expr *out_first) {
   *out_first = index;
   if (!lane) return true;
   int64_t lanes = lane->hi + 1, stride;

@@ -11,7 +11,8 @@ typedef enum {
   HD_SCRATCH, // one for each CPU thread, in its scratch memory
 } hd_space;
 
-typedef struct hd_buffer {
+// A flat buffer in a routine. (hd_buffer is the public API's, and another thing.)
+typedef struct hd_array {
   const char *name; // an identifier, not unique
   hd_dtype type;
   hd_space space;
@@ -20,7 +21,7 @@ typedef struct hd_buffer {
   int64_t offset;    // SHARED and SCRATCH: its place in that memory, in bytes
   bool is_written;   // GLOBAL: by this launch. Arguments that are written overlap no others.
   bool is_pipelined; // SHARED: its barriers are already placed
-} hd_buffer;
+} hd_array;
 
 typedef enum {
   HD_SERIAL,
@@ -54,7 +55,7 @@ typedef HD_VECTOR(hd_stmt) hd_stmts;
 // before any lane's store. Expressions stay scalar, and those that depend on `lane` are the vectors. A back
 // end finds dense accesses with hd_split_stride, and handles any other index and any number of lanes too.
 typedef struct {
-  hd_buffer *buffer;
+  hd_array *buffer;
   hd_expr index, value, predicate;
   hd_expr lane;  // or NULL
   bool is_async; // see hd_store_can_be_async; it has happened after the WAIT for its group
@@ -82,7 +83,7 @@ struct hd_stmt_node {
       hd_stmt then, otherwise; // `otherwise` may be an empty block
     } branch;
     struct {
-      hd_buffer *buffer; // not initialised
+      hd_array *buffer; // not initialised
       hd_stmt body;
     } allocate;
     hd_store store;
@@ -92,7 +93,7 @@ struct hd_stmt_node {
 
 // One launch. When lowering is over, every loop left in `body` is HD_SERIAL.
 typedef struct {
-  HD_VECTOR(hd_buffer *) arguments;
+  HD_VECTOR(hd_array *) arguments;
   hd_stmt body;
   hd_expr task;   // the variable for the CPU task or GPU block, in [0, tasks)
   hd_expr thread; // the variable for the thread in its block, in [0, threads); NULL on the CPU
@@ -109,7 +110,7 @@ hd_stmt hd_then(hd_context *cx, hd_stmt first, hd_stmt second);
 hd_stmt hd_for(hd_context *cx, hd_expr var, hd_loop_kind kind, hd_stmt body);
 hd_stmt hd_let(hd_context *cx, hd_expr var, hd_expr value, hd_stmt body);
 hd_stmt hd_if(hd_context *cx, hd_expr condition, hd_stmt then, hd_stmt otherwise);
-hd_stmt hd_allocate(hd_context *cx, hd_buffer *buffer, hd_stmt body);
+hd_stmt hd_allocate(hd_context *cx, hd_array *buffer, hd_stmt body);
 hd_stmt hd_store_stmt(hd_context *cx, hd_store store);
 // Any other statement, copied into the arena.
 hd_stmt hd_stmt_create(hd_context *cx, struct hd_stmt_node node);
@@ -127,8 +128,8 @@ void hd_collect_in_stmt(hd_context *cx, hd_stmt s, hd_expr_kind kind, hd_exprs *
 
 // Whether an access by `lane` (or by no lane) is one dense run, aligned to its own size, under a predicate
 // that is the same for all lanes. If so, `out_first` is the index of lane 0.
-bool hd_is_aligned_run(hd_context *cx, const hd_buffer *buffer, hd_expr index, hd_expr predicate,
-                       hd_expr lane, hd_expr *out_first);
+bool hd_is_aligned_run(hd_context *cx, const hd_array *buffer, hd_expr index, hd_expr predicate, hd_expr lane,
+                       hd_expr *out_first);
 // Whether the store copies one aligned run of 4, 8 or 16 bytes from global to shared memory. Its value is
 // then a LOAD, and a false predicate of that load fills the run with zeros.
 bool hd_store_can_be_async(hd_context *cx, const hd_store *store);
