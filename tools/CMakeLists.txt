@@ -1,0 +1,13 @@
+pkg_check_modules(FORMATS REQUIRED IMPORTED_TARGET libpng libjpeg libexif zlib libzip)
+pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
+
+# Readers and writers of tensors and pictures, for the programs in this folder.
+file(GLOB io_sources CONFIGURE_DEPENDS io/*.c)
+add_library(heddle_io STATIC ${io_sources})
+target_include_directories(heddle_io PUBLIC .)
+target_link_libraries(heddle_io PUBLIC heddle_runtime PRIVATE PkgConfig::FORMATS)
+
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
+add_executable(heddle_cli EXCLUDE_FROM_ALL ${cli_sources})
+set_target_properties(heddle_cli PROPERTIES OUTPUT_NAME heddle)
+target_link_libraries(heddle_cli PRIVATE heddle heddle_io PkgConfig::JANSSON)

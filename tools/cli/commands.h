@@ -1,0 +1,13 @@
+// The commands. Each prints its own errors, and returns whether it succeeded.
+#ifndef HEDDLE_CLI_COMMANDS_H
+#define HEDDLE_CLI_COMMANDS_H
+
+#include "cli/options.h"
+
+bool run_command(const options *opts);
+bool bench_command(const options *opts);
+bool show_command(const options *opts);
+bool devices_command(const options *opts);
+bool cache_command(const options *opts);
+
+#endif

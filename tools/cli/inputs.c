@@ -1,0 +1,211 @@
+#include "cli/inputs.h"
+
+#include "cli/print.h"
+#include "io/load.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+// What the command line says of one input.
+typedef struct request {
+  const hd_tensor_info *info;
+  const char *path, *shape_text;
+  bool has_shape;
+  hd_shape shape; // the model's, with what --shape and --batch fix
+} request;
+
+static bool exists(const char *path) {
+  return access(path, F_OK) == 0;
+}
+
+static bool fail_unknown_name(const session *s, const char *word, const char *equals) {
+  return FAIL("%s has no input \"%.*s\"; it has %s", s->opts->model, (int)(equals - word), word,
+              list_names(s, hd_model_input).text);
+}
+
+// ---- Files ----
+
+// The input that `word` names, or -1. A file whose own name looks like NAME=FILE is taken whole.
+static int split_input(const session *s, const char *word, const char **out_path) {
+  int index = split_name(s, hd_model_input, word, out_path);
+  if (index < 0 || exists(*out_path) || !exists(word)) return index;
+  *out_path = word;
+  return -1;
+}
+
+// Named files go to their inputs, and the others to the rest, in order.
+static bool assign_files(const session *s, request *requests) {
+  const word_list *words = &s->opts->inputs;
+  const char *path = NULL;
+  for (int i = 0; i < words->count; i++) {
+    int index = split_input(s, words->items[i], &path);
+    if (index < 0) continue;
+    if (requests[index].path) return FAIL("input \"%s\" is given twice", requests[index].info->name);
+    requests[index].path = path;
+  }
+  for (int i = 0, next = 0; i < words->count; i++) {
+    if (split_input(s, words->items[i], &path) >= 0) continue;
+    const char *equals = strchr(path, '=');
+    if (equals && !exists(path) && exists(equals + 1)) return fail_unknown_name(s, path, equals);
+    while (next < s->input_count && requests[next].path) next++;
+    if (next == s->input_count)
+      return FAIL("%s is one input too many: %s has %s", path, s->opts->model,
+                  list_names(s, hd_model_input).text);
+    requests[next].path = path;
+  }
+  return true;
+}
+
+// ---- Shapes ----
+
+static bool assign_shapes(const session *s, request *requests) {
+  for (int i = 0; i < s->opts->shapes.count; i++) {
+    const char *word = s->opts->shapes.items[i], *text = NULL;
+    int index = split_name(s, hd_model_input, word, &text);
+    if (strchr(text, '=')) return fail_unknown_name(s, word, strrchr(word, '='));
+    if (index < 0 && s->input_count != 1)
+      return FAIL("--shape %s needs an input's name: %s has %s", word, s->opts->model,
+                  list_names(s, hd_model_input).text);
+    request *r = &requests[index < 0 ? 0 : index];
+    r->shape_text = text;
+    r->has_shape = read_shape(text, &r->shape);
+  }
+  return true;
+}
+
+static bool assign_batch(const session *s, request *requests) {
+  int batch = s->opts->batch;
+  bool applies = false;
+  for (request *r = requests; batch && r < requests + s->input_count; r++) {
+    if (r->has_shape && r->shape.rank > 0 && r->shape.dims[0] < 0) r->shape.dims[0] = batch;
+    applies |= !r->has_shape || (r->shape.rank > 0 && r->shape.dims[0] == batch);
+  }
+  return batch <= 1 || applies ||
+         FAIL("--batch %d does not apply: %s fixes the first axis of %s", batch,
+              s->opts->shapes.count ? "--shape" : s->opts->model, list_names(s, hd_model_input).text);
+}
+
+// A free axis takes its extent from an input at hand that has the same symbol, and a free first axis is
+// else 1.
+static int64_t infer_extent(const session *s, const request *r, int axis) {
+  const char *symbol = r->info->symbols[axis];
+  for (int i = 0; symbol && i < s->input_count; i++) {
+    const hd_tensor_info *other = hd_model_input(s->model, i);
+    for (int k = 0; k < other->shape.rank && k < s->inputs[i].shape.rank; k++)
+      if (other->symbols[k] && strcmp(other->symbols[k], symbol) == 0) return s->inputs[i].shape.dims[k];
+  }
+  return axis == 0 ? 1 : -1;
+}
+
+static bool settle_shape(const session *s, const request *r, hd_tensor *tensor) {
+  hd_shape shape = r->shape;
+  bool settled = r->has_shape;
+  for (int axis = 0; settled && axis < shape.rank; axis++) {
+    if (shape.dims[axis] < 0) shape.dims[axis] = infer_extent(s, r, axis);
+    settled = shape.dims[axis] >= 0;
+  }
+  *tensor = (hd_tensor){.type = r->info->type, .shape = shape};
+  return settled ||
+         FAIL("%s leaves the shape of input \"%s\" open (%s): give --shape, or a file with --input",
+              s->opts->model, r->info->name, r->has_shape ? io_shape_format(&r->shape).text : "any rank");
+}
+
+// ---- Values ----
+
+static hd_tensor as_tensor(io_array array) {
+  return (hd_tensor){array.type, array.shape, array.data, array.size};
+}
+
+static bool fits(const hd_shape *shape, const hd_shape *pattern) {
+  bool same = shape->rank == pattern->rank;
+  for (int axis = 0; same && axis < shape->rank; axis++)
+    same = pattern->dims[axis] < 0 || pattern->dims[axis] == shape->dims[axis];
+  return same;
+}
+
+static bool load_file(session *s, const request *r, hd_tensor *tensor, bool *saw_idx) {
+  const options *opts = s->opts;
+  io_request wanted = {r->info->type, r->has_shape ? &r->shape : NULL, opts->recipe, opts->index,
+                       opts->batch};
+  io_loaded loaded;
+  io_error error;
+  if (!io_load(r->path, &wanted, &loaded, &error)) return FAIL("%s: %s", r->path, error.message);
+  *tensor = as_tensor(loaded.array);
+  s->has_picture |= loaded.is_picture;
+  *saw_idx |= loaded.format == IO_IDX;
+  if (*loaded.story.text) note("%s: %s", r->path, loaded.story.text);
+  if (!r->has_shape || fits(&tensor->shape, &r->shape)) return true;
+  return FAIL("%s has the shape %s, but input \"%s\" of %s needs %s%s", r->path,
+              io_shape_format(&tensor->shape).text, r->info->name, opts->model,
+              io_shape_format(&r->shape).text,
+              r->shape_text ? " by --shape"
+              : opts->batch ? " with this --batch"
+                            : "");
+}
+
+// Floats lie in [-1, 1) and bytes cover their range. Other integers are 0 or 1, which is safe as an index.
+static bool fill_randomly(const request *r, int seed, hd_tensor *tensor) {
+  io_array array;
+  io_error error;
+  if (!io_array_create(tensor->type, &tensor->shape, &array, &error))
+    return FAIL("input \"%s\": %s", r->info->name, error.message);
+  unsigned short state[3] = {0x330e, (unsigned short)seed, 1};
+  for (size_t i = 0, count = array.size / hd_dtype_size(array.type); i < count; i++) {
+    double unit = erand48(state);
+    io_array_set(&array, i,
+                 io_type_is_float(array.type) ? 2 * unit - 1
+                 : array.type == HD_U8        ? 255 * unit
+                                              : unit);
+  }
+  *tensor = as_tensor(array);
+  return true;
+}
+
+// Nobody should go and find inputs for a model that cannot run, so an unsupported model is the first thing
+// said.
+static bool fail_missing(session *s, const request *requests, const request *absent) {
+  for (int i = 0; i < s->input_count; i++) {
+    if (requests[i].path) continue;
+    s->inputs[i] = (hd_tensor){.type = requests[i].info->type, .shape = requests[i].shape};
+    hd_shape *shape = &s->inputs[i].shape;
+    for (int axis = 0; axis < shape->rank; axis++)
+      if (shape->dims[axis] < 0) shape->dims[axis] = 1;
+  }
+  hd_show_options view = {.struct_size = sizeof view, .view = HD_SHOW_GRAPH};
+  char *text = NULL;
+  hd_status status = hd_model_show(s->model, s->inputs, s->input_count, &view, &text);
+  free(text);
+  if (hd_status_code(status) == HD_UNSUPPORTED) return succeeded(status);
+  hd_status_free(status);
+  return FAIL("input \"%s\" is missing: give a file with --input. %s has %s", absent->info->name,
+              s->opts->model, list_names(s, hd_model_input).text);
+}
+
+static bool gather(session *s, request *requests, missing_input missing) {
+  if (!assign_files(s, requests) || !assign_shapes(s, requests) || !assign_batch(s, requests)) return false;
+  bool saw_idx = false;
+  for (int i = 0; i < s->input_count; i++)
+    if (requests[i].path && !load_file(s, &requests[i], &s->inputs[i], &saw_idx)) return false;
+  for (int i = 0; i < s->input_count; i++) {
+    if (requests[i].path) continue;
+    if (missing == MISSING_IS_ERROR) return fail_missing(s, requests, &requests[i]);
+    if (!settle_shape(s, &requests[i], &s->inputs[i])) return false;
+    if (missing == MISSING_IS_RANDOM && !fill_randomly(&requests[i], i, &s->inputs[i])) return false;
+  }
+  if (s->opts->picture_flag && !s->has_picture)
+    return FAIL("%s is for pictures, and no input is one", s->opts->picture_flag);
+  return !s->opts->index || saw_idx || FAIL("--index is for IDX files, and no input is one");
+}
+
+bool inputs_gather(session *s, missing_input missing) {
+  request *requests = allocate((size_t)s->input_count, sizeof *requests);
+  for (int i = 0; i < s->input_count; i++) {
+    const hd_tensor_info *info = hd_model_input(s->model, i);
+    requests[i] = (request){.info = info, .has_shape = info->has_shape, .shape = info->shape};
+  }
+  bool ok = gather(s, requests, missing);
+  free(requests);
+  return ok;
+}

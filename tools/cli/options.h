@@ -1,0 +1,39 @@
+// The command line, parsed.
+#ifndef HEDDLE_CLI_OPTIONS_H
+#define HEDDLE_CLI_OPTIONS_H
+
+#include "cli/values.h"
+#include "io/prepare.h"
+
+// A bit for each command, to say which take a flag.
+enum { FOR_RUN = 1, FOR_BENCH = 2, FOR_SHOW = 4, FOR_DEVICES = 8, FOR_CACHE = 16 };
+
+// Zero means that a flag was not given.
+typedef struct options {
+  const char *action, *model; // the operands: `show ACTION MODEL`
+  word_list inputs, shapes, outputs, ops, schedules;
+  const char *device, *precision, *weights, *labels, *layer, *target;
+  int threads, batch, index, top, runs;
+  double seconds, output_scale;
+  bool json, profile, no_cache, help;
+  io_recipe recipe;
+  const char *picture_flag; // the last flag given that means nothing without a picture
+} options;
+
+typedef struct command {
+  const char *name;
+  unsigned bit;
+  const char *actions; // "graph|loops|source", or NULL if it has none
+  bool takes_model;
+  const char *summary;
+  bool (*run)(const options *opts);
+} command;
+
+// `arguments` follow the command's name. Prints what is wrong, if anything. Free the options either way.
+bool options_parse(const command *cmd, int count, char **arguments, options *out_options);
+void options_free(options *opts);
+
+void print_usage(const command *cmd);
+void print_flags(const command *cmd);
+
+#endif

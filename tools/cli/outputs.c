@@ -1,0 +1,81 @@
+#include "cli/outputs.h"
+
+#include "cli/print.h"
+#include "io/npy.h"
+
+#include <errno.h>
+#include <libgen.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+// A file, and the run of outputs that it gets.
+typedef struct destination {
+  const char *path;
+  int first, count;
+} destination;
+
+static destination find_destination(const session *s, const char *word) {
+  const char *path = NULL;
+  int index = split_name(s, hd_model_output, word, &path);
+  return index < 0 ? (destination){path, 0, s->output_count} : (destination){path, index, 1};
+}
+
+static bool check_folder(const char *path) {
+  char *copy = strdup(path);
+  bool ok = !copy || access(dirname(copy), W_OK) == 0 || FAIL("cannot write %s: %s", path, strerror(errno));
+  free(copy);
+  return ok;
+}
+
+bool outputs_check(const session *s) {
+  for (int i = 0; i < s->opts->outputs.count; i++) {
+    destination to = find_destination(s, s->opts->outputs.items[i]);
+    if (to.count != 1 && !has_extension(to.path, ".npz"))
+      return FAIL("%s can hold one output: use .npz, or choose with --output NAME=FILE. %s has %s", to.path,
+                  s->opts->model, list_names(s, hd_model_output).text);
+    if (!check_folder(to.path)) return false;
+  }
+  return true;
+}
+
+static bool encode_npz(const session *s, destination to, io_bytes *out_bytes, io_error *error) {
+  const char **names = allocate((size_t)to.count, sizeof *names);
+  for (int i = 0; i < to.count; i++) names[i] = hd_model_output(s->model, to.first + i)->name;
+  bool ok = io_npz_encode(names, s->outputs + to.first, to.count, out_bytes, error);
+  free(names);
+  return ok;
+}
+
+static bool encode_png(const options *opts, const io_array *array, io_bytes *out_bytes, io_error *error) {
+  double scale = io_type_is_float(array->type) || array->type == HD_BOOL ? 255 : 1;
+  io_picture picture;
+  if (!io_picture_from_array(array, &opts->recipe, opts->output_scale > 0 ? opts->output_scale : scale,
+                             &picture, error))
+    return false;
+  bool ok = io_png_encode(&picture, out_bytes, error);
+  free(picture.samples);
+  return ok;
+}
+
+static bool encode(session *s, destination to, io_bytes *out_bytes, io_error *error) {
+  io_array *arrays = s->outputs + to.first;
+  if (has_extension(to.path, ".png")) return encode_png(s->opts, arrays, out_bytes, error);
+  for (int i = 0; i < to.count; i++)
+    if (arrays[i].type == HD_BF16 && !io_array_convert(&arrays[i], HD_F32, error)) return false;
+  return has_extension(to.path, ".npy") ? io_npy_encode(arrays, out_bytes, error)
+                                        : encode_npz(s, to, out_bytes, error);
+}
+
+bool outputs_write(session *s) {
+  bool all_written = true;
+  for (int i = 0; i < s->opts->outputs.count; i++) {
+    destination to = find_destination(s, s->opts->outputs.items[i]);
+    io_bytes bytes = {0};
+    io_error error;
+    if (!encode(s, to, &bytes, &error) || !io_file_write(to.path, bytes, &error))
+      all_written = FAIL("cannot write %s: %s", to.path, error.message);
+    free(bytes.data);
+  }
+  return all_written;
+}

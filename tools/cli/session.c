@@ -1,0 +1,98 @@
+#include "cli/session.h"
+
+#include "cli/print.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+static bool can_show_progress(void) {
+  const char *terminal = getenv("TERM");
+  return isatty(STDERR_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0);
+}
+
+bool session_open(const options *opts, session *out_session) {
+  session *s = out_session;
+  *s = (session){.opts = opts, .start_ms = now_ms()};
+  if (opts->precision && strcasecmp(opts->precision, "f32") != 0)
+    return FAIL("--precision %s is not supported: this version computes in f32 alone", opts->precision);
+  hd_model_options model_options = {
+      .struct_size = sizeof model_options,
+      .device = opts->device,
+      .threads = opts->threads,
+      .op_paths = opts->ops.items,
+      .op_path_count = opts->ops.count,
+      .schedule_paths = opts->schedules.items,
+      .schedule_path_count = opts->schedules.count,
+      .no_cache = opts->no_cache,
+      .progress = can_show_progress() ? progress_show : NULL,
+      .progress_state = &s->start_ms,
+  };
+  if (!succeeded(hd_model_load(opts->model, &model_options, &s->model))) return false;
+  s->ready_ms = now_ms() - s->start_ms;
+  if (opts->weights) return FAIL("%s holds its own weights, so --weights does not apply", opts->model);
+
+  s->input_count = hd_model_input_count(s->model);
+  s->output_count = hd_model_output_count(s->model);
+  s->inputs = allocate((size_t)s->input_count, sizeof *s->inputs);
+  s->outputs = allocate((size_t)s->output_count, sizeof *s->outputs);
+  s->buffers = allocate((size_t)s->output_count, sizeof *s->buffers);
+  return true;
+}
+
+void session_close(session *s) {
+  hd_model_destroy(s->model);
+  for (int i = 0; i < s->input_count; i++) free((void *)s->inputs[i].data);
+  for (int i = 0; i < s->output_count; i++) free(s->outputs[i].data);
+  free(s->inputs);
+  free(s->outputs);
+  free(s->buffers);
+}
+
+bool session_compile(session *s) {
+  const char *from_environment = getenv("HEDDLE_DEVICE");
+  const hd_device_info *device = hd_model_device(s->model);
+  if (!s->opts->device && !(from_environment && *from_environment))
+    note("running on %s (%s)", device->id, device->name);
+
+  s->start_ms = now_ms();
+  if (!succeeded(hd_model_compile(s->model, s->inputs, s->input_count, &s->program))) return false;
+  s->ready_ms += now_ms() - s->start_ms;
+  progress_clear();
+
+  for (int i = 0; i < s->output_count; i++) {
+    const hd_tensor_info *info = hd_program_output(s->program, i);
+    io_error error;
+    if (!io_array_create(info->type, &info->shape, &s->outputs[i], &error))
+      return FAIL("output \"%s\": %s", info->name, error.message);
+    s->buffers[i] = (hd_buffer){s->outputs[i].data, s->outputs[i].size};
+  }
+  return true;
+}
+
+int split_name(const session *s, side_getter *get, const char *word, const char **out_rest) {
+  int found = -1;
+  *out_rest = word;
+  for (int i = 0; get(s->model, i); i++) {
+    const char *name = get(s->model, i)->name;
+    size_t length = strlen(name);
+    if (strncmp(word, name, length) != 0 || word[length] != '=' || word + length < *out_rest) continue;
+    found = i;
+    *out_rest = word + length + 1;
+  }
+  return found;
+}
+
+name_list list_names(const session *s, side_getter *get) {
+  name_list list = {"none"};
+  size_t length = 0;
+  for (int i = 0; get(s->model, i) && length < sizeof list.text; i++) {
+    const hd_tensor_info *info = get(s->model, i);
+    length += (size_t)snprintf(list.text + length, sizeof list.text - length, "%s\"%s\" (%s %s)",
+                               i ? ", " : "", info->name, hd_dtype_name(info->type),
+                               info->has_shape ? io_shape_format(&info->shape).text : "of any shape");
+  }
+  if (length >= sizeof list.text) memcpy(list.text + sizeof list.text - sizeof "...", "...", sizeof "...");
+  return list;
+}

@@ -1,0 +1,44 @@
+// What run, bench and show share: a loaded model, its inputs, and once compiled, its program and outputs.
+#ifndef HEDDLE_CLI_SESSION_H
+#define HEDDLE_CLI_SESSION_H
+
+#include "cli/options.h"
+#include "heddle/heddle.h"
+
+typedef struct session {
+  const options *opts;
+  hd_model *model;
+  hd_program *program;
+  int input_count, output_count;
+  hd_tensor *inputs; // own their data, which is NULL until a file or random numbers give it
+  io_array *outputs;
+  hd_buffer *buffers; // the outputs, as the library takes them
+  bool has_picture;
+  double start_ms; // when the step that may show progress began
+  double ready_ms; // spent in loading and compiling
+} session;
+
+// Close the session whether or not this succeeds.
+bool session_open(const options *opts, session *out_session);
+void session_close(session *s);
+
+// Compiles for the inputs, and makes room for the outputs.
+bool session_compile(session *s);
+
+// ---- Choosing inputs and outputs by name ----
+
+typedef const hd_tensor_info *side_getter(const hd_model *model,
+                                          int index); // hd_model_input or hd_model_output
+
+// Where `word` starts with the name of a tensor and "=", gives that tensor's index and the rest. Else gives
+// -1 and the whole word. Both names and paths may hold "=", so the longest name wins.
+int split_name(const session *s, side_getter *get, const char *word, const char **out_rest);
+
+typedef struct name_list {
+  char text[400];
+} name_list;
+
+// For messages: "x" (f32 ?x3x224x224), "y" (i64 2)
+name_list list_names(const session *s, side_getter *get);
+
+#endif

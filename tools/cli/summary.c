@@ -1,0 +1,128 @@
+#include "cli/summary.h"
+
+#include "cli/print.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+enum { DEFAULT_TOP = 5, SHOWN_VALUES = 8 };
+
+// Wide enough for probabilities that were rounded to 16 bits.
+#define SUM_TOLERANCE 5e-3
+
+typedef struct score {
+  int64_t index;
+  double value;
+} score;
+
+static size_t element_count(const io_array *array) {
+  return array->size / hd_dtype_size(array->type);
+}
+
+int64_t count_classes(const io_array *output) {
+  if (!io_type_is_float(output->type) || output->size == 0) return 0;
+  int64_t classes = 0;
+  for (int axis = output->shape.rank > 1; axis < output->shape.rank; axis++) {
+    if (output->shape.dims[axis] == 1) continue;
+    if (classes) return 0;
+    classes = output->shape.dims[axis];
+  }
+  return classes;
+}
+
+static int higher_first(const void *left, const void *right) {
+  const score *a = left, *b = right;
+  if (a->value != b->value) return a->value > b->value ? -1 : 1;
+  return a->index < b->index ? -1 : 1;
+}
+
+static bool are_probabilities(const io_array *output, int64_t classes) {
+  long double sum = 0;
+  for (size_t i = 0; i < element_count(output); i++) {
+    if (io_array_get(output, i) < 0) return false;
+    sum += io_array_get(output, i);
+    if ((i + 1) % (size_t)classes) continue;
+    if (fabsl(sum - 1) > SUM_TOLERANCE) return false;
+    sum = 0;
+  }
+  return true;
+}
+
+// Scores that are not probabilities are shown with their softmax.
+static void print_top(score *scores, int64_t classes, int64_t top, int64_t item, bool probabilities,
+                      char **names) {
+  qsort(scores, (size_t)classes, sizeof *scores, higher_first);
+  double total = 0;
+  for (int64_t i = 0; i < classes; i++) total += exp(scores[i].value - scores[0].value);
+  for (const score *at = scores; at < scores + top && at < scores + classes; at++) {
+    if (item >= 0) printf("  %4" PRId64, item);
+    printf("  %5" PRId64, at->index);
+    if (probabilities)
+      printf("  %10.2f%%", 100 * at->value);
+    else
+      printf("  %10.5g  %6.2f%%", at->value, 100 * exp(at->value - scores[0].value) / total);
+    if (names) {
+      fputs("  ", stdout);
+      print_name(stdout, names[at->index]);
+    }
+    putchar('\n');
+  }
+}
+
+static void print_classes(const io_array *output, int64_t classes, int top, const io_labels *labels) {
+  int64_t items = (int64_t)element_count(output) / classes;
+  bool probabilities = are_probabilities(output, classes);
+  char **names = labels->count == classes ? labels->names : NULL;
+  if (!top) top = items == 1 ? DEFAULT_TOP : 1;
+  printf("%s  class  %s%s\n", items == 1 ? "" : "  item",
+         probabilities ? "probability" : "     score  softmax", names ? "  label" : "");
+  score *scores = allocate((size_t)classes, sizeof *scores);
+  for (int64_t item = 0; item < items; item++) {
+    for (int64_t i = 0; i < classes; i++)
+      scores[i] = (score){i, (double)io_array_get(output, (size_t)(item * classes + i))};
+    print_top(scores, classes, top, items == 1 ? -1 : item, probabilities, names);
+  }
+  free(scores);
+}
+
+static void print_values(const io_array *output) {
+  size_t count = element_count(output), finite = 0;
+  int digits = io_type_is_float(output->type) ? 6 : 20;
+  fputs("  values", stdout);
+  for (size_t i = 0; i < count && i < SHOWN_VALUES; i++) printf(" %.*Lg", digits, io_array_get(output, i));
+  puts(count > SHOWN_VALUES ? " ..." : "");
+  if (count <= SHOWN_VALUES) return;
+
+  long double least = INFINITY, most = -INFINITY, sum = 0;
+  for (size_t i = 0; i < count; i++) {
+    long double value = io_array_get(output, i);
+    if (!isfinite(value)) continue;
+    least = fminl(least, value);
+    most = fmaxl(most, value);
+    sum += value;
+    finite++;
+  }
+  if (finite) printf("  min %.*Lg, mean %.6Lg, max %.*Lg\n", digits, least, sum / finite, digits, most);
+  if (finite < count) printf("  %zu of %zu values are infinite or NaN\n", count - finite, count);
+}
+
+// Minus infinity is a fair score, for a class that is ruled out.
+static bool can_rank(const io_array *output) {
+  for (size_t i = 0; i < element_count(output); i++)
+    if (!(io_array_get(output, i) < INFINITY)) return false;
+  return true;
+}
+
+void summary_print(const session *s, const io_labels *labels) {
+  for (int i = 0; i < s->output_count; i++) {
+    const io_array *output = &s->outputs[i];
+    print_name(stdout, hd_model_output(s->model, i)->name);
+    printf(": %s %s\n", hd_dtype_name(output->type), io_shape_format(&output->shape).text);
+    int64_t classes = count_classes(output);
+    if (classes && can_rank(output))
+      print_classes(output, classes, s->opts->top, labels);
+    else if (output->size)
+      print_values(output);
+  }
+}

@@ -1,0 +1,88 @@
+#include "io/file.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <zlib.h>
+
+enum { FIRST_CAPACITY = 1 << 16, LARGEST_READ = 1 << 30 };
+
+static bool read_all(gzFile file, io_bytes *bytes, io_error *error) {
+  size_t capacity = 0;
+  int count = 0;
+  do {
+    if (bytes->size == capacity) {
+      capacity = capacity ? 2 * capacity : FIRST_CAPACITY;
+      uint8_t *grown = realloc(bytes->data, capacity);
+      if (!grown) return IO_FAIL(error, "it does not fit in memory");
+      bytes->data = grown;
+    }
+    size_t room = capacity - bytes->size;
+    count = gzread(file, bytes->data + bytes->size, room < LARGEST_READ ? (unsigned)room : LARGEST_READ);
+    if (count > 0) bytes->size += (size_t)count;
+  } while (count > 0);
+  bytes->data[bytes->size] = 0;
+
+  int code = Z_OK;
+  gzerror(file, &code);
+  if (code == Z_ERRNO) return IO_FAIL(error, "%s", strerror(errno));
+  if (code != Z_OK)
+    return IO_FAIL(error, "its gzip data is %s", code == Z_BUF_ERROR ? "truncated" : "damaged");
+  return true;
+}
+
+bool io_file_read(const char *path, io_bytes *out_bytes, io_error *error) {
+  *out_bytes = (io_bytes){0};
+  gzFile file = gzopen(path, "rb"); // zlib passes other formats through
+  if (!file) return IO_FAIL(error, "%s", strerror(errno));
+  bool ok = read_all(file, out_bytes, error);
+  gzclose(file);
+  if (!ok) {
+    free(out_bytes->data);
+    *out_bytes = (io_bytes){0};
+  }
+  return ok;
+}
+
+bool io_file_write(const char *path, io_bytes bytes, io_error *error) {
+  // Write through a symbolic link, not over it.
+  char resolved[PATH_MAX];
+  if (realpath(path, resolved)) path = resolved;
+  struct stat old;
+  bool exists = stat(path, &old) == 0;
+  if (exists && !S_ISREG(old.st_mode)) return IO_FAIL(error, "it is not a regular file");
+
+  char partial[PATH_MAX + 32];
+  snprintf(partial, sizeof partial, "%s.%ld.partial", path, (long)getpid());
+  FILE *file = fopen(partial, "wbx");
+  if (!file) return IO_FAIL(error, "%s", strerror(errno));
+  if (exists) fchmod(fileno(file), old.st_mode & 0777);
+  bool written = fwrite(bytes.data, 1, bytes.size, file) == bytes.size;
+  if (fclose(file) == 0 && written && rename(partial, path) == 0) return true;
+  io_error_format(error, "%s", strerror(errno));
+  remove(partial);
+  return false;
+}
+
+io_format io_file_format(io_bytes bytes) {
+  static const struct {
+    const char *start;
+    size_t size;
+    io_format format;
+  } signatures[] = {
+      {"\x93NUMPY", 6, IO_NPY},
+      {"\x89PNG", 4, IO_PNG},
+      {"\xff\xd8\xff", 3, IO_JPEG},
+      {"PK\3\4", 4, IO_ZIP},
+  };
+  for (size_t i = 0; i < sizeof signatures / sizeof *signatures; i++)
+    if (bytes.size >= signatures[i].size && memcmp(bytes.data, signatures[i].start, signatures[i].size) == 0)
+      return signatures[i].format;
+  // Two zero bytes, a type code, and a rank.
+  const uint8_t *b = bytes.data;
+  return bytes.size >= 4 && !b[0] && !b[1] && b[2] >= 0x08 && b[2] <= 0x0e && b[3] ? IO_IDX : IO_UNKNOWN;
+}
