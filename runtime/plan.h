@@ -54,10 +54,10 @@ typedef struct {
   const hd_plan_tensor *inputs, *outputs;
   const hd_plan_module *modules;
   const hd_plan_launch *launches;
-  uint64_t arena_bytes, weight_bytes;
+  uint64_t arena_bytes, weight_bytes; // the arena is zeroed once, when the plan is loaded
 } hd_plan;
 
-// The bytes of a plan, in memory of its own or mapped from a file.
+// The bytes of a plan: a mapping, anonymous or of a file.
 typedef struct {
   void *bytes;
   size_t size;
@@ -67,5 +67,11 @@ typedef struct {
 hd_status hd_plan_image_create(const hd_plan *plan, hd_plan_image *out_image, void **out_weights);
 // Tolerates an image that is all zero.
 void hd_plan_image_destroy(hd_plan_image *image);
+
+// Checks an image and gives its plan, which points into the image and which the caller frees with free().
+hd_status hd_plan_image_read(const hd_plan_image *image, hd_plan **out_plan, const void **out_weights);
+
+// UINT64_MAX if it overflows.
+uint64_t hd_plan_tensor_bytes(const hd_plan_tensor *tensor);
 
 #endif

@@ -19,3 +19,17 @@ foreach(source IN LISTS unit_tests)
   target_link_libraries(test_${name} PRIVATE test_support)
   add_test(NAME ${name} COMMAND test_${name})
 endforeach()
+
+# The runtime's tests load kernels and a stand-in for NVIDIA's driver, and read the vendors' headers if present.
+add_library(cpu_kernels OBJECT fixtures/cpu_kernels.c)
+target_compile_options(cpu_kernels PRIVATE -fno-sanitize=all -fno-stack-protector -fno-lto -U_FORTIFY_SOURCE)
+add_library(fake_cuda SHARED fixtures/cuda_driver.c)
+set_target_properties(fake_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY fake)
+target_include_directories(fake_cuda PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+add_dependencies(test_executor cpu_kernels fake_cuda)
+target_compile_definitions(test_executor PRIVATE
+  HD_CPU_KERNELS="$<TARGET_OBJECTS:cpu_kernels>" HD_FAKE_CUDA="$<TARGET_FILE:fake_cuda>")
+find_path(CUDA_HEADERS cuda.h PATHS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES include)
+if(CUDA_HEADERS)
+  target_include_directories(test_gpu_declarations SYSTEM PRIVATE ${CUDA_HEADERS})
+endif()

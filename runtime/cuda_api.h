@@ -1,0 +1,105 @@
+// The part of the CUDA Driver API that Heddle uses, declared here so that building needs no toolkit.
+// tests/unit/gpu_declarations.c checks it against cuda.h. Every symbol is in the drivers of CUDA 11.4 and
+// later.
+#ifndef HEDDLE_RUNTIME_CUDA_API_H
+#define HEDDLE_RUNTIME_CUDA_API_H
+
+#include "runtime/status.h"
+
+typedef unsigned hd_cu_result;
+typedef unsigned long long hd_cu_pointer;
+typedef struct CUctx_st *hd_cu_context;
+typedef struct CUmod_st *hd_cu_module;
+typedef struct CUfunc_st *hd_cu_function;
+typedef struct CUstream_st *hd_cu_stream;
+typedef struct CUevent_st *hd_cu_event;
+typedef struct CUgraph_st *hd_cu_graph;
+typedef struct CUgraphNode_st *hd_cu_node;
+typedef struct CUgraphExec_st *hd_cu_replay;
+
+// CUDA_KERNEL_NODE_PARAMS_v1, which the unversioned cuGraphAddKernelNode takes.
+typedef struct {
+  hd_cu_function function;
+  unsigned grid[3], block[3], shared_bytes;
+  void **arguments, **extra;
+} hd_cu_kernel_node;
+
+// Each is HD_ and the vendor's name.
+#define HD_CUDA_CONSTANTS(X)                                                                                 \
+  X(CUDA_ERROR_OUT_OF_MEMORY, 2)                                                                             \
+  X(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 1)                                                            \
+  X(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK, 8)                                                      \
+  X(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)                                                            \
+  X(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, 38)                                                                   \
+  X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)                                                        \
+  X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)                                                        \
+  X(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 97)                                               \
+  X(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 0)                                                              \
+  X(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8)                                                      \
+  X(CU_JIT_ERROR_LOG_BUFFER, 5)                                                                              \
+  X(CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, 6)                                                                   \
+  X(CU_STREAM_NON_BLOCKING, 1)
+
+#define HD_CUDA_ENUMERATOR(name, value) HD_##name = (value),
+enum { HD_CUDA_CONSTANTS(HD_CUDA_ENUMERATOR) };
+
+// The exported name, then the parameters. All return hd_cu_result.
+// clang-format off
+#define HD_CUDA_FUNCTIONS(X) \
+  X(cuInit, unsigned) \
+  X(cuGetErrorName, hd_cu_result, const char **) \
+  X(cuGetErrorString, hd_cu_result, const char **) \
+  X(cuDeviceGetCount, int *) \
+  X(cuDeviceGet, int *, int) \
+  X(cuDeviceGetName, char *, int, int) \
+  X(cuDeviceGetAttribute, int *, unsigned, int) \
+  X(cuDeviceTotalMem_v2, size_t *, int) \
+  X(cuDevicePrimaryCtxRetain, hd_cu_context *, int) \
+  X(cuDevicePrimaryCtxRelease_v2, int) \
+  X(cuCtxPushCurrent_v2, hd_cu_context) \
+  X(cuCtxPopCurrent_v2, hd_cu_context *) \
+  X(cuStreamCreate, hd_cu_stream *, unsigned) \
+  X(cuStreamSynchronize, hd_cu_stream) \
+  X(cuStreamDestroy_v2, hd_cu_stream) \
+  X(cuEventCreate, hd_cu_event *, unsigned) \
+  X(cuEventRecord, hd_cu_event, hd_cu_stream) \
+  X(cuEventElapsedTime, float *, hd_cu_event, hd_cu_event) \
+  X(cuEventDestroy_v2, hd_cu_event) \
+  X(cuMemAlloc_v2, hd_cu_pointer *, size_t) \
+  X(cuMemFree_v2, hd_cu_pointer) \
+  X(cuMemHostAlloc, void **, size_t, unsigned) \
+  X(cuMemFreeHost, void *) \
+  X(cuMemsetD8Async, hd_cu_pointer, unsigned char, size_t, hd_cu_stream) \
+  X(cuMemcpyHtoDAsync_v2, hd_cu_pointer, const void *, size_t, hd_cu_stream) \
+  X(cuMemcpyDtoHAsync_v2, void *, hd_cu_pointer, size_t, hd_cu_stream) \
+  X(cuModuleLoadDataEx, hd_cu_module *, const void *, unsigned, unsigned *, void **) \
+  X(cuModuleGetFunction, hd_cu_function *, hd_cu_module, const char *) \
+  X(cuModuleUnload, hd_cu_module) \
+  X(cuFuncGetAttribute, int *, unsigned, hd_cu_function) \
+  X(cuFuncSetAttribute, hd_cu_function, unsigned, int) \
+  X(cuLaunchKernel, hd_cu_function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
+    hd_cu_stream, void **, void **) \
+  X(cuGraphCreate, hd_cu_graph *, unsigned) \
+  X(cuGraphAddKernelNode, hd_cu_node *, hd_cu_graph, const hd_cu_node *, size_t, const hd_cu_kernel_node *) \
+  X(cuGraphInstantiateWithFlags, hd_cu_replay *, hd_cu_graph, unsigned long long) \
+  X(cuGraphUpload, hd_cu_replay, hd_cu_stream) \
+  X(cuGraphLaunch, hd_cu_replay, hd_cu_stream) \
+  X(cuGraphExecDestroy, hd_cu_replay) \
+  X(cuGraphDestroy, hd_cu_graph)
+// clang-format on
+
+#define HD_CUDA_POINTER(name, ...) hd_cu_result (*name)(__VA_ARGS__);
+typedef struct {
+  HD_CUDA_FUNCTIONS(HD_CUDA_POINTER)
+} hd_cuda_functions;
+
+// Filled once, by the first call of hd_cuda_start.
+extern hd_cuda_functions hd_cuda;
+
+// Loads and initialises the driver, or says why that cannot be done.
+hd_status hd_cuda_start(void);
+
+hd_status hd_cuda_check(hd_cu_result result, const char *call);
+#define HD_CUDA(name, ...) hd_cuda_check(hd_cuda.name(__VA_ARGS__), #name)
+
+#endif

@@ -1,0 +1,65 @@
+// Finding, choosing and opening devices, and what each kind of device must be able to do.
+#ifndef HEDDLE_RUNTIME_DEVICE_H
+#define HEDDLE_RUNTIME_DEVICE_H
+
+#include "runtime/plan.h"
+
+typedef struct hd_device {
+  hd_device_info info; // its strings are the arrays below
+  hd_target target;
+  const struct hd_driver *driver;
+  int index;    // among its API's devices
+  void *handle; // the driver's name for it
+  void *state;  // the driver's, while it is open
+  struct hd_device *next;
+  char id[24], name[128], details[512];
+} hd_device;
+
+// Opens the device that `text` names. Without text: that of HEDDLE_DEVICE, else the best one present for
+// which `can_compile`, if given, succeeds. `threads` is for the cpu device, and 0 is its default.
+typedef struct {
+  const char *text;
+  int threads;
+  bool (*can_compile)(void *state, hd_api api);
+  void *state;
+} hd_device_request;
+
+hd_status hd_device_open(const hd_device_request *request, hd_device **out_device);
+// Its programs must be destroyed first. Tolerates NULL.
+void hd_device_close(hd_device *device);
+
+// ---- For drivers ----
+
+// A plan loaded on a device. Each driver's own struct begins with this.
+typedef struct {
+  hd_device *device;
+  const hd_plan *plan;
+  const void *weights; // after `load`, only the cpu driver may read them
+} hd_executable;
+
+typedef struct hd_driver {
+  hd_api api;
+  size_t executable_size;
+  // Adds its devices with hd_device_add, creating nothing on them. Having none is an error that says why.
+  hd_status (*enumerate)(hd_device_list *list, int threads);
+  // `close` and `unload` are also called after a failure, on whatever was built.
+  hd_status (*open)(hd_device *device);
+  void (*close)(hd_device *device);
+  hd_status (*load)(hd_executable *executable);
+  void (*unload)(hd_executable *executable);
+
+  // A run is `bind`, any number of `launch` or `profile`, then `finish`, which waits and writes the outputs.
+  hd_status (*bind)(hd_executable *executable, const hd_tensor *inputs, const hd_buffer *outputs);
+  // Runs every launch. With `out_ms` it waits, and gives the time taken.
+  hd_status (*launch)(hd_executable *executable, double *out_ms);
+  // Likewise, with one time for each launch.
+  hd_status (*profile)(hd_executable *executable, double *out_ms);
+  hd_status (*finish)(hd_executable *executable, const hd_buffer *outputs);
+} hd_driver;
+
+extern const hd_driver hd_cpu_driver, hd_cuda_driver, hd_opencl_driver;
+
+// Appends a device with its id and index set, for the driver to fill in. NULL when out of memory.
+hd_device *hd_device_add(hd_device_list *list, const hd_driver *driver);
+
+#endif

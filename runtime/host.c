@@ -1,0 +1,212 @@
+#include "runtime/host.h"
+
+#include "runtime/pool.h"
+#include "runtime/system.h"
+
+#include <limits.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+typedef struct {
+  const char *name, *features;
+  int vector_bytes, vector_registers;
+} level;
+
+// ---- What differs by architecture. Each level includes those before it. ----
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+#include <xmmintrin.h>
+
+#define AVX2_FEATURES "+sse2,+sse4.2,+avx,+avx2,+fma,+f16c"
+static const char architecture[] = "x86_64";
+static const level levels[] = {
+    {"sse2", "+sse2", 16, 16},
+    {"sse4", "+sse2,+sse4.2", 16, 16},
+    {"avx2", AVX2_FEATURES, 32, 16},
+    {"avx512", AVX2_FEATURES ",+avx512f,+avx512bw,+avx512dq,+avx512vl", 64, 32},
+};
+
+static bool has_all(unsigned bits, unsigned wanted) {
+  return (bits & wanted) == wanted;
+}
+
+static int highest_level(void) {
+  enum { SAVES_YMM = 0x06, SAVES_ZMM = 0xE6 };
+  unsigned a = 0, b = 0, c = 0, d = 0, saved;
+  __get_cpuid(1, &a, &b, &c, &d);
+  if (!has_all(c, bit_SSE4_1 | bit_SSE4_2)) return 0;
+  if (!has_all(c, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C)) return 1;
+  // Wide registers are usable only if the operating system saves them.
+  __asm__("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
+  if (!has_all(saved, SAVES_YMM) || !__get_cpuid_count(7, 0, &a, &b, &c, &d) || !(b & bit_AVX2)) return 1;
+  return has_all(saved, SAVES_ZMM) && has_all(b, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL)
+             ? 3
+             : 2;
+}
+
+void hd_host_name(char *out_name, size_t size) {
+  unsigned brand[13] = {0};
+  for (size_t leaf = 0; leaf < 3; leaf++) {
+    unsigned *words = &brand[4 * leaf];
+    __get_cpuid(0x80000002u + (unsigned)leaf, &words[0], &words[1], &words[2], &words[3]);
+  }
+  const char *text = (const char *)brand + strspn((const char *)brand, " ");
+  int length = (int)strlen(text);
+  while (length && text[length - 1] == ' ') length--;
+  snprintf(out_name, size, "%.*s%s", length, text, length ? "" : "x86-64 processor");
+}
+
+uint64_t hd_float_state_enter(void) {
+  enum { NO_TRAPS = 0x1F80, FLUSH_RESULTS = 0x8000, FLUSH_OPERANDS = 0x40 };
+  uint64_t state = _mm_getcsr();
+  _mm_setcsr(NO_TRAPS | FLUSH_RESULTS | FLUSH_OPERANDS);
+  return state;
+}
+
+void hd_float_state_restore(uint64_t state) {
+  _mm_setcsr((unsigned)state);
+}
+
+#elif defined(__aarch64__)
+
+static const char architecture[] = "aarch64";
+static const level levels[] = {{"neon", "+neon", 16, 32}};
+
+static int highest_level(void) {
+  return 0;
+}
+
+void hd_host_name(char *out_name, size_t size) {
+  snprintf(out_name, size, "AArch64 processor");
+}
+
+uint64_t hd_float_state_enter(void) {
+  const uint64_t flush_to_zero = 1 << 24;
+  uint64_t control, flags;
+  __asm__ volatile("mrs %0, fpcr\n mrs %1, fpsr" : "=r"(control), "=r"(flags));
+  __asm__ volatile("msr fpcr, %0" : : "r"(flush_to_zero));
+  return control << 32 | (uint32_t)flags;
+}
+
+void hd_float_state_restore(uint64_t state) {
+  __asm__ volatile("msr fpcr, %0\n msr fpsr, %1" : : "r"(state >> 32), "r"(state & UINT32_MAX));
+}
+
+#else
+#error "Heddle runs on x86-64 and AArch64"
+#endif
+
+static hd_status choose_level(const level **out_level) {
+  const char *cap = hd_environment("HEDDLE_CPU_LEVEL");
+  int highest = highest_level();
+  *out_level = &levels[highest];
+  if (!cap) return NULL;
+  char names[64] = "";
+  for (int at = 0, used = 0; at < (int)(sizeof levels / sizeof *levels); at++) {
+    if (strcmp(cap, levels[at].name) == 0) {
+      *out_level = &levels[at < highest ? at : highest];
+      return NULL;
+    }
+    used += snprintf(names + used, sizeof names - (size_t)used, "%s%s", at ? ", " : "", levels[at].name);
+  }
+  return hd_status_make(HD_INVALID, "HEDDLE_CPU_LEVEL is '%s', but must be one of: %s", cap, names);
+}
+
+// ---- Caches and threads ----
+
+// Reads the numbers that a small file begins with. Those that are absent are 0.
+static void read_numbers(const char *folder, const char *name, long long *numbers, int count) {
+  char path[PATH_MAX + 32], line[64] = "", *rest = line;
+  snprintf(path, sizeof path, "%s/%s", folder, name);
+  FILE *file = fopen(path, "re");
+  if (file && !fgets(line, sizeof line, file)) line[0] = 0;
+  if (file) fclose(file);
+  for (int at = 0; at < count; at++) numbers[at] = strtoll(rest, &rest, 10);
+}
+
+static int64_t cache_bytes(int cache_level) {
+#ifdef _SC_LEVEL1_DCACHE_SIZE
+  long bytes = sysconf(cache_level == 1 ? _SC_LEVEL1_DCACHE_SIZE : _SC_LEVEL2_CACHE_SIZE);
+  if (bytes > 0) return bytes;
+#endif
+  long long kib; // index 1 is the instruction cache
+  read_numbers("/sys/devices/system/cpu/cpu0/cache", cache_level == 1 ? "index0/size" : "index2/size", &kib,
+               1);
+  if (kib <= 0) kib = cache_level == 1 ? 32 : 512;
+  return kib * 1024;
+}
+
+int hd_control_group_limit(const char *root, const char *group) {
+  char folder[PATH_MAX];
+  snprintf(folder, sizeof folder, "%s%s", root, group);
+  long long limit = INT_MAX;
+  for (;;) {
+    long long quota[2]; // and its period
+    read_numbers(folder, "cpu.max", quota, 2);
+    if (quota[0] <= 0) { // the first version of control groups
+      read_numbers(folder, "cpu.cfs_quota_us", &quota[0], 1);
+      read_numbers(folder, "cpu.cfs_period_us", &quota[1], 1);
+    }
+    long long share = quota[0] > 0 && quota[1] > 0 ? (quota[0] - 1) / quota[1] + 1 : INT_MAX;
+    if (share < limit) limit = share;
+    char *slash = strrchr(folder, '/');
+    if (!slash || (size_t)(slash - folder) < strlen(root)) return (int)limit;
+    *slash = 0;
+  }
+}
+
+static int allowed_threads(void) {
+  cpu_set_t allowed;
+  long count = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed)
+                                                                   : sysconf(_SC_NPROCESSORS_ONLN);
+  FILE *groups = fopen("/proc/self/cgroup", "re");
+  // Each line is NUMBER:CONTROLLERS:GROUP, with no controllers in the second version.
+  for (char line[PATH_MAX]; groups && fgets(line, sizeof line, groups);) {
+    line[strcspn(line, "\n")] = 0;
+    const char *controllers = strchr(line, ':'), *group = controllers ? strchr(controllers + 1, ':') : NULL;
+    if (!group) continue;
+    bool is_unified = group == controllers + 1;
+    if (!is_unified && !strstr(line, "cpu:") && !strstr(line, "cpu,")) continue;
+    int limit = hd_control_group_limit(is_unified ? "/sys/fs/cgroup" : "/sys/fs/cgroup/cpu", group + 1);
+    if (limit < count) count = limit;
+  }
+  if (groups) fclose(groups);
+  return count < 1 ? 1 : count > HD_MAX_THREADS ? HD_MAX_THREADS : (int)count;
+}
+
+static hd_status choose_threads(int *threads) {
+  static const char *const variables[] = {"HEDDLE_NUM_THREADS", "HL_NUM_THREADS"};
+  if (*threads < 0 || *threads > HD_MAX_THREADS)
+    return hd_status_make(HD_INVALID, "%d threads were asked for, but the number must be from 1 to %d",
+                          *threads, HD_MAX_THREADS);
+  for (int at = 0; at < 2 && !*threads; at++) {
+    const char *text = hd_environment(variables[at]);
+    if (text && !hd_parse_integer(text, 0, HD_MAX_THREADS, threads))
+      return hd_status_make(HD_INVALID, "%s is '%s', but must be a number from 1 to %d, or 0 for all",
+                            variables[at], text, HD_MAX_THREADS);
+    if (text) break;
+  }
+  if (!*threads) *threads = allowed_threads();
+  return NULL;
+}
+
+hd_status hd_host_target(int threads, hd_target *out_target, const char **out_level) {
+  const level *chosen;
+  HD_TRY(choose_level(&chosen));
+  HD_TRY(choose_threads(&threads));
+  *out_target = (hd_target){.api = HD_CPU,
+                            .units = threads,
+                            .has_f64 = 1,
+                            .vector_bytes = chosen->vector_bytes,
+                            .vector_registers = chosen->vector_registers,
+                            .l1_bytes = cache_bytes(1),
+                            .l2_bytes = cache_bytes(2)};
+  snprintf(out_target->arch, sizeof out_target->arch, "%s", architecture);
+  snprintf(out_target->features, sizeof out_target->features, "%s", chosen->features);
+  if (out_level) *out_level = chosen->name;
+  return NULL;
+}

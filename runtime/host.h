@@ -1,0 +1,22 @@
+// Facts about the processor that this process runs on.
+#ifndef HEDDLE_RUNTIME_HOST_H
+#define HEDDLE_RUNTIME_HOST_H
+
+#include "runtime/status.h"
+
+// `threads` is 0 for HEDDLE_NUM_THREADS, else HL_NUM_THREADS, else what affinity and control groups allow.
+// HEDDLE_CPU_LEVEL caps the instruction set. `out_level` is that set's name, and may be NULL.
+hd_status hd_host_target(int threads, hd_target *out_target, const char **out_level);
+
+void hd_host_name(char *out_name, size_t size);
+
+// The processors' worth of time that the control group at `group` under `root`, and those above it, allow.
+// INT_MAX if there is no limit.
+int hd_control_group_limit(const char *root, const char *group);
+
+// Sets what kernels assume on this thread: round to nearest, no traps, and denormals flushed to zero.
+// Returns the state before, exception flags included.
+uint64_t hd_float_state_enter(void);
+void hd_float_state_restore(uint64_t state);
+
+#endif

@@ -1,0 +1,318 @@
+#include "runtime/program.h"
+
+#include "runtime/system.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+struct hd_program {
+  hd_program_info info;
+  hd_plan_image image;
+  hd_plan *plan;
+  const hd_driver *driver;
+  hd_executable *executable;
+  hd_tensor_info *inputs, *outputs;
+  hd_launch_info *launches;
+  void **pinned; // for each input, its values or NULL
+};
+
+// ---- Loading ----
+
+// Whether each of the comma-separated `needed` is among `present`.
+static bool has_features(const char *present, const char *needed) {
+  char list[sizeof((hd_target *)0)->features + 2], item[sizeof list];
+  snprintf(list, sizeof list, ",%s,", present);
+  for (size_t length; (length = strcspn(needed, ",")); needed += length + (needed[length] == ',')) {
+    snprintf(item, sizeof item, ",%.*s,", (int)length, needed);
+    if (!strstr(list, item)) return false;
+  }
+  return true;
+}
+
+static hd_status check_target(const hd_device *device, const hd_target *wanted) {
+  const hd_target *here = &device->target;
+  // A GPU's driver judges its own code, and PTX runs on later architectures.
+  if (wanted->api == here->api && (here->api != HD_CPU || (strcmp(wanted->arch, here->arch) == 0 &&
+                                                           has_features(here->features, wanted->features))))
+    return NULL;
+  return hd_status_make(HD_UNSUPPORTED, "the plan is for %s (%s %s), but the device is %s (%s %s)",
+                        hd_api_name(wanted->api), wanted->arch, wanted->features, device->id, here->arch,
+                        here->features);
+}
+
+static hd_tensor_info *describe_tensors(const hd_plan_tensor *tensors, uint32_t count) {
+  hd_tensor_info *infos = calloc(count + 1, sizeof *infos);
+  for (uint32_t at = 0; infos && at < count; at++)
+    infos[at] = (hd_tensor_info){.name = tensors[at].name,
+                                 .type = tensors[at].type,
+                                 .shape = tensors[at].shape,
+                                 .has_shape = true,
+                                 .size = hd_plan_tensor_bytes(&tensors[at])};
+  return infos;
+}
+
+static hd_launch_info *describe_launches(const hd_plan *plan) {
+  hd_launch_info *infos = calloc(plan->launch_count + 1, sizeof *infos);
+  for (uint32_t at = 0; infos && at < plan->launch_count; at++) {
+    const hd_plan_launch *launch = &plan->launches[at];
+    infos[at] =
+        (hd_launch_info){launch->label, launch->entry, launch->operations, launch->tasks, launch->threads};
+  }
+  return infos;
+}
+
+// Once a GPU has its own copy, the host's pages are not needed.
+static void release_weights(const void *weights, uint64_t size) {
+  uintptr_t page = (uintptr_t)sysconf(_SC_PAGESIZE);
+  if ((uintptr_t)weights % page == 0) madvise((void *)weights, size / page * page, MADV_DONTNEED);
+}
+
+static hd_status load(hd_program *program, hd_device *device) {
+  const void *weights;
+  HD_TRY(hd_plan_image_read(&program->image, &program->plan, &weights));
+  const hd_plan *plan = program->plan;
+  HD_TRY(check_target(device, &plan->target));
+  program->info = (hd_program_info){.device = &device->info,
+                                    .launch_count = (int)plan->launch_count,
+                                    .arena_bytes = plan->arena_bytes,
+                                    .weight_bytes = plan->weight_bytes};
+  program->inputs = describe_tensors(plan->inputs, plan->input_count);
+  program->outputs = describe_tensors(plan->outputs, plan->output_count);
+  program->launches = describe_launches(plan);
+  program->pinned = calloc(plan->input_count + 1, sizeof *program->pinned);
+  if (!program->inputs || !program->outputs || !program->launches || !program->pinned)
+    return hd_out_of_memory();
+
+  program->driver = device->driver;
+  program->executable = calloc(1, device->driver->executable_size);
+  if (!program->executable) return hd_out_of_memory();
+  *program->executable = (hd_executable){device, plan, weights};
+  HD_TRY(hd_status_prefix(device->driver->load(program->executable), "device %s", device->id));
+  if (plan->target.api != HD_CPU) release_weights(weights, plan->weight_bytes);
+  return NULL;
+}
+
+hd_status hd_program_load(hd_device *device, hd_plan_image *image, hd_program **out_program) {
+  hd_program *program = calloc(1, sizeof *program);
+  *out_program = NULL;
+  if (!program) {
+    hd_plan_image_destroy(image);
+    return hd_out_of_memory();
+  }
+  program->image = *image;
+  *image = (hd_plan_image){0};
+  hd_status status = load(program, device);
+  if (status)
+    hd_program_destroy(program);
+  else
+    *out_program = program;
+  return status;
+}
+
+void hd_program_destroy(hd_program *program) {
+  if (!program) return;
+  if (program->executable) program->driver->unload(program->executable);
+  for (uint32_t at = 0; program->pinned && at < program->plan->input_count; at++) free(program->pinned[at]);
+  free(program->pinned);
+  free(program->executable);
+  free(program->launches);
+  free(program->outputs);
+  free(program->inputs);
+  free(program->plan);
+  hd_plan_image_destroy(&program->image);
+  free(program);
+}
+
+hd_status hd_program_pin(hd_program *program, int input, const void *data) {
+  hd_tensor_info *info = &program->inputs[input];
+  info->is_pinned = true;
+  if (!info->size) return NULL;
+  program->pinned[input] = malloc(info->size);
+  if (!program->pinned[input]) return hd_out_of_memory();
+  memcpy(program->pinned[input], data, info->size);
+  return NULL;
+}
+
+void hd_program_set_origin(hd_program *program, double compile_ms, int kernels_compiled, bool from_cache) {
+  program->info.compile_ms = compile_ms;
+  program->info.kernels_compiled = kernels_compiled;
+  program->info.from_cache = from_cache;
+}
+
+// ---- Asking ----
+
+int hd_program_input_count(const hd_program *program) {
+  return (int)program->plan->input_count;
+}
+
+int hd_program_output_count(const hd_program *program) {
+  return (int)program->plan->output_count;
+}
+
+const hd_tensor_info *hd_program_input(const hd_program *program, int index) {
+  return (unsigned)index < program->plan->input_count ? &program->inputs[index] : NULL;
+}
+
+const hd_tensor_info *hd_program_output(const hd_program *program, int index) {
+  return (unsigned)index < program->plan->output_count ? &program->outputs[index] : NULL;
+}
+
+const hd_launch_info *hd_program_launch(const hd_program *program, int index) {
+  return (unsigned)index < program->plan->launch_count ? &program->launches[index] : NULL;
+}
+
+const hd_program_info *hd_program_get_info(const hd_program *program) {
+  return &program->info;
+}
+
+// ---- Checking a run's buffers ----
+
+static bool has_form(const hd_tensor *given, const hd_tensor_info *info) {
+  return given->type == info->type && given->shape.rank == info->shape.rank &&
+         memcmp(given->shape.dims, info->shape.dims, (size_t)info->shape.rank * sizeof(int64_t)) == 0;
+}
+
+static bool has_pinned_values(const hd_program *program, uint32_t input, const hd_tensor *given) {
+  size_t size = program->inputs[input].size;
+  return !program->pinned[input] ||
+         (given->data && given->size >= size && memcmp(given->data, program->pinned[input], size) == 0);
+}
+
+bool hd_program_accepts(const hd_program *program, const hd_tensor *inputs) {
+  for (uint32_t at = 0; at < program->plan->input_count; at++)
+    if (!has_form(&inputs[at], &program->inputs[at]) || !has_pinned_values(program, at, &inputs[at]))
+      return false;
+  return true;
+}
+
+typedef struct {
+  char text[16 + 24 * HD_MAX_RANK];
+} form_text;
+
+// "f32[1, 3, 224, 224]"
+static form_text format_form(hd_dtype type, const hd_shape *shape) {
+  form_text form;
+  int used = snprintf(form.text, sizeof form.text, "%s[", hd_dtype_name(type));
+  for (int axis = 0; axis < shape->rank && axis < HD_MAX_RANK; axis++)
+    used += snprintf(form.text + used, sizeof form.text - (size_t)used, "%s%" PRId64, axis ? ", " : "",
+                     shape->dims[axis]);
+  snprintf(form.text + used, sizeof form.text - (size_t)used, "]");
+  return form;
+}
+
+static hd_status check_memory(const char *role, const hd_tensor_info *info, const void *data, size_t size) {
+  if (!info->size) return NULL;
+  if (!data) return hd_status_make(HD_INVALID, "%s '%s' has no buffer", role, info->name);
+  if (size < info->size)
+    return hd_status_make(HD_INVALID, "%s '%s' is %s and needs %zu bytes, but its buffer has %zu", role,
+                          info->name, format_form(info->type, &info->shape).text, info->size, size);
+  if ((uintptr_t)data % hd_dtype_size(info->type))
+    return hd_status_make(HD_INVALID, "the buffer of %s '%s' is not aligned to %zu bytes", role, info->name,
+                          hd_dtype_size(info->type));
+  return NULL;
+}
+
+static hd_status check_input(const hd_program *program, uint32_t index, const hd_tensor *given) {
+  const hd_tensor_info *info = &program->inputs[index];
+  if (!has_form(given, info))
+    return hd_status_make(HD_INVALID, "input '%s' is %s, but the program was compiled for %s", info->name,
+                          format_form(given->type, &given->shape).text,
+                          format_form(info->type, &info->shape).text);
+  HD_TRY(check_memory("input", info, given->data, given->size));
+  if (has_pinned_values(program, index, given)) return NULL;
+  return hd_status_make(HD_INVALID,
+                        "the values of input '%s' decide a shape, and the program was compiled for others: "
+                        "compile the model for these",
+                        info->name);
+}
+
+static bool overlap(const void *a, size_t a_size, const void *b, size_t b_size) {
+  return a_size && b_size && (uintptr_t)a < (uintptr_t)b + b_size && (uintptr_t)b < (uintptr_t)a + a_size;
+}
+
+// CPU kernels work in the caller's buffers. Other devices refuse too, so that a caller can change device.
+static hd_status check_output(const hd_program *program, uint32_t index, const hd_tensor *inputs,
+                              const hd_buffer *outputs) {
+  const hd_tensor_info *info = &program->outputs[index];
+  const void *data = outputs[index].data;
+  HD_TRY(check_memory("output", info, data, outputs[index].size));
+  for (uint32_t at = 0; at < program->plan->input_count; at++)
+    if (overlap(data, info->size, inputs[at].data, program->inputs[at].size))
+      return hd_status_make(HD_INVALID, "output '%s' overlaps input '%s'", info->name,
+                            program->inputs[at].name);
+  for (uint32_t at = 0; at < index; at++)
+    if (overlap(data, info->size, outputs[at].data, program->outputs[at].size))
+      return hd_status_make(HD_INVALID, "output '%s' overlaps output '%s'", info->name,
+                            program->outputs[at].name);
+  return NULL;
+}
+
+static hd_status bind(hd_program *program, const hd_tensor *inputs, int input_count, const hd_buffer *outputs,
+                      int output_count) {
+  if (!program || (input_count && !inputs) || (output_count && !outputs))
+    return hd_status_make(HD_INVALID, "the program, its inputs or its outputs are NULL");
+  const hd_plan *plan = program->plan;
+  if (input_count != (int)plan->input_count || output_count != (int)plan->output_count)
+    return hd_status_make(HD_INVALID, "the program has %u inputs and %u outputs, but was given %d and %d",
+                          plan->input_count, plan->output_count, input_count, output_count);
+  for (int at = 0; at < input_count; at++) HD_TRY(check_input(program, (uint32_t)at, &inputs[at]));
+  for (int at = 0; at < output_count; at++) HD_TRY(check_output(program, (uint32_t)at, inputs, outputs));
+  return program->driver->bind(program->executable, inputs, outputs);
+}
+
+// ---- Running ----
+
+hd_status hd_program_run(hd_program *program, const hd_tensor *inputs, int input_count,
+                         const hd_buffer *outputs, int output_count) {
+  HD_TRY(bind(program, inputs, input_count, outputs, output_count));
+  HD_TRY(program->driver->launch(program->executable, NULL));
+  return program->driver->finish(program->executable, outputs);
+}
+
+static hd_status check_repeats(int repeats, const double *out_ms) {
+  if (repeats >= 1 && out_ms) return NULL;
+  return hd_status_make(HD_INVALID, "timing needs at least one repeat, and room for the times");
+}
+
+hd_status hd_program_time(hd_program *program, const hd_tensor *inputs, int input_count,
+                          const hd_buffer *outputs, int output_count, int repeats, double *out_ms) {
+  HD_TRY(check_repeats(repeats, out_ms));
+  HD_TRY(bind(program, inputs, input_count, outputs, output_count));
+  for (int at = 0; at < repeats; at++) HD_TRY(program->driver->launch(program->executable, &out_ms[at]));
+  return program->driver->finish(program->executable, outputs);
+}
+
+static int compare_times(const void *a, const void *b) {
+  double x = *(const double *)a, y = *(const double *)b;
+  return (x > y) - (x < y);
+}
+
+// `samples` has a row of `repeats` times for each launch.
+static hd_status take_medians(hd_program *program, size_t repeats, double *samples, double *out_ms) {
+  size_t count = program->plan->launch_count;
+  for (size_t repeat = 0; repeat < repeats; repeat++) {
+    HD_TRY(program->driver->profile(program->executable, out_ms));
+    for (size_t at = 0; at < count; at++) samples[at * repeats + repeat] = out_ms[at];
+  }
+  for (size_t at = 0; at < count; at++) {
+    double *row = &samples[at * repeats];
+    qsort(row, repeats, sizeof *row, compare_times);
+    out_ms[at] = (row[(repeats - 1) / 2] + row[repeats / 2]) / 2;
+  }
+  return NULL;
+}
+
+hd_status hd_program_profile(hd_program *program, const hd_tensor *inputs, int input_count,
+                             const hd_buffer *outputs, int output_count, int repeats, double *out_ms) {
+  HD_TRY(check_repeats(repeats, out_ms));
+  HD_TRY(bind(program, inputs, input_count, outputs, output_count));
+  double *samples = calloc((size_t)repeats * program->plan->launch_count + 1, sizeof *samples);
+  if (!samples) return hd_out_of_memory();
+  hd_status status = take_medians(program, (size_t)repeats, samples, out_ms);
+  free(samples);
+  return status ? status : program->driver->finish(program->executable, outputs);
+}

@@ -1,0 +1,74 @@
+#include "runtime/system.h"
+
+#include <ctype.h>
+#include <dlfcn.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { HUGE_PAGE_BYTES = 2 << 20 };
+
+const char *hd_version(void) {
+  return HD_VERSION;
+}
+
+double hd_now_ms(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return (double)now.tv_sec * 1e3 + (double)now.tv_nsec * 1e-6;
+}
+
+hd_status hd_out_of_memory(void) {
+  return hd_status_make(HD_OUT_OF_MEMORY, "out of host memory");
+}
+
+hd_status hd_pages_map(uint64_t size, const char *purpose, void **out_pages) {
+  // A huge page starts at a multiple of its size, so map more than is needed and trim both ends.
+  size_t slack = size >= HUGE_PAGE_BYTES ? HUGE_PAGE_BYTES : 0;
+  size_t length = hd_round_up(size ? size : 1, (uint64_t)sysconf(_SC_PAGESIZE));
+  char *pages = size > SIZE_MAX / 2
+                    ? MAP_FAILED
+                    : mmap(NULL, length + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (pages == MAP_FAILED)
+    return hd_status_make(HD_OUT_OF_MEMORY, "out of host memory: %" PRIu64 " bytes were needed for %s", size,
+                          purpose);
+  if (slack) {
+    size_t head = hd_round_up((uintptr_t)pages, slack) - (uintptr_t)pages;
+    if (head) munmap(pages, head);
+    pages += head;
+    munmap(pages + length, slack - head);
+    madvise(pages, length, MADV_HUGEPAGE);
+  }
+  *out_pages = pages;
+  return NULL;
+}
+
+void hd_pages_unmap(void *pages, uint64_t size) {
+  if (pages) munmap(pages, size ? size : 1);
+}
+
+const char *hd_environment(const char *name) {
+  const char *value = getenv(name);
+  return value && *value ? value : NULL;
+}
+
+bool hd_parse_integer(const char *text, int lo, int hi, int *out_value) {
+  if (!isdigit((unsigned char)text[*text == '-'])) return false;
+  char *end;
+  long long value = strtoll(text, &end, 10);
+  if (*end || value < lo || value > hi) return false;
+  *out_value = (int)value;
+  return true;
+}
+
+const char *hd_symbols_load(void *library, const hd_symbol *symbols, size_t count, void *table) {
+  for (size_t at = 0; at < count; at++) {
+    void *address = dlsym(library, symbols[at].name);
+    if (!address) return symbols[at].name;
+    memcpy((char *)table + symbols[at].offset, &address, sizeof address);
+  }
+  return NULL;
+}

@@ -1,0 +1,35 @@
+// The little that the runtime needs of the operating system.
+#ifndef HEDDLE_RUNTIME_SYSTEM_H
+#define HEDDLE_RUNTIME_SYSTEM_H
+
+#include "runtime/status.h"
+
+static inline uint64_t hd_round_up(uint64_t value, uint64_t multiple) {
+  return (value + multiple - 1) / multiple * multiple;
+}
+
+// On a steady clock.
+double hd_now_ms(void);
+
+hd_status hd_out_of_memory(void);
+
+// Zeroed, writable pages; huge ones are advised for a large size. `purpose` goes into the error.
+hd_status hd_pages_map(uint64_t size, const char *purpose, void **out_pages);
+// Tolerates NULL.
+void hd_pages_unmap(void *pages, uint64_t size);
+
+// NULL when unset or empty.
+const char *hd_environment(const char *name);
+// Whether all of `text` is a decimal integer in [lo, hi].
+bool hd_parse_integer(const char *text, int lo, int hi, int *out_value);
+
+// A function of a loaded library, and where its pointer goes in a table.
+typedef struct {
+  const char *name;
+  size_t offset;
+} hd_symbol;
+
+// `library` is as for dlsym. Returns the first name that is missing, or NULL.
+const char *hd_symbols_load(void *library, const hd_symbol *symbols, size_t count, void *table);
+
+#endif

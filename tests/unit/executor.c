@@ -1,0 +1,303 @@
+// Loading and running plans written out here, on the CPU, on OpenCL, and on a stand-in for the CUDA driver.
+#include "runtime/object.h"
+#include "runtime/program.h"
+#include "tests/support/expect.h"
+
+#include <dlfcn.h>
+#include <fenv.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { COUNT = 192, THREADS = 8, BYTES = COUNT * sizeof(float) };
+
+static const char opencl_source[] =
+    "kernel void add(global char *a, ulong a_at, global char *b, ulong b_at, global char *c, ulong c_at) {\n"
+    "  size_t at = get_global_id(0);\n"
+    "  ((global float *)(c + c_at))[at] = ((global float *)(a + a_at))[at] + ((global float *)(b + "
+    "b_at))[at];\n"
+    "}\n";
+static _Alignas(16) char object[1 << 16];
+static size_t object_size;
+static void *fake_cuda;
+
+// y = (x + w) + x, through the arena, where w[i] = i. There is also an input and an output with no elements.
+typedef struct {
+  hd_device *device;
+  hd_plan plan;
+  hd_plan_module module;
+  hd_plan_launch launches[2];
+  float x[COUNT], y[COUNT];
+  hd_tensor inputs[2];
+  hd_buffer outputs[2];
+  hd_program *program;
+} fixture;
+
+static fixture *set_up(void **state) {
+  static const hd_plan_tensor inputs[] = {{"x", HD_F32, {1, {COUNT}}}, {"none", HD_I64, {2, {3, 0}}}};
+  static const hd_plan_tensor outputs[] = {{"empty", HD_U8, {1, {0}}}, {"y", HD_F32, {1, {COUNT}}}};
+  static const hd_plan_argument arguments[2][3] = {
+      {{HD_REGION_INPUT, 0, 0}, {HD_REGION_WEIGHTS, 0, 256}, {HD_REGION_ARENA, 0, 512}},
+      {{HD_REGION_ARENA, 0, 512}, {HD_REGION_INPUT, 0, 0}, {HD_REGION_OUTPUT, 1, 0}}};
+  static const uint32_t first_twice[] = {0, 0};
+  static fixture f;
+  f = (fixture){0};
+  hd_status status = hd_device_open(&(hd_device_request){.text = *state, .threads = 3}, &f.device);
+  if (hd_status_code(status) == HD_UNAVAILABLE) {
+    hd_status_free(status);
+    skip();
+  }
+  expect_ok(status);
+  bool is_cpu = f.device->info.api == HD_CPU;
+  f.module =
+      is_cpu ? (hd_plan_module){object, object_size} : (hd_plan_module){opencl_source, sizeof opencl_source};
+  for (int at = 0; at < 2; at++)
+    f.launches[at] = (hd_plan_launch){.label = at ? "second" : "first",
+                                      .entry = "add",
+                                      .threads = THREADS,
+                                      .shared_bytes = 100 << 10,
+                                      .tasks = is_cpu ? COUNT : COUNT / THREADS,
+                                      .operations = COUNT,
+                                      .argument_count = 3,
+                                      .arguments = arguments[at],
+                                      .dependency_count = 2 * (uint32_t)at,
+                                      .dependencies = first_twice};
+  f.plan = (hd_plan){f.device->target, 2,         2,          1,           2,          inputs,
+                     outputs,          &f.module, f.launches, 512 + BYTES, 256 + BYTES};
+  f.inputs[0] = (hd_tensor){HD_F32, inputs[0].shape, f.x, BYTES};
+  f.inputs[1] = (hd_tensor){HD_I64, inputs[1].shape, NULL, 0};
+  f.outputs[1] = (hd_buffer){f.y, BYTES};
+  return &f;
+}
+
+static hd_status load(fixture *f) {
+  hd_plan_image image;
+  void *weights;
+  expect_ok(hd_plan_image_create(&f->plan, &image, &weights));
+  for (int at = 0; at < COUNT && f->plan.weight_bytes; at++) ((float *)weights)[64 + at] = (float)at;
+  return hd_program_load(f->device, &image, &f->program);
+}
+
+static hd_status run(fixture *f) {
+  return hd_program_run(f->program, f->inputs, 2, f->outputs, 2);
+}
+
+static void tear_down(fixture *f) {
+  hd_program_destroy(f->program);
+  hd_device_close(f->device);
+  assert_int_equal(*(int *)dlsym(fake_cuda, "fake_live_objects"), 0);
+  assert_int_equal(*(int *)dlsym(fake_cuda, "fake_context_depth"), 0);
+}
+
+static void fill(fixture *f, float value) {
+  for (int at = 0; at < COUNT; at++) f->x[at] = value, f->y[at] = -1;
+}
+
+static void expect_sums(const fixture *f, float value) {
+  for (int at = 0; at < COUNT; at++) assert_true(f->y[at] == 2 * value + (float)at);
+}
+
+static void each_run_sees_its_own_input(void **state) {
+  fixture *f = set_up(state);
+  expect_ok(load(f));
+  for (int turn = 0; turn < 3; turn++) {
+    fill(f, turn == 1 ? 5 : 3);
+    expect_ok(run(f));
+    expect_sums(f, turn == 1 ? 5 : 3);
+  }
+  tear_down(f);
+}
+
+static void timing_and_profiling_also_compute(void **state) {
+  fixture *f = set_up(state);
+  expect_ok(load(f));
+  double total[3] = {-1, -1, -1}, each[2] = {-1, -1};
+  fill(f, 7);
+  expect_ok(hd_program_time(f->program, f->inputs, 2, f->outputs, 2, 3, total));
+  expect_sums(f, 7);
+  fill(f, 9);
+  expect_ok(hd_program_profile(f->program, f->inputs, 2, f->outputs, 2, 4, each));
+  expect_sums(f, 9);
+  assert_true(total[0] >= 0 && total[2] >= 0 && each[0] >= 0 && each[1] >= 0);
+  assert_string_equal(hd_program_launch(f->program, 1)->label, "second");
+  assert_null(hd_program_launch(f->program, 2));
+  tear_down(f);
+}
+
+static void a_plan_may_have_no_launches(void **state) {
+  fixture *f = set_up(state);
+  f->plan.output_count = 1;
+  f->plan.launch_count = f->plan.module_count = 0;
+  f->plan.arena_bytes = f->plan.weight_bytes = 0;
+  expect_ok(load(f));
+  double ms = -1;
+  expect_ok(hd_program_run(f->program, f->inputs, 2, f->outputs, 1));
+  expect_ok(hd_program_time(f->program, f->inputs, 2, f->outputs, 1, 1, &ms));
+  assert_true(ms >= 0);
+  tear_down(f);
+}
+
+static void a_failed_load_names_the_cause_and_cleans_up(void **state) {
+  fixture *f = set_up(state);
+  f->launches[1].entry = "absent";
+  expect_error(load(f), f->device->info.api == HD_CPU ? "no kernel 'absent'" : "the kernel of second");
+  if (strncmp(f->device->name, "Oclgrind", 8) != 0) { // which would try
+    f->plan.arena_bytes = (uint64_t)1 << 47;
+    expect_error(load(f), "were needed");
+  }
+  tear_down(f);
+}
+
+static void wrong_buffers_are_refused(void **state) {
+  fixture *f = set_up(state);
+  expect_ok(load(f));
+  expect_error(hd_program_run(f->program, f->inputs, 1, f->outputs, 2), "has 2 inputs and 2 outputs");
+  f->inputs[0].shape.dims[0] = 5;
+  expect_error(run(f), "input 'x' is f32[5], but the program was compiled for f32[192]");
+  f->inputs[0].shape.dims[0] = COUNT;
+  f->outputs[1] = (hd_buffer){f->y, BYTES - 1};
+  expect_error(run(f), "needs 768 bytes, but its buffer has 767");
+  f->outputs[1] = (hd_buffer){(char *)f->y + 1, BYTES};
+  expect_error(run(f), "not aligned");
+  f->outputs[1] = (hd_buffer){&f->x[COUNT - 1], BYTES};
+  expect_error(run(f), "output 'y' overlaps input 'x'");
+  f->outputs[1] = (hd_buffer){NULL, BYTES};
+  expect_error(run(f), "output 'y' has no buffer");
+  tear_down(f);
+}
+
+static void kernels_reach_constants_imports_and_scratch(void **state) {
+  fixture *f = set_up(state);
+  f->launches[1].entry = "mix";
+  f->launches[1].scratch_bytes = BYTES;
+  expect_ok(load(f));
+  fill(f, -2.5f);
+  expect_ok(run(f));
+  const float table[] = {2, 3, 5, 7};
+  for (int at = 0; at < COUNT; at++)
+    assert_float_equal(f->y[at], tanhf((float)at - 2.5f) * table[at % 4] + 0.25f, 1e-6);
+  tear_down(f);
+}
+
+static void denormals_are_flushed_in_kernels_alone(void **state) {
+  fixture *f = set_up(state);
+  expect_ok(load(f));
+  volatile float tiny = 1e-40f;
+  fill(f, tiny);
+  fesetround(FE_UPWARD);
+  expect_ok(run(f));
+  volatile float one = 1, rounded = one + tiny;
+  fesetround(FE_TONEAREST);
+  assert_true(f->y[0] == 0 && f->y[1] == 1);
+  assert_true(rounded > 1 && tiny + tiny > 0);
+  tear_down(f);
+}
+
+static void code_for_another_processor_is_refused(void **state) {
+  fixture *f = set_up(state);
+  snprintf(f->plan.target.features, sizeof f->plan.target.features, "+future");
+  expect_error(load(f), "+future");
+  tear_down(f);
+}
+
+static void a_build_error_shows_the_log(void **state) {
+  fixture *f = set_up(state);
+  static const char source[] = "kernel void add() { undeclared_name; }";
+  f->module = (hd_plan_module){source, sizeof source};
+  expect_error(load(f), "undeclared_name");
+  tear_down(f);
+}
+
+// Whatever the loader accepts, it must stay inside the file; the sanitizers see to that.
+static void damaged_objects_are_survived(void **state) {
+  (void)state;
+  uint64_t seed = 1;
+  int refused = 0;
+  for (int trial = 0; trial < 3000; trial++) {
+    size_t size = trial % 8 ? object_size : (size_t)random_between(&seed, 1, (int64_t)object_size);
+    char *copy = memcpy(malloc(size), object, size);
+    for (int change = 0; change < 3; change++)
+      copy[random_between(&seed, 0, (int64_t)size - 1)] = (char)random_between(&seed, 0, 255);
+    hd_object *loaded = NULL;
+    hd_status status = hd_object_load(copy, size, &loaded);
+    refused += status != NULL;
+    if (loaded) assert_null(hd_object_find(loaded, "absent"));
+    hd_status_free(status);
+    hd_object_destroy(loaded);
+    free(copy);
+  }
+  assert_in_range(refused, 300, 2999);
+}
+
+static void expect_choice(const char *text, const char *id) {
+  hd_device *device;
+  expect_ok(hd_device_open(&(hd_device_request){.text = text}, &device));
+  assert_string_equal(device->info.id, id);
+  hd_device_close(device);
+}
+
+static bool only_cpu_compiles(void *state, hd_api api) {
+  (void)state;
+  return api == HD_CPU;
+}
+
+// The stand-in has two GPUs, and the second has more multiprocessors.
+static void devices_are_chosen_as_documented(void **state) {
+  (void)state;
+  hd_device *device;
+  expect_choice(NULL, "cuda:1");
+  expect_ok(hd_device_open(&(hd_device_request){.can_compile = only_cpu_compiles}, &device));
+  assert_string_equal(device->info.id, "cpu");
+  hd_device_close(device);
+
+  setenv("HL_GPU_DEVICE", "0", 1);
+  expect_choice(NULL, "cuda:0");
+  expect_choice("cuda", "cuda:0");
+  expect_choice("cuda:1", "cuda:1");
+  setenv("HL_GPU_DEVICE", "-1", 1);
+  expect_choice("cuda", "cuda:1");
+  setenv("HL_GPU_DEVICE", "2", 1);
+  expect_error(hd_device_open(&(hd_device_request){0}, &device), "HL_GPU_DEVICE: there is no device cuda:2");
+  setenv("HL_GPU_DEVICE", "first", 1);
+  expect_error(hd_device_open(&(hd_device_request){.text = "cuda"}, &device), "HL_GPU_DEVICE is 'first'");
+  unsetenv("HL_GPU_DEVICE");
+
+  setenv("HEDDLE_DEVICE", "cpu", 1);
+  expect_choice(NULL, "cpu");
+  expect_choice("cuda:0", "cuda:0");
+  setenv("HEDDLE_DEVICE", "tpu", 1);
+  expect_error(hd_device_open(&(hd_device_request){0}, &device), "HEDDLE_DEVICE: unknown device 'tpu'");
+  unsetenv("HEDDLE_DEVICE");
+  expect_error(hd_device_open(&(hd_device_request){.text = "cuda:7"}, &device),
+               "cuda:0 (Fake), cuda:1 (Fake)");
+  expect_error(hd_device_open(&(hd_device_request){.text = "cuda:"}, &device), "unknown device 'cuda:'");
+}
+
+#define ON(device, test)                                                                                     \
+  { #test " on " device, test, NULL, NULL, device }
+#define ON_ALL(test) ON("cpu", test), ON("cuda", test), ON("opencl", test)
+
+int main(void) {
+  // Once loaded, the stand-in is what the name libcuda.so.1 finds.
+  fake_cuda = dlopen(HD_FAKE_CUDA, RTLD_NOW);
+  FILE *file = fopen(HD_CPU_KERNELS, "rb");
+  if (!fake_cuda || !file) return 1;
+  object_size = fread(object, 1, sizeof object, file);
+  fclose(file);
+  unsetenv("HEDDLE_DEVICE");
+  unsetenv("HL_GPU_DEVICE");
+  const struct CMUnitTest tests[] = {
+      ON_ALL(each_run_sees_its_own_input),
+      ON_ALL(timing_and_profiling_also_compute),
+      ON_ALL(a_plan_may_have_no_launches),
+      ON_ALL(a_failed_load_names_the_cause_and_cleans_up),
+      ON("cpu", wrong_buffers_are_refused),
+      ON("cpu", kernels_reach_constants_imports_and_scratch),
+      ON("cpu", denormals_are_flushed_in_kernels_alone),
+      ON("cpu", code_for_another_processor_is_refused),
+      ON("opencl", a_build_error_shows_the_log),
+      cmocka_unit_test(damaged_objects_are_survived),
+      cmocka_unit_test(devices_are_chosen_as_documented),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,66 @@
+// Our own declarations of CUDA and OpenCL against the vendors' headers, where those are installed.
+#include "runtime/cuda_api.h"
+#include "runtime/opencl_api.h"
+#include "tests/support/harness.h"
+
+#define SAME_VALUE(name, value) assert_int_equal((int32_t)(name), HD_##name);
+#define SAME_TYPE(name, ...)                                                                                 \
+  if (!__builtin_types_compatible_p(__typeof__(&(name)), __VA_ARGS__)) fail_msg("%s has another type", #name);
+
+#if __has_include(<cuda.h>)
+// This makes the header declare every exported version under its own name, as the driver's authors see it.
+#define __CUDA_API_VERSION_INTERNAL
+#include <cuda.h>
+#undef cuGraphAddKernelNode
+#undef cuEventElapsedTime
+#undef cuMemsetD8Async
+
+static void cuda_matches_its_header(void **state) {
+  (void)state;
+  HD_CUDA_CONSTANTS(SAME_VALUE)
+
+  typedef CUDA_KERNEL_NODE_PARAMS_v1 theirs;
+  assert_int_equal(sizeof(hd_cu_kernel_node), sizeof(theirs));
+  assert_int_equal(offsetof(hd_cu_kernel_node, function), offsetof(theirs, func));
+  assert_int_equal(offsetof(hd_cu_kernel_node, grid), offsetof(theirs, gridDimX));
+  assert_int_equal(offsetof(hd_cu_kernel_node, block), offsetof(theirs, blockDimX));
+  assert_int_equal(offsetof(hd_cu_kernel_node, shared_bytes), offsetof(theirs, sharedMemBytes));
+  assert_int_equal(offsetof(hd_cu_kernel_node, arguments), offsetof(theirs, kernelParams));
+  assert_int_equal(offsetof(hd_cu_kernel_node, extra), offsetof(theirs, extra));
+
+#define hd_cu_kernel_node theirs
+#define SAME_CUDA_TYPE(name, ...) SAME_TYPE(name, hd_cu_result (*)(__VA_ARGS__))
+  HD_CUDA_FUNCTIONS(SAME_CUDA_TYPE)
+}
+#else
+static void cuda_matches_its_header(void **state) {
+  (void)state;
+  skip();
+}
+#endif
+
+#if __has_include(<CL/cl.h>)
+#define CL_TARGET_OPENCL_VERSION 120
+#include <CL/cl.h>
+
+static void opencl_matches_its_header(void **state) {
+  (void)state;
+  HD_OPENCL_CONSTANTS(SAME_VALUE)
+  HD_OPENCL_ERRORS(SAME_VALUE)
+#define SAME_OPENCL_TYPE(name, result, ...) SAME_TYPE(name, result (*)(__VA_ARGS__))
+  HD_OPENCL_FUNCTIONS(SAME_OPENCL_TYPE)
+}
+#else
+static void opencl_matches_its_header(void **state) {
+  (void)state;
+  skip();
+}
+#endif
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(cuda_matches_its_header),
+      cmocka_unit_test(opencl_matches_its_header),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
