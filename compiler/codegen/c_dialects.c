@@ -1,0 +1,88 @@
+// How CUDA C and OpenCL C differ.
+#include "compiler/codegen/c_emitter.h"
+
+// Only a copy of 16 bytes can bypass the L1 cache.
+static const char *cuda_copy(hd_c_emitter *e, const char *to, const char *from, int bytes,
+                             const char *bytes_read) {
+  return hd_format(e->cx,
+                   "asm volatile(\"cp.async.%s.shared.global [%%0], [%%1], %d%s;\" :: "
+                   "\"r\"((uint)__cvta_generic_to_shared(%s)), \"l\"(%s)%s : \"memory\");",
+                   bytes == 16 ? "cg" : "ca", bytes, bytes_read ? ", %2" : "", to, from,
+                   bytes_read ? hd_format(e->cx, ", \"r\"(%s)", bytes_read) : "");
+}
+
+const hd_c_dialect hd_cuda_dialect = {
+    .prelude = "typedef unsigned char uchar;\n"
+               "typedef unsigned short ushort;\n"
+               "typedef unsigned int uint;\n"
+               "typedef unsigned long ulong;\n\n",
+    .features[HD_C_F16] = "static __device__ __forceinline__ float hd_from_f16(ushort bits) {\n"
+                          "  float value;\n"
+                          "  asm(\"cvt.f32.f16 %0, %1;\" : \"=f\"(value) : \"h\"(bits));\n"
+                          "  return value;\n"
+                          "}\n"
+                          "static __device__ __forceinline__ ushort hd_to_f16(float value) {\n"
+                          "  ushort bits;\n"
+                          "  asm(\"cvt.rn.f16.f32 %0, %1;\" : \"=h\"(bits) : \"f\"(value));\n"
+                          "  return bits;\n"
+                          "}\n\n",
+    // A struct of T may alias an array of T.
+    .features[HD_C_VECTOR] =
+        "template <class T, int N> struct alignas(N * sizeof(T)) vector { T s[N]; };\n\n",
+    .kernel = "extern \"C\" __global__ void __launch_bounds__($1) $0",
+    .parameter = "$0__restrict__ $1",
+    .global = "",
+    .shared = "",
+    .shared_memory = "extern __shared__ __align__(128) uchar shared_memory[]; // $0 bytes",
+    .task = "blockIdx.x",
+    .thread = "threadIdx.x",
+    .barrier = "__syncthreads();",
+    .i8 = "signed char",
+    .single_suffix = "f",
+    .fma = {"fmaf($0, $1, $2)", "fma($0, $1, $2)"},
+    .from_bits = {"__int_as_float($0)", "__longlong_as_double($0)"},
+    .to_bits = {"__float_as_int($0)", "__double_as_longlong($0)"},
+    .vector_type = "vector<$0, $1>",
+    .vector_element = "$0.s[$1]",
+    .vector_value = "$0{{$1}}",
+    .vector_zero = "$0{}",
+    .prefetch = "asm volatile(\"prefetch.global.L2 [%0];\" :: \"l\"($0));",
+    .copy = cuda_copy,
+    .commit = "asm volatile(\"cp.async.commit_group;\" ::: \"memory\");",
+    .wait = "asm volatile(\"cp.async.wait_group $0;\" ::: \"memory\");",
+};
+
+const hd_c_dialect hd_opencl_dialect = {
+    .prelude = "",
+    .features[HD_C_F64] = "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n\n",
+    // Guarded, because many units make one program.
+    .features[HD_C_F16] =
+        "#ifndef HD_F16_DEFINED\n"
+        "#define HD_F16_DEFINED\n"
+        "float hd_from_f16(ushort bits) { return vload_half(0, (const __private half *)&bits); }\n"
+        "ushort hd_to_f16(float value) {\n"
+        "  ushort bits;\n"
+        "  vstore_half_rte(value, 0, (__private half *)&bits);\n"
+        "  return bits;\n"
+        "}\n"
+        "#endif\n\n",
+    .kernel = "__kernel __attribute__((reqd_work_group_size($1, 1, 1))) void $0",
+    .parameter = "$0restrict $1base, ulong $1offset",
+    .argument = "$0$1 = $1base + $1offset / sizeof *$1base;",
+    .global = "__global ",
+    .shared = "__local ",
+    .shared_memory = "__local uchar shared_memory[$0] __attribute__((aligned(128)));",
+    .task = "get_group_id(0)",
+    .thread = "get_local_id(0)",
+    .barrier = "barrier(CLK_LOCAL_MEM_FENCE);",
+    .i8 = "char",
+    .single_suffix = "",
+    // Contraction fuses this where the device can. fma() would be emulated, slowly, where it cannot.
+    .fma = {"($0 * $1 + $2)", "($0 * $1 + $2)"},
+    .from_bits = {"as_float((int)$0)", "as_double((long)$0)"},
+    .to_bits = {"as_int($0)", "as_long($0)"},
+    .vector_type = "$0$1",
+    .vector_element = "$0.s$2",
+    .vector_value = "($0)($1)",
+    .vector_zero = "($0)(0)",
+};

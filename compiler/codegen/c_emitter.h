@@ -1,0 +1,106 @@
+// What the files that write C share.
+//
+// Every dialect knows the types uchar, ushort, uint and ulong, and has a long of 64 bits. 16-bit floats are
+// ushort. An index is an int, or a long where its bounds need one. The routine's own names end in an
+// underscore, which keeps them apart from keywords, built-in names and temporaries.
+#ifndef HEDDLE_CODEGEN_C_EMITTER_H
+#define HEDDLE_CODEGEN_C_EMITTER_H
+
+#include "compiler/base/text.h"
+#include "compiler/codegen/legalize.h"
+
+// Definitions that go before a kernel only if it uses them.
+typedef enum {
+  HD_C_F64,
+  HD_C_F16,    // hd_from_f16 and hd_to_f16
+  HD_C_VECTOR, // the types of `vector_type`
+  HD_C_FEATURE_COUNT,
+} hd_c_feature;
+
+typedef struct hd_c_emitter hd_c_emitter;
+
+// Spellings that take arguments are templates, in which $0, $1 and so on stand for them.
+typedef struct {
+  const char *prelude;
+  const char *features[HD_C_FEATURE_COUNT];
+  const char *kernel;    // name, threads
+  const char *parameter; // pointer type, name
+  const char *argument;  // pointer type, name: a statement that makes the pointer from the parameter, or NULL
+  const char *global, *shared; // qualifiers of pointers
+  const char *shared_memory;   // bytes: declares the array `shared_memory`
+  const char *task, *thread, *barrier;
+  const char *i8;
+  const char *single_suffix; // of the names of functions on floats
+  const char *fma[2];        // a, b, c: for f32 and f64, as with the next two
+  const char *from_bits[2], *to_bits[2];
+  const char *vector_type;    // element type, length
+  const char *vector_element; // vector, place in decimal, place in hexadecimal
+  const char *vector_value;   // vector type, elements
+  const char *vector_zero;    // vector type
+  const char *prefetch;       // address in global memory; or NULL
+  // Asynchronous copies, or NULL. The bytes past those read become zeros.
+  const char *(*copy)(hd_c_emitter *e, const char *to, const char *from, int bytes, const char *bytes_read);
+  const char *commit, *wait; // the latter takes the groups that may be pending
+} hd_c_dialect;
+
+extern const hd_c_dialect hd_cuda_dialect, hd_opencl_dialect;
+
+// A stretch of code. The temporaries declared in it can be used again while it is open.
+typedef struct hd_c_scope {
+  struct hd_c_scope *outer;
+  bool is_open;
+} hd_c_scope;
+
+typedef struct {
+  const char *text;
+  bool is_primary; // whether it can be an operand without parentheses
+  bool is_name;    // whether it costs nothing to repeat
+  int depth;       // of the innermost loop that changes it
+  const hd_c_scope *scope;
+} hd_c_value;
+
+struct hd_c_emitter {
+  hd_context *cx;
+  const hd_target *target;
+  const hd_c_dialect *dialect;
+  hd_text code;
+  bool uses[HD_C_FEATURE_COUNT];
+
+  hd_map values; // hd_expr to hd_c_value
+  hd_map arrays; // hd_array to its name
+  hd_map names;  // those taken
+  int temporaries;
+  hd_c_scope *scope;
+  hd_c_scope *statement; // holds what was read from memory
+  hd_map seen, repeated; // the nodes that this statement uses, and those that it uses more than once
+  int depth;             // loops around this place
+};
+
+// ---- c_expr.c ----
+
+// Fills in a template from the strings that follow it.
+#define HD_C_FILL(e, pattern, ...) hd_c_fill(e, pattern, (const char *const[]){__VA_ARGS__})
+const char *hd_c_fill(hd_c_emitter *e, const char *pattern, const char *const *args);
+
+// As memory holds it. HD_INDEX gives long.
+const char *hd_c_stored_type(hd_c_emitter *e, hd_dtype type);
+// Of a variable that holds `x`.
+const char *hd_c_type_of(hd_c_emitter *e, hd_expr x);
+const char *hd_c_temporary(hd_c_emitter *e);
+
+// Notes one use of `x` by this statement. Nodes with several get a temporary.
+void hd_c_count_use(hd_c_emitter *e, hd_expr x);
+// These may first write the lines that declare temporaries.
+hd_c_value hd_c_emit_expr(hd_c_emitter *e, hd_expr x);
+hd_c_value hd_c_emit_named(hd_c_emitter *e, hd_expr x);
+const char *hd_c_operand(hd_c_emitter *e, hd_c_value value);
+void hd_c_bind(hd_c_emitter *e, hd_expr x, const char *name, int depth, const hd_c_scope *scope);
+
+// ---- c_memory.c ----
+
+const char *hd_c_pointer_type(hd_c_emitter *e, const hd_array *buffer, const char *pointee);
+hd_c_value hd_c_emit_load(hd_c_emitter *e, hd_expr load);
+void hd_c_emit_store(hd_c_emitter *e, const hd_store *store);
+void hd_c_emit_prefetch(hd_c_emitter *e, const hd_store *store);
+
+#endif

@@ -1,0 +1,227 @@
+// Statements and whole routines as C.
+#include "compiler/codegen/c_source.h"
+
+#include <inttypes.h>
+
+#include "compiler/codegen/c_emitter.h"
+
+enum { UNROLLED_STORES = 64 }; // a loop body with so many has been unrolled by its schedule
+
+static void emit_stmt(hd_c_emitter *e, hd_stmt s);
+
+// ---- Names and scopes ----
+
+static bool is_letter(char c) {
+  return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z');
+}
+
+// "k.outer" becomes k_outer_, and then k_outer2_.
+static const char *new_name(hd_c_emitter *e, const char *wanted) {
+  char *stem = hd_format(e->cx, "%s%s", is_letter(wanted[0]) ? "" : "v", wanted);
+  for (char *c = stem; *c; c++)
+    if (!is_letter(*c) && (*c < '0' || *c > '9')) *c = '_';
+  const char *name = hd_format(e->cx, "%s_", stem);
+  for (int copy = 2; hd_map_get(&e->names, name); copy++) name = hd_format(e->cx, "%s%d_", stem, copy);
+  hd_map_put(e->cx, &e->names, name, name);
+  return name;
+}
+
+static hd_c_scope *new_scope(hd_c_emitter *e) {
+  hd_c_scope *scope = HD_NEW(e->cx, hd_c_scope);
+  *scope = (hd_c_scope){e->scope, true};
+  return scope;
+}
+
+// Emits `body` in a scope of its own, in which `var`, if there is one, is called `name`.
+static void emit_scoped(hd_c_emitter *e, hd_expr var, const char *name, int depth, hd_stmt body) {
+  e->scope = new_scope(e);
+  if (var) hd_c_bind(e, var, name, depth, e->scope);
+  emit_stmt(e, body);
+  e->scope->is_open = false;
+  e->scope = e->scope->outer;
+}
+
+// Forgets all that was read from memory.
+static void begin_statement(hd_c_emitter *e) {
+  if (e->statement) e->statement->is_open = false;
+  e->statement = new_scope(e);
+  e->seen = e->repeated = (hd_map){0};
+}
+
+static hd_c_value emit_alone(hd_c_emitter *e, hd_expr x) {
+  hd_c_count_use(e, x);
+  return hd_c_emit_expr(e, x);
+}
+
+// ---- Loops ----
+
+typedef struct {
+  hd_expr var;
+  int64_t stores;
+  bool has_barrier, indexes_private;
+} loop_survey;
+
+static void survey_access(hd_context *cx, loop_survey *survey, const hd_array *buffer, hd_expr index) {
+  survey->indexes_private |= buffer->space == HD_PRIVATE && hd_depends(cx, index, survey->var);
+}
+
+static void survey_stmt(hd_context *cx, hd_stmt s, void *state) {
+  loop_survey *survey = state;
+  survey->has_barrier |= s->kind == HD_BARRIER;
+  if (s->kind != HD_STORE) return;
+  survey->stores += s->store.lane ? s->store.lane->hi + 1 : 1;
+  survey_access(cx, survey, s->store.buffer, s->store.index);
+  hd_exprs loads = {0};
+  hd_collect(cx, s->store.value, HD_LOAD, &loads);
+  HD_EACH (load, loads) survey_access(cx, survey, (*load)->buffer, (*load)->args[0]);
+}
+
+// The driver's compiler does well to unroll a small loop, which overlaps its loads, and one that indexes a
+// private array, which can then be registers. Unrolling a large body, or across a barrier, only costs compile
+// time, registers and instruction cache.
+static bool should_stay_rolled(hd_c_emitter *e, hd_stmt loop) {
+  loop_survey survey = {.var = loop->loop.var};
+  hd_visit_stmts(e->cx, loop->loop.body, survey_stmt, &survey);
+  return !survey.indexes_private && (survey.has_barrier || survey.stores >= UNROLLED_STORES);
+}
+
+static void emit_loop(hd_c_emitter *e, hd_stmt s) {
+  HD_ASSERT(e->cx, s->loop.kind == HD_SERIAL);
+  hd_expr var = s->loop.var;
+  const char *name = new_name(e, var->name);
+  if (should_stay_rolled(e, s)) hd_text_line(&e->code, "#pragma unroll 1");
+  hd_text_line(&e->code, "for (%s %s = %" PRId64 "; %s < %" PRId64 "; %s++) {",
+               var->hi == INT32_MAX ? "long" : hd_c_type_of(e, var), name, var->lo, name, var->hi + 1, name);
+  e->code.indent++;
+  e->depth++;
+  emit_scoped(e, var, name, e->depth, s->loop.body);
+  e->depth--;
+  e->code.indent--;
+  hd_text_line(&e->code, "}");
+}
+
+// ---- Other statements ----
+
+static void emit_let(hd_c_emitter *e, hd_stmt s) {
+  hd_c_value value = emit_alone(e, s->let.value);
+  const char *name = new_name(e, s->let.var->name);
+  hd_text_line(&e->code, "const %s %s = %s;", hd_c_type_of(e, s->let.var), name, value.text);
+  emit_scoped(e, s->let.var, name, value.depth, s->let.body);
+}
+
+static void emit_arm(hd_c_emitter *e, hd_stmt s) {
+  e->code.indent++;
+  emit_scoped(e, NULL, NULL, 0, s);
+  e->code.indent--;
+}
+
+static void emit_branch(hd_c_emitter *e, hd_stmt s) {
+  const char *condition = emit_alone(e, s->branch.condition).text;
+  hd_text_line(&e->code, "if (%s) {", condition);
+  emit_arm(e, s->branch.then);
+  if (!hd_is_nothing(s->branch.otherwise)) {
+    hd_text_line(&e->code, "} else {");
+    emit_arm(e, s->branch.otherwise);
+  }
+  hd_text_line(&e->code, "}");
+}
+
+// Shared buffers of different types may lie at one offset, one after the other. A barrier stands between
+// their lives, and no compiler moves an access across that, whatever it believes about aliasing.
+static void emit_allocation(hd_c_emitter *e, const hd_array *buffer) {
+  HD_ASSERT(e->cx, buffer->space == HD_PRIVATE || buffer->space == HD_SHARED);
+  const char *name = new_name(e, buffer->name), *type = hd_c_stored_type(e, buffer->type);
+  hd_map_put(e->cx, &e->arrays, buffer, name);
+  if (buffer->space == HD_PRIVATE) {
+    hd_text_line(&e->code, "%s %s[%" PRId64 "];", type, name, buffer->elements ? buffer->elements : 1);
+    return;
+  }
+  const char *pointer = hd_c_pointer_type(e, buffer, type);
+  hd_text_line(&e->code, "%sconst %s = (%s)(shared_memory + %" PRId64 ");", pointer, name, pointer,
+               buffer->offset);
+}
+
+static void emit_stmt(hd_c_emitter *e, hd_stmt s) {
+  begin_statement(e);
+  switch (s->kind) {
+  case HD_BLOCK:
+    for (int i = 0; i < s->block.count; i++) emit_stmt(e, s->block.items[i]);
+    break;
+  case HD_FOR: emit_loop(e, s); break;
+  case HD_LET: emit_let(e, s); break;
+  case HD_IF: emit_branch(e, s); break;
+  case HD_ALLOCATE:
+    emit_allocation(e, s->allocate.buffer);
+    emit_stmt(e, s->allocate.body);
+    break;
+  case HD_STORE: hd_c_emit_store(e, &s->store); break;
+  case HD_PREFETCH: hd_c_emit_prefetch(e, &s->store); break;
+  case HD_BARRIER: hd_text_line(&e->code, "%s", e->dialect->barrier); break;
+  case HD_COMMIT:
+  case HD_WAIT:
+    HD_ASSERT(e->cx, e->dialect->copy && e->target->sm >= 80);
+    hd_text_line(&e->code, "%s",
+                 HD_C_FILL(e, s->kind == HD_WAIT ? e->dialect->wait : e->dialect->commit,
+                           hd_format(e->cx, "%d", s->pending)));
+    break;
+  }
+}
+
+// ---- The kernel ----
+
+static void emit_signature(hd_c_emitter *e, const hd_routine *routine, const char *entry) {
+  int count = routine->arguments.count;
+  const char *threads = hd_format(e->cx, "%" PRId64, routine->threads);
+  hd_text_line(&e->code, "%s(%s", HD_C_FILL(e, e->dialect->kernel, entry, threads), count ? "" : ") {");
+  e->code.indent++;
+  hd_text pointers = {.cx = e->cx, .indent = e->code.indent};
+  for (int i = 0; i < count; i++) {
+    const hd_array *buffer = routine->arguments.items[i];
+    const char *name = new_name(e, buffer->name),
+               *type = hd_c_pointer_type(e, buffer, hd_c_stored_type(e, buffer->type));
+    hd_map_put(e->cx, &e->arrays, buffer, name);
+    hd_text_line(&e->code, "  %s%s", HD_C_FILL(e, e->dialect->parameter, type, name),
+                 i + 1 < count ? "," : ") {");
+    if (e->dialect->argument) hd_text_line(&pointers, "%s", HD_C_FILL(e, e->dialect->argument, type, name));
+  }
+  hd_text_add(&e->code, "%s", hd_text_string(&pointers));
+}
+
+static void emit_position(hd_c_emitter *e, hd_expr var, const char *built_in) {
+  if (!var || var->lo == var->hi) return;
+  const char *name = new_name(e, var->name);
+  hd_text_line(&e->code, "const %s %s = %s;", hd_c_type_of(e, var), name, built_in);
+  hd_c_bind(e, var, name, 0, e->scope);
+}
+
+static void emit_kernel(hd_c_emitter *e, const hd_routine *routine, const char *entry) {
+  emit_signature(e, routine, entry);
+  if (routine->shared_bytes)
+    hd_text_line(
+        &e->code, "%s",
+        HD_C_FILL(e, e->dialect->shared_memory, hd_format(e->cx, "%" PRId64, routine->shared_bytes)));
+  e->scope = new_scope(e);
+  emit_position(e, routine->task, e->dialect->task);
+  emit_position(e, routine->thread, e->dialect->thread);
+  emit_stmt(e,
+            hd_legalize(e->cx, routine->body, (hd_abilities){.converts_f16 = true, .has_functions = true}));
+  e->code.indent--;
+  hd_text_line(&e->code, "}");
+}
+
+const char *hd_emit_c_source(hd_context *cx, const hd_target *target, const hd_routine *routine,
+                             const char *entry) {
+  const hd_c_dialect *dialect = target->api == HD_CUDA ? &hd_cuda_dialect : &hd_opencl_dialect;
+  hd_c_emitter e = {
+      .cx = cx, .target = target, .dialect = dialect, .code = {.cx = cx}, .names = {.by_text = true}};
+  emit_kernel(&e, routine, entry);
+  if (e.uses[HD_C_F64] && target->api == HD_OPENCL && !target->has_f64)
+    hd_raise(cx, HD_UNSUPPORTED, "this OpenCL device cannot compute in f64");
+
+  hd_text source = {.cx = cx};
+  hd_text_add(&source, "%s", dialect->prelude);
+  for (int i = 0; i < HD_C_FEATURE_COUNT; i++)
+    if (e.uses[i] && dialect->features[i]) hd_text_add(&source, "%s", dialect->features[i]);
+  hd_text_add(&source, "%s", hd_text_string(&e.code));
+  return hd_text_string(&source);
+}

@@ -1,0 +1,50 @@
+#include "compiler/codegen/codegen.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "compiler/codegen/c_source.h"
+#include "compiler/codegen/llvm_module.h"
+#include "compiler/codegen/nvrtc_compile.h"
+
+struct hd_unit {
+  hd_target target;
+  hd_llvm_module *module; // cpu
+  const char *source;     // GPUs
+  bool is_compiled;
+};
+
+hd_unit *hd_unit_create(hd_context *cx, const hd_target *target, const hd_routine *routine,
+                        const char *entry) {
+  hd_unit *unit = HD_NEW(cx, hd_unit);
+  unit->target = *target;
+  if (target->api == HD_CPU)
+    unit->module = hd_llvm_module_create(cx, target, routine, entry);
+  else
+    unit->source = hd_emit_c_source(cx, target, routine, entry);
+  return unit;
+}
+
+const char *hd_unit_source(hd_context *cx, const hd_unit *unit) {
+  return unit->module ? hd_llvm_module_print(cx, unit->module) : unit->source;
+}
+
+static hd_status copy_source(const char *source, void **out_code, size_t *out_size) {
+  *out_size = strlen(source) + 1;
+  *out_code = strdup(source);
+  if (*out_code) return NULL;
+  return hd_status_make(HD_OUT_OF_MEMORY, "out of host memory: %zu more bytes were needed", *out_size);
+}
+
+hd_status hd_unit_compile(hd_unit *unit, void **out_code, size_t *out_size) {
+  if (unit->is_compiled) return hd_status_make(HD_INTERNAL, "internal error: a unit was compiled twice");
+  unit->is_compiled = true;
+  if (unit->target.api == HD_CPU) return hd_llvm_module_compile(unit->module, out_code, out_size);
+  if (unit->target.api == HD_CUDA) return hd_nvrtc_compile(&unit->target, unit->source, out_code, out_size);
+  return copy_source(unit->source, out_code, out_size);
+}
+
+// OpenCL's compiler is part of its driver, which the runtime loads.
+hd_status hd_codegen_probe(hd_api api) {
+  return api == HD_CPU ? hd_llvm_probe() : api == HD_CUDA ? hd_nvrtc_probe() : NULL;
+}

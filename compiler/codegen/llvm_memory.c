@@ -1,0 +1,349 @@
+// Addresses, loads and stores as LLVM IR.
+#include <stdlib.h>
+#include <string.h>
+
+#include "compiler/codegen/llvm_emitter.h"
+#include "compiler/ir/scalar.h"
+
+enum {
+  CACHE_LINE = 64,
+  PRIVATE_ROUNDING = 16,   // elements. A vector that hangs over the end of a tile then still lies within it.
+  MAX_SHUFFLED_STRIDE = 4, // up to here, dense loads and a shuffle beat a gather
+  ZERO_WINDOW = 256,       // elements; guarded loads this close together share their choice of address
+  MAX_ZERO_BYTES = 1 << 15,
+};
+
+// A condition that is the same for all lanes, for a load of `span` elements.
+typedef struct {
+  LLVMValueRef condition; // NULL for always
+  int depth;
+  int64_t span;
+} guard;
+
+static int64_t element_size(const hd_array *buffer) {
+  return (int64_t)hd_dtype_size(buffer->type);
+}
+
+static LLVMTypeRef stored_type(hd_llvm_emitter *e, const hd_array *buffer, int lanes) {
+  return hd_llvm_type(e, buffer->type == HD_BOOL ? HD_U8 : buffer->type, lanes);
+}
+
+static bool varies(hd_llvm_emitter *e, hd_expr x) {
+  return e->lane && hd_depends(e->cx, x, e->lane);
+}
+
+static LLVMValueRef emit(hd_llvm_emitter *e, hd_expr x) {
+  return hd_llvm_emit_expr(e, x)->ref;
+}
+
+// ---- Buffers ----
+
+static int64_t private_elements(const hd_array *buffer) {
+  return hd_ceil_divide(buffer->elements, PRIVATE_ROUNDING) * PRIVATE_ROUNDING;
+}
+
+// Whether every lane of an access may be done whatever its predicate says. Masks, gathers and chosen
+// addresses would keep a private buffer out of registers.
+static bool is_within_private(const hd_array *buffer, hd_expr index) {
+  return buffer->space == HD_PRIVATE && !index->reads && index->lo >= 0 &&
+         index->hi < private_elements(buffer);
+}
+
+void hd_llvm_emit_allocation(hd_llvm_emitter *e, const hd_array *buffer) {
+  HD_ASSERT(e->cx, buffer->space == HD_PRIVATE || buffer->space == HD_SCRATCH);
+  if (hd_map_get(&e->addresses, buffer)) return;
+  LLVMBasicBlockRef here = e->llvm->GetInsertBlock(e->builder);
+  e->llvm->PositionBuilderBefore(e->builder, e->llvm->GetBasicBlockTerminator(e->entry));
+  LLVMValueRef address;
+  if (buffer->space == HD_PRIVATE) {
+    LLVMTypeRef array = e->llvm->ArrayType(stored_type(e, buffer, 0), (unsigned)private_elements(buffer));
+    address = e->llvm->BuildAlloca(e->builder, array, buffer->name);
+    e->llvm->SetAlignment(address, CACHE_LINE);
+  } else {
+    LLVMValueRef offset = hd_llvm_integer(e, 64, buffer->offset);
+    address = e->llvm->BuildGEP2(e->builder, hd_llvm_type(e, HD_U8, 0), e->scratch, &offset, 1, buffer->name);
+  }
+  hd_map_put(e->cx, &e->addresses, buffer, address);
+  e->llvm->PositionBuilderAtEnd(e->builder, here);
+}
+
+// The size is known only at the end, so loads use a stand-in until then.
+static LLVMValueRef zeros(hd_llvm_emitter *e, int64_t bytes) {
+  if (!e->zeros) e->zeros = e->llvm->AddGlobal(e->module, hd_llvm_type(e, HD_U8, 0), "");
+  if (bytes > e->zero_bytes) e->zero_bytes = bytes;
+  return e->zeros;
+}
+
+void hd_llvm_emit_zeros(hd_llvm_emitter *e) {
+  if (!e->zeros) return;
+  LLVMTypeRef type = e->llvm->ArrayType(hd_llvm_type(e, HD_U8, 0), (unsigned)e->zero_bytes);
+  LLVMValueRef global = e->llvm->AddGlobal(e->module, type, "zeros");
+  e->llvm->SetInitializer(global, e->llvm->ConstNull(type));
+  e->llvm->SetGlobalConstant(global, true);
+  e->llvm->SetLinkage(global, LLVMPrivateLinkage);
+  e->llvm->SetAlignment(global, CACHE_LINE);
+  e->llvm->ReplaceAllUsesWith(e->zeros, global);
+  e->llvm->DeleteGlobal(e->zeros);
+}
+
+// ---- Addresses ----
+
+static LLVMValueRef base_of(hd_llvm_emitter *e, const hd_array *buffer) {
+  LLVMValueRef base = hd_map_get(&e->addresses, buffer);
+  if (!base) hd_raise(e->cx, HD_INTERNAL, "internal error: '%s' is not allocated", buffer->name);
+  return base;
+}
+
+// Never `inbounds`: partial sums, and addresses that a predicate rules out, may lie outside the buffer.
+static LLVMValueRef advance(hd_llvm_emitter *e, const hd_array *buffer, LLVMValueRef address,
+                            LLVMValueRef by) {
+  return e->llvm->BuildGEP2(e->builder, stored_type(e, buffer, 0), address, &by, 1, "");
+}
+
+static LLVMValueRef displace(hd_llvm_emitter *e, const hd_array *buffer, LLVMValueRef address, int64_t by) {
+  return by ? advance(e, buffer, address, hd_llvm_integer(e, 64, by)) : address;
+}
+
+// The terms of `index` that change in loops of depth `from` to `to`.
+static hd_expr terms_between(hd_llvm_emitter *e, hd_expr index, int from, int to) {
+  hd_linear linear = hd_linear_of(&index);
+  hd_expr sum = hd_index(e->cx, 0);
+  for (int i = 0; i < linear.count; i++) {
+    int depth = hd_llvm_emit_expr(e, linear.atoms[i])->depth;
+    if (depth >= from && depth <= to)
+      sum = hd_add(e->cx, sum, hd_times(e->cx, linear.atoms[i], linear.coefficients[i]));
+  }
+  return sum;
+}
+
+// One step for each loop, so that each hoists by itself.
+static LLVMValueRef add_terms(hd_llvm_emitter *e, const hd_array *buffer, LLVMValueRef address, hd_expr index,
+                              int from, int to) {
+  for (int depth = from; depth <= to && index->kind != HD_CONST; depth++) {
+    hd_expr terms = terms_between(e, index, depth, depth);
+    if (!hd_is_zero(terms)) address = advance(e, buffer, address, emit(e, terms));
+  }
+  return address;
+}
+
+// The constant goes last, where it folds into the instruction.
+static LLVMValueRef address_of(hd_llvm_emitter *e, const hd_array *buffer, hd_expr index) {
+  LLVMValueRef address = add_terms(e, buffer, base_of(e, buffer), index, 0, e->depth);
+  return displace(e, buffer, address, hd_linear_of(&index).constant);
+}
+
+// The address of buffer[index] where the guard holds, and of zeros elsewhere. The choice is made before the
+// terms of inner loops are added, with enough zeros for those loops to walk through, so it leaves them.
+static LLVMValueRef guarded_address(hd_llvm_emitter *e, const hd_array *buffer, hd_expr index, guard g) {
+  int depth = g.depth;
+  hd_expr inner = terms_between(e, index, depth + 1, e->depth);
+  while (inner->hi - inner->lo > MAX_ZERO_BYTES / element_size(buffer))
+    inner = terms_between(e, index, ++depth + 1, e->depth);
+  int64_t constant = hd_linear_of(&index).constant;
+  int64_t after = hd_floor_remainder(constant, ZERO_WINDOW) - inner->lo;
+
+  LLVMValueRef address = add_terms(e, buffer, base_of(e, buffer), index, 0, depth);
+  address = displace(e, buffer, address, constant - after);
+  address =
+      hd_llvm_select(e, g.condition, address, zeros(e, (after + inner->hi + g.span) * element_size(buffer)));
+  return displace(e, buffer, add_terms(e, buffer, address, index, depth + 1, e->depth), after);
+}
+
+// A vector of addresses.
+static LLVMValueRef lane_addresses(hd_llvm_emitter *e, const hd_array *buffer, hd_expr index) {
+  hd_linear linear = hd_linear_of(&index);
+  hd_expr varying = hd_index(e->cx, 0);
+  for (int i = 0; i < linear.count; i++)
+    if (varies(e, linear.atoms[i]))
+      varying = hd_add(e->cx, varying, hd_times(e->cx, linear.atoms[i], linear.coefficients[i]));
+  LLVMValueRef first = address_of(e, buffer, hd_sub(e->cx, index, varying));
+  return advance(e, buffer, first, hd_llvm_splat(e, emit(e, varying), e->lanes));
+}
+
+static int64_t alignment_of(const hd_array *buffer, hd_expr index) {
+  int64_t size = element_size(buffer), bytes = size;
+  while (bytes < CACHE_LINE && buffer->alignment >= 2 * bytes && hd_is_multiple(index, 2 * bytes / size))
+    bytes *= 2;
+  return bytes;
+}
+
+static hd_expr at_lane(hd_llvm_emitter *e, hd_expr x, int lane) {
+  hd_expr value = hd_index(e->cx, lane);
+  return hd_substitute(e->cx, x, &e->lane, &value, 1);
+}
+
+// ---- Instructions ----
+
+static LLVMValueRef load_at(hd_llvm_emitter *e, const hd_array *buffer, LLVMValueRef address, int lanes,
+                            int64_t alignment) {
+  LLVMValueRef value = e->llvm->BuildLoad2(e->builder, stored_type(e, buffer, lanes), address, "");
+  e->llvm->SetAlignment(value, (unsigned)alignment);
+  if (buffer->space == HD_GLOBAL && !buffer->is_written) {
+    static const char kind[] = "invariant.load";
+    LLVMValueRef empty = e->llvm->MetadataAsValue(e->context, e->llvm->MDNodeInContext2(e->context, NULL, 0));
+    e->llvm->SetMetadata(value, e->llvm->GetMDKindIDInContext(e->context, kind, sizeof kind - 1), empty);
+  }
+  return value;
+}
+
+// Calls one of the llvm.masked intrinsics; `stored` is NULL for those that load.
+static LLVMValueRef call_masked(hd_llvm_emitter *e, const char *name, const hd_array *buffer,
+                                LLVMValueRef stored, LLVMValueRef address, LLVMValueRef mask) {
+  LLVMTypeRef overloads[] = {stored_type(e, buffer, e->lanes), e->llvm->TypeOf(address)};
+  LLVMValueRef function = hd_llvm_intrinsic(e, name, overloads, 2), args[4];
+  int count = 0;
+  if (stored) args[count++] = stored;
+  args[count++] = address;
+  // From LLVM 22 on, the alignment is no operand.
+  if (e->llvm->CountParams(function) == 4) args[count++] = hd_llvm_integer(e, 32, element_size(buffer));
+  args[count++] = hd_llvm_splat(e, mask, e->lanes);
+  if (!stored) args[count++] = e->llvm->ConstNull(overloads[0]);
+  return hd_llvm_call(e, function, args, count);
+}
+
+// ---- Loads ----
+
+static LLVMValueRef load_run(hd_llvm_emitter *e, const hd_array *buffer, hd_expr first, int lanes, guard g) {
+  if (!g.condition)
+    return load_at(e, buffer, address_of(e, buffer, first), lanes, alignment_of(buffer, first));
+  g.span = lanes ? lanes : 1;
+  return load_at(e, buffer, guarded_address(e, buffer, first, g), lanes, element_size(buffer));
+}
+
+// Covers the elements from the lowest lane's to the highest's with dense loads, and picks from those.
+static LLVMValueRef load_shuffled(hd_llvm_emitter *e, const hd_array *buffer, hd_expr first, int stride,
+                                  guard g) {
+  int lanes = e->lanes, span = abs(stride) * (lanes - 1) + 1, origin = stride < 0 ? span - 1 : 0;
+  LLVMValueRef result = e->llvm->GetPoison(stored_type(e, buffer, lanes));
+  LLVMValueRef *picks = HD_ARRAY(e->cx, LLVMValueRef, lanes);
+  for (int covered = 0; covered < span; covered += lanes) {
+    int start = covered + lanes <= span ? covered : span - lanes;
+    LLVMValueRef run = load_run(e, buffer, hd_plus(e->cx, first, start - origin), lanes, g);
+    for (int lane = 0; lane < lanes; lane++) {
+      int place = origin + lane * stride - start;
+      picks[lane] = hd_llvm_integer(e, 32, place >= 0 && place < lanes ? lanes + place : lane);
+    }
+    result = e->llvm->BuildShuffleVector(e->builder, result, run,
+                                         e->llvm->ConstVector(picks, (unsigned)lanes), "");
+  }
+  return result;
+}
+
+// `index` is within a private buffer.
+static LLVMValueRef load_private(hd_llvm_emitter *e, const hd_array *buffer, hd_expr index) {
+  int64_t stride;
+  hd_expr first;
+  if (!varies(e, index)) return load_run(e, buffer, index, 0, (guard){0});
+  if (hd_split_stride(e->cx, index, e->lane, &stride, &first) && stride == 1)
+    return load_run(e, buffer, first, e->lanes, (guard){0});
+  LLVMValueRef result = e->llvm->GetPoison(stored_type(e, buffer, e->lanes));
+  for (int lane = 0; lane < e->lanes; lane++) {
+    LLVMValueRef element = load_run(e, buffer, at_lane(e, index, lane), 0, (guard){0});
+    result = e->llvm->BuildInsertElement(e->builder, result, element, hd_llvm_integer(e, 32, lane), "");
+  }
+  return result;
+}
+
+static LLVMValueRef zero_unless(hd_llvm_emitter *e, hd_expr predicate, LLVMValueRef value) {
+  if (hd_is_true(predicate)) return value;
+  return hd_llvm_select(e, emit(e, predicate), value, e->llvm->ConstNull(e->llvm->TypeOf(value)));
+}
+
+// A guard that holds if the predicate does for any lane.
+static guard guard_for(hd_llvm_emitter *e, hd_expr predicate) {
+  if (hd_is_true(predicate)) return (guard){0};
+  const hd_llvm_value *value = hd_llvm_emit_expr(e, predicate);
+  guard g = {value->ref, value->depth, 0};
+  if (value->lane) {
+    LLVMTypeRef type = e->llvm->TypeOf(value->ref);
+    g.condition = hd_llvm_call(e, hd_llvm_intrinsic(e, "llvm.vector.reduce.or", &type, 1), &g.condition, 1);
+  }
+  return g;
+}
+
+static LLVMValueRef load_stored(hd_llvm_emitter *e, const hd_array *buffer, hd_expr index,
+                                hd_expr predicate) {
+  if (is_within_private(buffer, index)) return zero_unless(e, predicate, load_private(e, buffer, index));
+  bool is_masked = varies(e, predicate);
+  if (!varies(e, index)) {
+    LLVMValueRef value = load_run(e, buffer, index, 0, guard_for(e, predicate));
+    return is_masked ? zero_unless(e, predicate, value) : value;
+  }
+  int64_t stride;
+  hd_expr first;
+  bool is_strided = hd_split_stride(e->cx, index, e->lane, &stride, &first);
+  if (is_strided && stride == 1) {
+    if (!is_masked) return load_run(e, buffer, first, e->lanes, guard_for(e, predicate));
+    return call_masked(e, "llvm.masked.load", buffer, NULL, address_of(e, buffer, first), emit(e, predicate));
+  }
+  if (is_strided && !is_masked && llabs(stride) <= MAX_SHUFFLED_STRIDE)
+    return load_shuffled(e, buffer, first, (int)stride, guard_for(e, predicate));
+  LLVMValueRef addresses = lane_addresses(e, buffer, index);
+  return call_masked(e, "llvm.masked.gather", buffer, NULL, addresses, emit(e, predicate));
+}
+
+LLVMValueRef hd_llvm_emit_load(hd_llvm_emitter *e, hd_expr load) {
+  LLVMValueRef value = load_stored(e, load->buffer, load->args[0], load->args[1]);
+  if (load->type != HD_BOOL) return value;
+  return e->llvm->BuildICmp(e->builder, LLVMIntNE, value, e->llvm->ConstNull(e->llvm->TypeOf(value)), "");
+}
+
+// ---- Stores ----
+
+static void store_run(hd_llvm_emitter *e, const hd_array *buffer, hd_expr first, LLVMValueRef value) {
+  LLVMValueRef store = e->llvm->BuildStore(e->builder, value, address_of(e, buffer, first));
+  e->llvm->SetAlignment(store, (unsigned)alignment_of(buffer, first));
+}
+
+// `mask` may be NULL.
+static void store_private(hd_llvm_emitter *e, const hd_array *buffer, hd_expr first, LLVMValueRef value,
+                          LLVMValueRef mask) {
+  if (mask)
+    value = hd_llvm_select(e, mask, value, load_run(e, buffer, first, hd_llvm_lanes(e, value), (guard){0}));
+  store_run(e, buffer, first, value);
+}
+
+static void scatter_private(hd_llvm_emitter *e, const hd_store *store, LLVMValueRef value,
+                            LLVMValueRef mask) {
+  for (int lane = 0; lane < e->lanes; lane++) {
+    LLVMValueRef place = hd_llvm_integer(e, 32, lane);
+    LLVMValueRef element = e->llvm->BuildExtractElement(e->builder, value, place, "");
+    store_private(e, store->buffer, at_lane(e, store->index, lane), element,
+                  mask ? e->llvm->BuildExtractElement(e->builder, mask, place, "") : NULL);
+  }
+}
+
+void hd_llvm_emit_store(hd_llvm_emitter *e, const hd_store *store) {
+  const hd_array *buffer = store->buffer;
+  LLVMValueRef value = hd_llvm_splat(e, emit(e, store->value), e->lanes);
+  if (buffer->type == HD_BOOL)
+    value = e->llvm->BuildCast(e->builder, LLVMZExt, value, stored_type(e, buffer, e->lanes), "");
+  if (!e->lane) {
+    store_run(e, buffer, store->index, value);
+    return;
+  }
+  LLVMValueRef mask = hd_is_true(store->predicate) ? NULL : emit(e, store->predicate);
+  int64_t stride;
+  hd_expr first;
+  bool is_dense = hd_split_stride(e->cx, store->index, e->lane, &stride, &first) && stride == 1;
+  bool is_private = is_within_private(buffer, store->index);
+  if (is_dense && is_private)
+    store_private(e, buffer, first, value, mask);
+  else if (is_private)
+    scatter_private(e, store, value, mask);
+  else if (is_dense && !mask)
+    store_run(e, buffer, first, value);
+  else if (is_dense)
+    call_masked(e, "llvm.masked.store", buffer, value, address_of(e, buffer, first), mask);
+  else
+    call_masked(e, "llvm.masked.scatter", buffer, value, lane_addresses(e, buffer, store->index),
+                emit(e, store->predicate));
+}
+
+void hd_llvm_emit_prefetch(hd_llvm_emitter *e, const hd_store *store) {
+  LLVMTypeRef pointer = hd_llvm_pointer_type(e);
+  // For reading, into every level of the data cache.
+  LLVMValueRef args[] = {address_of(e, store->buffer, e->lane ? at_lane(e, store->index, 0) : store->index),
+                         hd_llvm_integer(e, 32, 0), hd_llvm_integer(e, 32, 3), hd_llvm_integer(e, 32, 1)};
+  hd_llvm_call(e, hd_llvm_intrinsic(e, "llvm.prefetch", &pointer, 1), args, HD_COUNT(args));
+}
