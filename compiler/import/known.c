@@ -1,0 +1,55 @@
+#include "compiler/import/known.h"
+
+static hd_value *constant_for(const hd_known_values *known, hd_value *value) {
+  return value->is_constant ? value : hd_map_get(&known->constants, value);
+}
+
+// The nodes and inputs that `value` depends on, as keys, but for those that are known already.
+static hd_map find_unknown(hd_context *cx, const hd_known_values *known, hd_value *value) {
+  hd_map found = {0};
+  hd_values pending = {0};
+  HD_PUSH(cx, pending, value);
+  while (pending.count) {
+    hd_value *next = pending.items[--pending.count];
+    const void *source = next->producer ? (const void *)next->producer : next;
+    if (constant_for(known, next) || hd_map_get(&found, source)) continue;
+    hd_map_put(cx, &found, source, source);
+    if (!next->producer) continue;
+    HD_EACH (input, next->producer->inputs) HD_PUSH(cx, pending, *input);
+  }
+  return found;
+}
+
+static void pin_input(hd_context *cx, hd_known_values *known, int at) {
+  const hd_port *port = &known->graph->inputs.items[at];
+  hd_given_input *given = &known->inputs[at];
+  size_t count = (size_t)hd_shape_elements(&given->shape);
+  if (count && !given->data)
+    hd_raise(cx, HD_INVALID,
+             "the values of input '%s' decide a shape, so they are needed to compile the model", port->name);
+  given->is_pinned = true;
+  const void *data = hd_copy(cx, given->data, count, hd_dtype_size(given->type));
+  hd_map_put(cx, &known->constants, port->value, hd_value_constant(cx, given->type, &given->shape, data));
+}
+
+// With constant inputs the op folds, so the graph gains no node.
+static void apply_to_constants(hd_context *cx, hd_known_values *known, const hd_node *node) {
+  hd_values inputs = {0};
+  HD_EACH (input, node->inputs) HD_PUSH(cx, inputs, constant_for(known, *input));
+  hd_values results = hd_graph_apply(cx, known->graph, node->name, hd_op_name(node->op), inputs.items,
+                                     inputs.count, &node->attributes);
+  for (int at = 0; at < results.count; at++)
+    hd_map_put(cx, &known->constants, node->outputs.items[at], results.items[at]);
+}
+
+const void *hd_known_data(hd_context *cx, hd_known_values *known, hd_value *value) {
+  if (!constant_for(known, value)) {
+    const hd_graph *graph = known->graph;
+    hd_map unknown = find_unknown(cx, known, value);
+    for (int at = 0; at < graph->inputs.count; at++)
+      if (hd_map_get(&unknown, graph->inputs.items[at].value)) pin_input(cx, known, at);
+    HD_EACH (node, graph->nodes)
+      if (hd_map_get(&unknown, *node)) apply_to_constants(cx, known, *node);
+  }
+  return hd_value_data(cx, constant_for(known, value));
+}

@@ -1,0 +1,235 @@
+#include "compiler/import/layer.h"
+
+#include "compiler/base/text.h"
+#include "compiler/ir/scalar.h"
+
+// ---- Shapes ----
+
+hd_shape hd_shape_filled(int rank, int64_t value) {
+  hd_shape shape = {.rank = rank};
+  for (int axis = 0; axis < rank; axis++) shape.dims[axis] = value;
+  return shape;
+}
+
+hd_shape hd_shape_part(const hd_shape *shape, int first, int end) {
+  hd_shape part = {0};
+  for (int axis = first; axis < end; axis++) part.dims[part.rank++] = shape->dims[axis];
+  return part;
+}
+
+void hd_shape_append(hd_context *cx, hd_shape *shape, int64_t extent) {
+  if (shape->rank == HD_MAX_RANK)
+    hd_raise(cx, HD_UNSUPPORTED, "a tensor may have %d axes at most", HD_MAX_RANK);
+  shape->dims[shape->rank++] = extent;
+}
+
+bool hd_shape_same(const hd_shape *a, const hd_shape *b) {
+  if (a->rank != b->rank) return false;
+  for (int axis = 0; axis < a->rank; axis++)
+    if (a->dims[axis] != b->dims[axis]) return false;
+  return true;
+}
+
+const char *hd_shape_text(hd_context *cx, const hd_shape *shape) {
+  return hd_format_list(cx, shape->dims, shape->rank);
+}
+
+hd_shape hd_shape_broadcast(hd_context *cx, const hd_shape *a, const hd_shape *b) {
+  hd_shape result = a->rank >= b->rank ? *a : *b;
+  const hd_shape *shorter = a->rank >= b->rank ? b : a;
+  for (int axis = 0; axis < shorter->rank; axis++) {
+    int64_t *extent = &result.dims[result.rank - shorter->rank + axis], other = shorter->dims[axis];
+    if (*extent == 1) *extent = other;
+    if (other != 1 && other != *extent)
+      hd_raise(cx, HD_INVALID, "shapes %s and %s do not broadcast", hd_shape_text(cx, a),
+               hd_shape_text(cx, b));
+  }
+  return result;
+}
+
+void hd_shape_check(hd_context *cx, const hd_shape *shape) {
+  hd_shape occupied = *shape; // an empty axis must not hide the size of the others
+  for (int axis = 0; axis < shape->rank; axis++) {
+    if (shape->dims[axis] < 0)
+      hd_raise(cx, HD_INVALID, "shape %s has a negative extent", hd_shape_text(cx, shape));
+    if (shape->dims[axis] == 0) occupied.dims[axis] = 1;
+  }
+  if (hd_shape_elements(&occupied) > HD_MAX_ELEMENTS)
+    hd_raise(cx, HD_UNSUPPORTED, "shape %s is too large: the limit is 2^40 elements",
+             hd_shape_text(cx, shape));
+}
+
+hd_dtype hd_arithmetic_type(hd_dtype type) {
+  return hd_is_half(type) ? HD_F32 : type;
+}
+
+// ---- Applying ops ----
+
+static hd_value *empty(hd_layer *layer, hd_dtype type, const hd_shape *shape) {
+  return hd_value_constant(layer->cx, type, shape, hd_alloc(layer->cx, 0, 1));
+}
+
+hd_value *hd_layer_apply(hd_layer *layer, const char *op, hd_value *const *inputs,
+                         const hd_binding *attributes) {
+  int count = 0;
+  while (inputs[count]) count++;
+  hd_bindings *bindings = HD_NEW(layer->cx, hd_bindings);
+  for (; attributes && attributes->name; attributes++) HD_PUSH(layer->cx, *bindings, *attributes);
+
+  hd_value *result =
+      hd_graph_apply(layer->cx, layer->graph, layer->name, op, inputs, count, bindings).items[0];
+  hd_shape_check(layer->cx, &result->shape);
+  return hd_shape_elements(&result->shape) ? result : empty(layer, result->type, &result->shape);
+}
+
+hd_binding hd_layer_integer(hd_layer *layer, const char *name, int64_t value) {
+  return (hd_binding){name, hd_constant_integer(layer->cx, value)};
+}
+
+hd_binding hd_layer_list(hd_layer *layer, const char *name, const hd_shape *list) {
+  return (hd_binding){name, hd_constant_integers(layer->cx, list->dims, list->rank)};
+}
+
+hd_binding hd_layer_real(hd_layer *layer, const char *name, double value) {
+  return (hd_binding){name, hd_constant_real(layer->cx, value)};
+}
+
+hd_binding hd_layer_word(hd_layer *layer, const char *name, const char *word) {
+  return (hd_binding){name, hd_constant_word(layer->cx, word)};
+}
+
+// ---- Constants ----
+
+hd_value *hd_layer_scalar(hd_layer *layer, hd_dtype type, double value) {
+  void *data = hd_alloc(layer->cx, 1, hd_dtype_size(type));
+  hd_scalar_write(type, data, 0, hd_scalar_cast(type, HD_F64, (hd_scalar){.real = value}));
+  return hd_value_constant(layer->cx, type, &(hd_shape){0}, data);
+}
+
+hd_value *hd_layer_filled(hd_layer *layer, hd_dtype type, const hd_shape *shape, double value) {
+  return hd_layer_expand(layer, hd_layer_scalar(layer, type, value), shape);
+}
+
+hd_value *hd_layer_integers(hd_layer *layer, const hd_shape *shape, const int64_t *values) {
+  return hd_value_constant(layer->cx, HD_I64, shape,
+                           HD_COPY(layer->cx, int64_t, values, hd_shape_elements(shape)));
+}
+
+// ---- Shuffles and casts ----
+
+hd_value *hd_layer_cast(hd_layer *layer, hd_value *x, hd_dtype type) {
+  if (x->type == type) return x;
+  return hd_layer_apply(layer, "cast_to", HD_INPUTS(x),
+                        HD_ATTRIBUTES(hd_layer_word(layer, "to", hd_dtype_name(type))));
+}
+
+hd_value *hd_layer_reshape(hd_layer *layer, hd_value *x, const hd_shape *shape) {
+  if (hd_shape_same(&x->shape, shape)) return x;
+  hd_shape_check(layer->cx, shape);
+  if (hd_shape_elements(shape) != hd_shape_elements(&x->shape))
+    hd_raise(layer->cx, HD_INVALID, "%s cannot be reshaped to %s", hd_shape_text(layer->cx, &x->shape),
+             hd_shape_text(layer->cx, shape));
+  if (!hd_shape_elements(shape)) return empty(layer, x->type, shape);
+  if (x->is_constant && x->func->kind == HD_FUNC_DATA) // the same bytes serve
+    return hd_value_constant(layer->cx, x->type, shape, x->func->data);
+  return hd_layer_apply(layer, "reshape", HD_INPUTS(x), HD_ATTRIBUTES(hd_layer_list(layer, "shape", shape)));
+}
+
+hd_value *hd_layer_append_axes(hd_layer *layer, hd_value *x, int rank) {
+  hd_shape shape = x->shape;
+  while (shape.rank < rank) hd_shape_append(layer->cx, &shape, 1);
+  return hd_layer_reshape(layer, x, &shape);
+}
+
+hd_value *hd_layer_expand(hd_layer *layer, hd_value *x, const hd_shape *shape) {
+  if (hd_shape_same(&x->shape, shape)) return x;
+  hd_shape_check(layer->cx, shape);
+  return hd_layer_apply(layer, "expand", HD_INPUTS(x), HD_ATTRIBUTES(hd_layer_list(layer, "shape", shape)));
+}
+
+hd_value *hd_layer_transpose(hd_layer *layer, hd_value *x, const hd_shape *order) {
+  hd_shape inverse = {.rank = order->rank};
+  bool moves = false;
+  for (int axis = 0; axis < order->rank; axis++) {
+    inverse.dims[order->dims[axis]] = axis;
+    moves |= order->dims[axis] != axis;
+  }
+  if (!moves) return x;
+  return hd_layer_apply(
+      layer, "transpose", HD_INPUTS(x),
+      HD_ATTRIBUTES(hd_layer_list(layer, "order", order), hd_layer_list(layer, "inverse", &inverse)));
+}
+
+hd_value *hd_layer_slice(hd_layer *layer, hd_value *x, const hd_shape *shape, const hd_shape *start,
+                         const hd_shape *step) {
+  if (!hd_shape_elements(shape)) return empty(layer, x->type, shape);
+  hd_shape ones = hd_shape_filled(shape->rank, 1);
+  if (hd_shape_same(shape, &x->shape) && hd_shape_same(step, &ones)) return x;
+  return hd_layer_apply(layer, "slice", HD_INPUTS(x),
+                        HD_ATTRIBUTES(hd_layer_list(layer, "shape", shape),
+                                      hd_layer_list(layer, "start", start),
+                                      hd_layer_list(layer, "step", step)));
+}
+
+hd_value *hd_layer_slice_axis(hd_layer *layer, hd_value *x, int axis, int64_t start, int64_t step,
+                              int64_t count) {
+  hd_shape shape = x->shape, starts = hd_shape_filled(shape.rank, 0), steps = hd_shape_filled(shape.rank, 1);
+  shape.dims[axis] = count;
+  starts.dims[axis] = start;
+  steps.dims[axis] = step;
+  return hd_layer_slice(layer, x, &shape, &starts, &steps);
+}
+
+// Balanced, so that an element of n parts is behind log n choices.
+static hd_value *concat_tree(hd_layer *layer, hd_value *const *parts, int count, int axis) {
+  if (count == 1) return parts[0];
+  hd_value *a = concat_tree(layer, parts, count / 2, axis);
+  hd_value *b = concat_tree(layer, parts + count / 2, count - count / 2, axis);
+  return hd_layer_apply(layer, "concat", HD_INPUTS(a, b),
+                        HD_ATTRIBUTES(hd_layer_integer(layer, "axis", axis)));
+}
+
+hd_value *hd_layer_concat(hd_layer *layer, hd_value *const *parts, int count, int axis) {
+  hd_values filled = {0};
+  const hd_value *first = parts[0];
+  for (int at = 0; at < count; at++) {
+    hd_shape others = parts[at]->shape;
+    others.dims[axis] = first->shape.dims[axis];
+    if (parts[at]->type != first->type || !hd_shape_same(&others, &first->shape))
+      hd_raise(layer->cx, HD_INVALID, "%s%s and %s%s cannot be joined along axis %d",
+               hd_dtype_name(first->type), hd_shape_text(layer->cx, &first->shape),
+               hd_dtype_name(parts[at]->type), hd_shape_text(layer->cx, &parts[at]->shape), axis);
+    if (parts[at]->shape.dims[axis]) HD_PUSH(layer->cx, filled, parts[at]);
+  }
+  return filled.count ? concat_tree(layer, filled.items, filled.count, axis) : parts[0];
+}
+
+// The slice that takes what constant `indices` name, or NULL if they are not evenly spaced.
+static hd_value *gather_by_slice(hd_layer *layer, hd_value *x, hd_value *indices, int axis) {
+  const void *data = hd_value_data(layer->cx, indices);
+  int64_t count = hd_shape_elements(&indices->shape), extent = x->shape.dims[axis], start = 0, step = 1;
+  bool is_even = true;
+  for (int64_t at = 0; at < count; at++) {
+    int64_t index = hd_scalar_read(indices->type, data, at).integer;
+    if (index < -extent || index >= extent)
+      hd_raise(layer->cx, HD_INVALID, "index %lld is out of range for axis %d of %s", (long long)index, axis,
+               hd_shape_text(layer->cx, &x->shape));
+    if (index < 0) index += extent;
+    if (at == 0) start = index;
+    if (at == 1) step = index - start;
+    is_even = is_even && index == start + at * step;
+  }
+  return is_even ? hd_layer_slice_axis(layer, x, axis, start, step, count) : NULL;
+}
+
+hd_value *hd_layer_gather(hd_layer *layer, hd_value *x, hd_value *indices, int axis) {
+  hd_shape shape = hd_shape_part(&x->shape, 0, axis);
+  for (int at = 0; at < indices->shape.rank; at++)
+    hd_shape_append(layer->cx, &shape, indices->shape.dims[at]);
+  for (int at = axis + 1; at < x->shape.rank; at++) hd_shape_append(layer->cx, &shape, x->shape.dims[at]);
+
+  hd_value *slice = indices->is_constant ? gather_by_slice(layer, x, indices, axis) : NULL;
+  if (slice) return hd_layer_reshape(layer, slice, &shape);
+  return hd_layer_apply(layer, "gather", HD_INPUTS(x, indices),
+                        HD_ATTRIBUTES(hd_layer_integer(layer, "axis", axis)));
+}

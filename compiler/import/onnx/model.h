@@ -1,0 +1,11 @@
+// The ONNX importer's entry.
+#ifndef HEDDLE_IMPORT_ONNX_MODEL_H
+#define HEDDLE_IMPORT_ONNX_MODEL_H
+
+#include "compiler/import/import.h"
+#include "compiler/import/wire.h"
+
+// Refuses all that is wrong whatever the inputs, unknown operators among it. `path` may be NULL.
+hd_source_model *hd_onnx_parse(hd_context *cx, const char *path, hd_bytes file);
+
+#endif

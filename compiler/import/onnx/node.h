@@ -1,0 +1,91 @@
+// What an ONNX operator's importer sees of its node, and the tables that list the importers.
+#ifndef HEDDLE_IMPORT_ONNX_NODE_H
+#define HEDDLE_IMPORT_ONNX_NODE_H
+
+#include "compiler/import/known.h"
+#include "compiler/import/layer.h"
+#include "compiler/import/onnx/tensor.h"
+#include "onnx.pb-c.h"
+
+#include <limits.h>
+
+typedef Hd__Onnx__NodeProto hd_onnx_node_proto;
+typedef struct hd_onnx_operator hd_onnx_operator;
+
+typedef struct {
+  hd_context *cx;
+  hd_layer *layer;
+  const hd_onnx_operator *row;
+  int opset;
+  int input_count, output_count;
+  hd_value **inputs;  // NULL where one is left out; those that the row requires never are
+  hd_value **outputs; // for importers with several; one left NULL is refused if the model uses it
+
+  const hd_onnx_node_proto *proto;
+  const hd_map *tensors; // from an attribute to the hd_onnx_tensor that it holds
+  hd_known_values *known;
+  bool *is_read; // for each attribute
+} hd_onnx_node;
+
+// ---- Operators ----
+
+struct hd_onnx_operator {
+  const char *name;
+  hd_value *(*import)(hd_onnx_node *node); // gives the first output
+  int least_inputs, most_inputs;
+  const char *op; // for an importer that serves several operators
+};
+
+#define HD_ONNX_ANY_COUNT INT_MAX
+
+// Each family's table ends with a row that has no name.
+extern const hd_onnx_operator hd_onnx_constant_operators[], hd_onnx_elementwise_operators[],
+    hd_onnx_index_operators[], hd_onnx_matrix_operators[], hd_onnx_normalise_operators[],
+    hd_onnx_reduce_operators[], hd_onnx_resize_operators[], hd_onnx_shape_operators[],
+    hd_onnx_window_operators[];
+
+// ---- Inputs ----
+
+// NULL for an optional input that is absent.
+hd_value *hd_onnx_input(const hd_onnx_node *node, int at);
+// The shape of an input that must have `least_rank` axes or more.
+const hd_shape *hd_onnx_shape(hd_onnx_node *node, int at, int least_rank);
+// Refuses a value that is not of a float type, or not of an integer type.
+hd_value *hd_onnx_floats_only(hd_onnx_node *node, hd_value *value);
+hd_value *hd_onnx_integers_only(hd_onnx_node *node, hd_value *value);
+// An axis in [-rank, rank), counted from the front.
+int hd_onnx_axis(hd_onnx_node *node, int64_t axis, int rank);
+// The same for a list, in which no axis may be twice.
+hd_shape hd_onnx_axes(hd_onnx_node *node, hd_constant axes, int rank);
+
+// ---- Inputs whose values are needed now. An absent input gives an empty list. ----
+
+hd_constant hd_onnx_known_integers(hd_onnx_node *node, int at);
+hd_constant hd_onnx_known_reals(hd_onnx_node *node, int at);
+// An input of one element: an integer or a real, as its type is.
+hd_constant hd_onnx_known_scalar(hd_onnx_node *node, int at);
+// Many lists began as attributes, and are inputs from some opset on.
+hd_constant hd_onnx_moved_integers(hd_onnx_node *node, const char *attribute, int input, int since_opset);
+// A list with an entry for each axis of some tensor.
+hd_shape hd_onnx_to_shape(hd_onnx_node *node, hd_constant list);
+
+// ---- Attributes. One that the importer never asks for is refused. ----
+
+bool hd_onnx_has(const hd_onnx_node *node, const char *name);
+void hd_onnx_need(hd_onnx_node *node, const char *name);
+// For an attribute that cannot change the result of inference.
+void hd_onnx_ignore(hd_onnx_node *node, const char *name);
+
+int64_t hd_onnx_integer(hd_onnx_node *node, const char *name, int64_t fallback);
+double hd_onnx_real(hd_onnx_node *node, const char *name, double fallback);
+hd_constant hd_onnx_integers(hd_onnx_node *node, const char *name); // empty when absent
+hd_constant hd_onnx_reals(hd_onnx_node *node, const char *name);
+hd_value *hd_onnx_tensor_attribute(hd_onnx_node *node, const char *name); // NULL when absent
+// The place of a string attribute among `choices`, which end with NULL. The first is the default.
+int hd_onnx_choice(hd_onnx_node *node, const char *name, const char *const *choices);
+#define HD_ONNX_CHOICES(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+// Refuses a size, stride or amount of padding so large that arithmetic on it could overflow.
+int64_t hd_onnx_bounded(hd_onnx_node *node, const char *name, int64_t value);
+
+#endif

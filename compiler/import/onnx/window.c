@@ -1,0 +1,206 @@
+// Convolution and pooling: operators that slide a window over the spatial axes.
+#include "compiler/import/onnx/node.h"
+
+#include "compiler/ir/scalar.h"
+
+typedef enum { PAD_EXPLICIT, PAD_VALID, PAD_SAME_UPPER, PAD_SAME_LOWER } padding_rule;
+
+// Each list has an entry for each spatial axis.
+typedef struct {
+  hd_shape input, size, stride, dilation, before, after;
+  padding_rule rule;
+} window;
+
+// Part `part` of an attribute that holds `parts` lists, each with an entry for each of `rank` axes.
+static hd_shape read_list(hd_onnx_node *node, const char *name, int rank, int64_t least, int part,
+                          int parts) {
+  hd_constant given = hd_onnx_integers(node, name);
+  hd_shape list = hd_shape_filled(rank, least);
+  if (!given.count) return list;
+  if (given.count != parts * rank)
+    hd_raise(node->cx, HD_INVALID, "'%s' has %d entries, and an input of shape %s needs %d", name,
+             given.count, hd_shape_text(node->cx, &node->inputs[0]->shape), parts * rank);
+  for (int axis = 0; axis < rank; axis++) {
+    list.dims[axis] = hd_onnx_bounded(node, name, given.integers[part * rank + axis]);
+    if (list.dims[axis] < least)
+      hd_raise(node->cx, HD_INVALID, "'%s' is %s, and no entry may be below %d", name,
+               hd_constant_print(node->cx, given), (int)least);
+  }
+  return list;
+}
+
+// `weights` is NULL for pooling.
+static window read_window(hd_onnx_node *node, const hd_value *weights) {
+  hd_context *cx = node->cx;
+  const hd_shape *input = hd_onnx_shape(node, 0, 3);
+  int rank = input->rank - 2;
+  if (!weights) hd_onnx_need(node, "kernel_shape");
+  window w = {.input = hd_shape_part(input, 2, input->rank)};
+  w.size = read_list(node, "kernel_shape", rank, 1, 0, 1);
+  w.stride = read_list(node, "strides", rank, 1, 0, 1);
+  w.dilation = read_list(node, "dilations", rank, 1, 0, 1);
+  w.before = read_list(node, "pads", rank, 0, 0, 2);
+  w.after = read_list(node, "pads", rank, 0, 1, 2);
+  w.rule = hd_onnx_choice(node, "auto_pad", HD_ONNX_CHOICES("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"));
+  if (w.rule == PAD_VALID) w.before = w.after = hd_shape_filled(rank, 0);
+  if (!weights) return w;
+
+  if (weights->shape.rank != input->rank)
+    hd_raise(cx, HD_INVALID, "the input %s and the weights %s differ in rank", hd_shape_text(cx, input),
+             hd_shape_text(cx, &weights->shape));
+  hd_shape size = hd_shape_part(&weights->shape, 2, input->rank);
+  if (hd_onnx_integers(node, "kernel_shape").count && !hd_shape_same(&size, &w.size))
+    hd_raise(cx, HD_INVALID, "'kernel_shape' is %s, and the weights are %s", hd_shape_text(cx, &w.size),
+             hd_shape_text(cx, &weights->shape));
+  w.size = size;
+  return w;
+}
+
+static int64_t span(const window *w, int axis) {
+  return (w->size.dims[axis] - 1) * w->dilation.dims[axis] + 1;
+}
+
+// An odd one goes at the end for SAME_UPPER, and otherwise at the start.
+static void share_padding(window *w, int axis, int64_t total) {
+  int64_t half = hd_floor_divide(total, 2);
+  w->before.dims[axis] = w->rule == PAD_SAME_UPPER ? half : total - half;
+  w->after.dims[axis] = total - w->before.dims[axis];
+}
+
+// SAME padding gives ceil(input / stride) outputs.
+static void pad_to_same(window *w) {
+  for (int axis = 0; w->rule >= PAD_SAME_UPPER && axis < w->input.rank; axis++) {
+    int64_t extent = w->input.dims[axis], stride = w->stride.dims[axis];
+    int64_t total = (hd_ceil_divide(extent, stride) - 1) * stride + span(w, axis) - extent;
+    share_padding(w, axis, total > 0 ? total : 0);
+  }
+}
+
+// Applies the row's op with the window's attributes, followed by `others`.
+static hd_value *apply_window(hd_onnx_node *node, const window *w, hd_value *weights,
+                              const hd_binding *others) {
+  hd_layer *layer = node->layer;
+  hd_bindings all = {0};
+  HD_PUSH(node->cx, all, hd_layer_list(layer, "stride", &w->stride));
+  HD_PUSH(node->cx, all, hd_layer_list(layer, "dilation", &w->dilation));
+  HD_PUSH(node->cx, all, hd_layer_list(layer, "before", &w->before));
+  HD_PUSH(node->cx, all, hd_layer_list(layer, "after", &w->after));
+  for (; others->name; others++) HD_PUSH(node->cx, all, *others);
+  HD_PUSH(node->cx, all, (hd_binding){0});
+  return hd_layer_apply(layer, node->row->op, HD_INPUTS(node->inputs[0], weights), all.items);
+}
+
+// ---- Convolution ----
+
+static hd_binding read_groups(hd_onnx_node *node) {
+  return hd_layer_integer(node->layer, "groups",
+                          hd_onnx_bounded(node, "group", hd_onnx_integer(node, "group", 1)));
+}
+
+static hd_value *add_bias(hd_onnx_node *node, hd_value *y) {
+  hd_value *bias = hd_onnx_input(node, 2);
+  return bias ? hd_layer_apply(node->layer, "add_channels", HD_INPUTS(y, bias), NULL) : y;
+}
+
+static hd_value *import_conv(hd_onnx_node *node) {
+  window w = read_window(node, node->inputs[1]);
+  pad_to_same(&w);
+  return add_bias(node, apply_window(node, &w, node->inputs[1], HD_ATTRIBUTES(read_groups(node))));
+}
+
+// The output's spatial shape where the node asks for one, which then decides the padding. Else rank 0.
+static hd_shape asked_output(hd_onnx_node *node, const window *w) {
+  hd_shape asked = hd_onnx_to_shape(node, hd_onnx_integers(node, "output_shape"));
+  int rank = w->input.rank;
+  if (asked.rank == rank + 2) asked = hd_shape_part(&asked, 2, asked.rank); // some exporters give every axis
+  if (asked.rank && asked.rank != rank)
+    hd_raise(node->cx, HD_INVALID, "'output_shape' has %d entries, and needs %d", asked.rank, rank);
+  hd_shape_check(node->cx, &asked);
+  if (asked.rank || w->rule < PAD_SAME_UPPER) return asked;
+  for (int axis = 0; axis < rank; axis++)
+    hd_shape_append(node->cx, &asked, w->input.dims[axis] * w->stride.dims[axis]);
+  return asked;
+}
+
+static hd_value *import_conv_transpose(hd_onnx_node *node) {
+  window w = read_window(node, node->inputs[1]);
+  hd_shape extra = read_list(node, "output_padding", w.input.rank, 0, 0, 1), asked = asked_output(node, &w);
+  for (int axis = 0; axis < asked.rank; axis++) {
+    int64_t full = (w.input.dims[axis] - 1) * w.stride.dims[axis] + span(&w, axis) + extra.dims[axis];
+    int64_t cut = full - asked.dims[axis];
+    share_padding(&w, axis, cut > 0 ? cut : 0);
+    if (cut < 0) extra.dims[axis] -= cut; // a larger output grows at its end
+  }
+  hd_binding output_padding = hd_layer_list(node->layer, "output_padding", &extra);
+  return add_bias(node,
+                  apply_window(node, &w, node->inputs[1], HD_ATTRIBUTES(read_groups(node), output_padding)));
+}
+
+// ---- Pooling ----
+
+// `other` may have no name.
+static hd_value *pool(hd_onnx_node *node, hd_binding other) {
+  hd_layer *layer = node->layer;
+  window w = read_window(node, NULL);
+  pad_to_same(&w);
+  bool ceil_mode = hd_onnx_integer(node, "ceil_mode", 0);
+  return apply_window(node, &w, NULL,
+                      HD_ATTRIBUTES(hd_layer_list(layer, "window", &w.size),
+                                    hd_layer_integer(layer, "ceil_mode", ceil_mode), other));
+}
+
+static hd_value *import_max_pool(hd_onnx_node *node) {
+  hd_onnx_ignore(node, "storage_order"); // it is for the second output, which is refused
+  return pool(node, (hd_binding){0});
+}
+
+static hd_value *import_average_pool(hd_onnx_node *node) {
+  hd_onnx_floats_only(node, node->inputs[0]);
+  return pool(node, hd_layer_integer(node->layer, "count_padding",
+                                     hd_onnx_integer(node, "count_include_pad", 0) != 0));
+}
+
+static hd_binding read_power(hd_onnx_node *node) {
+  hd_onnx_floats_only(node, node->inputs[0]);
+  int64_t power = hd_onnx_integer(node, "p", 2);
+  if (power < 1) hd_raise(node->cx, HD_INVALID, "'p' must be positive");
+  return hd_layer_integer(node->layer, "power", power);
+}
+
+static hd_value *import_lp_pool(hd_onnx_node *node) {
+  return pool(node, read_power(node));
+}
+
+static hd_value *reduce_spatial_axes(hd_onnx_node *node, hd_binding other) {
+  hd_layer *layer = node->layer;
+  int count = hd_onnx_shape(node, 0, 2)->rank - 2;
+  return hd_layer_apply(layer, node->row->op, node->inputs,
+                        HD_ATTRIBUTES(hd_layer_integer(layer, "axis", 2),
+                                      hd_layer_integer(layer, "count", count),
+                                      hd_layer_integer(layer, "keep", true), other));
+}
+
+static hd_value *import_global_max_pool(hd_onnx_node *node) {
+  return reduce_spatial_axes(node, (hd_binding){0});
+}
+
+static hd_value *import_global_lp_pool(hd_onnx_node *node) {
+  return reduce_spatial_axes(node, read_power(node));
+}
+
+static hd_value *import_global_average_pool(hd_onnx_node *node) {
+  return hd_layer_apply(node->layer, node->row->op, HD_INPUTS(hd_onnx_floats_only(node, node->inputs[0])),
+                        NULL);
+}
+
+const hd_onnx_operator hd_onnx_window_operators[] = {
+    {"AveragePool", import_average_pool, 1, 1, "average_pool"},
+    {"Conv", import_conv, 2, 3, "conv"},
+    {"ConvTranspose", import_conv_transpose, 2, 3, "conv_transpose"},
+    {"GlobalAveragePool", import_global_average_pool, 1, 1, "global_average_pool"},
+    {"GlobalLpPool", import_global_lp_pool, 1, 1, "reduce_lp"},
+    {"GlobalMaxPool", import_global_max_pool, 1, 1, "reduce_max"},
+    {"LpPool", import_lp_pool, 1, 1, "lp_pool"},
+    {"MaxPool", import_max_pool, 1, 1, "max_pool"},
+    {0},
+};
