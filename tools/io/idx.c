@@ -30,6 +30,7 @@ bool io_idx_decode(io_bytes bytes, int64_t first, int64_t count, io_array *out_a
     return IO_FAIL(error, "it is truncated: %s %s takes %zu bytes, and it has %zu", hd_dtype_name(type),
                    io_shape_format(&shape).text, size, bytes.size - start);
   int64_t items = shape.dims[0];
+  if (items == 0) return IO_FAIL(error, "it has no items");
   if (first < 0 || count < 1 || count > items - first)
     return IO_FAIL(error, "it has %" PRId64 " items, numbered from 0, so there is no item %" PRId64, items,
                    first < 0 || first > items ? first : items);

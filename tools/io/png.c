@@ -12,7 +12,7 @@ typedef struct decoder {
   png_structp png;
   png_infop info;
   uint16_t *raw;
-  io_picture picture;
+  io_picture *picture;
   io_error *error;
 } decoder;
 
@@ -54,7 +54,7 @@ static bool orient(decoder *d) {
   if (!exif) return IO_FAIL(d->error, "out of memory");
   memcpy(exif, prefix, sizeof prefix);
   memcpy(exif + sizeof prefix, chunk, size);
-  bool ok = io_picture_orient(&d->picture, exif, sizeof prefix + size, d->error);
+  bool ok = io_picture_orient(d->picture, exif, sizeof prefix + size, d->error);
   free(exif);
   return ok;
 }
@@ -70,13 +70,13 @@ static bool read_picture(decoder *d) {
 
   io_size size = {png_get_image_height(d->png, d->info), png_get_image_width(d->png, d->info)};
   int stride = png_get_channels(d->png, d->info);
-  if (!io_picture_create(size, stride < 3 ? 1 : 3, &d->picture, d->error)) return false;
+  if (!io_picture_create(size, stride < 3 ? 1 : 3, d->picture, d->error)) return false;
   d->raw = calloc((size_t)size.height, png_get_rowbytes(d->png, d->info));
   if (!d->raw) return IO_FAIL(d->error, "the picture does not fit in memory");
   for (int pass = 0; pass < passes; pass++)
     for (int64_t y = 0; y < size.height; y++)
       png_read_row(d->png, (uint8_t *)(d->raw + y * size.width * stride), NULL);
-  lay_over_white(d->raw, stride, &d->picture);
+  lay_over_white(d->raw, stride, d->picture);
   return orient(d);
 }
 
@@ -86,16 +86,17 @@ static bool read_or_catch(decoder *d) {
 }
 
 bool io_png_decode(io_bytes bytes, io_picture *out_picture, io_error *error) {
-  decoder d = {.rest = bytes, .error = error};
+  io_picture picture = {0};
+  decoder d = {.rest = bytes, .picture = &picture, .error = error};
   d.png = png_create_read_struct(PNG_LIBPNG_VER_STRING, &d, on_error, on_warning);
   d.info = d.png ? png_create_info_struct(d.png) : NULL;
   bool ok = d.info ? read_or_catch(&d) : IO_FAIL(error, "out of memory");
   png_destroy_read_struct(&d.png, &d.info, NULL);
   free(d.raw);
   if (ok)
-    *out_picture = d.picture;
+    *out_picture = picture;
   else
-    free(d.picture.samples);
+    free(picture.samples);
   return ok;
 }
 
