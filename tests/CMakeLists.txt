@@ -32,4 +32,5 @@ target_compile_definitions(test_executor PRIVATE
 find_path(CUDA_HEADERS cuda.h PATHS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES include)
 if(CUDA_HEADERS)
   target_include_directories(test_gpu_declarations SYSTEM PRIVATE ${CUDA_HEADERS})
+  target_include_directories(test_codegen_libraries SYSTEM PRIVATE ${CUDA_HEADERS})
 endif()

@@ -6,6 +6,7 @@
 #include "compiler/codegen/c_source.h"
 #include "compiler/codegen/llvm_module.h"
 #include "compiler/codegen/nvrtc_compile.h"
+#include "runtime/system.h"
 
 struct hd_unit {
   hd_target target;
@@ -32,8 +33,7 @@ const char *hd_unit_source(hd_context *cx, const hd_unit *unit) {
 static hd_status copy_source(const char *source, void **out_code, size_t *out_size) {
   *out_size = strlen(source) + 1;
   *out_code = strdup(source);
-  if (*out_code) return NULL;
-  return hd_status_make(HD_OUT_OF_MEMORY, "out of host memory: %zu more bytes were needed", *out_size);
+  return *out_code ? NULL : hd_out_of_memory();
 }
 
 hd_status hd_unit_compile(hd_unit *unit, void **out_code, size_t *out_size) {

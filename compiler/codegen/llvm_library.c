@@ -4,17 +4,13 @@
 #include <llvm/Config/llvm-config.h>
 #include <pthread.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "compiler/base/context.h"
+#include "runtime/system.h"
 
 enum { OLDEST_VERSION = 16, NEWEST_VERSION = 30 };
 
-static const struct {
-  const char *name;
-  size_t offset;
-} symbols[] = {
+static const hd_symbol symbols[] = {
 #define X(name) {"LLVM" #name, offsetof(hd_llvm, name)},
     HD_LLVM_SYMBOLS(X)
 #undef X
@@ -45,14 +41,11 @@ static bool try_path(const char *path) {
     snprintf(failure, sizeof failure, "%s", dlerror());
     return false;
   }
-  for (int i = 0; i < HD_COUNT(symbols); i++) {
-    void *address = dlsym(library, symbols[i].name);
-    if (!address) {
-      snprintf(failure, sizeof failure, "%s has no %s", path, symbols[i].name);
-      dlclose(library);
-      return false;
-    }
-    memcpy((char *)&loaded + symbols[i].offset, &address, sizeof address);
+  const char *missing = hd_symbols_load(library, symbols, HD_COUNT(symbols), &loaded);
+  if (missing) {
+    snprintf(failure, sizeof failure, "%s has no %s", path, missing);
+    dlclose(library);
+    return false;
   }
   register_targets(library);
   failure[0] = '\0';
@@ -71,8 +64,8 @@ static bool try_version(const char *directory, int version) {
 }
 
 static void load(void) {
-  const char *chosen = getenv("HEDDLE_LLVM_LIBRARY");
-  if (chosen && *chosen) {
+  const char *chosen = hd_environment("HEDDLE_LLVM_LIBRARY");
+  if (chosen) {
     try_path(chosen);
     return;
   }

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "compiler/codegen/llvm_emitter.h"
+#include "runtime/system.h"
 
 // Lowering has unrolled and vectorised already. What is left is to put tiles in registers, share work and
 // hoist it; any more costs compile time and gains nothing.
@@ -125,7 +126,7 @@ hd_status hd_llvm_module_compile(hd_llvm_module *m, void **out_code, size_t *out
     *out_code = memcpy(code, m->llvm->GetBufferStart(object), size);
     *out_size = size;
   } else if (!status) {
-    status = hd_status_make(HD_OUT_OF_MEMORY, "out of host memory: %zu more bytes were needed", size);
+    status = hd_out_of_memory();
   }
   m->llvm->DisposeMemoryBuffer(object);
   // The machine is by far the largest part, and a model may have thousands of kernels.

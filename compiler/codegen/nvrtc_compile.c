@@ -5,10 +5,10 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "compiler/base/context.h"
 #include "compiler/codegen/nvrtc_api.h"
+#include "runtime/system.h"
 
 enum { MAX_ARCHS = 256 };
 
@@ -20,10 +20,7 @@ typedef struct {
   int arch_count, archs[MAX_ARCHS]; // as hd_target's `sm`
 } nvrtc_library;
 
-static const struct {
-  const char *name;
-  size_t offset;
-} symbols[] = {
+static const hd_symbol symbols[] = {
 #define X(result, name, parameters) {"nvrtc" #name, offsetof(nvrtc_library, name)},
     HD_NVRTC_SYMBOLS(X)
 #undef X
@@ -36,11 +33,7 @@ static bool is_loaded;
 // ---- Loading ----
 
 static bool bind_symbols(void *library) {
-  for (int i = 0; i < HD_COUNT(symbols); i++) {
-    void *address = dlsym(library, symbols[i].name);
-    if (!address) return false;
-    memcpy((char *)&nvrtc + symbols[i].offset, &address, sizeof address);
-  }
+  if (hd_symbols_load(library, symbols, HD_COUNT(symbols), &nvrtc)) return false;
   return !nvrtc.Version(&nvrtc.major, &nvrtc.minor) && !nvrtc.GetNumSupportedArchs(&nvrtc.arch_count) &&
          nvrtc.arch_count <= MAX_ARCHS && !nvrtc.GetSupportedArchs(nvrtc.archs);
 }
@@ -66,7 +59,7 @@ static bool try_directory(const char *directory) {
 
 static bool try_toolkit(const char *root) {
   static const char *const folders[] = {"lib64", "lib"};
-  for (int i = 0; root && *root && i < HD_COUNT(folders); i++) {
+  for (int i = 0; root && i < HD_COUNT(folders); i++) {
     char directory[PATH_MAX];
     snprintf(directory, sizeof directory, "%s/%s/", root, folders[i]);
     if (try_directory(directory)) return true;
@@ -75,8 +68,8 @@ static bool try_toolkit(const char *root) {
 }
 
 static void load(void) {
-  is_loaded = try_toolkit(getenv("CUDA_HOME")) || try_toolkit(getenv("CUDA_PATH")) || try_directory("") ||
-              try_toolkit("/usr/local/cuda");
+  is_loaded = try_toolkit(hd_environment("CUDA_HOME")) || try_toolkit(hd_environment("CUDA_PATH")) ||
+              try_directory("") || try_toolkit("/usr/local/cuda");
 }
 
 hd_status hd_nvrtc_probe(void) {
@@ -101,8 +94,7 @@ static hd_status fetch(hd_nvrtc_program program, hd_nvrtc_result (*measure)(hd_n
                        size_t *out_size) {
   HD_TRY(check(measure(program, out_size)));
   char *bytes = calloc(*out_size + 1, 1);
-  if (!bytes)
-    return hd_status_make(HD_OUT_OF_MEMORY, "out of host memory: %zu more bytes were needed", *out_size);
+  if (!bytes) return hd_out_of_memory();
   hd_status status = check(copy(program, bytes));
   if (status)
     free(bytes);
