@@ -1,0 +1,254 @@
+// The functions that expressions can call.
+#include "compiler/base/text.h"
+#include "compiler/ir/scalar.h"
+#include "compiler/lang/evaluate.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+typedef struct {
+  const char *name;
+  int fewest, most; // arguments
+  // One of these: the first takes a call whole, and the second goes member by member.
+  hd_operand (*whole)(const hd_scope *scope, const hd_syntax *call);
+  hd_member_function *member;
+  hd_expr_kind kind; // for those that share their code
+} function;
+
+static const function *find_function(const char *name);
+
+static hd_expr_kind kind_of(const hd_syntax *call) {
+  return find_function(call->text)->kind;
+}
+
+static hd_term apply(const hd_scope *scope, const hd_syntax *call, hd_term a, hd_expr_kind kind, hd_term b) {
+  return hd_term_binary(scope, call->where, kind, a, b);
+}
+
+// ---- Member by member ----
+
+static hd_term apply_operator(const hd_scope *scope, const hd_syntax *call, const hd_term *arguments) {
+  return call->count == 1 ? hd_term_unary(scope, call->where, kind_of(call), arguments[0])
+                          : apply(scope, call, arguments[0], kind_of(call), arguments[1]);
+}
+
+static hd_term clamp(const hd_scope *scope, const hd_syntax *call, const hd_term *arguments) {
+  return apply(scope, call, apply(scope, call, arguments[0], HD_MAX, arguments[1]), HD_MIN, arguments[2]);
+}
+
+static hd_term ceil_div(const hd_scope *scope, const hd_syntax *call, const hd_term *arguments) {
+  hd_term a = arguments[0], b = arguments[1], one = hd_term_integer(1);
+  if (hd_is_float(hd_term_type(scope, a)) || hd_is_float(hd_term_type(scope, b)))
+    hd_raise_at(scope->cx, call->where, "%s takes integers", call->text);
+  hd_term slack = apply(scope, call, b, b.kind == HD_TERM_INTEGER && b.integer < 0 ? HD_ADD : HD_SUB, one);
+  return apply(scope, call, apply(scope, call, a, HD_ADD, slack), HD_DIV, b);
+}
+
+static hd_term round_up(const hd_scope *scope, const hd_syntax *call, const hd_term *arguments) {
+  return apply(scope, call, ceil_div(scope, call, arguments), HD_MUL, arguments[1]);
+}
+
+static int64_t count_of(const hd_scope *scope, const hd_syntax *call, hd_term term) {
+  term = hd_term_settle(term);
+  if ((term.kind != HD_TERM_INTEGER && term.kind != HD_TERM_TRUTH) || term.integer < 0)
+    hd_raise_at(scope->cx, call->where, "%s takes compile-time integers that are not negative", call->text);
+  return term.integer;
+}
+
+static hd_term gcd(const hd_scope *scope, const hd_syntax *call, const hd_term *arguments) {
+  return hd_term_integer(hd_gcd(count_of(scope, call, arguments[0]), count_of(scope, call, arguments[1])));
+}
+
+static hd_term divisor(const hd_scope *scope, const hd_syntax *call, const hd_term *arguments) {
+  int64_t a = count_of(scope, call, arguments[0]), most = count_of(scope, call, arguments[1]), best = 1;
+  if (a <= most) return hd_term_integer(a ? a : 1);
+  for (int64_t low = 2; low <= most && low <= a / low; low++) {
+    hd_effort_spend(scope, call->where, 1);
+    if (a % low) continue;
+    if (a / low <= most) return hd_term_integer(a / low);
+    best = low;
+  }
+  return hd_term_integer(best);
+}
+
+static hd_term floor_pow2(const hd_scope *scope, const hd_syntax *call, const hd_term *arguments) {
+  int64_t a = count_of(scope, call, arguments[0]), power = 1;
+  while (power <= a / 2) power *= 2;
+  return hd_term_integer(power);
+}
+
+static hd_term ceil_pow2(const hd_scope *scope, const hd_syntax *call, const hd_term *arguments) {
+  hd_term power = floor_pow2(scope, call, arguments);
+  if (power.integer >= count_of(scope, call, arguments[0])) return power;
+  return apply(scope, call, power, HD_MUL, hd_term_integer(2));
+}
+
+// ---- Lists ----
+
+static hd_operand len(const hd_scope *scope, const hd_syntax *call) {
+  return hd_operand_single(scope->cx, hd_term_integer(hd_evaluate_numbers(scope, call->items[0]).count));
+}
+
+static hd_operand range(const hd_scope *scope, const hd_syntax *call) {
+  int64_t start = call->count == 2 ? hd_evaluate_integer(scope, call->items[0]) : 0;
+  int64_t end = hd_evaluate_integer(scope, call->items[call->count - 1]);
+  uint64_t count = end > start ? (uint64_t)end - (uint64_t)start : 0;
+  if (count > HD_MAX_LIST) hd_raise_at(scope->cx, call->where, "a list has at most %d members", HD_MAX_LIST);
+  hd_term *terms = HD_ARRAY(scope->cx, hd_term, count);
+  for (int i = 0; i < (int)count; i++) terms[i] = hd_term_integer(start + i);
+  return hd_operand_list(terms, (int)count);
+}
+
+static hd_operand fold(const hd_scope *scope, const hd_syntax *call) {
+  hd_expr_kind kind = kind_of(call);
+  hd_operand list = hd_evaluate_numbers(scope, call->items[0]);
+  hd_term result = hd_term_integer(kind == HD_MUL);
+  if (kind == HD_AND || kind == HD_OR) result = hd_term_truth(kind == HD_AND);
+  if (kind == HD_MIN || kind == HD_MAX) {
+    if (!list.count) hd_raise_at(scope->cx, call->where, "an empty list has no %s", call->text);
+    result = list.terms[0];
+  }
+  for (int i = 0; i < list.count; i++) {
+    if (list.terms[i].kind == HD_TERM_EXPR && list.count > 256)
+      hd_raise_at(scope->cx, call->where, "this list is too long to unroll; use a reduction");
+    result = apply(scope, call, result, kind, list.terms[i]);
+  }
+  return hd_operand_single(scope->cx, result);
+}
+
+static hd_term pairwise(const hd_scope *scope, const hd_syntax *call, const hd_term *arguments) {
+  hd_term result = apply(scope, call, arguments[0], kind_of(call), arguments[1]);
+  return call->count == 2 ? result : apply(scope, call, result, kind_of(call), arguments[2]);
+}
+
+// ---- Positions ----
+
+static hd_operand ravel(const hd_scope *scope, const hd_syntax *call) {
+  hd_operand indices = hd_evaluate_numbers(scope, call->items[0]);
+  hd_constant sizes = hd_evaluate_integers(scope, call->items[1]);
+  if (indices.count != sizes.count || sizes.count > 256)
+    hd_raise_at(scope->cx, call->where, "ravel has %d indices for %d sizes", indices.count, sizes.count);
+  hd_term position = hd_term_integer(0);
+  for (int i = 0; i < sizes.count; i++) {
+    position = apply(scope, call, position, HD_MUL, hd_term_integer(sizes.integers[i]));
+    position = apply(scope, call, position, HD_ADD, indices.terms[i]);
+  }
+  return hd_operand_single(scope->cx, position);
+}
+
+static hd_operand unravel(const hd_scope *scope, const hd_syntax *call) {
+  hd_term position = hd_evaluate_term(scope, call->items[0]);
+  hd_constant sizes = hd_evaluate_integers(scope, call->items[1]);
+  if (sizes.count > 256) hd_raise_at(scope->cx, call->where, "unravel has too many sizes");
+  hd_term *indices = HD_ARRAY(scope->cx, hd_term, sizes.count);
+  for (int i = sizes.count - 1; i >= 0; i--) {
+    hd_term size = hd_term_integer(sizes.integers[i]);
+    indices[i] = i ? apply(scope, call, position, HD_MOD, size) : position;
+    if (i) position = apply(scope, call, position, HD_DIV, size);
+  }
+  return hd_operand_list(indices, sizes.count);
+}
+
+// ---- Types ----
+
+static hd_operand cast(const hd_scope *scope, const hd_syntax *call) {
+  hd_operand value = hd_evaluate_numbers(scope, call->items[0]);
+  hd_dtype type = hd_evaluate_type(scope, call->items[1]);
+  hd_term *terms = HD_ARRAY(scope->cx, hd_term, value.count);
+  for (int i = 0; i < value.count; i++)
+    terms[i] = hd_term_expr(hd_term_cast(scope, value.terms[i], type), true);
+  value.terms = terms;
+  return value;
+}
+
+static hd_operand type_of(const hd_scope *scope, const hd_syntax *call) {
+  hd_dtype type = hd_term_type(scope, hd_evaluate_term(scope, call->items[0]));
+  return hd_operand_word(hd_type_name(type == HD_INDEX ? HD_I64 : type));
+}
+
+// A cast to an integer saturates, so the infinities give the limits of every type but bool.
+static hd_operand limit(const hd_scope *scope, const hd_syntax *call) {
+  hd_dtype type = hd_evaluate_type(scope, call->items[0]);
+  double value = kind_of(call) == HD_MAX ? INFINITY : type == HD_BOOL ? 0 : -INFINITY;
+  return hd_operand_single(scope->cx, hd_term_expr(hd_real(scope->cx, type, value), true));
+}
+
+// ---- The table ----
+
+#define OPERATOR(name, arity, kind)                                                                          \
+  { name, arity, arity, NULL, apply_operator, kind }
+
+static const function functions[] = {
+    {"min", 1, 3, fold, pairwise, HD_MIN}, // of one list, or of its arguments
+    {"max", 1, 3, fold, pairwise, HD_MAX},
+    {"prod", 1, 1, fold, .kind = HD_MUL},
+    {"total", 1, 1, fold, .kind = HD_ADD},
+    {"all", 1, 1, fold, .kind = HD_AND},
+    {"any", 1, 1, fold, .kind = HD_OR},
+    {"len", 1, 1, .whole = len},
+    {"range", 1, 2, .whole = range},
+    {"ravel", 2, 2, .whole = ravel},
+    {"unravel", 2, 2, .whole = unravel},
+    {"cast", 2, 2, .whole = cast},
+    {"typeof", 1, 1, .whole = type_of},
+    {"lowest", 1, 1, limit, .kind = HD_MIN},
+    {"highest", 1, 1, limit, .kind = HD_MAX},
+    {"ceil_div", 2, 2, .member = ceil_div},
+    {"round_up", 2, 2, .member = round_up},
+    {"clamp", 3, 3, .member = clamp},
+    {"gcd", 2, 2, .member = gcd},
+    {"divisor", 2, 2, .member = divisor},
+    {"floor_pow2", 1, 1, .member = floor_pow2},
+    {"ceil_pow2", 1, 1, .member = ceil_pow2},
+    OPERATOR("abs", 1, HD_ABS),
+    OPERATOR("floor", 1, HD_FLOOR),
+    OPERATOR("ceil", 1, HD_CEIL),
+    OPERATOR("round", 1, HD_ROUND),
+    OPERATOR("sqrt", 1, HD_SQRT),
+    OPERATOR("exp", 1, HD_EXP),
+    OPERATOR("log", 1, HD_LOG),
+    OPERATOR("pow", 2, HD_POW),
+    OPERATOR("tanh", 1, HD_TANH),
+    OPERATOR("erf", 1, HD_ERF),
+    OPERATOR("sin", 1, HD_SIN),
+    OPERATOR("cos", 1, HD_COS),
+    OPERATOR("tan", 1, HD_TAN),
+    OPERATOR("asin", 1, HD_ASIN),
+    OPERATOR("acos", 1, HD_ACOS),
+    OPERATOR("atan", 1, HD_ATAN),
+    OPERATOR("bit_and", 2, HD_BIT_AND),
+    OPERATOR("bit_or", 2, HD_BIT_OR),
+    OPERATOR("bit_xor", 2, HD_BIT_XOR),
+    OPERATOR("shift_left", 2, HD_SHIFT_LEFT),
+    OPERATOR("shift_right", 2, HD_SHIFT_RIGHT),
+};
+
+static const function *find_function(const char *name) {
+  for (int i = 0; i < HD_COUNT(functions); i++)
+    if (functions[i].name[0] == name[0] && strcmp(functions[i].name, name) == 0) return &functions[i];
+  return NULL;
+}
+
+bool hd_is_function(const char *name) {
+  return find_function(name) != NULL;
+}
+
+hd_operand hd_evaluate_function(const hd_scope *scope, const hd_syntax *call) {
+  hd_context *cx = scope->cx;
+  const function *f = find_function(call->text);
+  if (!f) {
+    hd_text known = {.cx = cx};
+    for (int i = 0; i < HD_COUNT(functions); i++) hd_text_item(&known, functions[i].name);
+    hd_raise_at(cx, call->where, "there is no function%s called '%s'; the functions are %s",
+                scope->extension ? " or op" : "", call->text, hd_text_string(&known));
+  }
+  if (call->count < f->fewest || call->count > f->most)
+    hd_raise_at(cx, call->where, "%s takes %s%d argument%s, not %d", f->name,
+                f->fewest < f->most ? hd_format(cx, "%d to ", f->fewest) : "", f->most,
+                f->most > 1 ? "s" : "", call->count);
+  if (f->whole && (!f->member || call->count == 1)) return f->whole(scope, call);
+  hd_operand arguments[3];
+  for (int i = 0; i < call->count; i++) arguments[i] = hd_evaluate_numbers(scope, call->items[i]);
+  return hd_broadcast(scope, call, f->member, arguments);
+}

@@ -1,0 +1,59 @@
+// Ops as written.
+#ifndef HEDDLE_LANG_OP_FILE_H
+#define HEDDLE_LANG_OP_FILE_H
+
+#include "compiler/lang/op.h"
+
+// size | size... | size...(length)
+typedef struct {
+  const hd_syntax *size; // a NAME, which matching may bind, or an expression to compare with
+  bool is_group;
+  const hd_syntax *length; // or NULL
+} hd_entry;
+
+// NAME [ '[' entries ']' ] [: type]
+typedef struct {
+  const char *name;
+  hd_location where;
+  bool has_entries; // else any shape fits
+  HD_VECTOR(hd_entry) entries;
+  const hd_syntax *type; // of an output, or NULL
+} hd_parameter;
+
+typedef HD_VECTOR(hd_parameter) hd_parameters;
+typedef HD_VECTOR(struct hd_statement *) hd_statements;
+
+typedef enum {
+  HD_STATEMENT_DEFINE,    // items, ... = value: a compile-time value, or the results of an op
+  HD_STATEMENT_STAGE,     // name[items...] = value; inside a FOR, an assignment
+  HD_STATEMENT_REQUIRE,   // require value [, message]; `items` are the message's STRINGs and expressions
+  HD_STATEMENT_TABLE,     // table name = value
+  HD_STATEMENT_FOR,       // for items, ... { body }
+  HD_STATEMENT_ALGORITHM, // algorithm name [when value] { body }
+} hd_statement_kind;
+
+typedef struct hd_statement {
+  hd_statement_kind kind;
+  hd_location where;
+  const char *name, *message;
+  hd_syntaxes items;
+  const hd_syntax *value;
+  hd_statements body;
+} hd_statement;
+
+struct hd_op {
+  const char *name;
+  hd_location where;
+  hd_parameters inputs, outputs;
+  hd_syntaxes attributes;   // a NAME, or a KEYWORD with its default
+  const hd_syntax *formula; // of an elementwise op, which has one output, `y`, and no body
+  hd_statements body;
+};
+
+// Every op of the library, in the order in which their names first appeared.
+const hd_op *const *hd_library_ops(const hd_library *library, int *out_count);
+
+// "x[N, I...]"
+const char *hd_parameter_print(hd_context *cx, const hd_parameter *parameter);
+
+#endif

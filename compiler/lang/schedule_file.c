@@ -1,0 +1,280 @@
+#include "compiler/lang/schedule_file.h"
+
+#include "compiler/base/text.h"
+#include "compiler/lang/parser.h"
+
+#include <string.h>
+
+// ---- Parsing ----
+
+static hd_commands parse_block(hd_parser *p);
+
+// NAME [. NAME]..., up to the first name that is called
+static const hd_syntax *parse_path(hd_parser *p, const char *what) {
+  const hd_syntax *path = hd_parse_name(p, what);
+  while (hd_token_is(p->next, ".") && p->next[1].kind == HD_TOKEN_NAME && !hd_token_is(p->next + 2, "(")) {
+    path = hd_syntax_create(p->cx, HD_SYNTAX_PATH, path->where, p->next[1].text, &path, 1);
+    p->next += 2;
+  }
+  return path;
+}
+
+// NAME = expression
+static void parse_let(hd_parser *p, hd_command *command) {
+  command->name = hd_parse_name(p, "a name")->text;
+  hd_parser_expect(p, "=");
+  command->value = hd_parse_expression(p);
+}
+
+// NAME = expression [in {expression, ...} | in expression..expression]
+static void parse_param(hd_parser *p, hd_command *command) {
+  parse_let(p, command);
+  if (!hd_parser_accept_below(p, "in")) return;
+  if (hd_parser_accept(p, "{")) {
+    hd_parser_skip_newline(p);
+    command->items = hd_parse_expressions(p);
+    if (!hd_parser_accept_below(p, "}")) hd_parser_fail(p, "',' or '}'");
+    return;
+  }
+  command->is_range = true;
+  HD_PUSH(p->cx, command->items, hd_parse_expression(p));
+  hd_parser_expect(p, "..");
+  HD_PUSH(p->cx, command->items, hd_parse_expression(p));
+}
+
+// expression
+static void parse_require(hd_parser *p, hd_command *command) {
+  command->value = hd_parse_expression(p);
+}
+
+// NAME
+static void parse_algorithm(hd_parser *p, hd_command *command) {
+  command->name = hd_parse_name(p, "an algorithm's name")->text;
+}
+
+// expression, ... = expression
+static void parse_layout(hd_parser *p, hd_command *command) {
+  command->items = hd_parse_expressions(p);
+  hd_parser_expect(p, "=");
+  command->value = hd_parse_expression(p);
+}
+
+static hd_command *parse_command(hd_parser *p);
+
+// expression block [else block | else if ...]
+static void parse_if(hd_parser *p, hd_command *command) {
+  command->value = hd_parse_expression(p);
+  command->then = parse_block(p);
+  if (!hd_parser_accept_below(p, "else")) return;
+  if (!hd_token_is(p->next, "if")) {
+    command->otherwise = parse_block(p);
+    return;
+  }
+  hd_parser_enter(p);
+  HD_PUSH(p->cx, command->otherwise, parse_command(p));
+  hd_parser_leave(p);
+}
+
+// NAME [arguments] [on path]
+static void parse_use(hd_parser *p, hd_command *command) {
+  command->name = hd_parse_name(p, "a definition's name")->text;
+  if (hd_token_is(p->next, "(")) command->items = hd_parse_arguments(p);
+  if (hd_parser_accept(p, "on")) command->value = parse_path(p, "the name of an op or a stage");
+}
+
+// path (. NAME arguments)...
+static void parse_directives(hd_parser *p, hd_command *command) {
+  command->value = parse_path(p, "a command");
+  if (!hd_token_is(p->next, "."))
+    hd_raise_at(p->cx, command->where,
+                "'%s' is no command; a command is STAGE.DIRECTIVE(...), or starts with param, let, require, "
+                "algorithm, layout, if or use",
+                hd_syntax_print(p->cx, command->value));
+  while (hd_parser_accept(p, ".")) {
+    const hd_syntax *name = hd_parse_name(p, "a directive");
+    hd_syntaxes arguments = hd_parse_arguments(p);
+    HD_PUSH(
+        p->cx, command->items,
+        hd_syntax_create(p->cx, HD_SYNTAX_CALL, name->where, name->text, arguments.items, arguments.count));
+  }
+}
+
+static const struct {
+  const char *keyword;
+  void (*parse)(hd_parser *, hd_command *);
+} forms[] = {
+    [HD_COMMAND_PARAM] = {"param", parse_param},
+    [HD_COMMAND_LET] = {"let", parse_let},
+    [HD_COMMAND_REQUIRE] = {"require", parse_require},
+    [HD_COMMAND_ALGORITHM] = {"algorithm", parse_algorithm},
+    [HD_COMMAND_LAYOUT] = {"layout", parse_layout},
+    [HD_COMMAND_IF] = {"if", parse_if},
+    [HD_COMMAND_USE] = {"use", parse_use},
+    [HD_COMMAND_DIRECTIVES] = {NULL, parse_directives},
+};
+
+static hd_command *parse_command(hd_parser *p) {
+  hd_command *command = HD_NEW(p->cx, hd_command);
+  *command = (hd_command){.kind = HD_COMMAND_DIRECTIVES, .where = p->next->where};
+  // A stage may have a keyword's name.
+  for (int kind = 0; kind < HD_COUNT(forms); kind++)
+    if (forms[kind].keyword && hd_token_is(p->next, forms[kind].keyword) && !hd_token_is(p->next + 1, "."))
+      command->kind = (hd_command_kind)kind;
+  if (forms[command->kind].keyword) p->next++;
+  forms[command->kind].parse(p, command);
+  return command;
+}
+
+// { command... }
+static hd_commands parse_block(hd_parser *p) {
+  hd_commands commands = {0};
+  for (hd_parser_open_block(p); hd_parser_in_block(p); hd_parser_end_statement(p))
+    HD_PUSH(p->cx, commands, parse_command(p));
+  return commands;
+}
+
+// * | layer STRING | [NAME :] NAME [> [NAME :] NAME]...
+static void parse_subject(hd_parser *p, hd_rule *rule) {
+  if (hd_parser_accept(p, "*")) return;
+  if (hd_token_is(p->next, "layer") && p->next[1].kind == HD_TOKEN_STRING) {
+    rule->layer = p->next[1].text;
+    p->next += 2;
+    return;
+  }
+  do {
+    const hd_syntax *name = hd_parse_name(p, "an op's name, '*' or 'layer \"NAME\"'");
+    const hd_syntax *op = hd_parser_accept(p, ":") ? hd_parse_name(p, "an op's name") : name;
+    HD_PUSH(p->cx, rule->chain, (hd_link){name->text, op->text, op->where});
+  } while (hd_parser_accept(p, ">"));
+}
+
+// subject on DEVICE, ... [when expression] block
+static hd_rule *parse_rule(hd_parser *p, hd_location where) {
+  static const char devices[] = "a device (cpu, cuda or opencl)";
+  hd_rule *rule = HD_NEW(p->cx, hd_rule);
+  rule->where = where;
+  parse_subject(p, rule);
+  if (!hd_parser_accept_below(p, "on")) hd_parser_fail(p, "'on' and a device");
+  do {
+    if (!hd_token_is(p->next, "cpu") && !hd_token_is(p->next, "cuda") && !hd_token_is(p->next, "opencl"))
+      hd_parser_fail(p, devices);
+    HD_PUSH(p->cx, rule->devices, hd_parse_name(p, devices));
+  } while (hd_parser_accept(p, ","));
+  if (hd_parser_accept_below(p, "when")) rule->condition = hd_parse_expression(p);
+  rule->commands = parse_block(p);
+  return rule;
+}
+
+// NAME [( parameters] block
+static hd_definition *parse_definition(hd_parser *p, hd_location where) {
+  hd_definition *definition = HD_NEW(p->cx, hd_definition);
+  definition->where = where;
+  definition->name = hd_parse_name(p, "a name for the definition")->text;
+  if (hd_parser_accept(p, "(")) definition->parameters = hd_parse_parameters(p);
+  definition->commands = parse_block(p);
+  return definition;
+}
+
+// (schedule rule | define definition)...
+hd_schedule_file *hd_schedule_file_parse(hd_context *cx, const hd_source *source) {
+  hd_schedule_file *file = HD_NEW(cx, hd_schedule_file);
+  for (hd_parser p = hd_parser_open(cx, source); p.next->kind != HD_TOKEN_END; hd_parser_end_statement(&p)) {
+    hd_location where = p.next->where;
+    if (hd_parser_accept(&p, "schedule"))
+      HD_PUSH(cx, file->rules, parse_rule(&p, where));
+    else if (hd_parser_accept(&p, "define"))
+      HD_PUSH(cx, file->definitions, parse_definition(&p, where));
+    else
+      hd_parser_fail(&p, "'schedule' or 'define'");
+  }
+  return file;
+}
+
+// ---- Printing ----
+
+static void add_command(hd_text *text, const hd_command *command);
+
+static void add_block(hd_text *text, hd_commands commands) {
+  hd_text_add(text, " {\n");
+  text->indent++;
+  HD_EACH (command, commands) {
+    hd_text_add(text, "%*s", 2 * text->indent, "");
+    add_command(text, *command);
+    hd_text_add(text, "\n");
+  }
+  text->indent--;
+  hd_text_add(text, "%*s}", 2 * text->indent, "");
+}
+
+static void add_else(hd_text *text, hd_commands commands) {
+  hd_text_add(text, " else");
+  if (commands.count == 1 && commands.items[0]->kind == HD_COMMAND_IF) {
+    hd_text_add(text, " ");
+    add_command(text, commands.items[0]);
+  } else {
+    add_block(text, commands);
+  }
+}
+
+static void add_command(hd_text *text, const hd_command *command) {
+  hd_context *cx = text->cx;
+  const char *value = command->value ? hd_syntax_print(cx, command->value) : "";
+  hd_syntaxes items = command->items;
+  if (forms[command->kind].keyword) hd_text_add(text, "%s ", forms[command->kind].keyword);
+  switch (command->kind) {
+  case HD_COMMAND_PARAM:
+  case HD_COMMAND_LET:
+    hd_text_add(text, "%s = %s", command->name, value);
+    if (command->is_range)
+      hd_text_add(text, " in %s..%s", hd_syntax_print(cx, items.items[0]),
+                  hd_syntax_print(cx, items.items[1]));
+    else if (items.count)
+      hd_text_add(text, " in {%s}", hd_syntaxes_print(cx, items));
+    break;
+  case HD_COMMAND_REQUIRE: hd_text_add(text, "%s", value); break;
+  case HD_COMMAND_ALGORITHM: hd_text_add(text, "%s", command->name); break;
+  case HD_COMMAND_LAYOUT: hd_text_add(text, "%s = %s", hd_syntaxes_print(cx, items), value); break;
+  case HD_COMMAND_IF:
+    hd_text_add(text, "%s", value);
+    add_block(text, command->then);
+    if (command->otherwise.count) add_else(text, command->otherwise);
+    break;
+  case HD_COMMAND_USE:
+    hd_text_add(text, "%s(%s)%s%s", command->name, hd_syntaxes_print(cx, items), *value ? " on " : "", value);
+    break;
+  case HD_COMMAND_DIRECTIVES:
+    hd_text_add(text, "%s", value);
+    HD_EACH (call, items) hd_text_add(text, ".%s", hd_syntax_print(cx, *call));
+    break;
+  }
+}
+
+static void add_rule(hd_text *text, const hd_rule *rule) {
+  hd_text_add(text, "\nschedule ");
+  if (rule->layer)
+    hd_text_add(text, "layer %s", hd_string_print(text->cx, rule->layer));
+  else if (!rule->chain.count)
+    hd_text_add(text, "*");
+  HD_EACH (link, rule->chain) {
+    if (link != rule->chain.items) hd_text_add(text, " > ");
+    if (strcmp(link->name, link->op) != 0) hd_text_add(text, "%s: ", link->name);
+    hd_text_add(text, "%s", link->op);
+  }
+  hd_text_add(text, " on %s", hd_syntaxes_print(text->cx, rule->devices));
+  if (rule->condition) hd_text_add(text, " when %s", hd_syntax_print(text->cx, rule->condition));
+  add_block(text, rule->commands);
+  hd_text_add(text, "\n");
+}
+
+const char *hd_schedule_file_print(hd_context *cx, const hd_schedule_file *file) {
+  hd_text text = {.cx = cx};
+  hd_text_line(&text, "version 1");
+  HD_EACH (definition, file->definitions) {
+    hd_text_add(&text, "\ndefine %s(%s)", (*definition)->name,
+                hd_syntaxes_print(cx, (*definition)->parameters));
+    add_block(&text, (*definition)->commands);
+    hd_text_add(&text, "\n");
+  }
+  HD_EACH (rule, file->rules) add_rule(&text, *rule);
+  return hd_text_string(&text);
+}
