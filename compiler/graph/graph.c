@@ -1,0 +1,188 @@
+#include "compiler/graph/graph.h"
+
+#include "compiler/base/text.h"
+#include "compiler/ir/interpret.h"
+
+#include <string.h>
+
+// Far above any machine's memory, and far enough below 2^63 that sizes in bytes and their sums cannot
+// overflow.
+#define MAX_ELEMENTS (INT64_C(1) << 44)
+
+static void check_rank(hd_context *cx, int rank) {
+  if (rank < 0 || rank > HD_MAX_RANK)
+    hd_raise(cx, HD_UNSUPPORTED, "a tensor has %d axes, and the most supported is %d", rank, HD_MAX_RANK);
+}
+
+static hd_shape checked_shape(hd_context *cx, const int64_t *extents, int rank) {
+  check_rank(cx, rank);
+  hd_shape shape = {.rank = rank};
+  int64_t elements = 1;
+  for (int axis = 0; axis < rank; axis++) {
+    shape.dims[axis] = extents[axis];
+    if (extents[axis] < 0)
+      hd_raise(cx, HD_INVALID, "the shape %s has a negative size", hd_format_list(cx, extents, rank));
+    if (extents[axis] &&
+        (__builtin_mul_overflow(elements, extents[axis], &elements) || elements > MAX_ELEMENTS))
+      hd_raise(cx, HD_UNSUPPORTED, "the shape %s is too large: a tensor has at most 2^44 elements",
+               hd_format_list(cx, extents, rank));
+  }
+  return shape;
+}
+
+static hd_value *create_value(hd_context *cx, hd_func_kind kind, hd_dtype type, const int64_t *extents,
+                              int rank) {
+  hd_value *value = HD_NEW(cx, hd_value);
+  *value = (hd_value){
+      .type = type, .shape = checked_shape(cx, extents, rank), .is_constant = kind == HD_FUNC_DATA};
+  value->func = hd_func_create(cx, kind, value->is_constant ? "constant" : "tensor", type,
+                               hd_domain_create(cx, "i", extents, rank));
+  return value;
+}
+
+hd_graph *hd_graph_create(hd_context *cx, const hd_library *library) {
+  hd_graph *graph = HD_NEW(cx, hd_graph);
+  graph->library = library;
+  return graph;
+}
+
+hd_value *hd_graph_input(hd_context *cx, hd_graph *graph, const char *name, hd_dtype type,
+                         const hd_shape *shape) {
+  hd_value *value = create_value(cx, HD_FUNC_INPUT, type, shape->dims, shape->rank);
+  value->name = name;
+  HD_PUSH(cx, graph->inputs, (hd_port){name, value});
+  return value;
+}
+
+void hd_graph_output(hd_context *cx, hd_graph *graph, const char *name, hd_value *value) {
+  HD_PUSH(cx, graph->outputs, (hd_port){name, value});
+}
+
+hd_value *hd_value_constant(hd_context *cx, hd_dtype type, const hd_shape *shape, const void *data) {
+  hd_value *value = create_value(cx, HD_FUNC_DATA, type, shape->dims, shape->rank);
+  value->func->data = data;
+  return value;
+}
+
+// The func changes in place, so that constants which were defined in terms of it gain too.
+const void *hd_value_data(hd_context *cx, hd_value *value) {
+  HD_ASSERT(cx, value->is_constant);
+  hd_func *func = value->func;
+  if (func->kind == HD_FUNC_DATA) return func->data;
+  void *data = hd_alloc(cx, (size_t)hd_shape_elements(&value->shape), hd_dtype_size(value->type));
+  hd_interpret(cx, func, data);
+  *func = (hd_func){HD_FUNC_DATA, func->name, func->type, func->axes, .data = data, .where = func->where};
+  return data;
+}
+
+static hd_value *folded_value(hd_context *cx, hd_func *func) {
+  hd_value *value = HD_NEW(cx, hd_value);
+  *value = (hd_value){.type = func->type,
+                      .shape = checked_shape(cx, func->axes.extents, func->axes.count),
+                      .func = func,
+                      .is_constant = true};
+  return value;
+}
+
+hd_values hd_graph_apply(hd_context *cx, hd_graph *graph, const char *layer, const char *op,
+                         hd_value *const *inputs, int input_count, const hd_bindings *attributes) {
+  hd_node *node = HD_NEW(cx, hd_node);
+  *node = (hd_node){.name = layer, .op = hd_library_find(graph->library, op)};
+  if (!node->op) hd_raise(cx, HD_UNSUPPORTED, "there is no op called '%s'", op);
+  hd_func **funcs = HD_ARRAY(cx, hd_func *, input_count);
+  bool is_constant = true;
+  for (int i = 0; i < input_count; i++) {
+    HD_PUSH(cx, node->inputs, inputs[i]);
+    funcs[i] = inputs[i]->func;
+    is_constant &= inputs[i]->is_constant;
+  }
+  for (int i = 0; attributes && i < attributes->count; i++)
+    HD_PUSH(cx, node->attributes, attributes->items[i]);
+  node->definition =
+      hd_instantiate(cx, graph->library, node->op, funcs, input_count, &node->attributes, NULL);
+
+  hd_values results = {0};
+  HD_EACH (output, node->definition->outputs) {
+    hd_func *func = output->func;
+    hd_value *value = is_constant
+                          ? folded_value(cx, func)
+                          : create_value(cx, HD_FUNC_INPUT, func->type, func->axes.extents, func->axes.count);
+    value->producer = is_constant ? NULL : node;
+    HD_PUSH(cx, node->outputs, value);
+    HD_PUSH(cx, results, value);
+  }
+  if (!is_constant) HD_PUSH(cx, graph->nodes, node);
+  return results;
+}
+
+void hd_graph_prune(hd_context *cx, hd_graph *graph) {
+  hd_map needed = {0};
+  HD_EACH (output, graph->outputs)
+    if (output->value->producer) hd_map_put(cx, &needed, output->value->producer, graph);
+  for (int i = graph->nodes.count; i-- > 0;) {
+    if (!hd_map_get(&needed, graph->nodes.items[i])) continue;
+    HD_EACH (input, graph->nodes.items[i]->inputs)
+      if ((*input)->producer) hd_map_put(cx, &needed, (*input)->producer, graph);
+  }
+  int kept = 0;
+  HD_EACH (node, graph->nodes)
+    if (hd_map_get(&needed, *node)) graph->nodes.items[kept++] = *node;
+  graph->nodes.count = kept;
+}
+
+// ---- Printing ----
+
+typedef struct {
+  hd_text text;
+  hd_map labels; // from values that are not constant
+} printer;
+
+// A model's names are any text, so they are printed as string literals.
+static const char *quoted(hd_context *cx, const char *name) {
+  return hd_constant_print(cx, hd_constant_word(cx, name ? name : ""));
+}
+
+static const char *type_and_shape(hd_context *cx, const hd_value *value) {
+  return hd_format(cx, "%s%s", hd_dtype_name(value->type),
+                   hd_format_list(cx, value->shape.dims, value->shape.rank));
+}
+
+static const char *label_of(printer *p, const hd_value *value) {
+  hd_context *cx = p->text.cx;
+  if (value->is_constant) return hd_format(cx, "constant %s", type_and_shape(cx, value));
+  if (!hd_map_get(&p->labels, value))
+    hd_map_put(cx, &p->labels, value, hd_format(cx, "v%zu", p->labels.count));
+  return hd_map_get(&p->labels, value);
+}
+
+static void add_node(printer *p, const hd_node *node) {
+  hd_context *cx = p->text.cx;
+  hd_text results = {.cx = cx}, arguments = {.cx = cx};
+  HD_EACH (output, node->outputs)
+    hd_text_item(&results, hd_format(cx, "%s: %s", label_of(p, *output), type_and_shape(cx, *output)));
+  HD_EACH (input, node->inputs) hd_text_item(&arguments, label_of(p, *input));
+  HD_EACH (attribute, node->attributes)
+    hd_text_item(&arguments,
+                 hd_format(cx, "%s = %s", attribute->name, hd_constant_print(cx, attribute->value)));
+  hd_text_line(&p->text, "%s = %s(%s)  # %s", hd_text_string(&results), hd_op_name(node->op),
+               hd_text_string(&arguments), quoted(cx, node->name));
+}
+
+const char *hd_graph_print(hd_context *cx, const hd_graph *graph, const char *layer) {
+  printer p = {.text = {.cx = cx}};
+  HD_EACH (input, graph->inputs) {
+    const char *label = label_of(&p, input->value);
+    if (!layer)
+      hd_text_line(&p.text, "%s: %s = input %s", label, type_and_shape(cx, input->value),
+                   quoted(cx, input->name));
+  }
+  HD_EACH (node, graph->nodes) {
+    HD_EACH (output, (*node)->outputs)
+      label_of(&p, *output); // so that one layer shows the whole graph's labels
+    if (!layer || ((*node)->name && strcmp((*node)->name, layer) == 0)) add_node(&p, *node);
+  }
+  HD_EACH (output, graph->outputs)
+    if (!layer)
+      hd_text_line(&p.text, "output %s = %s", quoted(cx, output->name), label_of(&p, output->value));
+  return hd_text_string(&p.text);
+}
