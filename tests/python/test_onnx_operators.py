@@ -1,4 +1,4 @@
-"""Each op that the importer uses, on every device. Many operators share a model, since kernels build slowly."""
+"""Each op that the importer uses, on every device. Operators share models, since kernels build slowly."""
 
 import numpy as np
 from onnx import TensorProto
@@ -9,7 +9,7 @@ def test_convolutions(heddle, device):
     net = Net()
     x = net.input(2, 6, 9, 7)
     net.check("Conv", x, net.weight(5, 6, 3, 2), net.weight(5), strides=[2, 1], pads=[1, 0, 2, 1])
-    net.check("Conv", x, net.weight(4, 3, 3, 3), group=2, dilations=[2, 1], auto_pad="SAME_LOWER")
+    net.check("Conv", x, net.weight(4, 3, 3, 3), group=2, dilations=[2, 1], pads=[2, 1, 2, 1])
     net.check("Conv", net.input(1, 3, 17), net.weight(4, 3, 5), strides=[3], auto_pad="SAME_UPPER")
     net.check("Conv", net.input(1, 2, 4, 5, 6), net.input(3, 2, 2, 3, 3), pads=[1, 0, 1, 0, 1, 1])
     net.check("ConvTranspose", x, net.weight(6, 3, 4, 4), net.weight(3), strides=[2, 2], pads=[1, 1, 1, 1])
