@@ -1,0 +1,391 @@
+// The functions of heddle/heddle.h that load and compile models.
+#include "heddle/heddle.h"
+
+#include "compiler/base/builtin.h"
+#include "compiler/codegen/codegen.h"
+#include "compiler/driver/model_file.h"
+#include "compiler/driver/plan_cache.h"
+#include "compiler/driver/targets.h"
+#include "runtime/program.h"
+#include "runtime/system.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { COMPILER_STACK_BYTES = 128 << 20 };
+
+struct hd_model {
+  hd_context *cx; // owns this struct, and all below but the programs
+  hd_cache *cache;
+  hd_device *device;
+  hd_model_file *file;
+  hd_sources ops, schedules;
+  hd_kernel_store store;
+  hd_compile_settings settings;
+  hd_digest recipe; // of all that decides a plan but its inputs
+  HD_VECTOR(hd_program *) programs;
+};
+
+// ---- Entering the compiler ----
+
+typedef struct {
+  hd_context *cx;
+  void (*body)(hd_context *, void *);
+  void *argument;
+} deep_call;
+
+static void *enter_call(void *argument) {
+  deep_call *call = argument;
+  return hd_protect(call->cx, call->body, call->argument);
+}
+
+// As hd_protect, on a thread of its own: the compiler recurses, and the caller's stack may be small.
+static hd_status protect_deeply(hd_context *cx, void (*body)(hd_context *, void *), void *argument) {
+  deep_call call = {cx, body, argument};
+  pthread_t thread;
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstacksize(&attributes, COMPILER_STACK_BYTES);
+  int error = pthread_create(&thread, &attributes, enter_call, &call);
+  pthread_attr_destroy(&attributes);
+  if (error)
+    return hd_status_make(HD_OUT_OF_MEMORY, "cannot start the compiler's thread: %s", strerror(error));
+  void *status;
+  pthread_join(thread, &status);
+  return status;
+}
+
+// Copies a caller's options, which may come from an older or a newer header, over zeroed ones.
+static hd_status read_options(const void *given, void *options, size_t size) {
+  if (!given) return NULL;
+  size_t given_size = *(const size_t *)given;
+  if (given_size < sizeof given_size || given_size > 4096)
+    return hd_status_make(HD_INVALID, "set the options' struct_size to their sizeof");
+  for (size_t at = size; at < given_size; at++)
+    if (((const char *)given)[at])
+      return hd_status_make(HD_UNSUPPORTED, "an option is set that Heddle %s does not have", hd_version());
+  memcpy(options, given, given_size < size ? given_size : size);
+  return NULL;
+}
+
+// ---- Choosing a device ----
+
+hd_status hd_compiler_check(hd_api api) {
+  if ((unsigned)api > HD_OPENCL) return hd_status_make(HD_INVALID, "there is no API number %d", api);
+  return hd_codegen_probe(api);
+}
+
+static hd_digest key_of_probe(hd_api api) {
+  hd_digest key = {0};
+  hd_digest_add_text(&key, hd_build_digest);
+  hd_digest_add_text(&key, "has a compiler");
+  HD_DIGEST_ADD(&key, api);
+  return key;
+}
+
+// Probing loads LLVM or NVRTC, which a warm start must not do. So a success is noted, until a compile
+// finds the library gone.
+static bool can_compile(void *cache, hd_api api) {
+  void *note;
+  size_t size;
+  if (hd_cache_read(cache, HD_ENTRY_NOTE, key_of_probe(api), &note, &size)) {
+    free(note);
+    return true;
+  }
+  hd_status status = hd_codegen_probe(api);
+  if (!status) hd_cache_write(cache, HD_ENTRY_NOTE, key_of_probe(api), "y", 1);
+  bool is_present = !status;
+  hd_status_free(status);
+  return is_present;
+}
+
+// ---- Loading ----
+
+typedef struct {
+  const char *path;
+  hd_model_options options;
+  hd_model *model;
+} load_request;
+
+static void close_cache(void *cache) {
+  hd_cache_close(cache);
+}
+
+static void close_device(void *device) {
+  hd_device_close(device);
+}
+
+static void add_sources(hd_context *cx, hd_sources *sources, const char *const *paths, int index,
+                        const char *suffix) {
+  if (!paths || !paths[index]) hd_raise(cx, HD_INVALID, "the path of a %s file is NULL", suffix);
+  hd_sources_add(cx, sources, paths[index], suffix);
+}
+
+static void digest_sources(hd_digest *digest, const hd_sources *sources) {
+  HD_DIGEST_ADD(digest, sources->count);
+  HD_EACH (source, *sources) hd_digest_add_text(digest, source->text);
+}
+
+static void load(hd_context *cx, void *argument) {
+  load_request *request = argument;
+  const hd_model_options *options = &request->options;
+  hd_model *model = request->model = HD_NEW(cx, hd_model);
+  model->cx = cx;
+  if (!options->no_cache) hd_check(cx, hd_cache_open(options->cache_dir, &model->cache));
+  hd_defer(cx, close_cache, model->cache);
+  hd_device_request wanted = {options->device, options->threads, can_compile, model->cache};
+  hd_check(cx, hd_device_open(&wanted, &model->device));
+  hd_defer(cx, close_device, model->device);
+
+  // The compiler lets the last op file win, but the first schedule.
+  for (int at = 0; at < options->op_path_count; at++)
+    add_sources(cx, &model->ops, options->op_paths, at, ".op");
+  for (int at = options->schedule_path_count; at > 0; at--)
+    add_sources(cx, &model->schedules, options->schedule_paths, at - 1, ".sched");
+  model->file = hd_model_file_open(cx, request->path, model->cache);
+
+  model->store = hd_kernel_store_in(model->cache);
+  model->settings = (hd_compile_settings){.target = model->device->target,
+                                          .schedules = model->schedules.items,
+                                          .schedule_count = model->schedules.count,
+                                          .store = model->cache ? &model->store : NULL,
+                                          .progress = options->progress,
+                                          .progress_state = options->progress_state};
+  model->recipe = model->file->content;
+  hd_digest_add_text(&model->recipe, hd_build_digest);
+  HD_DIGEST_ADD(&model->recipe, model->device->target);
+  digest_sources(&model->recipe, &model->ops);
+  digest_sources(&model->recipe, &model->schedules);
+}
+
+hd_status hd_model_load(const char *path, const hd_model_options *options, hd_model **out_model) {
+  if (out_model) *out_model = NULL;
+  if (!path || !out_model)
+    return hd_status_make(HD_INVALID, "the model's path, or the place for the model, is NULL");
+  load_request request = {.path = path};
+  HD_TRY(read_options(options, &request.options, sizeof request.options));
+  hd_context *cx = hd_context_create();
+  if (!cx) return hd_out_of_memory();
+  hd_status status = protect_deeply(cx, load, &request);
+  if (status)
+    hd_context_destroy(cx);
+  else
+    *out_model = request.model;
+  return status;
+}
+
+void hd_model_destroy(hd_model *model) {
+  if (!model) return;
+  HD_EACH (program, model->programs) hd_program_destroy(*program);
+  hd_context_destroy(model->cx);
+}
+
+const hd_device_info *hd_model_device(const hd_model *model) {
+  return &model->device->info;
+}
+
+int hd_model_input_count(const hd_model *model) {
+  return model->file->inputs.count;
+}
+
+int hd_model_output_count(const hd_model *model) {
+  return model->file->outputs.count;
+}
+
+const hd_tensor_info *hd_model_input(const hd_model *model, int index) {
+  return index >= 0 && index < model->file->inputs.count ? &model->file->inputs.items[index] : NULL;
+}
+
+const hd_tensor_info *hd_model_output(const hd_model *model, int index) {
+  return index >= 0 && index < model->file->outputs.count ? &model->file->outputs.items[index] : NULL;
+}
+
+// ---- What compiling and showing share ----
+
+static hd_status check_input(const char *name, const hd_tensor *input) {
+  if ((unsigned)input->type >= HD_DTYPE_COUNT)
+    return hd_status_make(HD_INVALID, "input '%s' has the unknown type %d", name, input->type);
+  if (input->shape.rank < 0 || input->shape.rank > HD_MAX_RANK)
+    return hd_status_make(HD_INVALID, "input '%s' has %d axes; the limit is %d", name, input->shape.rank,
+                          HD_MAX_RANK);
+  for (int axis = 0; axis < input->shape.rank; axis++)
+    if (input->shape.dims[axis] < 0)
+      return hd_status_make(HD_INVALID, "input '%s' has a negative extent on axis %d", name, axis);
+  uint64_t size = hd_plan_tensor_bytes(&(hd_plan_tensor){name, input->type, input->shape});
+  if (size >> 48) return hd_status_make(HD_INVALID, "input '%s' is larger than any memory", name);
+  if (!input->data || !size) return NULL;
+  if (input->size < size)
+    return hd_status_make(HD_INVALID, "input '%s' needs %zu bytes, but its buffer has %zu", name,
+                          (size_t)size, input->size);
+  if ((uintptr_t)input->data % hd_dtype_size(input->type) == 0) return NULL;
+  return hd_status_make(HD_INVALID, "the buffer of input '%s' is not aligned to %zu bytes", name,
+                        hd_dtype_size(input->type));
+}
+
+static hd_status check_inputs(const hd_model *model, const hd_tensor *inputs, int count) {
+  if (!model || (count && !inputs)) return hd_status_make(HD_INVALID, "the model or its inputs are NULL");
+  int expected = model->file->inputs.count;
+  if (count != expected)
+    return hd_status_make(HD_INVALID, "%s has %d input%s, but was given %d", model->file->path, expected,
+                          expected == 1 ? "" : "s", count);
+  for (int at = 0; at < count; at++) HD_TRY(check_input(model->file->inputs.items[at].name, &inputs[at]));
+  return NULL;
+}
+
+static hd_given_input *give_inputs(hd_context *cx, const hd_model *model, const hd_tensor *inputs) {
+  static const int64_t nothing; // the values of an empty tensor are known, with or without a buffer
+  hd_given_input *given = HD_ARRAY(cx, hd_given_input, model->file->inputs.count);
+  for (int at = 0; at < model->file->inputs.count; at++) {
+    const hd_tensor *input = &inputs[at];
+    given[at] = (hd_given_input){.type = input->type,
+                                 .shape.rank = input->shape.rank,
+                                 .data = hd_shape_elements(&input->shape) ? input->data : &nothing};
+    memcpy(given[at].shape.dims, input->shape.dims, (size_t)input->shape.rank * sizeof(int64_t));
+  }
+  return given;
+}
+
+static hd_graph *specialise(hd_context *cx, hd_model *model, hd_given_input *given) {
+  const hd_library *library = hd_library_create(cx, model->ops.items, model->ops.count);
+  const hd_source_model *parsed = hd_model_file_parse(cx, model->file);
+  hd_subject_push(cx, model->file->path);
+  hd_graph *graph = hd_source_model_specialise(cx, parsed, library, given);
+  hd_subject_pop(cx);
+  return graph;
+}
+
+// Runs `body` in a context of its own, and then frees all that the compiler used.
+static hd_status work_on(hd_model *model, void (*body)(hd_context *, void *), void *argument) {
+  hd_context *cx = hd_context_create();
+  if (!cx) return hd_out_of_memory();
+  hd_status status = protect_deeply(cx, body, argument);
+  hd_context_destroy(cx);
+  hd_model_file_forget(model->file);
+  if (hd_status_code(status) == HD_UNAVAILABLE)
+    hd_cache_remove(model->cache, HD_ENTRY_NOTE, key_of_probe(model->device->info.api));
+  hd_cache_trim(model->cache);
+  return status;
+}
+
+// ---- Compiling ----
+
+typedef struct {
+  hd_model *model;
+  const hd_tensor *inputs;
+  hd_compiled compiled; // its image is zero once a program has it
+  hd_program *program;
+  bool from_cache;
+} compile_request;
+
+static hd_cache *cache_for_plans(const hd_model *model) {
+  return model->file->is_uncertain ? NULL : model->cache;
+}
+
+static bool load_cached(hd_context *cx, compile_request *request, hd_given_input *given) {
+  hd_model *model = request->model;
+  hd_plan_image image;
+  if (!hd_plan_cache_find(cache_for_plans(model), model->recipe, given, model->file->inputs.count, &image))
+    return false;
+  hd_status status = hd_program_load(model->device, &image, &request->program);
+  if (hd_status_code(status) == HD_OUT_OF_MEMORY) hd_check(cx, status);
+  hd_status_free(status); // any other fault may be the entry's, so build it again
+  return request->program != NULL;
+}
+
+static void build(hd_context *cx, compile_request *request, hd_given_input *given) {
+  hd_model *model = request->model;
+  request->compiled = hd_compile_graph(cx, specialise(cx, model, given), &model->settings);
+  hd_model_file_check_parts(cx, model->file);
+  hd_plan_cache_add(cx, cache_for_plans(model), model->recipe, given, model->file->inputs.count,
+                    &request->compiled.image);
+  hd_check(cx, hd_program_load(model->device, &request->compiled.image, &request->program));
+}
+
+static void compile(hd_context *cx, void *argument) {
+  compile_request *request = argument;
+  int count = request->model->file->inputs.count;
+  hd_given_input *given = give_inputs(cx, request->model, request->inputs);
+  request->from_cache = load_cached(cx, request, given);
+  if (!request->from_cache) build(cx, request, given);
+  HD_ASSERT(cx, hd_program_input_count(request->program) == count);
+  for (int at = 0; at < count; at++)
+    if (given[at].is_pinned) hd_check(cx, hd_program_pin(request->program, at, given[at].data));
+}
+
+static void keep_program(hd_context *cx, void *argument) {
+  compile_request *request = argument;
+  HD_PUSH(cx, request->model->programs, request->program);
+}
+
+hd_status hd_model_compile(hd_model *model, const hd_tensor *inputs, int input_count,
+                           hd_program **out_program) {
+  if (!out_program) return hd_status_make(HD_INVALID, "the place for the program is NULL");
+  *out_program = NULL;
+  HD_TRY(check_inputs(model, inputs, input_count));
+  HD_EACH (program, model->programs) {
+    if (!hd_program_accepts(*program, inputs)) continue;
+    *out_program = *program;
+    return NULL;
+  }
+  double start = hd_now_ms();
+  compile_request request = {.model = model, .inputs = inputs};
+  hd_status status = work_on(model, compile, &request);
+  hd_plan_image_destroy(&request.compiled.image);
+  if (!status) status = hd_protect(model->cx, keep_program, &request);
+  if (status) {
+    hd_program_destroy(request.program);
+    return status;
+  }
+  hd_program_set_origin(request.program, hd_now_ms() - start, request.compiled.kernels_compiled,
+                        request.from_cache);
+  *out_program = request.program;
+  return NULL;
+}
+
+void hd_model_discard(hd_model *model, hd_program *program) {
+  HD_EACH (kept, model->programs) {
+    if (*kept != program) continue;
+    *kept = model->programs.items[--model->programs.count];
+    hd_program_destroy(program);
+    return;
+  }
+}
+
+// ---- Showing ----
+
+typedef struct {
+  hd_model *model;
+  const hd_tensor *inputs;
+  hd_show_options options;
+  char *text;
+} show_request;
+
+static void show(hd_context *cx, void *argument) {
+  show_request *request = argument;
+  hd_model *model = request->model;
+  const hd_show_options *options = &request->options;
+  hd_compile_settings settings = model->settings;
+  if (options->target)
+    hd_check(cx, hd_target_parse(options->target, &model->device->target, &settings.target));
+  hd_graph *graph = specialise(cx, model, give_inputs(cx, model, request->inputs));
+  hd_view view = options->view == HD_SHOW_LOOPS ? HD_VIEW_LOOPS : HD_VIEW_SOURCE;
+  request->text =
+      strdup(options->view == HD_SHOW_GRAPH ? hd_graph_print(cx, graph, options->layer)
+                                            : hd_describe_graph(cx, graph, &settings, view, options->layer));
+  if (!request->text) hd_check(cx, hd_out_of_memory());
+}
+
+hd_status hd_model_show(hd_model *model, const hd_tensor *inputs, int input_count,
+                        const hd_show_options *options, char **out_text) {
+  if (!out_text) return hd_status_make(HD_INVALID, "the place for the text is NULL");
+  *out_text = NULL;
+  show_request request = {.model = model, .inputs = inputs};
+  HD_TRY(check_inputs(model, inputs, input_count));
+  HD_TRY(read_options(options, &request.options, sizeof request.options));
+  if ((unsigned)request.options.view > HD_SHOW_SOURCE)
+    return hd_status_make(HD_INVALID, "there is no view number %d", request.options.view);
+  hd_status status = work_on(model, show, &request);
+  *out_text = request.text;
+  return status;
+}

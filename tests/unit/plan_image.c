@@ -1,0 +1,141 @@
+// Writing a plan's image, and refusing a bad one.
+#include "runtime/plan.h"
+#include "tests/support/expect.h"
+
+#include <stdlib.h>
+
+static hd_plan_tensor input, output;
+static hd_plan_argument arguments[3];
+static uint32_t dependency;
+static hd_plan_module module;
+static hd_plan_launch launches[2];
+
+static hd_plan sample(void) {
+  input = (hd_plan_tensor){"in", HD_F32, {2, {3, 5}}};
+  output = (hd_plan_tensor){"out", HD_BOOL, {0, {0}}};
+  arguments[0] = (hd_plan_argument){HD_REGION_INPUT, 0, 4};
+  arguments[1] = (hd_plan_argument){HD_REGION_WEIGHTS, 0, 256};
+  arguments[2] = (hd_plan_argument){HD_REGION_ARENA, 0, 512};
+  dependency = 0;
+  module = (hd_plan_module){"source", 7};
+  launches[0] = (hd_plan_launch){"conv", "k0", 0, 64, 16, 32, 9, 1000, 3, 0, arguments, NULL};
+  launches[1] = (hd_plan_launch){"relu", "k1", 0, 64, 0, 0, 1, 15, 1, 1, arguments, &dependency};
+  return (hd_plan){
+      {.api = HD_OPENCL, .arch = "opencl"}, 1, 1, 1, 2, &input, &output, &module, launches, 1024, 300};
+}
+
+static hd_plan_image create(const hd_plan *plan) {
+  hd_plan_image image;
+  void *weights;
+  expect_ok(hd_plan_image_create(plan, &image, &weights));
+  return image;
+}
+
+static void a_plan_reads_back_and_gives_the_same_bytes(void **state) {
+  (void)state;
+  hd_plan plan = sample(), *read;
+  plan.weight_bytes = 100000;
+  input.shape.dims[7] = 99; // beyond the rank, so it must not count
+  hd_plan_image image = create(&plan);
+  const void *weights;
+  expect_ok(hd_plan_image_read(&image, &read, &weights));
+  assert_int_equal((uintptr_t)weights % 4096, 0);
+  assert_string_equal(read->inputs[0].name, "in");
+  assert_int_equal(hd_plan_tensor_bytes(&read->inputs[0]), 60);
+  assert_string_equal(read->modules[0].code, "source");
+  assert_string_equal(read->launches[1].label, "relu");
+  assert_memory_equal(read->launches[0].arguments, arguments, sizeof arguments);
+  hd_plan_image again = create(read);
+  assert_int_equal(again.size, image.size);
+  assert_memory_equal(again.bytes, image.bytes, image.size);
+  free(read);
+  hd_plan_image_destroy(&again);
+  hd_plan_image_destroy(&image);
+}
+
+static void expect_refusal(const hd_plan_image *image, const char *expected) {
+  hd_plan *read;
+  const void *weights;
+  expect_error(hd_plan_image_read(image, &read, &weights), expected);
+}
+
+#define EXPECT_REFUSED_AFTER(change, expected)                                                               \
+  do {                                                                                                       \
+    hd_plan plan = sample();                                                                                 \
+    change;                                                                                                  \
+    hd_plan_image image = create(&plan);                                                                     \
+    expect_refusal(&image, expected);                                                                        \
+    hd_plan_image_destroy(&image);                                                                           \
+  } while (0)
+
+static void impossible_plans_are_refused(void **state) {
+  (void)state;
+  EXPECT_REFUSED_AFTER(arguments[0].index = 1, "an argument lies outside");
+  EXPECT_REFUSED_AFTER(arguments[1].offset = 512, "an argument lies outside");
+  EXPECT_REFUSED_AFTER(arguments[2].region = 4, "an argument lies outside");
+  EXPECT_REFUSED_AFTER(dependency = 1, "waits for a later one");
+  EXPECT_REFUSED_AFTER(launches[1].module = 1, "names no module");
+  EXPECT_REFUSED_AFTER(launches[0].tasks = 0, "impossible size");
+  EXPECT_REFUSED_AFTER(module.size = 6, "neither an object nor text");
+  EXPECT_REFUSED_AFTER(input.shape.dims[0] = -3, "negative extent");
+  EXPECT_REFUSED_AFTER(input.shape.dims[0] = INT64_MAX, "too large");
+}
+
+static void other_versions_and_lengths_are_refused(void **state) {
+  (void)state;
+  hd_plan plan = sample();
+  hd_plan_image image = create(&plan);
+  expect_refusal(&(hd_plan_image){image.bytes, image.size - 1}, "its length");
+  expect_refusal(&(hd_plan_image){image.bytes, 20}, "not a Heddle plan");
+  ((char *)image.bytes)[8] = 2;
+  expect_refusal(&image, "format version 2");
+  hd_plan_image_destroy(&image);
+}
+
+static void expect_inside(const hd_plan_image *image, const void *start, size_t size) {
+  size_t offset = (uintptr_t)start - (uintptr_t)image->bytes;
+  assert_true(offset <= image->size && size <= image->size - offset);
+}
+
+static void expect_all_inside(const hd_plan_image *image, const hd_plan *plan) {
+  for (uint32_t at = 0; at < plan->input_count; at++)
+    expect_inside(image, plan->inputs[at].name, strlen(plan->inputs[at].name) + 1);
+  for (uint32_t at = 0; at < plan->module_count; at++)
+    expect_inside(image, plan->modules[at].code, plan->modules[at].size);
+  for (const hd_plan_launch *launch = plan->launches; launch < plan->launches + plan->launch_count;
+       launch++) {
+    expect_inside(image, launch->entry, strlen(launch->entry) + 1);
+    expect_inside(image, launch->arguments, launch->argument_count * sizeof *launch->arguments);
+    expect_inside(image, launch->dependencies, launch->dependency_count * sizeof *launch->dependencies);
+  }
+}
+
+static void no_flipped_bit_leads_outside_the_image(void **state) {
+  (void)state;
+  hd_plan plan = sample();
+  hd_plan_image image = create(&plan);
+  unsigned char *bytes = memcpy(malloc(image.size), image.bytes, image.size);
+  hd_plan_image copy = {bytes, image.size};
+  for (size_t bit = 0; bit < 8 * image.size; bit++) {
+    hd_plan *read = NULL;
+    const void *weights;
+    bytes[bit / 8] ^= 1 << bit % 8;
+    hd_status_free(hd_plan_image_read(&copy, &read, &weights));
+    if (read) expect_all_inside(&copy, read);
+    if (read) expect_inside(&copy, weights, read->weight_bytes);
+    free(read);
+    bytes[bit / 8] ^= 1 << bit % 8;
+  }
+  free(bytes);
+  hd_plan_image_destroy(&image);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(a_plan_reads_back_and_gives_the_same_bytes),
+      cmocka_unit_test(impossible_plans_are_refused),
+      cmocka_unit_test(other_versions_and_lengths_are_refused),
+      cmocka_unit_test(no_flipped_bit_leads_outside_the_image),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
