@@ -134,9 +134,10 @@ hd_digest hd_file_digest(hd_context *cx, const char *path) {
 }
 
 const char *hd_absolute_path(hd_context *cx, const char *path) {
-  char here[PATH_MAX];
-  if (*path == '/' || !getcwd(here, sizeof here)) return hd_format(cx, "%s", path);
-  return hd_format(cx, "%s/%s", here, path);
+  const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
+  char folder[PATH_MAX];
+  if (!realpath(hd_format(cx, "%.*s.", (int)(name - path), path), folder)) return hd_format(cx, "%s", path);
+  return hd_format(cx, "%s/%s", folder, name);
 }
 
 // ---- Op and schedule files ----

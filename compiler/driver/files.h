@@ -27,6 +27,7 @@ const char *hd_file_read(hd_context *cx, int file, const char *path, size_t *out
 // Of a file's contents, read a piece at a time.
 hd_digest hd_file_digest(hd_context *cx, const char *path);
 
+// Resolves links in the folders, but not in the last name: a model's other files lie beside that.
 const char *hd_absolute_path(hd_context *cx, const char *path);
 
 typedef HD_VECTOR(hd_source) hd_sources;
