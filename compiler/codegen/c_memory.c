@@ -1,6 +1,6 @@
 // Loads and stores as C. A vector statement is written out lane by lane, but for the runs of global and
 // shared memory that one instruction can move.
-#include <inttypes.h>
+#include <stdlib.h>
 
 #include "compiler/codegen/c_emitter.h"
 
@@ -34,16 +34,19 @@ static const char *name_of(hd_c_emitter *e, const hd_array *buffer) {
 }
 
 // The constant is added to the pointer, apart from the rest, so that neighbouring accesses share one address
-// register and differ in their displacements.
+// register and differ in their displacements. A compiler knows where shared memory ends, though, so there the
+// pointer must not step outside on its way.
 static const char *address_of(hd_c_emitter *e, const hd_array *buffer, hd_expr index) {
+  const char *name = name_of(e, buffer);
   int64_t constant = hd_linear_of(&index).constant;
   hd_expr rest = hd_plus(e->cx, index, -constant);
-  hd_text text = {.cx = e->cx};
-  hd_text_add(&text, "%s", name_of(e, buffer));
-  if (!hd_is_zero(rest)) hd_text_add(&text, " + %s", hd_c_emit_named(e, rest).text);
-  if (constant)
-    hd_text_add(&text, " %c %" PRId64, constant < 0 ? '-' : '+', constant < 0 ? -constant : constant);
-  return hd_text_string(&text);
+  const char *displacement =
+      constant ? hd_format(e->cx, " %c %lld", constant < 0 ? '-' : '+', llabs(constant)) : "";
+  if (hd_is_zero(rest)) return hd_format(e->cx, "%s%s", name, displacement);
+  bool may_stray = buffer->space == HD_SHARED && constant &&
+                   (rest->lo < 0 || (constant < 0 && rest->hi >= buffer->elements));
+  return HD_C_FILL(e, may_stray ? "$0 + ($1$2)" : "$0 + $1$2", name, hd_c_emit_named(e, rest).text,
+                   displacement);
 }
 
 static const char *element_of(hd_c_emitter *e, const hd_array *buffer, hd_expr index) {

@@ -34,9 +34,18 @@ static void register_targets(void *library) {
   }
 }
 
-// RTLD_LOCAL, because an OpenCL driver may bring an LLVM of its own, and their symbols must not mix.
+// An OpenCL driver may bring an LLVM of its own, and their symbols must not mix. RTLD_LOCAL hides ours from
+// it. RTLD_DEEPBIND hides one that the whole process can see from ours; but it also bypasses a replaced
+// malloc, so it is used only then.
+static int binding(void) {
+#ifdef RTLD_DEEPBIND
+  if (dlsym(RTLD_DEFAULT, "LLVMContextCreate")) return RTLD_LOCAL | RTLD_DEEPBIND;
+#endif
+  return RTLD_LOCAL;
+}
+
 static bool try_path(const char *path) {
-  void *library = dlopen(path, RTLD_LAZY | RTLD_LOCAL);
+  void *library = dlopen(path, RTLD_LAZY | binding());
   if (!library) {
     snprintf(failure, sizeof failure, "%s", dlerror());
     return false;

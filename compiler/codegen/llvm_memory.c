@@ -1,6 +1,5 @@
 // Addresses, loads and stores as LLVM IR.
 #include <stdlib.h>
-#include <string.h>
 
 #include "compiler/codegen/llvm_emitter.h"
 #include "compiler/ir/scalar.h"
@@ -210,25 +209,6 @@ static LLVMValueRef load_run(hd_llvm_emitter *e, const hd_array *buffer, hd_expr
   return load_at(e, buffer, guarded_address(e, buffer, first, g), lanes, element_size(buffer));
 }
 
-// Covers the elements from the lowest lane's to the highest's with dense loads, and picks from those.
-static LLVMValueRef load_shuffled(hd_llvm_emitter *e, const hd_array *buffer, hd_expr first, int stride,
-                                  guard g) {
-  int lanes = e->lanes, span = abs(stride) * (lanes - 1) + 1, origin = stride < 0 ? span - 1 : 0;
-  LLVMValueRef result = e->llvm->GetPoison(stored_type(e, buffer, lanes));
-  LLVMValueRef *picks = HD_ARRAY(e->cx, LLVMValueRef, lanes);
-  for (int covered = 0; covered < span; covered += lanes) {
-    int start = covered + lanes <= span ? covered : span - lanes;
-    LLVMValueRef run = load_run(e, buffer, hd_plus(e->cx, first, start - origin), lanes, g);
-    for (int lane = 0; lane < lanes; lane++) {
-      int place = origin + lane * stride - start;
-      picks[lane] = hd_llvm_integer(e, 32, place >= 0 && place < lanes ? lanes + place : lane);
-    }
-    result = e->llvm->BuildShuffleVector(e->builder, result, run,
-                                         e->llvm->ConstVector(picks, (unsigned)lanes), "");
-  }
-  return result;
-}
-
 // `index` is within a private buffer.
 static LLVMValueRef load_private(hd_llvm_emitter *e, const hd_array *buffer, hd_expr index) {
   int64_t stride;
@@ -261,6 +241,40 @@ static guard guard_for(hd_llvm_emitter *e, hd_expr predicate) {
   return g;
 }
 
+// Without a mask, `predicate` is the same for all lanes.
+static LLVMValueRef load_dense(hd_llvm_emitter *e, const hd_array *buffer, hd_expr first, hd_expr predicate,
+                               LLVMValueRef mask) {
+  if (mask) return call_masked(e, "llvm.masked.load", buffer, NULL, address_of(e, buffer, first), mask);
+  return load_run(e, buffer, first, e->lanes, guard_for(e, predicate));
+}
+
+static LLVMValueRef shuffle(hd_llvm_emitter *e, LLVMValueRef a, LLVMValueRef b, LLVMValueRef *picks) {
+  return e->llvm->BuildShuffleVector(e->builder, a, b, e->llvm->ConstVector(picks, (unsigned)e->lanes), "");
+}
+
+// Covers the elements from the lowest lane's to the highest's with dense loads, and picks from those. A mask
+// is spread the other way, from the lanes to their elements.
+static LLVMValueRef load_shuffled(hd_llvm_emitter *e, const hd_array *buffer, hd_expr first, int stride,
+                                  hd_expr predicate, LLVMValueRef mask) {
+  int lanes = e->lanes, span = abs(stride) * (lanes - 1) + 1, origin = stride < 0 ? span - 1 : 0;
+  LLVMValueRef result = e->llvm->GetPoison(stored_type(e, buffer, lanes));
+  LLVMValueRef *picks = HD_ARRAY(e->cx, LLVMValueRef, lanes), *owners = HD_ARRAY(e->cx, LLVMValueRef, lanes);
+  for (int covered = 0; covered < span; covered += lanes) {
+    int start = covered + lanes <= span ? covered : span - lanes;
+    for (int place = 0; place < lanes; place++) owners[place] = hd_llvm_integer(e, 32, lanes);
+    for (int lane = 0; lane < lanes; lane++) {
+      int place = origin + lane * stride - start;
+      bool is_here = place >= 0 && place < lanes;
+      picks[lane] = hd_llvm_integer(e, 32, is_here ? lanes + place : lane);
+      if (is_here) owners[place] = hd_llvm_integer(e, 32, lane);
+    }
+    LLVMValueRef spread = mask ? shuffle(e, mask, e->llvm->ConstNull(e->llvm->TypeOf(mask)), owners) : NULL;
+    result = shuffle(e, result,
+                     load_dense(e, buffer, hd_plus(e->cx, first, start - origin), predicate, spread), picks);
+  }
+  return result;
+}
+
 static LLVMValueRef load_stored(hd_llvm_emitter *e, const hd_array *buffer, hd_expr index,
                                 hd_expr predicate) {
   if (is_within_private(buffer, index)) return zero_unless(e, predicate, load_private(e, buffer, index));
@@ -272,12 +286,10 @@ static LLVMValueRef load_stored(hd_llvm_emitter *e, const hd_array *buffer, hd_e
   int64_t stride;
   hd_expr first;
   bool is_strided = hd_split_stride(e->cx, index, e->lane, &stride, &first);
-  if (is_strided && stride == 1) {
-    if (!is_masked) return load_run(e, buffer, first, e->lanes, guard_for(e, predicate));
-    return call_masked(e, "llvm.masked.load", buffer, NULL, address_of(e, buffer, first), emit(e, predicate));
-  }
-  if (is_strided && !is_masked && llabs(stride) <= MAX_SHUFFLED_STRIDE)
-    return load_shuffled(e, buffer, first, (int)stride, guard_for(e, predicate));
+  LLVMValueRef mask = is_masked ? emit(e, predicate) : NULL;
+  if (is_strided && stride == 1) return load_dense(e, buffer, first, predicate, mask);
+  if (is_strided && llabs(stride) <= MAX_SHUFFLED_STRIDE)
+    return load_shuffled(e, buffer, first, (int)stride, predicate, mask);
   LLVMValueRef addresses = lane_addresses(e, buffer, index);
   return call_masked(e, "llvm.masked.gather", buffer, NULL, addresses, emit(e, predicate));
 }

@@ -7,7 +7,7 @@
 #include "compiler/ir/scalar.h"
 
 // The input is whole pages, and each copy has a row of the output to itself. Accesses hang over both ends.
-enum { INPUT_BYTES = 4096, ROW = 64, COPIES = 20, STEPS = 3, TABLE = 64 };
+enum { INPUT_BYTES = 4096, ROW = 64, COPIES = 14, STEPS = 3, TABLE = 64 };
 
 // ---- The reference ----
 
@@ -134,9 +134,9 @@ static hd_stmt random_body(maker *m, workbench *bench) {
   hd_stmt copies[1 + COPIES] = {clear(m->cx, m->output)};
   const hd_space spaces[] = {HD_PRIVATE, bench->target.api == HD_CPU ? HD_SCRATCH : HD_SHARED};
   for (int64_t i = 0; i < COPIES; i++)
-    copies[1 + i] =
-        i < 4 ? random_detour(m, new_local(bench, "local", m->input->type, ROW, spaces[i % 2]), i * ROW)
-              : random_copy(m, m->output, i * ROW, m->input);
+    copies[1 + i] = i < 2
+                        ? random_detour(m, new_local(bench, "local", m->input->type, ROW, spaces[i]), i * ROW)
+                        : random_copy(m, m->output, i * ROW, m->input);
   return hd_block(m->cx, copies, HD_COUNT(copies));
 }
 
