@@ -56,6 +56,7 @@ def test_resize_options(heddle):
     x = net.input(1, 2, 4, 8)
     for rounding in ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil"):
         net.check("Resize", x, "", [1.0, 1.0, 2.0, 0.5], nearest_mode=rounding)
+    net.check("Resize", x, "", [1.0, 1.0, 0.6, 0.6], nearest_mode="floor")
     net.check("Resize", x, "", [1.0, 1.0, 2.0, 1.5], mode="cubic", cubic_coeff_a=-0.5, exclude_outside=1)
     net.check("Resize", x, "", "", [1, 2, 3, 3], mode="linear", antialias=1, exclude_outside=1)
     for policy in ("not_larger", "not_smaller"):

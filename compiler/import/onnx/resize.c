@@ -39,16 +39,23 @@ typedef struct {
 
 // ---- Coordinates and filters ----
 
+// x over the scale. One that is given as a float divides in float arithmetic, as it does in other engines:
+// that decides which neighbour is the nearest, since 3 / 0.6f is 5 as a float and just under 5 as a double.
+static double unscale(const method *m, const axis_plan *a, double x) {
+  if (m->filter == NEAREST && a->over != floor(a->over)) return (float)x / (float)a->over;
+  return x * a->under / a->over;
+}
+
 // Where output `p` lies among the inputs.
 static double source_of(const method *m, const axis_plan *a, int64_t p) {
   double x = (double)p, in = (double)a->in, out = (double)a->out;
-  double centred = (x + 0.5) * a->under / a->over;
+  double centred = unscale(m, a, x + 0.5);
   switch (m->coordinates) {
   case HALF_PIXEL: break;
-  case HALF_PIXEL_SYMMETRIC: return centred - 0.5 + (in - out * a->under / a->over) / 2;
+  case HALF_PIXEL_SYMMETRIC: return centred - 0.5 + (in - unscale(m, a, out)) / 2;
   case PYTORCH_HALF_PIXEL: return a->out > 1 ? centred - 0.5 : 0;
   case ALIGN_CORNERS: return a->out > 1 ? x * (in - 1) / (out - 1) : 0;
-  case ASYMMETRIC: return x * a->under / a->over;
+  case ASYMMETRIC: return unscale(m, a, x);
   case HALF_PIXEL_FOR_NN: return centred;
   case CROP:
     if (a->out == 1) return (a->from + a->to) * (in - 1) / 2;
@@ -62,9 +69,7 @@ static int64_t clamp_to_input(const axis_plan *a, double position) {
 }
 
 static int64_t nearest_to(const method *m, const axis_plan *a, int64_t p) {
-  // Scales are stored as floats. Rounding to one makes 3 / 0.6 the 5 that was meant, and not just under it.
   double x = source_of(m, a, p);
-  if (fabs(x) < 1 << 20) x = (float)x;
   switch (m->rounding) {
   case TIES_DOWN: return clamp_to_input(a, ceil(x - 0.5));
   case TIES_UP: return clamp_to_input(a, floor(x + 0.5));
