@@ -108,7 +108,7 @@
   X(VoidTypeInContext)
 
 typedef struct {
-#define X(name) __typeof__(LLVM##name) *name;
+#define X(name) __typeof__(LLVM##name) *(name);
   HD_LLVM_SYMBOLS(X)
 #undef X
 } hd_llvm;

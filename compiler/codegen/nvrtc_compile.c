@@ -13,6 +13,7 @@
 enum { MAX_ARCHS = 256 };
 
 typedef struct {
+// NOLINTNEXTLINE(bugprone-macro-parentheses): a declarator
 #define X(result, name, parameters) result(*name) parameters;
   HD_NVRTC_SYMBOLS(X)
 #undef X

@@ -13,9 +13,11 @@ static void nvrtc_matches_its_header(void **state) {
   (void)state;
   assert_int_equal(NVRTC_SUCCESS, 0);
   assert_int_equal(NVRTC_ERROR_OUT_OF_MEMORY, HD_NVRTC_OUT_OF_MEMORY);
+// NOLINTBEGIN(bugprone-macro-parentheses): a declarator
 #define SAME_TYPE(result, name, parameters)                                                                  \
   if (!__builtin_types_compatible_p(__typeof__(&nvrtc##name), result(*) parameters))                         \
     fail_msg("nvrtc%s has another type", #name);
+  // NOLINTEND(bugprone-macro-parentheses)
   HD_NVRTC_SYMBOLS(SAME_TYPE)
 }
 #else

@@ -59,7 +59,7 @@ static void check_function(workbench *bench, hd_expr_kind kind, double lo, doubl
     x[i] = i % 2 ? from_bits((uint32_t)random_between(&seed, 0, UINT32_MAX))
                  : (float)(lo + (hi - lo) * (random_real(&seed) + 1) / 2);
     // Powers from below the least float to above the greatest, and whole ones for negative bases.
-    y[i] = (float)(155 * random_real(&seed) / log2(fabs(x[i])));
+    y[i] = (float)(155 * random_real(&seed) / log2f(fabsf(x[i])));
     if (x[i] < 0 && i % 4 < 2) y[i] = roundf(y[i]);
     if (i >= special_count * special_count) continue;
     x[i] = specials[i % special_count];

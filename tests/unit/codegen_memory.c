@@ -171,7 +171,7 @@ static void try_copies(hd_context *cx, workbench *bench, hd_dtype type, uint64_t
 BACK_END_TEST(copies_move_the_right_elements_and_touch_no_others) {
   const hd_dtype types[] = {HD_F32, HD_I64, HD_F16, HD_I8, HD_BOOL};
   for (int i = 0; i < HD_COUNT(types); i++)
-    try_copies(cx, bench, types[i], (uint64_t)(bench->target.vector_bytes + i));
+    try_copies(cx, bench, types[i], (uint64_t)bench->target.vector_bytes + (uint64_t)i);
 }
 
 int main(void) {
