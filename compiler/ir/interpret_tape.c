@@ -1,7 +1,5 @@
 #include "compiler/ir/interpret_tape.h"
 
-#include <string.h>
-
 typedef enum {
   DO_CONSTANT, // a
   DO_COUNTER,  // the counter of loop `level`
@@ -119,11 +117,9 @@ static hd_instruction *compile_call(hd_tape *tape, hd_expr e) {
   return emit(tape, gather);
 }
 
-// The quick division by a constant goes through a double.
 static bool is_quick_division(hd_expr e) {
-  const int64_t exact = INT64_C(1) << 48;
   return (e->kind == HD_DIV || e->kind == HD_MOD) && e->type == HD_INDEX && e->args[0]->lo >= 0 &&
-         e->args[0]->hi < exact && e->args[1]->kind == HD_CONST && e->args[1]->integer > 1;
+         e->args[0]->hi < HD_ROW_DIVIDEND_LIMIT && e->args[1]->kind == HD_CONST && e->args[1]->integer > 1;
 }
 
 static hd_instruction *compile_operator(hd_tape *tape, hd_expr e) {
@@ -184,124 +180,7 @@ void hd_tape_finish(hd_tape *tape) {
   tape->instructions.items = sorted;
 }
 
-// ---- Rows. Lanes past a func's end hold any value, so integer arithmetic is unsigned, and wraps. ----
-
-#define FOR_LANES(i, count)                                                                                  \
-  for (int first_ = 0; first_ < (count); first_ += HD_LANES)                                                 \
-  _Pragma("GCC unroll 4") for (int lane_ = 0, i = first_; lane_ < HD_LANES; lane_++, i++)
-
-#define ROW_OF(field, value)                                                                                 \
-  FOR_LANES(i, count) out[i].field = (value);                                                                \
-  return true
-
-typedef const hd_scalar *restrict row;
-
-static bool apply_to_reals(hd_expr_kind kind, hd_scalar *restrict out, row a, row b, int count) {
-  switch (kind) {
-  case HD_ADD: ROW_OF(real, a[i].real + b[i].real);
-  case HD_SUB: ROW_OF(real, a[i].real - b[i].real);
-  case HD_MUL: ROW_OF(real, a[i].real * b[i].real);
-  case HD_DIV: ROW_OF(real, a[i].real / b[i].real);
-  case HD_SCALE: ROW_OF(real, a[i].real == 0 ? 0 : a[i].real * b[i].real);
-  case HD_MIN: ROW_OF(real, b[i].real < a[i].real ? b[i].real : a[i].real);
-  case HD_MAX: ROW_OF(real, b[i].real > a[i].real ? b[i].real : a[i].real);
-  case HD_NEG: ROW_OF(real, -a[i].real);
-  case HD_LT: ROW_OF(integer, a[i].real < b[i].real);
-  default: return false;
-  }
-}
-
-static bool apply_to_integers(hd_expr_kind kind, hd_scalar *restrict out, row a, row b, int count) {
-  switch (kind) {
-  case HD_ADD: ROW_OF(integer, (int64_t)((uint64_t)a[i].integer + (uint64_t)b[i].integer));
-  case HD_MIN: ROW_OF(integer, b[i].integer < a[i].integer ? b[i].integer : a[i].integer);
-  case HD_MAX: ROW_OF(integer, b[i].integer > a[i].integer ? b[i].integer : a[i].integer);
-  case HD_LT: ROW_OF(integer, a[i].integer < b[i].integer);
-  case HD_LE: ROW_OF(integer, a[i].integer <= b[i].integer);
-  case HD_EQ: ROW_OF(integer, a[i].integer == b[i].integer);
-  case HD_AND: ROW_OF(integer, a[i].integer & b[i].integer);
-  case HD_OR: ROW_OF(integer, a[i].integer | b[i].integer);
-  default: return false;
-  }
-}
-
-void hd_row_apply(hd_expr_kind kind, hd_dtype type, hd_scalar *out, const hd_scalar *const *operands,
-                  int count) {
-  int arity = hd_operator_arity(kind);
-  const hd_scalar *a = operands[0], *b = operands[arity > 1], *c = operands[arity - 1];
-  bool never_wraps = type == HD_INDEX || type == HD_I64 || kind == HD_AND || kind == HD_OR;
-  if (hd_is_float(type) ? apply_to_reals(kind, out, a, b, count)
-                        : never_wraps && apply_to_integers(kind, out, a, b, count))
-    return;
-  for (int i = 0; i < count; i++) out[i] = hd_scalar_apply(kind, type, (hd_scalar[]){a[i], b[i], c[i]});
-}
-
-void hd_row_store(hd_dtype type, void *array, int64_t at, const hd_scalar *values, int64_t count) {
-  char *to = (char *)array + (size_t)at * hd_dtype_size(type);
-  if (hd_dtype_size(type) == sizeof(hd_scalar)) {
-    memcpy(to, values, (size_t)count * sizeof(hd_scalar));
-    return;
-  }
-  int64_t done = 0;
-  for (; type == HD_F32 && done + HD_LANES <= count; done += HD_LANES) {
-    float singles[HD_LANES];
-    for (int lane = 0; lane < HD_LANES; lane++) singles[lane] = (float)values[done + lane].real;
-    memcpy(to + (size_t)done * sizeof(float), singles, sizeof singles);
-  }
-  for (; done < count; done++) hd_scalar_write(type, to, done, values[done]);
-}
-
-// A position outside the source reads its first element.
-#define GATHER(stored, field)                                                                                \
-  FOR_LANES(i, count) {                                                                                      \
-    uint64_t at = base + (uint64_t)offsets[i].integer;                                                       \
-    stored element;                                                                                          \
-    memcpy(&element, data + (at < size ? at : 0) * sizeof element, sizeof element);                          \
-    out[i].field = element;                                                                                  \
-  }
-
-static void gather(const hd_elements *source, uint64_t base, row offsets, hd_scalar *restrict out,
-                   int count) {
-  const char *data = source->data;
-  uint64_t size = (uint64_t)source->count;
-  if (source->type == HD_F32) {
-    GATHER(float, real)
-  } else if (hd_dtype_size(source->type) == sizeof(hd_scalar)) {
-    GATHER(int64_t, integer)
-  } else {
-    for (int i = 0; i < count; i++) {
-      uint64_t at = base + (uint64_t)offsets[i].integer;
-      out[i] = hd_scalar_read(source->type, data, at < size ? (int64_t)at : 0);
-    }
-  }
-}
-
-static void add_scaled(hd_scalar *restrict out, row a, uint64_t factor, row b, int count) {
-  if (factor == 1)
-    apply_to_integers(HD_ADD, out, a, b, count);
-  else
-    FOR_LANES(i, count) out[i].integer = (int64_t)((uint64_t)a[i].integer + factor * (uint64_t)b[i].integer);
-}
-
-// The half keeps an exact multiple from rounding down.
-static void divide(hd_scalar *restrict out, row a, int64_t divisor, bool wants_remainder, int count) {
-  double inverse = 1.0 / (double)divisor;
-  FOR_LANES(i, count) out[i].integer = (int64_t)(((double)a[i].integer + 0.5) * inverse);
-  if (wants_remainder) FOR_LANES(i, count)
-  out[i].integer = (int64_t)((uint64_t)a[i].integer - (uint64_t)out[i].integer * (uint64_t)divisor);
-}
-
-// With masks, since the C compiler vectorises those and a branch may be hard to predict.
-static void choose(hd_scalar *restrict out, row condition, row yes, row no, int count) {
-  FOR_LANES(i, count) {
-    int64_t mask = (int64_t)(0 - (uint64_t)condition[i].integer);
-    out[i].integer = (yes[i].integer & mask) | (no[i].integer & ~mask);
-  }
-}
-
-static void spread(hd_scalar *restrict out, hd_scalar value, int count) {
-  FOR_LANES(i, count) out[i].integer = value.integer;
-}
+// ---- Running ----
 
 static hd_scalar reinterpret(hd_dtype to, hd_dtype from, hd_scalar value) {
   uint64_t bits = 0;
@@ -321,15 +200,13 @@ static void execute(const hd_instruction *in, hd_scalar *registers, const int64_
   case DO_LANE:
     for (int i = 0; i < count; i++) out[i].integer = i / in->a % in->b;
     break;
-  case DO_SPREAD: spread(out, *a, count); break;
-  case DO_SUM: add_scaled(out, a, (uint64_t)in->a, b, count); break;
+  case DO_SPREAD: hd_row_fill(out, *a, count); break;
+  case DO_SUM: hd_row_add_scaled(out, a, (uint64_t)in->a, b, count); break;
   case DO_QUOTIENT:
-  case DO_REMAINDER: divide(out, a, in->a, in->action == DO_REMAINDER, count); break;
-  case DO_GATHER: gather(&in->source, (uint64_t)a->integer, b, out, count); break;
-  case DO_SELECT: choose(out, a, b, operands[2], count); break;
-  case DO_CAST:
-    for (int i = 0; i < count; i++) out[i] = hd_scalar_cast(in->type, in->from, a[i]);
-    break;
+  case DO_REMAINDER: hd_row_divide(out, a, in->a, in->action == DO_REMAINDER, count); break;
+  case DO_GATHER: hd_row_gather(&in->source, (uint64_t)a->integer, b, out, count); break;
+  case DO_SELECT: hd_row_select(out, a, b, operands[2], count); break;
+  case DO_CAST: hd_row_cast(in->type, in->from, out, a, count); break;
   case DO_BITCAST:
     for (int i = 0; i < count; i++) out[i] = reinterpret(in->type, in->from, a[i]);
     break;

@@ -6,17 +6,7 @@
 #define HEDDLE_IR_INTERPRET_TAPE_H
 
 #include "compiler/ir/func.h"
-#include "compiler/ir/scalar.h"
-
-// A func's elements in memory. Those that the interpreter computes are kept as f64 or i64.
-typedef struct {
-  const void *data;
-  hd_dtype type;
-  int64_t count;
-} hd_elements;
-
-// Rows are padded to a multiple of this, which lets the C compiler vectorise loops over them with no tail.
-enum { HD_LANES = 4 };
+#include "compiler/ir/interpret_row.h"
 
 typedef struct hd_instruction hd_instruction;
 
@@ -40,12 +30,5 @@ void hd_tape_finish(hd_tape *tape);
 // Evaluates the row at `counters`. `moved` is the outermost loop that differs from the last call with these
 // registers, or -1 for the first call.
 void hd_tape_run(const hd_tape *tape, hd_scalar *registers, const int64_t *counters, int moved);
-
-// An operator other than SELECT on rows of operands. Rows have room for their padding, and `out` overlaps
-// none.
-void hd_row_apply(hd_expr_kind kind, hd_dtype type, hd_scalar *out, const hd_scalar *const *operands,
-                  int count);
-// Writes elements [at, at + count) of a dense array.
-void hd_row_store(hd_dtype type, void *array, int64_t at, const hd_scalar *row, int64_t count);
 
 #endif

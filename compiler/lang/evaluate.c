@@ -4,9 +4,46 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
 #include <string.h>
 
-enum { MAX_DEPTH = 600, MAX_STEPS = 1 << 21 };
+enum { MAX_DEPTH = 600, MAX_HEIGHT = 1000, MAX_STEPS = 1 << 21 };
+
+// ---- Errors and limits ----
+
+void hd_refuse(const hd_scope *scope, hd_location where, const char *format, ...) {
+  char message[1024];
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(message, sizeof message, format, arguments);
+  va_end(arguments);
+  if (scope->refuse) scope->refuse(scope->expansion, where, message);
+  hd_raise_at(scope->cx, where, "%s", message);
+}
+
+void hd_effort_spend(const hd_scope *scope, hd_location where, int64_t steps) {
+  scope->effort->steps += steps;
+  if (scope->effort->steps > MAX_STEPS)
+    hd_raise_at(scope->cx, where, "this takes too many steps to evaluate");
+}
+
+// Later passes recurse over expressions, and elementwise ops can stack them far higher than any is written.
+// Returns the height of `e`, which may be up to `room`.
+static int check_height(const hd_scope *scope, hd_location where, hd_expr e, int room) {
+  if (!e->count) return 0;
+  int *height = hd_map_get(&scope->effort->heights, e);
+  if ((height ? *height : 1) > room)
+    hd_raise_at(scope->cx, where, "this expands to more than %d levels; split it into stages", MAX_HEIGHT);
+  if (height) return *height;
+  height = HD_NEW(scope->cx, int);
+  for (int i = 0; i < e->count; i++) {
+    int through = 1 + check_height(scope, where, e->args[i], room - 1);
+    if (through > *height) *height = through;
+  }
+  hd_map_put(scope->cx, &scope->effort->heights, e, height);
+  return *height;
+}
 
 // ---- Operands ----
 
@@ -51,8 +88,8 @@ hd_operand hd_broadcast(const hd_scope *scope, const hd_syntax *syntax, hd_membe
   for (int i = 0; i < syntax->count; i++) {
     if (!arguments[i].is_list) continue;
     if (result.is_list && result.count != arguments[i].count)
-      hd_raise_at(scope->cx, syntax->where, "these lists differ in length: %d and %d", result.count,
-                  arguments[i].count);
+      hd_refuse(scope, syntax->where, "these lists differ in length: %d and %d", result.count,
+                arguments[i].count);
     result = arguments[i];
   }
   hd_term *terms = HD_ARRAY(scope->cx, hd_term, result.count), members[3];
@@ -209,7 +246,7 @@ static hd_operand evaluate_members(const hd_scope *scope, const hd_syntax *synta
   for (int i = 0; i < places.count; i++) {
     int64_t at = places.integers[i];
     if (at < -list.count || at >= list.count)
-      hd_raise_at(cx, subscript->where, "a list of %d has no member %" PRId64, list.count, at);
+      hd_refuse(scope, subscript->where, "a list of %d has no member %" PRId64, list.count, at);
     terms[i] = list.terms[at < 0 ? at + list.count : at];
   }
   return (hd_operand){.is_list = places.is_list, .count = places.count, .terms = terms};
@@ -241,12 +278,6 @@ static hd_operand evaluate_form(const hd_scope *scope, const hd_syntax *syntax) 
               syntax->kind == HD_SYNTAX_OUTSIDE ? "outside" : syntax->text);
 }
 
-void hd_effort_spend(const hd_scope *scope, hd_location where, int64_t steps) {
-  scope->effort->steps += steps;
-  if (scope->effort->steps > MAX_STEPS)
-    hd_raise_at(scope->cx, where, "this takes too many steps to evaluate");
-}
-
 hd_operand hd_evaluate(const hd_scope *scope, const hd_syntax *syntax) {
   if (++scope->effort->depth > MAX_DEPTH)
     hd_raise_at(scope->cx, syntax->where, "this nests too deeply; does an op call itself?");
@@ -254,6 +285,9 @@ hd_operand hd_evaluate(const hd_scope *scope, const hd_syntax *syntax) {
   if (!scope->extension || !scope->extension(scope, syntax, &value)) value = evaluate_form(scope, syntax);
   scope->effort->depth--;
   hd_effort_spend(scope, syntax->where, 1 + value.count);
+  for (int i = 0; i < value.count; i++)
+    if (value.terms[i].kind == HD_TERM_EXPR)
+      check_height(scope, syntax->where, value.terms[i].expr, MAX_HEIGHT);
   return value;
 }
 
@@ -291,8 +325,7 @@ hd_constant hd_evaluate_constant(const hd_scope *scope, const hd_syntax *syntax)
 
 static _Noreturn void refuse_constant(const hd_scope *scope, const hd_syntax *syntax, const char *expected,
                                       hd_constant found) {
-  hd_raise_at(scope->cx, syntax->where, "expected %s, found %s", expected,
-              hd_constant_print(scope->cx, found));
+  hd_refuse(scope, syntax->where, "expected %s, found %s", expected, hd_constant_print(scope->cx, found));
 }
 
 hd_constant hd_evaluate_integers(const hd_scope *scope, const hd_syntax *syntax) {

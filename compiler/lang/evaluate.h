@@ -38,7 +38,10 @@ typedef struct hd_local {
 typedef struct {
   int depth, calls; // expressions, and calls of ops, that are under way
   int64_t steps;
+  hd_map heights; // of the expressions built
 } hd_effort;
+
+struct hd_expansion;
 
 typedef struct hd_scope {
   hd_context *cx;
@@ -49,6 +52,9 @@ typedef struct hd_scope {
   bool is_empty;      // no point will be evaluated, so no division or read can go wrong
   // Sees each expression first, and returns whether it took it. This is how ops add tensors. May be NULL.
   bool (*extension)(const struct hd_scope *scope, const hd_syntax *syntax, hd_operand *out_value);
+  // Raises an error that a layer's shapes, types or attributes may have caused, and says which. May be NULL.
+  void (*refuse)(const struct hd_expansion *expansion, hd_location where, const char *message);
+  const struct hd_expansion *expansion;
 } hd_scope;
 
 enum { HD_MAX_LIST = 1 << 16 };
@@ -104,6 +110,8 @@ int64_t hd_evaluate_integer(const hd_scope *scope, const hd_syntax *syntax);
 bool hd_evaluate_condition(const hd_scope *scope, const hd_syntax *syntax);
 hd_dtype hd_evaluate_type(const hd_scope *scope, const hd_syntax *syntax);
 
+// For faults in values, as opposed to faults in how an expression is written.
+_Noreturn void hd_refuse(const hd_scope *scope, hd_location where, const char *format, ...) HD_PRINTF(3, 4);
 // Counts work against the limit, and raises past it.
 void hd_effort_spend(const hd_scope *scope, hd_location where, int64_t steps);
 const hd_operand *hd_locals_find(const hd_local *locals, const char *name);

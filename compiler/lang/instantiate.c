@@ -295,6 +295,8 @@ static hd_instance *expand(hd_expansion *expansion, const hd_bindings *attribute
     if (hd_is_float(expansion->arguments[i]->type)) expansion->float_type = expansion->arguments[i]->type;
   expansion->scope.real_type = hd_widened(expansion->float_type);
   expansion->scope.bindings = &instance->bindings;
+  expansion->scope.refuse = hd_refuse_layer;
+  expansion->scope.expansion = expansion;
   hd_dtype type = op->inputs.count ? expansion->arguments[0]->type : HD_F32;
   HD_PUSH(cx, instance->bindings, (hd_binding){"type", hd_constant_word(cx, hd_dtype_name(type))});
 

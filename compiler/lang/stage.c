@@ -91,7 +91,11 @@ static hd_term read_tensor(const hd_site *site, hd_location where, hd_tensor_nam
 static hd_tensor_name *tensor_of(const hd_site *site, const hd_syntax *syntax) {
   if (site->is_formula) return NULL;
   if (syntax->kind == HD_SYNTAX_NAME) return hd_find_tensor(site->expansion, syntax->text);
-  return hd_is_op_call(site->expansion, syntax) ? hd_call_op(site->expansion, syntax, NULL, 1) : NULL;
+  if (!hd_is_op_call(site->expansion, syntax)) return NULL;
+  if (site->holder && site->holder->func) // which exists only once the stage is being updated
+    hd_raise_at(site->scope.cx, syntax->where, "call %s before the 'for', and give its result a name",
+                syntax->text);
+  return hd_call_op(site->expansion, syntax, NULL, 1);
 }
 
 // tensor[indices] [outside fallback]

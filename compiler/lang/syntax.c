@@ -85,7 +85,7 @@ static void add_bare(hd_text *text, const hd_syntax *syntax) {
   case HD_SYNTAX_LIST: add_items(text, "[", syntax, 0, "]"); break;
   case HD_SYNTAX_TUPLE: add_items(text, "(", syntax, 0, syntax->count == 1 ? ",)" : ")"); break;
   case HD_SYNTAX_PATH:
-    add(text, items[0], own, ".");
+    add(text, items[0], items[0]->kind <= HD_SYNTAX_REAL ? own + 1 : own, "."); // not a decimal point
     hd_text_add(text, "%s", syntax->text);
     break;
   case HD_SYNTAX_REDUCTION:

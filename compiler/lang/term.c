@@ -63,12 +63,12 @@ hd_expr hd_term_adapt(const hd_scope *scope, hd_location where, hd_term term, hd
   hd_context *cx = scope->cx;
   hd_dtype own = hd_term_type(scope, term);
   if (term.kind == HD_TERM_REAL && !hd_is_float(type) && term.real != floor(term.real))
-    hd_raise_at(cx, where, "%s cannot be used as %s; use cast(value, type)",
-                hd_format_real(cx, term.real, false), hd_type_name(type));
+    hd_refuse(scope, where, "%s is no value of type %s", hd_format_real(cx, term.real, false),
+              hd_type_name(type));
   bool drops_fraction = !is_number(term) && hd_is_float(own) && !hd_is_float(type);
   if (drops_fraction || (term.is_firm && own != HD_BOOL && hd_widened(own) != hd_widened(type)))
-    hd_raise_at(cx, where, "the types %s and %s differ; use cast(value, type)", hd_type_name(type),
-                hd_type_name(own));
+    hd_refuse(scope, where, "the types %s and %s differ, and one needs a cast", hd_type_name(type),
+              hd_type_name(own));
   return hd_term_cast(scope, term, type);
 }
 
@@ -105,8 +105,8 @@ static hd_dtype operating_type(const hd_scope *scope, hd_location where, hd_expr
                                bool is_firm) {
   bool on_bits = kind >= HD_BIT_AND && kind <= HD_SHIFT_RIGHT, on_floats = kind >= HD_FLOOR;
   if (on_bits ? hd_is_float(type) : on_floats && is_firm && !hd_is_float(type))
-    hd_raise_at(scope->cx, where, "%s takes %s, not %s", hd_operator_spelling(kind),
-                on_bits ? "integers" : "floats", hd_type_name(type));
+    hd_refuse(scope, where, "%s takes %s, not %s", hd_operator_spelling(kind),
+              on_bits ? "integers" : "floats", hd_type_name(type));
   if (on_floats && !hd_is_float(type)) return scope->real_type;
   if (type == HD_INDEX || type == HD_BOOL) return on_bits ? HD_I64 : HD_INDEX;
   return type;
@@ -136,7 +136,7 @@ static hd_term apply_to_integers(const hd_scope *scope, hd_location where, hd_ex
   if (kind == HD_POW) overflows = power_overflows(a, b, &result);
   if (kind == HD_SHIFT_LEFT) overflows = b < 0 || b > 63 || result >> b != a;
   if (kind == HD_NEG || kind == HD_ABS || (kind == HD_DIV && b == -1)) overflows = a == INT64_MIN;
-  if (overflows) hd_raise_at(scope->cx, where, "this overflows a 64-bit integer");
+  if (overflows) hd_refuse(scope, where, "a value overflows a 64-bit integer");
   return is_comparison(kind) ? hd_term_truth(result) : hd_term_integer(result);
 }
 
@@ -184,7 +184,7 @@ static void check_divisor(const hd_scope *scope, hd_location where, hd_term a, h
   // An element of a tensor may be divided by zero, as it may at run time.
   bool is_exact = is_number(a) || common_type(scope, a, b) == HD_INDEX;
   if (is_exact && is_number(b) && real_of(b) == 0 && !scope->is_empty)
-    hd_raise_at(scope->cx, where, "this divides by zero");
+    hd_refuse(scope, where, "a value is divided by zero");
 }
 
 hd_term hd_term_binary(const hd_scope *scope, hd_location where, hd_expr_kind kind, hd_term a, hd_term b) {

@@ -47,13 +47,12 @@ static hd_term probe_type(const hd_site *site, const hd_statement *loop) {
   hd_site probe = *site;
   probe.is_probe = true;
   probe.scope.is_empty = true; // the first value is no real divisor or index
-  int stages = instance->stages.count, children = instance->children.count, reductions = stage->reductions;
+  int stages = instance->stages.count, reductions = stage->reductions;
   hd_term unknown = hd_term_expr(hd_below(site->scope.cx, hd_var(site->scope.cx, "either", 2), 1), false);
   HD_EACH (assignment, loop->body)
     met = hd_term_select(&site->scope, (*assignment)->where, unknown, met,
                          hd_evaluate_term(&probe.scope, (*assignment)->value));
   instance->stages.count = stages;
-  instance->children.count = children;
   stage->reductions = reductions;
   return met;
 }

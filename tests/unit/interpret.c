@@ -2,6 +2,9 @@
 #include "tests/support/harness.h"
 #include "tests/support/op_runner.h"
 
+#include "compiler/ir/interpret.h"
+#include "compiler/ir/scalar.h"
+
 #include <math.h>
 
 static void expect_close(const double *found, const double *expected, int64_t count) {
@@ -150,6 +153,46 @@ CONTEXT_TEST(a_long_chain_neither_overflows_nor_blows_up) {
   for (int i = 0; i < SIZE; i++) assert_int_equal((uint32_t)found[i], values[LINKS % 2][i]);
 }
 
+static void check_half_conversions(hd_context *cx, hd_dtype type) {
+  enum { HALVES = 1 << 16, NEARBY = 5 };
+  uint16_t *halves = HD_ARRAY(cx, uint16_t, HALVES), *rounded = HD_ARRAY(cx, uint16_t, HALVES * NEARBY);
+  for (int bits = 0; bits < HALVES; bits++) halves[bits] = (uint16_t)bits;
+  hd_func *narrow = tensor_from_text(cx, hd_format(cx, "%s[%d]", hd_dtype_name(type), HALVES));
+  narrow->data = halves;
+  const hd_library *library =
+      library_with(cx, hd_format(cx, "op narrow(x) -> %s = x\n op widen(x) -> f64 = x", hd_dtype_name(type)));
+  const double *widened =
+      output_of(cx, hd_instantiate(cx, library, hd_library_find(library, "widen"), &narrow, 1, NULL, NULL));
+
+  // Each value, the tie between it and the next, both sides of that tie, and a value far out of range.
+  double *reals = HD_ARRAY(cx, double, HALVES *NEARBY);
+  for (int bits = 0; bits < HALVES; bits++) {
+    double own = hd_scalar_read(type, halves, bits).real, tie = (own + widened[(bits + 1) % HALVES]) / 2;
+    assert_true(isnan(own) ? isnan(widened[bits])
+                           : own == widened[bits] && !signbit(own) == !signbit(widened[bits]));
+    const double nearby[NEARBY] = {own, tie, nextafter(tie, 0), nextafter(tie, 2 * tie),
+                                   ldexp(own, bits % 81 - 40)};
+    for (int i = 0; i < NEARBY; i++) reals[bits * NEARBY + i] = nearby[i];
+  }
+  hd_func *wide = tensor_from_text(cx, hd_format(cx, "f64[%d]", HALVES * NEARBY));
+  wide->data = reals;
+  hd_interpret(cx,
+               hd_instantiate(cx, library, hd_library_find(library, "narrow"), &wide, 1, NULL, NULL)
+                   ->outputs.items[0]
+                   .func,
+               rounded);
+  for (int at = 0; at < HALVES * NEARBY; at++) {
+    uint16_t expected;
+    hd_scalar_write(type, &expected, 0, (hd_scalar){.real = reals[at]});
+    assert_int_equal(rounded[at], expected);
+  }
+}
+
+CONTEXT_TEST(rows_convert_16_bit_floats_as_single_values_do) {
+  check_half_conversions(cx, HD_F16);
+  check_half_conversions(cx, HD_BF16);
+}
+
 CONTEXT_TEST(stray_calls_are_harmless) {
   hd_func *source = tensor_from_text(cx, "f32[2] 1 2");
   hd_func *func = hd_func_create(cx, HD_FUNC_PURE, "f", HD_F32, hd_domain_create(cx, "i", (int64_t[]){5}, 1));
@@ -175,6 +218,7 @@ int main(void) {
       cmocka_unit_test(reductions_and_scans_of_every_proportion),
       cmocka_unit_test(divisions_are_exact),
       cmocka_unit_test(a_long_chain_neither_overflows_nor_blows_up),
+      cmocka_unit_test(rows_convert_16_bit_floats_as_single_values_do),
       cmocka_unit_test(stray_calls_are_harmless),
       cmocka_unit_test(unaligned_data_is_read),
   };
