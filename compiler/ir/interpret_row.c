@@ -4,12 +4,13 @@
 
 // ---- Arithmetic ----
 
-#define FOR_LANES(i, count)                                                                                  \
+// Runs a statement for each lane `i`.
+#define FOR_LANES(count)                                                                                     \
   for (int first_ = 0; first_ < (count); first_ += HD_LANES)                                                 \
   _Pragma("GCC unroll 4") for (int lane_ = 0, i = first_; lane_ < HD_LANES; lane_++, i++)
 
 #define ROW_OF(field, value)                                                                                 \
-  FOR_LANES(i, count) out[i].field = (value);                                                                \
+  FOR_LANES(count) out[i].field = (value);                                                                   \
   return true
 
 static bool apply_to_reals(hd_expr_kind kind, hd_scalar *restrict out, hd_row a, hd_row b, int count) {
@@ -56,29 +57,29 @@ void hd_row_add_scaled(hd_scalar *restrict out, hd_row a, uint64_t factor, hd_ro
   if (factor == 1)
     apply_to_integers(HD_ADD, out, a, b, count);
   else
-    FOR_LANES(i, count) out[i].integer = (int64_t)((uint64_t)a[i].integer + factor * (uint64_t)b[i].integer);
+    FOR_LANES(count) out[i].integer = (int64_t)((uint64_t)a[i].integer + factor * (uint64_t)b[i].integer);
 }
 
 // Through a double. The half keeps an exact multiple from rounding down.
 void hd_row_divide(hd_scalar *restrict out, hd_row a, int64_t divisor, bool wants_remainder, int count) {
   double inverse = 1.0 / (double)divisor;
-  FOR_LANES(i, count) out[i].integer = (int64_t)(((double)a[i].integer + 0.5) * inverse);
+  FOR_LANES(count) out[i].integer = (int64_t)(((double)a[i].integer + 0.5) * inverse);
   if (!wants_remainder) return;
-  FOR_LANES(i, count) {
+  FOR_LANES(count) {
     out[i].integer = (int64_t)((uint64_t)a[i].integer - (uint64_t)out[i].integer * (uint64_t)divisor);
   }
 }
 
 // With masks, since the C compiler vectorises those and a branch may be hard to predict.
 void hd_row_select(hd_scalar *restrict out, hd_row condition, hd_row yes, hd_row no, int count) {
-  FOR_LANES(i, count) {
+  FOR_LANES(count) {
     int64_t mask = (int64_t)(0 - (uint64_t)condition[i].integer);
     out[i].integer = (yes[i].integer & mask) | (no[i].integer & ~mask);
   }
 }
 
 void hd_row_fill(hd_scalar *restrict out, hd_scalar value, int count) {
-  FOR_LANES(i, count) out[i].integer = value.integer;
+  FOR_LANES(count) out[i].integer = value.integer;
 }
 
 // ---- 16-bit floats. Normal numbers take a short cut through their bits, and the rest go to scalar.c. ----
@@ -124,16 +125,16 @@ void hd_row_cast(hd_dtype to, hd_dtype from, hd_scalar *restrict out, hd_row a, 
     half_format format = format_of(to);
     for (int i = 0; i < count; i++) out[i] = from_half(format, to_half(format, a[i]));
   } else if (to == HD_F32 && hd_is_float(from)) {
-    FOR_LANES(i, count) out[i].real = (float)a[i].real;
+    FOR_LANES(count) out[i].real = (float)a[i].real;
   } else if (to == HD_F32 && from != HD_U64) {
-    FOR_LANES(i, count) out[i].real = (float)a[i].integer;
+    FOR_LANES(count) out[i].real = (float)a[i].integer;
   } else {
     for (int i = 0; i < count; i++) out[i] = hd_scalar_cast(to, from, a[i]);
   }
 }
 
 #define GATHER(stored, field, value)                                                                         \
-  FOR_LANES(i, count) {                                                                                      \
+  FOR_LANES(count) {                                                                                         \
     uint64_t at = base + (uint64_t)offsets[i].integer;                                                       \
     stored element;                                                                                          \
     memcpy(&element, data + (at < size ? at : 0) * sizeof element, sizeof element);                          \

@@ -92,7 +92,7 @@ hd_operand hd_broadcast(const hd_scope *scope, const hd_syntax *syntax, hd_membe
                 arguments[i].count);
     result = arguments[i];
   }
-  hd_term *terms = HD_ARRAY(scope->cx, hd_term, result.count), members[3];
+  hd_term *terms = HD_ARRAY(scope->cx, hd_term, result.count), members[3] = {0};
   for (int at = 0; at < result.count; at++) {
     for (int i = 0; i < syntax->count; i++) members[i] = arguments[i].terms[arguments[i].is_list ? at : 0];
     terms[at] = function(scope, syntax, members);
@@ -189,7 +189,8 @@ static hd_operand evaluate_unary(const hd_scope *scope, const hd_syntax *syntax)
 
 static hd_operand evaluate_binary(const hd_scope *scope, const hd_syntax *syntax) {
   const binary_operator *op = operator_of(syntax);
-  hd_operand sides[2] = {hd_evaluate(scope, syntax->items[0])};
+  hd_operand sides[2];
+  sides[0] = hd_evaluate(scope, syntax->items[0]);
   if (op->kind != HD_EQ) need_numbers(scope, syntax->items[0], sides[0]);
   if ((op->kind == HD_AND || op->kind == HD_OR) && is_single_number(sides[0]) &&
       holds(sides[0].terms[0]) == (op->kind == HD_OR))
@@ -204,7 +205,8 @@ static hd_operand evaluate_binary(const hd_scope *scope, const hd_syntax *syntax
 // A condition on indices that happens to be constant still has both arms looked at, so that a stage's type
 // does not depend on its extents.
 static hd_operand evaluate_conditional(const hd_scope *scope, const hd_syntax *syntax) {
-  hd_operand parts[3] = {hd_evaluate_numbers(scope, syntax->items[0])};
+  hd_operand parts[3];
+  parts[0] = hd_evaluate_numbers(scope, syntax->items[0]);
   if (is_single_number(parts[0])) return hd_evaluate(scope, syntax->items[holds(parts[0].terms[0]) ? 1 : 2]);
   for (int i = 1; i < 3; i++) parts[i] = hd_evaluate_numbers(scope, syntax->items[i]);
   return hd_broadcast(scope, syntax, apply_conditional, parts);

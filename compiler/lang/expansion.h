@@ -89,7 +89,7 @@ const char *hd_func_shape_print(hd_context *cx, const hd_func *func);
 // Adds a group of new variables: NAME, or NAME0, NAME1 and so on for a list.
 void hd_domain_add_group(hd_context *cx, hd_domain *domain, const char *name, const int64_t *extents,
                          int count, bool is_list);
-hd_domain hd_domain_join(hd_context *cx, const hd_domain *first, const hd_domain *second);
+hd_domain hd_domain_join(hd_context *cx, const hd_domain *a, const hd_domain *b);
 // Raises if the domain has too many axes or points.
 void hd_domain_check(const hd_expansion *expansion, hd_location where, const hd_domain *domain);
 // Reads entries such as `n, (p, q), j < 2 * I`. Negative extents of steps count as 0.
@@ -123,6 +123,6 @@ hd_tensor_name *hd_define_elementwise(hd_expansion *expansion, const hd_op *op, 
 
 // ---- update.c ----
 
-void hd_define_updates(hd_expansion *expansion, const hd_statement *statement);
+void hd_define_updates(hd_expansion *expansion, const hd_statement *loop);
 
 #endif

@@ -265,6 +265,7 @@ static const hd_syntax *parse_reduction(hd_parser *p) {
   hd_parser_expect(p, "(");
   hd_syntaxes items = parse_items(p, placeholder, hd_parse_expression, ")");
   hd_parser_skip_newline(p);
+  HD_ASSERT(p->cx, items.items);
   items.items[0] = parse_binary(p, HD_BINDS_PRODUCT);
   return hd_syntax_create(p->cx, HD_SYNTAX_REDUCTION, name->where, name->text, items.items, items.count);
 }
