@@ -8,6 +8,6 @@ target_include_directories(heddle_io PUBLIC .)
 target_link_libraries(heddle_io PUBLIC heddle_runtime PRIVATE PkgConfig::FORMATS)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
-add_executable(heddle_cli EXCLUDE_FROM_ALL ${cli_sources})
+add_executable(heddle_cli ${cli_sources})
 set_target_properties(heddle_cli PROPERTIES OUTPUT_NAME heddle)
 target_link_libraries(heddle_cli PRIVATE heddle heddle_io PkgConfig::JANSSON)

@@ -128,6 +128,10 @@ hd_expr hd_bitcast(hd_context *cx, hd_dtype type, hd_expr a);
 hd_expr hd_call(hd_context *cx, struct hd_func *func, const hd_expr *indices);
 hd_expr hd_load(hd_context *cx, struct hd_array *buffer, hd_expr index, hd_expr predicate);
 
+// constant + the sum of coefficients[i] * terms[i], for any indices as terms.
+hd_expr hd_sum(hd_context *cx, const hd_expr *terms, const int64_t *coefficients, int count,
+               int64_t constant);
+
 // Shorthands.
 hd_expr hd_add(hd_context *cx, hd_expr a, hd_expr b);
 hd_expr hd_sub(hd_context *cx, hd_expr a, hd_expr b);

@@ -11,9 +11,6 @@ hd_expr hd_intern_operator(hd_context *cx, hd_expr_kind kind, hd_dtype type, con
 // An index that has one possible value as that constant; anything else as it is.
 hd_expr hd_settle(hd_context *cx, hd_expr e);
 
-// constant + the sum of coefficients[i] * terms[i], for any indices as terms.
-hd_expr hd_sum(hd_context *cx, const hd_expr *terms, const int64_t *coefficients, int count,
-               int64_t constant);
 // index < 0
 hd_expr hd_is_negative(hd_context *cx, hd_expr index);
 // A binary operator on indices.

@@ -20,7 +20,6 @@ typedef struct hd_array {
   int64_t alignment; // of its address, in bytes
   int64_t offset;    // SHARED and SCRATCH: its place in that memory, in bytes
   bool is_written;   // GLOBAL: by this launch. Arguments that are written overlap no others.
-  bool is_pipelined; // SHARED: its barriers are already placed
 } hd_array;
 
 typedef enum {
@@ -71,7 +70,6 @@ struct hd_stmt_node {
     struct {
       hd_expr var; // runs from var->lo to var->hi
       hd_loop_kind kind;
-      bool partition; // wanted by the schedule, and not done yet
       hd_stmt body;
     } loop;
     struct {

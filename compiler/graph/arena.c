@@ -1,0 +1,152 @@
+#include "compiler/graph/arena.h"
+
+#include <stdlib.h>
+
+typedef struct {
+  hd_memory *memory;
+  uint64_t bytes;
+  int number; // in order of first use
+  hd_dependencies users, writers;
+} lifetime;
+
+typedef HD_VECTOR(lifetime *) lifetimes;
+
+static uint32_t first_use(const lifetime *life) {
+  return life->users.items[0];
+}
+
+static uint32_t last_use(const lifetime *life) {
+  return life->users.items[life->users.count - 1];
+}
+
+static uint64_t start_of(const lifetime *life) {
+  return life->memory->place.offset;
+}
+
+static lifetimes find_lifetimes(hd_context *cx, hd_launches launches) {
+  lifetimes all = {0};
+  hd_map by_memory = {0};
+  for (int i = 0; i < launches.count; i++) {
+    const hd_launch *launch = launches.items[i];
+    for (int j = 0; j < launch->memories.count; j++) {
+      hd_memory *memory = launch->memories.items[j];
+      lifetime *life = hd_map_get(&by_memory, memory);
+      if (!life) {
+        uint64_t bytes = (uint64_t)memory->elements * hd_dtype_size(memory->type);
+        life = HD_NEW(cx, lifetime);
+        // Never empty, so that every argument has an address.
+        *life = (lifetime){memory, (bytes ? (bytes - 1) / HD_PLAN_ALIGNMENT + 1 : 1) * HD_PLAN_ALIGNMENT,
+                           .number = all.count};
+        hd_map_put(cx, &by_memory, memory, life);
+        HD_PUSH(cx, all, life);
+      }
+      HD_PUSH(cx, life->users, (uint32_t)i);
+      if (launch->routine.arguments.items[j]->is_written) HD_PUSH(cx, life->writers, (uint32_t)i);
+    }
+  }
+  return all;
+}
+
+static int largest_first(const void *a, const void *b) {
+  const lifetime *x = *(lifetime *const *)a, *y = *(lifetime *const *)b;
+  return x->bytes != y->bytes ? (x->bytes < y->bytes ? 1 : -1) : x->number - y->number;
+}
+
+// Each tensor, largest first, takes the lowest gap among those alive at the same time. Returns the arena's
+// size, and leaves `tensors` in order of offset.
+static uint64_t pack_arena(lifetimes tensors) {
+  uint64_t size = 0;
+  if (tensors.count) qsort(tensors.items, (size_t)tensors.count, sizeof(lifetime *), largest_first);
+  for (int placed = 0; placed < tensors.count; placed++) {
+    lifetime *life = tensors.items[placed];
+    uint64_t offset = 0;
+    for (int i = 0; i < placed && start_of(tensors.items[i]) < offset + life->bytes; i++) {
+      const lifetime *other = tensors.items[i];
+      bool coexists = first_use(other) <= last_use(life) && first_use(life) <= last_use(other);
+      if (coexists && start_of(other) + other->bytes > offset) offset = start_of(other) + other->bytes;
+    }
+    life->memory->place.offset = offset;
+    if (offset + life->bytes > size) size = offset + life->bytes;
+    int at = placed;
+    for (; at > 0 && start_of(tensors.items[at - 1]) > offset; at--)
+      tensors.items[at] = tensors.items[at - 1];
+    tensors.items[at] = life;
+  }
+  return size;
+}
+
+// ---- Order ----
+
+// Row i has a bit for each launch that must end before launch i starts.
+typedef struct {
+  uint64_t *bits;
+  size_t words; // in a row
+} relation;
+
+static void require_order(relation *before, hd_dependencies earlier, hd_dependencies later) {
+  HD_EACH (b, later)
+    HD_EACH (a, earlier)
+      if (*a < *b) before->bits[*b * before->words + *a / 64] |= UINT64_C(1) << *a % 64;
+}
+
+// Readers wait for writers. The writers of a concatenation's parts run side by side, unless they read it too.
+static void order_uses(hd_context *cx, relation *before, hd_launches launches, const lifetime *life) {
+  hd_dependencies readers = {0};
+  HD_EACH (user, life->users) {
+    const hd_launch *launch = launches.items[*user];
+    int at = 0;
+    while (launch->memories.items[at] != life->memory) at++;
+    const hd_array *array = launch->routine.arguments.items[at];
+    hd_exprs loads = {0};
+    bool reads = !array->is_written;
+    if (!reads && life->writers.count > 1) hd_collect_in_stmt(cx, launch->routine.body, HD_LOAD, &loads);
+    HD_EACH (load, loads) reads |= (*load)->buffer == array;
+    if (reads) HD_PUSH(cx, readers, *user);
+  }
+  require_order(before, life->writers, readers);
+}
+
+static hd_dependencies *without_implied(hd_context *cx, relation *before, int count) {
+  hd_dependencies *dependencies = HD_ARRAY(cx, hd_dependencies, count);
+  uint64_t *implied = HD_ARRAY(cx, uint64_t, before->words);
+  for (int launch = 0; launch < count; launch++) {
+    uint64_t *row = before->bits + (size_t)launch * before->words;
+    for (size_t word = 0; word < before->words; word++) implied[word] = 0;
+    for (int other = launch - 1; other >= 0; other--) {
+      if (!((row[other / 64] & ~implied[other / 64]) >> other % 64 & 1)) continue;
+      HD_PUSH(cx, dependencies[launch], (uint32_t)other);
+      for (size_t word = 0; word < before->words; word++)
+        implied[word] |= before->bits[(size_t)other * before->words + word];
+    }
+    for (size_t word = 0; word < before->words; word++) row[word] |= implied[word];
+  }
+  return dependencies;
+}
+
+hd_memory_plan hd_plan_memory(hd_context *cx, hd_launches launches) {
+  hd_memory_plan plan = {0};
+  lifetimes all = find_lifetimes(cx, launches), tensors = {0};
+  relation before = {.words = (size_t)launches.count / 64 + 1};
+  before.bits = HD_ARRAY(cx, uint64_t, before.words * (size_t)launches.count);
+  HD_EACH (each, all) {
+    hd_memory *memory = (*each)->memory;
+    order_uses(cx, &before, launches, *each);
+    if (memory->place.region == HD_REGION_ARENA) HD_PUSH(cx, tensors, *each);
+    if (memory->place.region != HD_REGION_WEIGHTS) continue;
+    memory->place.offset = plan.weight_bytes;
+    plan.weight_bytes += (*each)->bytes;
+    HD_PUSH(cx, plan.weights, memory);
+  }
+  plan.arena_bytes = pack_arena(tensors);
+
+  // A tensor is written only when all that use an earlier one in its place have ended.
+  for (int i = 0; i < tensors.count; i++) {
+    const lifetime *a = tensors.items[i];
+    for (int j = i + 1; j < tensors.count && start_of(tensors.items[j]) < start_of(a) + a->bytes; j++) {
+      require_order(&before, a->users, tensors.items[j]->writers);
+      require_order(&before, tensors.items[j]->users, a->writers);
+    }
+  }
+  plan.dependencies = without_implied(cx, &before, launches.count);
+  return plan;
+}

@@ -1,0 +1,18 @@
+// Placing tensors in one arena by lifetime, and the order that launches must then keep.
+#ifndef HEDDLE_GRAPH_ARENA_H
+#define HEDDLE_GRAPH_ARENA_H
+
+#include "compiler/lower/lower.h"
+
+typedef HD_VECTOR(uint32_t) hd_dependencies;
+
+typedef struct {
+  uint64_t arena_bytes, weight_bytes;
+  HD_VECTOR(hd_memory *) weights;
+  hd_dependencies *dependencies; // for each launch, without those that others imply
+} hd_memory_plan;
+
+// Sets the offset of every memory in the arena or among the weights that the launches use.
+hd_memory_plan hd_plan_memory(hd_context *cx, hd_launches launches);
+
+#endif

@@ -1,0 +1,261 @@
+// Decides which values are stored, and so where one kernel ends and the next begins.
+//
+// A kernel is an anchor, the one-to-one consumers that attach at its store, and the producers that inline
+// into its loads. Nodes that only map values form kernels of their own between anchors.
+#include <stdlib.h>
+#include <string.h>
+
+#include "compiler/graph/network.h"
+#include "compiler/ir/invert.h"
+
+enum { MAX_ATTACHED = 24, MAX_INLINED = 32, MAX_CHAIN = 8 };
+
+static int64_t elements(const hd_value *value) {
+  return hd_shape_elements(&value->shape);
+}
+
+static const hd_domain *axes_of(const hd_node *node) {
+  return &node->definition->outputs.items[0].func->axes;
+}
+
+// ---- Epilogues ----
+
+static bool reads_one_to_one(hd_context *cx, const hd_network *network, const hd_node *node,
+                             const hd_value *value) {
+  hd_exprs reads = hd_reads_of(cx, network, node, value);
+  hd_expr point[HD_MAX_RANK], guard;
+  return reads.count == 1 && elements(value) == elements(node->outputs.items[0]) &&
+         hd_invert_call(cx, reads.items[0], axes_of(node), point, &guard);
+}
+
+static bool holds(hd_nodes nodes, const hd_node *node) {
+  HD_EACH (each, nodes)
+    if (*each == node) return true;
+  return false;
+}
+
+// The earliest node outside `group` that reads one of its results. `out_needed` counts the results that are
+// read outside it.
+static hd_node *next_consumer(hd_context *cx, hd_network *network, hd_nodes group, int *out_needed) {
+  hd_node *next = NULL;
+  *out_needed = 0;
+  HD_EACH (member, group) {
+    const hd_value_facts *facts = hd_facts_of_value(cx, network, (*member)->outputs.items[0]);
+    bool is_needed = facts->is_port;
+    HD_EACH (consumer, facts->consumers) {
+      if (holds(group, *consumer)) continue;
+      is_needed = true;
+      if (!next || hd_facts_of_node(network, *consumer)->position < hd_facts_of_node(network, next)->position)
+        next = *consumer;
+    }
+    *out_needed += is_needed;
+  }
+  return next;
+}
+
+static bool can_attach(hd_context *cx, const hd_network *network, hd_nodes group, const hd_node *node) {
+  const hd_node_facts *facts = hd_facts_of_node(network, node);
+  if (facts->is_anchor || facts->is_attached) return false;
+  HD_EACH (input, node->inputs)
+    if (holds(group, (*input)->producer) && !reads_one_to_one(cx, network, node, *input)) return false;
+  return true;
+}
+
+// Attaches the longest run of consumers after which only the last one's result is needed, and returns that
+// result.
+static hd_value *attach_epilogue(hd_context *cx, hd_network *network, hd_node *anchor) {
+  hd_nodes group = {0};
+  int kept = 1;
+  for (hd_node *next = anchor; next;) {
+    int needed;
+    HD_PUSH(cx, group, next);
+    next = next_consumer(cx, network, group, &needed);
+    if (needed == 1) kept = group.count;
+    if (next && (group.count > MAX_ATTACHED || !can_attach(cx, network, group, next))) next = NULL;
+  }
+  for (int i = 1; i < kept; i++) hd_facts_of_node(network, group.items[i])->is_attached = true;
+  return group.items[kept - 1]->outputs.items[0];
+}
+
+// ---- Chains ----
+
+static const hd_rule *chain_rule(hd_context *cx, const hd_network *network, hd_nodes anchors) {
+  hd_instance *chain = HD_NEW(cx, hd_instance);
+  HD_EACH (anchor, anchors) HD_PUSH(cx, chain->children, (*anchor)->definition);
+  return hd_match_rule(cx, network->schedules, chain, NULL, anchors.count);
+}
+
+// Whether a rule for this node alone takes precedence over `rule`.
+static bool is_outranked(const hd_network *network, const hd_node *node, const hd_rule *rule) {
+  const hd_commands *own = hd_facts_of_node(network, node)->recipe->commands;
+  for (hd_rule **each = network->schedules->rules.items; *each != rule; each++)
+    if (&(*each)->commands == own) return true;
+  return false;
+}
+
+// `results` maps each anchor to the end of its epilogue.
+static void claim_chain(hd_context *cx, hd_network *network, const hd_map *results, hd_node *first) {
+  hd_nodes anchors = {0};
+  for (hd_node *next = first; next && anchors.count < MAX_CHAIN;) {
+    HD_PUSH(cx, anchors, next);
+    const hd_value_facts *result = hd_facts_of_value(cx, network, hd_map_get(results, next));
+    next = !result->is_port && result->consumers.count == 1 ? result->consumers.items[0] : NULL;
+    if (next && (!hd_map_get(results, next) || hd_facts_of_node(network, next)->chain)) next = NULL;
+  }
+  for (; anchors.count > 1; anchors.count--) {
+    hd_chain chain = {chain_rule(cx, network, anchors), anchors};
+    HD_EACH (anchor, anchors)
+      if (chain.rule && is_outranked(network, *anchor, chain.rule)) chain.rule = NULL;
+    if (!chain.rule) continue;
+    const hd_chain *kept = HD_COPY(cx, hd_chain, &chain, 1);
+    for (int i = 0; i < anchors.count; i++) {
+      hd_facts_of_node(network, anchors.items[i])->chain = kept;
+      hd_facts_of_value(cx, network, hd_map_get(results, anchors.items[i]))->is_stored =
+          i == anchors.count - 1;
+    }
+    return;
+  }
+}
+
+// ---- Concatenation in place ----
+
+static bool can_elide(hd_context *cx, hd_network *network, const hd_node *node, int depth) {
+  const hd_node_facts *facts = hd_facts_of_node(network, node);
+  if (strcmp(hd_op_name(node->op), "concat") != 0 || !facts->is_move || facts->is_attached ||
+      node->inputs.count != 2 || node->inputs.items[0] == node->inputs.items[1] ||
+      !hd_bindings_find(&node->attributes, "axis") || depth > MAX_INLINED)
+    return false;
+  const hd_value *whole = node->outputs.items[0];
+  const int *order = hd_facts_of_value(cx, network, whole)->order;
+  HD_EACH (input, node->inputs) {
+    const hd_value_facts *part = hd_facts_of_value(cx, network, *input);
+    const hd_node *producer = (*input)->producer;
+    if (!producer || part->is_port || part->whole || memcmp(part->order, order, sizeof part->order) != 0)
+      return false;
+    if (!part->is_stored && hd_facts_of_node(network, producer)->is_move &&
+        !can_elide(cx, network, producer, depth + 1))
+      return false;
+  }
+  return true;
+}
+
+static void elide(hd_context *cx, hd_network *network, const hd_node *node) {
+  int axis = (int)hd_bindings_find(&node->attributes, "axis")->integers[0];
+  int64_t start = 0;
+  hd_facts_of_node(network, node)->is_elided = true;
+  hd_facts_of_value(cx, network, node->outputs.items[0])->is_stored = true;
+  HD_EACH (input, node->inputs) {
+    hd_value_facts *part = hd_facts_of_value(cx, network, *input);
+    part->is_stored = true;
+    part->whole = node->outputs.items[0];
+    part->axis = axis;
+    part->start = start;
+    start += (*input)->shape.dims[axis];
+  }
+}
+
+// ---- Producers ----
+
+// Where a node that is not stored ends up.
+typedef struct {
+  const hd_node *last; // of its kernel; NULL if it is copied into several
+  bool is_reread;      // each of its elements is evaluated more than once
+  bool feeds_anchor;
+  int depth;
+} destination;
+
+// Whether a move costs an anchor's inner loop nothing: it is one read, at an address with no division or
+// test.
+static bool is_free_view(hd_context *cx, hd_network *network, const hd_node *node) {
+  hd_exprs calls = {0}, costs = {0};
+  hd_collect(cx, hd_facts_of_node(network, node)->map, HD_CALL, &calls);
+  const hd_value *input = node->inputs.items[0];
+  if (calls.count != 1 || calls.items[0]->func != input->func) return false;
+  if (network->schedules->target->api != HD_CPU) return true; // tiles are staged there, once each
+  hd_memory memory = {.elements = elements(input)};
+  const hd_slot *slot = hd_slot_create(cx, &memory, input->shape.dims,
+                                       hd_facts_of_value(cx, network, input)->order, input->shape.rank);
+  hd_expr address = hd_slot_index(cx, slot, calls.items[0]->args, input->shape.rank);
+  hd_collect(cx, hd_facts_of_node(network, node)->map, HD_SELECT, &costs);
+  hd_collect(cx, address, HD_DIV, &costs);
+  hd_collect(cx, address, HD_MOD, &costs);
+  return costs.count == 0;
+}
+
+static destination gather_consumers(hd_context *cx, hd_network *network, const hd_map *destinations,
+                                    const hd_value *value) {
+  destination all = {0};
+  hd_nodes consumers = hd_facts_of_value(cx, network, value)->consumers;
+  for (int i = 0; i < consumers.count; i++) {
+    const hd_node *consumer = consumers.items[i];
+    const destination *there = hd_map_get(destinations, consumer);
+    bool is_anchor = hd_facts_of_node(network, consumer)->is_anchor;
+    all.last = i == 0 || all.last == there->last ? there->last : NULL;
+    all.feeds_anchor |= is_anchor || there->feeds_anchor;
+    all.is_reread |= is_anchor || there->is_reread ||
+                     elements(consumer->outputs.items[0]) > elements(value) ||
+                     hd_reads_of(cx, network, consumer, value).count > 1;
+    if (there->depth >= all.depth) all.depth = there->depth + 1;
+  }
+  return all;
+}
+
+static void place_producer(hd_context *cx, hd_network *network, hd_map *destinations, hd_map *sizes,
+                           const hd_node *node) {
+  const hd_node_facts *facts = hd_facts_of_node(network, node);
+  hd_value_facts *result = hd_facts_of_value(cx, network, node->outputs.items[0]);
+  destination to = {0};
+  if (!result->is_stored) to = gather_consumers(cx, network, destinations, node->outputs.items[0]);
+  if (!result->is_stored && !facts->is_anchor && !facts->is_attached) {
+    if (to.last && !hd_map_get(sizes, to.last)) hd_map_put(cx, sizes, to.last, HD_NEW(cx, int));
+    bool fits = to.last ? ++*(int *)hd_map_get(sizes, to.last) <= MAX_INLINED
+                        : node->inputs.count == 1 && to.depth <= MAX_INLINED;
+    bool is_cheap =
+        facts->is_move ? !to.feeds_anchor || is_free_view(cx, network, node) : to.last && !to.is_reread;
+    result->is_stored = !fits || !is_cheap;
+  }
+  if (result->is_stored) to = (destination){.last = node};
+  hd_map_put(cx, destinations, node, HD_COPY(cx, destination, &to, 1));
+}
+
+void hd_fuse_nodes(hd_context *cx, hd_network *network) {
+  hd_nodes nodes = network->graph->nodes;
+  hd_map results = {0}, destinations = {0}, sizes = {0};
+  // The later anchor takes a sum of two, which leaves the earlier one free to run beside what lies between.
+  for (int i = nodes.count - 1; i >= 0; i--) {
+    hd_node *node = nodes.items[i];
+    if (!hd_facts_of_node(network, node)->is_anchor) continue;
+    if (node->outputs.count == 1) {
+      hd_value *result = attach_epilogue(cx, network, node);
+      hd_map_put(cx, &results, node, result);
+      hd_facts_of_value(cx, network, result)->is_stored = true;
+    } else {
+      HD_EACH (value, node->outputs) hd_facts_of_value(cx, network, *value)->is_stored = true;
+    }
+  }
+  HD_EACH (node, nodes)
+    if (hd_map_get(&results, *node) && !hd_facts_of_node(network, *node)->chain)
+      claim_chain(cx, network, &results, *node);
+  for (int i = nodes.count - 1; i >= 0; i--)
+    if (can_elide(cx, network, nodes.items[i], 0)) elide(cx, network, nodes.items[i]);
+  for (int i = nodes.count - 1; i >= 0; i--)
+    place_producer(cx, network, &destinations, &sizes, nodes.items[i]);
+}
+
+static void gather_nodes(hd_context *cx, hd_network *network, hd_node *node, hd_nodes *nodes) {
+  if (holds(*nodes, node)) return;
+  HD_EACH (input, node->inputs)
+    if ((*input)->producer && !hd_facts_of_value(cx, network, *input)->is_stored)
+      gather_nodes(cx, network, (*input)->producer, nodes);
+  HD_PUSH(cx, *nodes, node);
+}
+
+hd_nodes hd_kernel_nodes(hd_context *cx, hd_network *network, hd_node *last) {
+  hd_nodes nodes = {0};
+  int64_t written = 0;
+  HD_EACH (value, last->outputs) written += elements(*value);
+  if (written && hd_facts_of_value(cx, network, last->outputs.items[0])->is_stored &&
+      !hd_facts_of_node(network, last)->is_elided)
+    gather_nodes(cx, network, last, &nodes);
+  return nodes;
+}

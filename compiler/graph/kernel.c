@@ -1,0 +1,112 @@
+// Expands one kernel's nodes into stages, and applies their rules.
+#include "compiler/graph/network.h"
+#include "compiler/schedule/place.h"
+
+typedef struct {
+  hd_network *network;
+  hd_kernel *kernel;
+  hd_map funcs; // from the values computed so far
+  hd_map seen;  // funcs that have a stage, or need none
+  hd_map paths; // from funcs
+  hd_instance *chain;
+  // Of the node being expanded:
+  const hd_node_facts *facts;
+  int link;
+} builder;
+
+static const char *choose_algorithm(hd_context *cx, hd_instance *instance, void *state,
+                                    hd_location *out_where) {
+  const builder *b = state;
+  const hd_schedules *schedules = b->network->schedules;
+  bool is_top = !instance->parent;
+  if (is_top && b->facts->chain) {
+    instance->parent = b->chain;
+    instance->name = b->facts->chain->rule->chain.items[b->link].name;
+  }
+  const hd_rule *rule = hd_match_rule(cx, schedules, instance, is_top ? b->facts->layer : NULL, 0);
+  const hd_recipe *recipe = hd_recipe_read(cx, schedules, instance, rule);
+  *out_where = recipe->algorithm_where;
+  return recipe->algorithm;
+}
+
+// An instance that stands for the whole chain. Its children are replaced as they are expanded.
+static hd_instance *start_chain(hd_context *cx, const hd_network *network, const hd_chain *chain) {
+  hd_instance *instance = HD_NEW(cx, hd_instance);
+  instance->name = "the chain";
+  for (int i = 0; i < chain->anchors.count; i++) {
+    HD_PUSH(cx, instance->children, chain->anchors.items[i]->definition);
+    instance->children.items[i]->name = chain->rule->chain.items[i].name;
+  }
+  const hd_recipe *recipe = hd_recipe_read(cx, network->schedules, instance, chain->rule);
+  if (recipe->algorithm || recipe->layouts.count)
+    hd_raise_at(cx, chain->rule->where,
+                "a chain has no algorithm or layout of its own; its links' rules give theirs");
+  return instance;
+}
+
+static hd_func *func_for(hd_context *cx, builder *b, hd_value *value) {
+  hd_func *func = hd_map_get(&b->funcs, value);
+  if (func) return func;
+  if (!value->is_constant)
+    hd_map_put(cx, &b->kernel->slot_of, value->func, hd_facts_of_value(cx, b->network, value)->slot);
+  if (value->is_constant && hd_shape_elements(&value->shape) == 1)
+    hd_value_data(cx, value); // it becomes a literal
+  hd_map_put(cx, &b->seen, value->func, value);
+  return value->func;
+}
+
+static void list_stages(hd_context *cx, builder *b, const hd_instance *instance, const char *prefix,
+                        hd_funcs *order) {
+  HD_EACH (stage, instance->stages) {
+    if (!hd_map_get(&b->paths, stage->func))
+      hd_map_put(cx, &b->paths, stage->func, hd_format(cx, "%s%s", prefix, stage->name));
+    hd_func_order(cx, stage->func, &b->seen, order);
+  }
+  HD_EACH (child, instance->children)
+    list_stages(cx, b, *child, hd_format(cx, "%s%s.", prefix, (*child)->name), order);
+}
+
+static hd_instance *expand(hd_context *cx, builder *b, const hd_node *node) {
+  hd_func **inputs = HD_ARRAY(cx, hd_func *, node->inputs.count);
+  for (int i = 0; i < node->inputs.count; i++) inputs[i] = func_for(cx, b, node->inputs.items[i]);
+  b->facts = hd_facts_of_node(b->network, node);
+  if (b->facts->chain) {
+    if (!b->chain) b->chain = start_chain(cx, b->network, b->facts->chain);
+    for (b->link = 0; b->facts->chain->anchors.items[b->link] != node;) b->link++;
+  }
+  hd_instance *instance = hd_instantiate(cx, b->network->graph->library, node->op, inputs, node->inputs.count,
+                                         &node->attributes, &(hd_chooser){choose_algorithm, b});
+  if (b->facts->chain) b->chain->children.items[b->link] = instance;
+  for (int i = 0; i < node->outputs.count; i++)
+    hd_map_put(cx, &b->funcs, node->outputs.items[i], instance->outputs.items[i].func);
+
+  hd_funcs order = {0};
+  list_stages(cx, b, instance, b->facts->chain ? hd_format(cx, "%s.", instance->name) : "", &order);
+  HD_EACH (func, order) {
+    const char *path = hd_map_get(&b->paths, *func);
+    if ((*func)->kind != HD_FUNC_DATA) hd_stage_create(cx, b->kernel, *func, path ? path : (*func)->name);
+  }
+  return instance;
+}
+
+hd_kernel *hd_kernel_create(hd_context *cx, hd_network *network, hd_nodes nodes) {
+  hd_kernel *kernel = HD_NEW(cx, hd_kernel);
+  *kernel = (hd_kernel){.target = network->schedules->target, .weights = &network->weights};
+  builder b = {.network = network, .kernel = kernel};
+  HD_VECTOR(hd_instance *) instances = {0};
+  HD_EACH (node, nodes) {
+    hd_instance *instance = expand(cx, &b, *node);
+    if (!b.facts->chain) HD_PUSH(cx, instances, instance);
+  }
+  if (b.chain) HD_PUSH(cx, instances, b.chain);
+  HD_EACH (value, nodes.items[nodes.count - 1]->outputs) {
+    hd_func *func = hd_map_get(&b.funcs, *value);
+    hd_stage *stage = hd_map_get(&kernel->stage_of, func);
+    stage->is_output = true;
+    stage->placement = HD_ROOT;
+    hd_map_put(cx, &kernel->slot_of, func, hd_facts_of_value(cx, network, *value)->slot);
+  }
+  HD_EACH (instance, instances) hd_recipe_apply(cx, network->schedules, kernel, *instance);
+  hd_place_stages(cx, network->schedules, kernel);
+  return kernel;
+}

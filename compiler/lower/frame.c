@@ -1,0 +1,393 @@
+// Places each stage, consumers first: what they read of it inside its loop is its region.
+//
+// The memory space decides which loops count as inside. A private stage covers what one thread reads. A
+// shared stage covers what the whole block reads, even when it is placed within thread loops.
+#include "compiler/lower/frame.h"
+
+#include "compiler/ir/scalar.h"
+#include "compiler/schedule/place.h"
+
+enum { STACK_BYTES = 4096, MAX_PRIVATE_BYTES = 1 << 16, MAX_LANES = 256 };
+
+// One read of a stage, inside the first `depth` loops of the reader's own nest.
+typedef struct {
+  const hd_frame *reader;
+  hd_expr call;
+  int depth;
+} reading;
+
+typedef HD_VECTOR(reading) readings;
+
+typedef struct {
+  hd_kernel *kernel;
+  hd_map frames;   // by stage
+  hd_map readings; // by func
+} placer;
+
+static bool is_threaded(const hd_loop *loop) {
+  return loop->kind == HD_GPU_THREAD || loop->kind == HD_COOPERATIVE;
+}
+
+static const hd_loop *threaded_loop(const hd_stage *stage) {
+  HD_EACH (loop, stage->nest)
+    if (is_threaded(*loop)) return *loop;
+  return NULL;
+}
+
+static int depth_in_path(const hd_frame *frame, const hd_loop *loop) {
+  for (int depth = 0; depth < frame->path.count; depth++)
+    if (frame->path.items[depth].loop == loop) return depth;
+  return -1;
+}
+
+// ---- Position ----
+
+static void enter_parent(hd_context *cx, const placer *p, hd_frame *frame) {
+  const hd_stage *stage = frame->stage, *host = stage->compute_at->stage;
+  hd_frame *parent = hd_map_get(&p->frames, host);
+  if (!parent || !parent->vars)
+    hd_raise_at(cx, stage->where,
+                "%s cannot be computed inside %s, which does not read it when the plan runs", stage->path,
+                host->path);
+  frame->root = parent->root;
+  HD_EACH (outer, parent->path) HD_PUSH(cx, frame->path, *outer);
+  for (int depth = 0, last = hd_loop_depth(cx, stage->compute_at, stage->where); depth <= last; depth++)
+    HD_PUSH(cx, frame->path, (hd_enclosure){host->nest.items[depth], parent->vars[depth]});
+  HD_PUSH(cx, parent->inside, frame);
+}
+
+// The number of loops around the stage's storage.
+static int storage_depth(hd_context *cx, const placer *p, hd_frame *frame) {
+  const hd_stage *stage = frame->stage;
+  if (!stage->store_at) return frame->path.count;
+  hd_loop_depth(cx, stage->store_at, stage->where);
+  int depth = depth_in_path(frame, stage->store_at) + 1;
+  if (!depth)
+    hd_raise_at(cx, stage->where,
+                "%s is stored at loop '%s', which is not around the place where it is computed", stage->path,
+                stage->store_at->name);
+  for (int i = depth; i < frame->path.count; i++)
+    if (frame->path.items[i].loop->kind > HD_UNROLLED)
+      hd_raise_at(cx, stage->where,
+                  "loop '%s' lies between the storage of %s and its computation, so it must be serial",
+                  frame->path.items[i].loop->name, stage->path);
+  hd_frame *host = hd_map_get(&p->frames, stage->store_at->stage);
+  if (host->stage != stage->compute_at->stage) HD_PUSH(cx, host->inside, frame);
+  return depth;
+}
+
+static void check_readers(hd_context *cx, const hd_stage *stage, const readings *reads) {
+  const hd_loop *loop = stage->compute_at;
+  HD_EACH (read, *reads) {
+    bool is_inside = read->reader->stage == loop->stage ? hd_loop_depth(cx, loop, stage->where) < read->depth
+                                                        : depth_in_path(read->reader, loop) >= 0;
+    if (!is_inside)
+      hd_raise_at(cx, stage->where, "%s is computed at loop '%s' of %s, but %s reads it outside that loop",
+                  stage->path, loop->name, loop->stage->path, read->reader->stage->path);
+  }
+}
+
+// ---- Region ----
+
+// What the readers touch while the first `depth` loops around the stage stand still.
+static hd_footprint *region_at(hd_context *cx, const hd_frame *frame, const readings *reads, int depth,
+                               bool is_shared) {
+  const hd_storage *storage = &frame->storage;
+  hd_map fixed = {0};
+  for (int i = 0; i < depth; i++)
+    if (!(is_shared && is_threaded(frame->path.items[i].loop)))
+      hd_map_put(cx, &fixed, frame->path.items[i].var, frame);
+  int rank = storage->coordinates.count, count = reads->count;
+  hd_expr *indices = HD_ARRAY(cx, hd_expr, rank * count);
+  for (int r = 0; r < count; r++) {
+    const hd_expr *values = hd_coordinates_at(cx, storage, reads->items[r].call->args);
+    for (int i = 0; i < rank; i++) indices[i * count + r] = values[i];
+  }
+  hd_footprint *footprints = HD_ARRAY(cx, hd_footprint, rank);
+  for (int i = 0; i < rank; i++) {
+    const hd_loop *coordinate = storage->coordinates.items[i];
+    int64_t whole = hd_extent_of(&storage->whole, coordinate);
+    bool is_bound = !coordinate->origin && !hd_axis_is_free(frame->stage->func, coordinate->axis);
+    footprints[i] = is_bound ? hd_whole_footprint(cx, whole)
+                    : count  ? hd_footprint_of(cx, indices + (ptrdiff_t)i * count, count, &fixed, whole)
+                             : hd_whole_footprint(cx, 0);
+  }
+  return footprints;
+}
+
+static void create_vars(hd_context *cx, hd_frame *frame, hd_loops coordinates, const hd_footprint *region) {
+  const hd_stage *stage = frame->stage;
+  frame->local = (hd_loop_values){.stage = stage};
+  for (int i = 0; i < coordinates.count; i++)
+    hd_set_extent(cx, &frame->local, coordinates.items[i], region[i].extent);
+  HD_EACH (root, stage->roots)
+    if ((*root)->is_step) hd_set_extent(cx, &frame->local, *root, stage->func->steps.extents[(*root)->axis]);
+  hd_derive_extents(cx, &frame->local);
+
+  frame->vars = HD_ARRAY(cx, hd_expr, stage->nest.count);
+  frame->first_step = stage->nest.count;
+  frame->threads = 1;
+  for (int depth = 0; depth < stage->nest.count; depth++) {
+    const hd_loop *loop = stage->nest.items[depth];
+    int64_t extent = hd_extent_of(&frame->local, loop);
+    frame->vars[depth] = hd_var(cx, loop->name, extent);
+    if (loop->is_step && depth < frame->first_step) frame->first_step = depth;
+    if (loop->kind == HD_GPU_THREAD && __builtin_mul_overflow(frame->threads, extent, &frame->threads))
+      frame->threads = INT64_MAX;
+    if (loop->kind == HD_COOPERATIVE) frame->excess = hd_var(cx, "excess", 2);
+  }
+}
+
+static hd_expr recover(hd_context *cx, hd_frame *frame, bool steps) {
+  for (int depth = 0; depth < frame->stage->nest.count; depth++)
+    if (frame->stage->nest.items[depth]->is_step == steps)
+      hd_set_value(cx, &frame->local, frame->stage->nest.items[depth], frame->vars[depth]);
+  return hd_recover_values(cx, &frame->local);
+}
+
+// Expresses the stage's axes, guards and definition in its loop variables. Returns its positions in `region`.
+static hd_expr *bind_definition(hd_context *cx, hd_frame *frame, hd_loops coordinates,
+                                const hd_footprint *region) {
+  const hd_stage *stage = frame->stage;
+  const hd_func *func = stage->func;
+  frame->guard = recover(cx, frame, false);
+  frame->step_guard = recover(cx, frame, true);
+
+  hd_loop_values whole = hd_whole_extents(cx, stage);
+  hd_expr *positions = HD_ARRAY(cx, hd_expr, coordinates.count);
+  for (int i = 0; i < coordinates.count; i++) {
+    const hd_loop *coordinate = coordinates.items[i];
+    positions[i] = hd_value_of(&frame->local, coordinate);
+    if (!positions[i]) positions[i] = hd_var(cx, coordinate->name, region[i].extent); // a bound axis
+    hd_set_value(cx, &whole, coordinate, hd_footprint_index(cx, &region[i], positions[i]));
+  }
+  hd_recover_values(cx, &whole);
+
+  int count = stage->roots.count;
+  hd_expr *vars = HD_ARRAY(cx, hd_expr, count);
+  frame->axes = HD_ARRAY(cx, hd_expr, count);
+  for (int i = 0; i < count; i++) {
+    const hd_loop *root = stage->roots.items[i];
+    vars[i] = (root->is_step ? func->steps : func->axes).vars[root->axis];
+    frame->axes[i] = hd_value_of(root->is_step ? &frame->local : &whole, root);
+  }
+  hd_func *bound = &frame->definition;
+  *bound = *func;
+  bound->assignments.items = HD_COPY(cx, hd_assignment, func->assignments.items, func->assignments.count);
+  HD_EACH (assignment, bound->assignments)
+    assignment->at = HD_COPY(cx, hd_expr, assignment->at, func->axes.count);
+  hd_rewriter substitution = hd_substitution(cx, vars, frame->axes, count);
+  hd_rewrite_func(cx, &substitution, bound);
+  return positions;
+}
+
+static void record_reads(hd_context *cx, placer *p, const hd_frame *frame, hd_exprs calls, int depth) {
+  HD_EACH (call, calls) {
+    readings *reads = hd_map_get(&p->readings, (*call)->func);
+    if (!reads) {
+      reads = HD_NEW(cx, readings);
+      hd_map_put(cx, &p->readings, (*call)->func, reads);
+    }
+    HD_PUSH(cx, *reads, (reading){frame, *call, depth});
+  }
+}
+
+// ---- Sliding windows ----
+
+static bool slides_within_another(const placer *p, const hd_frame *frame) {
+  HD_EACH (outer, frame->path)
+    if (!hd_is_true(((const hd_frame *)hd_map_get(&p->frames, outer->loop->stage))->is_new)) return true;
+  return false;
+}
+
+// When one loop lies between a stage's storage and its computation, and moves its region along one
+// coordinate, every iteration but the first computes only the part that the one before did not.
+static hd_expr newness(hd_context *cx, const hd_frame *frame, int stored_depth, const hd_footprint *region,
+                       const hd_expr *positions) {
+  hd_expr always = hd_bool(cx, true), time = NULL, is_new = always, rest;
+  for (int depth = stored_depth; depth < frame->path.count; depth++) {
+    if (frame->path.items[depth].var->hi == 0) continue;
+    if (time) return always;
+    time = frame->path.items[depth].var;
+  }
+  for (int i = 0; time && i < frame->storage.coordinates.count; i++) {
+    int64_t step;
+    if (!hd_depends(cx, region[i].base, time)) continue;
+    if (is_new != always || !hd_footprint_is_dense(&region[i]) ||
+        !hd_split_stride(cx, region[i].base, time, &step, &rest) || step < 0 || step >= region[i].extent)
+      return always;
+    is_new = hd_binary(cx, HD_OR, hd_below(cx, time, 1),
+                       hd_binary(cx, HD_LE, hd_index(cx, region[i].extent - step), positions[i]));
+  }
+  return is_new;
+}
+
+static void check_folds(hd_context *cx, const hd_frame *frame, const hd_footprint *region) {
+  const hd_storage *storage = &frame->storage;
+  HD_EACH (option, frame->stage->storage_options) {
+    int i = 0;
+    while (i < storage->coordinates.count && storage->coordinates.items[i] != option->loop) i++;
+    if (!option->fold) continue;
+    if (i == storage->coordinates.count || !hd_footprint_is_dense(&region[i]) ||
+        !hd_footprint_is_dense(&storage->footprints[i]))
+      hd_raise_at(cx, option->where, "fold_storage needs an axis of %s along which its region has no gaps",
+                  frame->stage->path);
+    if (region[i].extent > option->fold)
+      hd_raise_at(cx, option->where, "%lld values of '%s' are in use at once, and do not fit a fold of %lld",
+                  (long long)region[i].extent, option->loop->name, (long long)option->fold);
+  }
+}
+
+// ---- Checks ----
+
+static void check_loops(hd_context *cx, const hd_frame *frame) {
+  const hd_stage *stage = frame->stage;
+  const hd_loop *vector = NULL, *serial = NULL;
+  HD_EACH (outer, frame->path)
+    if (outer->loop->kind == HD_VECTORIZED) vector = outer->loop;
+  if (vector && frame->storage.array->space == HD_SHARED)
+    hd_raise_at(cx, stage->where, "%s is shared, and cannot be inside the vectorized loop '%s'", stage->path,
+                vector->name);
+  for (int depth = 0; depth < stage->nest.count; depth++) {
+    const hd_loop *loop = stage->nest.items[depth];
+    bool is_task = loop->kind == HD_PARALLEL || loop->kind == HD_GPU_BLOCK;
+    if (is_task && frame->root != frame)
+      hd_raise_at(cx, loop->where, "only a stage at the root can have parallel or block loops, and %s is not",
+                  stage->path);
+    if (is_task && serial)
+      hd_raise_at(cx, loop->where, "parallel and block loops must be outermost, and '%s' is outside '%s'; %s",
+                  serial->name, loop->name, hd_list_loops(cx, stage));
+    if (loop->kind == HD_VECTORIZED && vector)
+      hd_raise_at(cx, loop->where, "loop '%s' of %s is inside '%s' of %s, which is vectorized too",
+                  loop->name, stage->path, vector->name, vector->stage->path);
+    if (loop->kind == HD_VECTORIZED && frame->vars[depth]->hi >= MAX_LANES)
+      hd_raise_at(cx, loop->where,
+                  "loop '%s' has %lld iterations, and a vector has at most %d; give vectorize a factor",
+                  loop->name, (long long)frame->vars[depth]->hi + 1, MAX_LANES);
+    if (loop->is_partitioned && (is_threaded(loop) || loop->kind == HD_VECTORIZED))
+      hd_raise_at(cx, loop->where, "loop '%s' is spread over threads or lanes, and cannot be partitioned",
+                  loop->name);
+    if (!is_task) serial = loop;
+    if (loop->kind == HD_VECTORIZED) vector = loop;
+  }
+}
+
+static void check_step_order(hd_context *cx, const hd_frame *frame) {
+  const hd_func *func = frame->stage->func;
+  hd_expr time = hd_ravel(cx, frame->axes + func->axes.count, func->steps.extents, func->steps.count);
+  int64_t outer = INT64_MAX, stride;
+  for (int depth = 0; depth < frame->stage->nest.count; depth++) {
+    if (!frame->stage->nest.items[depth]->is_step || !hd_depends(cx, time, frame->vars[depth])) continue;
+    if (!hd_split_stride(cx, time, frame->vars[depth], &stride, &time) || stride > outer)
+      hd_raise_at(cx, frame->stage->where, "the steps of %s are ordered, and its schedule reorders them",
+                  frame->stage->path);
+    outer = stride;
+  }
+}
+
+// ---- Frames ----
+
+static void allocate(hd_context *cx, const hd_target *target, hd_frame *frame, bool is_shared) {
+  const hd_stage *stage = frame->stage;
+  hd_storage *storage = &frame->storage;
+  int64_t size = (int64_t)hd_dtype_size(stage->func->type), alignment = target->api == HD_CPU ? 64 : 16;
+  int64_t elements = storage->elements ? storage->elements : 1;
+  if (elements > INT64_C(1) << 40)
+    hd_raise_at(cx, stage->where, "the storage of %s is too large", stage->path);
+  if (stage->pipeline_depth > 1) {
+    elements = hd_ceil_divide(elements * size, alignment) * alignment / size;
+    storage->offset = hd_times(
+        cx, hd_remainder(cx, frame->path.items[frame->path.count - 1].var, stage->pipeline_depth), elements);
+    elements *= stage->pipeline_depth;
+  }
+  hd_space space = is_shared ? HD_SHARED : HD_PRIVATE;
+  if (target->api == HD_CPU)
+    space = stage->has_space ? stage->space : elements * size > STACK_BYTES ? HD_SCRATCH : HD_PRIVATE;
+  if (space == HD_PRIVATE && elements * size > MAX_PRIVATE_BYTES)
+    hd_raise_at(cx, stage->where, "%s needs %lld bytes for each thread, and at most %d can be private",
+                stage->path, (long long)(elements * size), MAX_PRIVATE_BYTES);
+  storage->array = HD_NEW(cx, hd_array);
+  *storage->array = (hd_array){stage->func->name, stage->func->type, space, elements, .alignment = alignment};
+}
+
+static bool settle_sharing(hd_context *cx, hd_stage *stage) {
+  const hd_loop *threaded = threaded_loop(stage);
+  bool is_shared = stage->has_space ? stage->space == HD_SHARED : threaded != NULL;
+  if (threaded && !is_shared)
+    hd_raise_at(cx, threaded->where, "%s is stored in registers, so its loops cannot be spread over threads",
+                stage->path);
+  if (stage->pipeline_depth && (!is_shared || stage->store_at))
+    hd_raise_at(cx, stage->where, "a pipelined stage must be shared, and stored where it is computed");
+  if (is_shared && !threaded) hd_make_cooperative(cx, stage, 1, stage->where);
+  return is_shared;
+}
+
+static void place_inside(hd_context *cx, placer *p, hd_frame *frame) {
+  hd_stage *stage = frame->stage;
+  const readings none = {0}, *reads = hd_map_get(&p->readings, stage->func);
+  if (!reads) reads = &none; // the simplifier found every read to be dead
+  bool is_shared = settle_sharing(cx, stage);
+  enter_parent(cx, p, frame);
+  check_readers(cx, stage, reads);
+  int stored_depth = storage_depth(cx, p, frame);
+
+  hd_storage *storage = &frame->storage;
+  *storage =
+      (hd_storage){.coordinates = hd_coordinates_of(cx, stage, false), .whole = hd_whole_extents(cx, stage)};
+  hd_footprint *region = region_at(cx, frame, reads, frame->path.count, is_shared);
+  storage->footprints = stage->store_at ? region_at(cx, frame, reads, stored_depth, is_shared) : region;
+  hd_storage_lay_out(cx, stage, storage);
+  check_folds(cx, frame, region);
+  allocate(cx, p->kernel->target, frame, is_shared);
+
+  create_vars(cx, frame, storage->coordinates, region);
+  frame->positions = bind_definition(cx, frame, storage->coordinates, region);
+  if (!stage->store_at) return;
+  if (!slides_within_another(p, frame))
+    frame->is_new = newness(cx, frame, stored_depth, region, frame->positions);
+  // The region may have points that no reader needs, and that the storage therefore lacks.
+  frame->positions = hd_storage_positions(cx, storage, frame->axes);
+  for (int i = 0; i < storage->coordinates.count; i++) {
+    const hd_footprint *stored = &storage->footprints[i];
+    hd_expr index = hd_coordinates_at(cx, storage, frame->axes)[i], position = frame->positions[i];
+    frame->guard = hd_and(cx, frame->guard, hd_within(cx, position, stored->extent));
+    frame->guard =
+        hd_and(cx, frame->guard, hd_binary(cx, HD_EQ, hd_footprint_index(cx, stored, position), index));
+  }
+}
+
+static void place_at_root(hd_context *cx, placer *p, hd_frame *frame) {
+  hd_stage *stage = frame->stage, *result = stage->result;
+  hd_frame *stored = result == stage ? frame : HD_NEW(cx, hd_frame);
+  stored->stage = result;
+  if (!result->is_output) stored->storage = hd_root_storage(cx, result);
+  hd_map_put(cx, &p->frames, result, stored);
+  if (hd_stage_is_packed(stage)) return;
+
+  hd_loops coordinates = hd_coordinates_of(cx, stage, true);
+  hd_footprint *region = HD_ARRAY(cx, hd_footprint, coordinates.count);
+  for (int axis = 0; axis < coordinates.count; axis++)
+    region[axis] = hd_whole_footprint(cx, stage->func->axes.extents[axis]);
+  frame->root = frame;
+  create_vars(cx, frame, coordinates, region);
+  frame->positions = bind_definition(cx, frame, coordinates, region);
+}
+
+hd_map hd_frames_create(hd_context *cx, hd_kernel *kernel) {
+  placer p = {.kernel = kernel};
+  for (int i = kernel->stages.count - 1; i >= 0; i--) {
+    hd_frame *frame = HD_NEW(cx, hd_frame);
+    *frame = (hd_frame){.stage = kernel->stages.items[i], .is_new = hd_bool(cx, true)};
+    (frame->stage->placement == HD_ROOT ? place_at_root : place_inside)(cx, &p, frame);
+    hd_map_put(cx, &p.frames, frame->stage, frame);
+    if (!frame->vars) continue;
+    check_loops(cx, frame);
+    record_reads(cx, &p, frame, hd_func_calls(cx, &frame->definition), frame->stage->nest.count);
+    if (frame->definition.kind != HD_FUNC_ORDERED) continue;
+    check_step_order(cx, frame);
+    hd_exprs initial = {0};
+    hd_collect(cx, frame->definition.body, HD_CALL, &initial);
+    record_reads(cx, &p, frame, initial, frame->first_step);
+  }
+  return p.frames;
+}

@@ -1,0 +1,118 @@
+#include "compiler/lower/lower.h"
+
+#include <stdlib.h>
+
+#include "compiler/ir/scalar.h"
+#include "compiler/lower/nest.h"
+#include "compiler/lower/passes.h"
+
+static const struct {
+  hd_stmt (*run)(hd_context *, hd_stmt);
+  bool is_for_gpus;
+} passes[] = {
+    {hd_vectorize_loops, true}, // before unrolling, so that there is less to widen
+    {hd_unroll_loops, true},
+    {hd_contract_products, true}, // after unrolling, which folds tables
+    {hd_drop_dead_stores, false}, // GPU compilers do it themselves
+};
+
+// ---- The launch's size ----
+
+static uint64_t operations_of(const hd_func *func) {
+  uint64_t points = (uint64_t)hd_domain_points(&func->axes);
+  if (func->kind == HD_FUNC_PURE) return 0;
+  return points * (uint64_t)hd_domain_points(&func->steps) * (func->body->kind == HD_MUL ? 2 : 1);
+}
+
+static void measure(hd_context *cx, const hd_nester *nester, const hd_frame *root) {
+  const hd_target *target = nester->kernel->target;
+  hd_routine *routine = &nester->launch->routine;
+  const hd_stage *widest = root->stage;
+  routine->tasks = routine->threads = 1;
+  HD_EACH (loop, root->stage->nest)
+    if (((*loop)->kind == HD_PARALLEL || (*loop)->kind == HD_GPU_BLOCK) &&
+        __builtin_mul_overflow(routine->tasks, hd_extent_of(&root->local, *loop), &routine->tasks))
+      routine->tasks = INT64_MAX;
+  HD_EACH (stage, nester->kernel->stages) {
+    const hd_frame *frame = hd_map_get(nester->frames, *stage);
+    if (frame->root != root) continue;
+    nester->launch->operations += operations_of((*stage)->func);
+    if (frame->threads <= routine->threads) continue;
+    routine->threads = frame->threads;
+    widest = *stage;
+  }
+  if (target->api != HD_CPU && routine->threads > target->max_threads)
+    hd_raise_at(cx, widest->where, "%s is scheduled with %lld threads in a block, and the device allows %d",
+                widest->path, (long long)routine->threads, target->max_threads);
+  if (target->api != HD_CPU && routine->tasks > INT32_MAX)
+    hd_raise_at(cx, root->stage->where, "%s is scheduled with %lld blocks, and a launch has fewer than 2^31",
+                root->stage->path, (long long)routine->tasks);
+  routine->task = hd_var(cx, target->api == HD_CPU ? "task" : "block", routine->tasks);
+  routine->thread = target->api == HD_CPU ? NULL : hd_var(cx, "thread", routine->threads);
+}
+
+// ---- Memory ----
+
+typedef struct {
+  hd_routine *routine;
+  hd_map placed;
+} allocator;
+
+static void place_array(hd_context *cx, hd_stmt s, void *state) {
+  allocator *a = state;
+  hd_array *array = s->kind == HD_ALLOCATE ? s->allocate.buffer : NULL;
+  if (!array || array->space == HD_PRIVATE || hd_map_get(&a->placed, array)) return;
+  hd_map_put(cx, &a->placed, array, array);
+  int64_t *used = array->space == HD_SHARED ? &a->routine->shared_bytes : &a->routine->scratch_bytes;
+  array->offset = *used;
+  *used += hd_ceil_divide(array->elements * (int64_t)hd_dtype_size(array->type), array->alignment) *
+           array->alignment;
+}
+
+// Partial sums count too, since a back end adds the terms in an order of its own.
+static bool needs_wide_index(hd_context *cx, hd_stmt body) {
+  static const hd_expr_kind kinds[] = {HD_SUM, HD_VAR, HD_MUL, HD_CAST, HD_CONST};
+  hd_exprs nodes = {0};
+  for (int i = 0; i < HD_COUNT(kinds); i++) hd_collect_in_stmt(cx, body, kinds[i], &nodes);
+  HD_EACH (node, nodes) {
+    if ((*node)->type != HD_INDEX) continue;
+    hd_linear parts = hd_linear_of(node);
+    double most = (double)llabs(parts.constant);
+    for (int i = 0; i < parts.count; i++) {
+      int64_t lo = llabs(parts.atoms[i]->lo), hi = llabs(parts.atoms[i]->hi);
+      most += (double)llabs(parts.coefficients[i]) * (double)(lo > hi ? lo : hi);
+    }
+    if (most >= INT32_MAX) return true;
+  }
+  return false;
+}
+
+static hd_launch *lower_root(hd_context *cx, hd_kernel *kernel, const hd_map *frames, const hd_frame *root) {
+  hd_nester nester = {.kernel = kernel, .frames = frames, .launch = HD_NEW(cx, hd_launch)};
+  hd_routine *routine = &nester.launch->routine;
+  const hd_target *target = kernel->target;
+  measure(cx, &nester, root);
+  routine->body = hd_build_nest(cx, &nester, root);
+  for (int i = 0; i < HD_COUNT(passes); i++)
+    if (target->api == HD_CPU || passes[i].is_for_gpus) routine->body = passes[i].run(cx, routine->body);
+  hd_visit_stmts(cx, routine->body, place_array, &(allocator){.routine = routine});
+  if (routine->shared_bytes > target->shared_bytes)
+    hd_raise_at(cx, root->stage->where,
+                "the schedule of %s needs %lld bytes of shared memory, and the device has %lld",
+                root->stage->path, (long long)routine->shared_bytes, (long long)target->shared_bytes);
+  routine->wide_index = target->api != HD_CPU && needs_wide_index(cx, routine->body);
+  return nester.launch;
+}
+
+hd_launches hd_lower_kernel(hd_context *cx, hd_kernel *kernel) {
+  hd_map frames = hd_frames_create(cx, kernel);
+  hd_launches launches = {0};
+  HD_EACH (stage, kernel->stages) {
+    const hd_frame *frame = hd_map_get(&frames, *stage);
+    if (frame->root != frame || hd_domain_points(&(*stage)->func->axes) == 0) continue;
+    hd_launch *launch = lower_root(cx, kernel, &frames, frame);
+    launch->label = (*stage)->result->is_output ? NULL : (*stage)->path;
+    HD_PUSH(cx, launches, launch);
+  }
+  return launches;
+}

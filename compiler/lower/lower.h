@@ -1,0 +1,19 @@
+// From a kernel whose stages are placed to the routines that a back end translates.
+#ifndef HEDDLE_LOWER_LOWER_H
+#define HEDDLE_LOWER_LOWER_H
+
+#include "compiler/schedule/stage.h"
+
+typedef struct {
+  hd_routine routine;
+  HD_VECTOR(hd_memory *) memories; // one for each of the routine's arguments
+  uint64_t operations;
+  const char *label; // lowering gives the stage's name, or NULL for the kernel's result
+} hd_launch;
+
+typedef HD_VECTOR(hd_launch *) hd_launches;
+
+// One launch for each root stage that is computed when the plan runs, in order.
+hd_launches hd_lower_kernel(hd_context *cx, hd_kernel *kernel);
+
+#endif

@@ -1,0 +1,238 @@
+// Wraps stores in their loops, maps loops to tasks and threads, and places allocations and barriers.
+#include "compiler/lower/nest.h"
+
+#include "compiler/ir/scalar.h"
+#include "compiler/lower/passes.h"
+
+enum { MAX_UNROLLED_SHARES = 32 };
+
+static hd_stmt barrier(hd_context *cx) {
+  return hd_stmt_create(cx, (struct hd_stmt_node){.kind = HD_BARRIER});
+}
+
+static void find_barrier(hd_context *cx, hd_stmt s, void *found) {
+  (void)cx;
+  if (s->kind == HD_BARRIER) *(bool *)found = true;
+}
+
+static bool has_barrier(hd_context *cx, hd_stmt s) {
+  bool found = false;
+  hd_visit_stmts(cx, s, find_barrier, &found);
+  return found;
+}
+
+// ---- Kinds of loop ----
+
+// The loop's share of `id`, which counts through all of the stage's loops of its kind, innermost fastest.
+static hd_expr digit_of(hd_context *cx, const hd_frame *frame, int depth, hd_expr id) {
+  const hd_loops *nest = &frame->stage->nest;
+  for (int inner = depth + 1; inner < nest->count; inner++)
+    if (nest->items[inner]->kind == nest->items[depth]->kind)
+      id = hd_quotient(cx, id, frame->vars[inner]->hi + 1);
+  return hd_remainder(cx, id, frame->vars[depth]->hi + 1);
+}
+
+static hd_stmt thread_loop(hd_context *cx, const hd_routine *routine, const hd_frame *frame, int depth,
+                           hd_stmt body) {
+  body = hd_let(cx, frame->vars[depth], digit_of(cx, frame, depth, routine->thread), body);
+  // Spare threads repeat another's work without storing it. They skip it unless a barrier needs them.
+  if (frame->threads >= routine->threads || has_barrier(cx, body)) return body;
+  return hd_if(cx, hd_below(cx, routine->thread, frame->threads), body, hd_nothing());
+}
+
+static hd_stmt cooperative_loop(hd_context *cx, const hd_routine *routine, const hd_frame *frame, hd_expr var,
+                                hd_stmt body) {
+  int64_t extent = var->hi + 1, turns = hd_ceil_divide(extent, routine->threads);
+  hd_expr turn = hd_var(cx, "turn", turns),
+          item = hd_add(cx, hd_times(cx, turn, routine->threads), routine->thread);
+  hd_rewriter substitution =
+      hd_substitution(cx, (hd_expr[]){var, frame->excess},
+                      (hd_expr[]){hd_remainder(cx, item, extent), hd_quotient(cx, item, extent)}, 2);
+  bool unrolls = turns <= MAX_UNROLLED_SHARES && (frame->stage->pipeline_depth > 1 || !frame->inside.count);
+  return hd_for(cx, turn, unrolls ? HD_UNROLLED : HD_SERIAL, hd_rewrite_stmt(cx, &substitution, body));
+}
+
+static hd_stmt make_loop(hd_context *cx, const hd_routine *routine, const hd_frame *frame, int depth,
+                         hd_stmt body) {
+  const hd_loop *loop = frame->stage->nest.items[depth];
+  hd_expr var = frame->vars[depth];
+  switch (loop->kind) {
+  case HD_SERIAL:
+    if (loop->is_partitioned) return hd_partition_serial(cx, var, body);
+    break;
+  case HD_UNROLLED:
+  case HD_VECTORIZED: break;
+  case HD_PARALLEL:
+  case HD_GPU_BLOCK:
+    return hd_let(cx, var, digit_of(cx, frame, depth, routine->task),
+                  loop->is_partitioned ? hd_partition_cases(cx, var, body) : body);
+  case HD_GPU_THREAD: return thread_loop(cx, routine, frame, depth, body);
+  case HD_COOPERATIVE: return cooperative_loop(cx, routine, frame, var, body);
+  }
+  return hd_for(cx, var, loop->kind, body);
+}
+
+// ---- What happens in a loop ----
+
+static bool repeats(const hd_frame *frame, int loops) {
+  for (int depth = 0; depth < loops; depth++) {
+    hd_enclosure outer = frame->path.items[depth];
+    if (outer.var->hi > 0 && outer.loop->kind != HD_GPU_BLOCK && outer.loop->kind != HD_GPU_THREAD)
+      return true;
+  }
+  return false;
+}
+
+static bool reads_any(hd_context *cx, hd_stmt s, const hd_map *arrays) {
+  hd_exprs loads = {0};
+  if (arrays->count) hd_collect_in_stmt(cx, s, HD_LOAD, &loads);
+  HD_EACH (load, loads)
+    if (hd_map_get(arrays, (*load)->buffer)) return true;
+  return false;
+}
+
+static bool is_pipelined(const hd_frame *frame) {
+  return frame->stage->pipeline_depth > 1;
+}
+
+// The stages computed at `loop`, then `rest`. A shared stage is complete before it is read, and is not
+// written again until every thread has read it.
+static hd_stmt with_producers(hd_context *cx, hd_nester *nester, const hd_frame *frame, const hd_loop *loop,
+                              hd_stmt rest) {
+  hd_stmts all = {0};
+  hd_map unsettled = {0};
+  bool is_rewritten = false;
+  for (int i = frame->inside.count - 1; i >= 0; i--) {
+    const hd_frame *producer = frame->inside.items[i];
+    if (producer->stage->compute_at != loop || is_pipelined(producer)) continue;
+    hd_stmt nest = hd_build_nest(cx, nester, producer);
+    if (reads_any(cx, nest, &unsettled)) {
+      HD_PUSH(cx, all, barrier(cx));
+      unsettled = (hd_map){0};
+    }
+    HD_PUSH(cx, all, nest);
+    if (producer->storage.array->space != HD_SHARED) continue;
+    hd_map_put(cx, &unsettled, producer->storage.array, producer);
+    is_rewritten = repeats(producer, producer->path.count);
+  }
+  if (unsettled.count) HD_PUSH(cx, all, barrier(cx));
+  HD_PUSH(cx, all, rest);
+  if (is_rewritten) HD_PUSH(cx, all, barrier(cx));
+  return hd_block(cx, all.items, all.count);
+}
+
+static hd_stmt with_allocations(hd_context *cx, const hd_frame *frame, const hd_loop *loop, bool pipelined,
+                                hd_stmt body) {
+  HD_EACH (each, frame->inside) {
+    const hd_stage *stage = (*each)->stage;
+    if ((stage->store_at ? stage->store_at : stage->compute_at) == loop && is_pipelined(*each) == pipelined)
+      body = hd_allocate(cx, (*each)->storage.array, body);
+  }
+  return body;
+}
+
+static hd_stmt with_prefetches(hd_context *cx, hd_nester *nester, const hd_frame *frame, int depth,
+                               hd_stmt body) {
+  hd_map fixed = {0};
+  HD_EACH (outer, frame->path) hd_map_put(cx, &fixed, outer->var, frame);
+  for (int i = 0; i <= depth; i++) hd_map_put(cx, &fixed, frame->vars[i], frame);
+  hd_stmt hints = hd_nothing();
+  HD_EACH (wish, frame->stage->prefetches) {
+    if (hd_loop_depth(cx, wish->loop, wish->where) != depth) continue;
+    hd_funcs sources = {0};
+    if (hd_map_get(nester->frames, wish->producer)) HD_PUSH(cx, sources, wish->producer->func);
+    hd_exprs calls =
+        wish->producer->placement == HD_INLINE ? hd_func_calls(cx, wish->producer->func) : (hd_exprs){0};
+    HD_EACH (call, calls) HD_PUSH(cx, sources, (*call)->func);
+    HD_EACH (source, sources) {
+      hd_array *array = hd_array_of(cx, nester, *source);
+      if (array->space != HD_GLOBAL)
+        hd_raise_at(cx, wish->where, "%s is computed inside the kernel's loops, and cannot be prefetched",
+                    wish->producer->path);
+      hints =
+          hd_then(cx, hints, hd_prefetch_reads(cx, body, array, &fixed, frame->vars[depth], wish->distance));
+    }
+  }
+  return hd_then(cx, hints, body);
+}
+
+// NULL if no stage is pipelined over this loop.
+static hd_stmt pipelined_loop(hd_context *cx, hd_nester *nester, const hd_frame *frame, int depth,
+                              hd_stmt body) {
+  const hd_loop *loop = frame->stage->nest.items[depth];
+  const hd_frame *first = NULL;
+  hd_stmt fill = hd_nothing();
+  for (int i = frame->inside.count - 1; i >= 0; i--) {
+    const hd_frame *producer = frame->inside.items[i];
+    const hd_stage *stage = producer->stage;
+    if (stage->compute_at != loop || !is_pipelined(producer)) continue;
+    if (!first) first = producer;
+    if (loop->kind != HD_SERIAL || loop->is_partitioned ||
+        stage->pipeline_depth != first->stage->pipeline_depth)
+      hd_raise_at(cx, stage->where, "stages are pipelined over a plain serial loop, and all to one depth");
+    hd_stmt nest = hd_build_nest(cx, nester, producer);
+    hd_exprs loads = {0};
+    hd_collect_in_stmt(cx, nest, HD_LOAD, &loads);
+    bool is_copy = stage->func->kind == HD_FUNC_PURE && !producer->inside.count;
+    HD_EACH (load, loads) is_copy &= (*load)->buffer->space == HD_GLOBAL;
+    if (!is_copy)
+      hd_raise_at(cx, stage->where, "%s is pipelined, so it must be pure and read global memory alone",
+                  stage->path);
+    fill = hd_then(cx, fill, nest);
+  }
+  if (!first) return NULL;
+  const hd_target *target = nester->kernel->target;
+  hd_stmt all = hd_pipeline(cx, frame->vars[depth], first->stage->pipeline_depth, fill, body,
+                            target->api == HD_CUDA && target->sm >= 80);
+  if (repeats(first, first->path.count - 1)) all = hd_then(cx, all, barrier(cx));
+  return with_allocations(cx, frame, loop, true, all);
+}
+
+// ---- Nests ----
+
+// On the CPU, a sliding window skips what it has already, as soon as the loops so far can tell.
+static hd_stmt skip_old(hd_context *cx, const hd_nester *nester, const hd_frame *frame, int depth,
+                        hd_stmt body) {
+  if (nester->launch->routine.thread || !hd_depends(cx, frame->is_new, frame->vars[depth])) return body;
+  for (int inner = depth + 1; inner < frame->stage->nest.count; inner++)
+    if (hd_depends(cx, frame->is_new, frame->vars[inner])) return body;
+  return hd_if(cx, frame->is_new, body, hd_nothing());
+}
+
+static bool is_empty_loop(const hd_frame *frame, int depth) {
+  return hd_extent_of(&frame->local, frame->stage->nest.items[depth]) == 0;
+}
+
+// The loops from `depth` inward, without the steps, around the store of a reduction's first value.
+static hd_stmt build_start(hd_context *cx, hd_nester *nester, const hd_frame *frame, int depth) {
+  if (depth == frame->stage->nest.count) return hd_build_first_store(cx, nester, frame);
+  hd_stmt body = build_start(cx, nester, frame, depth + 1);
+  if (frame->stage->nest.items[depth]->is_step) return body;
+  return is_empty_loop(frame, depth) ? hd_nothing()
+                                     : make_loop(cx, &nester->launch->routine, frame, depth, body);
+}
+
+static hd_stmt build_from(hd_context *cx, hd_nester *nester, const hd_frame *frame, int depth);
+
+static hd_stmt build_loop(hd_context *cx, hd_nester *nester, const hd_frame *frame, int depth) {
+  if (depth == frame->stage->nest.count)
+    return (frame->definition.kind == HD_FUNC_PURE ? hd_build_first_store : hd_build_update)(cx, nester,
+                                                                                             frame);
+  if (is_empty_loop(frame, depth)) return hd_nothing();
+  const hd_loop *loop = frame->stage->nest.items[depth];
+  hd_stmt body = with_producers(cx, nester, frame, loop, build_from(cx, nester, frame, depth + 1));
+  body = skip_old(cx, nester, frame, depth, with_allocations(cx, frame, loop, false, body));
+  if (frame->stage->prefetches.count) body = with_prefetches(cx, nester, frame, depth, body);
+  hd_stmt pipelined = pipelined_loop(cx, nester, frame, depth, body);
+  return pipelined ? pipelined : make_loop(cx, &nester->launch->routine, frame, depth, body);
+}
+
+static hd_stmt build_from(hd_context *cx, hd_nester *nester, const hd_frame *frame, int depth) {
+  bool starts_here = depth == frame->first_step && frame->definition.kind != HD_FUNC_PURE;
+  hd_stmt start = starts_here ? build_start(cx, nester, frame, depth) : hd_nothing();
+  return hd_then(cx, start, build_loop(cx, nester, frame, depth));
+}
+
+hd_stmt hd_build_nest(hd_context *cx, hd_nester *nester, const hd_frame *frame) {
+  return build_from(cx, nester, frame, 0);
+}

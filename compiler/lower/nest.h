@@ -1,0 +1,28 @@
+// Building one launch's loop nest from frames.
+#ifndef HEDDLE_LOWER_NEST_H
+#define HEDDLE_LOWER_NEST_H
+
+#include "compiler/lower/frame.h"
+#include "compiler/lower/lower.h"
+
+typedef struct {
+  hd_kernel *kernel;
+  const hd_map *frames;
+  hd_launch *launch; // its task and thread variables are set; arguments are added as they are met
+  hd_map arrays;     // by memory
+  hd_rewriter loads; // from calls
+} hd_nester;
+
+// The loops that compute a frame's stage and all that is placed inside it.
+hd_stmt hd_build_nest(hd_context *cx, hd_nester *nester, const hd_frame *frame);
+
+// ---- The innermost statements ----
+
+// The array that holds `func`.
+hd_array *hd_array_of(hd_context *cx, hd_nester *nester, hd_func *func);
+// Gives a pure stage its value, and the others their first.
+hd_stmt hd_build_first_store(hd_context *cx, hd_nester *nester, const hd_frame *frame);
+// One step of a reduction or of ordered updates.
+hd_stmt hd_build_update(hd_context *cx, hd_nester *nester, const hd_frame *frame);
+
+#endif

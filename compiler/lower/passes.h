@@ -1,0 +1,42 @@
+// Rewrites of loop nests. Each has a file of its own.
+#ifndef HEDDLE_LOWER_PASSES_H
+#define HEDDLE_LOWER_PASSES_H
+
+#include "compiler/ir/stmt.h"
+
+// ---- Applied to one loop, while the nest is built ----
+
+// Splits the range of `var` so that its middle part needs none of the tests that depend on it:
+//   for i in 0..9 { y[i] = x[i - 1 if 1 <= i] }   =>   y[0] = 0; for i in 1..9 { y[i] = x[i - 1] }
+// The first gives loops. The second gives branches, for a variable that is bound already.
+hd_stmt hd_partition_serial(hd_context *cx, hd_expr var, hd_stmt body);
+hd_stmt hd_partition_cases(hd_context *cx, hd_expr var, hd_stmt body);
+
+// A loop over `var` in which `fill`, which copies from global to shared memory, runs depth - 1 iterations
+// ahead of `body`, with one barrier an iteration. Copies that cannot be asynchronous wait in registers
+// meanwhile.
+hd_stmt hd_pipeline(hd_context *cx, hd_expr var, int depth, hd_stmt fill, hd_stmt body, bool has_async_copy);
+
+// Hints for what `body` will read of `array` when `var`, one of the `fixed` variables, is `distance` further
+// on.
+hd_stmt hd_prefetch_reads(hd_context *cx, hd_stmt body, hd_array *array, const hd_map *fixed, hd_expr var,
+                          int64_t distance);
+
+// ---- Applied to the whole nest ----
+
+// Moves each vectorized loop onto the stores inside it, and gives the arrays there an element for each lane:
+//   vectorized l { private s[1]; for k { s[0] = s[0] + x[k + l] } }
+//   =>   private s[8]; for k { vector l: s[l] = s[l] + x[k + l] }
+hd_stmt hd_vectorize_loops(hd_context *cx, hd_stmt s);
+
+// Writes out each iteration of the unrolled loops.
+hd_stmt hd_unroll_loops(hd_context *cx, hd_stmt s);
+
+// a * b + c  =>  fma(a, b, c), for floats that were read from memory. Arithmetic on positions is left as
+// written, since a different rounding there can pick another element.
+hd_stmt hd_contract_products(hd_context *cx, hd_stmt s);
+
+// Removes stores to private elements that nothing needs, such as the rows of a tile past a tensor's end.
+hd_stmt hd_drop_dead_stores(hd_context *cx, hd_stmt s);
+
+#endif

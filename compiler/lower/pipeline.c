@@ -1,0 +1,71 @@
+#include "compiler/lower/passes.h"
+
+// A copy is done in two halves, with the loop's body between them.
+typedef struct {
+  bool has_async_copy, is_any_async;
+  hd_map halves; // from a store to its two halves
+  HD_VECTOR(hd_array *) registers;
+  int half;
+} splitter;
+
+static hd_stmt *split_store(hd_context *cx, splitter *p, hd_store store) {
+  hd_stmt *halves = HD_ARRAY(cx, hd_stmt, 2);
+  if (p->has_async_copy && hd_store_can_be_async(cx, &store)) {
+    store.is_async = p->is_any_async = true;
+    halves[0] = hd_store_stmt(cx, store);
+    halves[1] = hd_nothing();
+    return halves;
+  }
+  hd_array *held = HD_NEW(cx, hd_array);
+  *held = (hd_array){hd_format(cx, "%s_held", store.buffer->name), store.buffer->type, HD_PRIVATE,
+                     store.lane ? store.lane->hi + 1 : 1, .alignment = 16};
+  HD_PUSH(cx, p->registers, held);
+  hd_expr at = store.lane ? store.lane : hd_index(cx, 0);
+  halves[0] = hd_store_stmt(cx, (hd_store){held, at, store.value, store.predicate, store.lane, false});
+  store.value = hd_load(cx, held, at, hd_bool(cx, true));
+  halves[1] = hd_store_stmt(cx, store);
+  return halves;
+}
+
+static hd_stmt take_half(hd_context *cx, hd_stmt s, void *state) {
+  splitter *p = state;
+  if (s->kind == HD_FOR) return p->half ? s : hd_nothing(); // registers cannot be indexed by a loop
+  if (s->kind != HD_STORE) return hd_map_children(cx, s, take_half, p);
+  hd_stmt *halves = hd_map_get(&p->halves, s);
+  if (!halves) {
+    halves = split_store(cx, p, s->store);
+    hd_map_put(cx, &p->halves, s, halves);
+  }
+  return halves[p->half];
+}
+
+hd_stmt hd_pipeline(hd_context *cx, hd_expr var, int depth, hd_stmt fill, hd_stmt body, bool has_async_copy) {
+  splitter p = {.has_async_copy = has_async_copy};
+  fill = hd_unroll_loops(cx, hd_vectorize_loops(cx, fill));
+  hd_stmt issue = take_half(cx, fill, &p);
+  p.half = 1;
+  hd_stmt finish = take_half(cx, fill, &p), nothing = hd_nothing();
+  hd_stmt commit = p.is_any_async ? hd_stmt_create(cx, (struct hd_stmt_node){.kind = HD_COMMIT}) : nothing;
+  hd_stmt wait = p.is_any_async
+                     ? hd_stmt_create(cx, (struct hd_stmt_node){.kind = HD_WAIT, .pending = depth - 2})
+                     : nothing;
+
+  // Every iteration commits a group, even an empty one, so that the count to wait for is constant.
+  hd_stmt all = nothing;
+  for (int early = 0; early < depth - 1; early++) {
+    if (early <= var->hi)
+      all = hd_then(cx, all, hd_substitute_stmt(cx, hd_then(cx, issue, finish), var, hd_index(cx, early)));
+    all = hd_then(cx, all, commit);
+  }
+  // The barrier shows every thread this iteration's copy, and frees the one that the last iteration read.
+  hd_expr ahead = hd_plus(cx, var, depth - 1), is_left = hd_below(cx, ahead, var->hi + 1);
+  hd_stmt iteration[] = {wait,
+                         hd_stmt_create(cx, (struct hd_stmt_node){.kind = HD_BARRIER}),
+                         hd_if(cx, is_left, hd_substitute_stmt(cx, issue, var, ahead), nothing),
+                         commit,
+                         body,
+                         hd_if(cx, is_left, hd_substitute_stmt(cx, finish, var, ahead), nothing)};
+  all = hd_then(cx, all, hd_for(cx, var, HD_SERIAL, hd_block(cx, iteration, HD_COUNT(iteration))));
+  HD_EACH (held, p.registers) all = hd_allocate(cx, *held, all);
+  return all;
+}

@@ -1,0 +1,108 @@
+#include "compiler/schedule/loop_values.h"
+
+#include "compiler/ir/scalar.h"
+
+void hd_set_extent(hd_context *cx, hd_loop_values *known, const hd_loop *loop, int64_t extent) {
+  hd_map_put(cx, &known->extents, loop, HD_COPY(cx, int64_t, &extent, 1));
+}
+
+int64_t hd_extent_of(const hd_loop_values *known, const hd_loop *loop) {
+  const int64_t *extent = hd_map_get(&known->extents, loop);
+  return extent ? *extent : -1;
+}
+
+void hd_set_value(hd_context *cx, hd_loop_values *known, const hd_loop *loop, hd_expr value) {
+  hd_map_put(cx, &known->values, loop, value);
+}
+
+hd_expr hd_value_of(const hd_loop_values *known, const hd_loop *loop) {
+  return hd_map_get(&known->values, loop);
+}
+
+hd_loop_values hd_without_values(const hd_loop_values *known) {
+  return (hd_loop_values){.stage = known->stage, .extents = known->extents};
+}
+
+// NULL unless all are known.
+static int64_t *extents_of(hd_context *cx, const hd_loop_values *known, hd_loops loops) {
+  int64_t *extents = HD_ARRAY(cx, int64_t, loops.count);
+  for (int i = 0; i < loops.count; i++) {
+    extents[i] = hd_extent_of(known, loops.items[i]);
+    if (extents[i] < 0) return NULL;
+  }
+  return extents;
+}
+
+static hd_expr *values_of(hd_context *cx, const hd_loop_values *known, hd_loops loops) {
+  hd_expr *values = HD_ARRAY(cx, hd_expr, loops.count);
+  for (int i = 0; i < loops.count; i++) {
+    values[i] = hd_value_of(known, loops.items[i]);
+    if (!values[i]) return NULL;
+  }
+  return values;
+}
+
+void hd_derive_extents(hd_context *cx, hd_loop_values *known) {
+  HD_EACH (each, known->stage->relations) {
+    const hd_relation *relation = *each;
+    int64_t *from = extents_of(cx, known, relation->from);
+    if (!from || hd_extent_of(known, relation->to.items[0]) >= 0) continue;
+    int64_t points = hd_domain_points(&(hd_domain){.count = relation->from.count, .extents = from});
+    hd_set_extent(cx, known, relation->to.items[0],
+                  hd_ceil_divide(points, relation->factor ? relation->factor : 1));
+    if (relation->factor) hd_set_extent(cx, known, relation->to.items[1], relation->factor);
+  }
+}
+
+hd_loop_values hd_whole_extents(hd_context *cx, const hd_stage *stage) {
+  hd_loop_values known = {.stage = stage};
+  HD_EACH (root, stage->roots)
+    hd_set_extent(cx, &known, *root,
+                  ((*root)->is_step ? stage->func->steps : stage->func->axes).extents[(*root)->axis]);
+  hd_derive_extents(cx, &known);
+  return known;
+}
+
+void hd_derive_values(hd_context *cx, hd_loop_values *known) {
+  HD_EACH (each, known->stage->relations) {
+    const hd_relation *relation = *each;
+    const int64_t *extents = extents_of(cx, known, relation->from);
+    const hd_expr *from = values_of(cx, known, relation->from);
+    if (!extents || !from || hd_value_of(known, relation->to.items[0])) continue;
+    if (relation->factor) {
+      hd_set_value(cx, known, relation->to.items[0], hd_quotient(cx, from[0], relation->factor));
+      hd_set_value(cx, known, relation->to.items[1], hd_remainder(cx, from[0], relation->factor));
+    } else {
+      hd_set_value(cx, known, relation->to.items[0], hd_ravel(cx, from, extents, relation->from.count));
+    }
+  }
+}
+
+// Definitions have already replaced an axis of extent 1 by 0. So that a position past the end stays whole,
+// and tiles of it stay ranges, the excess goes to the first axis that is longer.
+static void unfuse(hd_context *cx, hd_loop_values *known, hd_loops members, const int64_t *extents,
+                   hd_expr fused) {
+  hd_expr *values = HD_ARRAY(cx, hd_expr, members.count);
+  int first = 0;
+  for (; first < members.count - 1 && extents[first] == 1; first++) values[first] = hd_index(cx, 0);
+  hd_unravel(cx, fused, extents + first, members.count - first, values + first);
+  for (int i = 0; i < members.count; i++) hd_set_value(cx, known, members.items[i], values[i]);
+}
+
+hd_expr hd_recover_values(hd_context *cx, hd_loop_values *known) {
+  hd_expr guard = hd_bool(cx, true);
+  for (int i = known->stage->relations.count - 1; i >= 0; i--) {
+    const hd_relation *relation = known->stage->relations.items[i];
+    const int64_t *extents = extents_of(cx, known, relation->from);
+    const hd_expr *to = values_of(cx, known, relation->to);
+    if (!extents || !to) continue;
+    if (relation->factor) {
+      hd_expr whole = hd_add(cx, hd_times(cx, to[0], relation->factor), to[1]);
+      hd_set_value(cx, known, relation->from.items[0], whole);
+      guard = hd_and(cx, guard, hd_below(cx, whole, extents[0]));
+    } else {
+      unfuse(cx, known, relation->from, extents, to[0]);
+    }
+  }
+  return guard;
+}

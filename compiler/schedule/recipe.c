@@ -1,0 +1,276 @@
+// Running a rule's commands. They run twice: before fusion for the algorithm and layouts, and after it for
+// loops.
+#include "compiler/schedule/recipe.h"
+
+#include <string.h>
+
+#include "compiler/base/text.h"
+#include "compiler/schedule/directives.h"
+
+enum { MAX_USE_DEPTH = 32, MAX_COMMANDS = 100000 };
+
+// `use DEFINITION(...) on CHILD`, seen before the child was expanded.
+typedef struct hd_delegation {
+  const hd_command *use;
+  hd_scope caller;
+  bool is_taken;
+} hd_delegation;
+
+typedef struct {
+  const hd_schedules *schedules;
+  hd_recipe *reading; // the graph part is being read into this, or
+  hd_kernel *kernel;  // the loop part is being applied to this
+  int commands_run;
+} runner;
+
+// ---- Stages by name ----
+
+static hd_instance *find_child(const hd_instance *instance, const char *name) {
+  HD_EACH (child, instance->children)
+    if (strcmp((*child)->name, name) == 0) return *child;
+  return NULL;
+}
+
+static _Noreturn void no_such_stage(hd_context *cx, const hd_instance *instance, const hd_syntax *path) {
+  hd_text names = {.cx = cx};
+  HD_EACH (stage, instance->stages) hd_text_item(&names, stage->name);
+  HD_EACH (child, instance->children) hd_text_item(&names, hd_format(cx, "%s.*", (*child)->name));
+  hd_raise_at(cx, path->where, "%s has no stage '%s'; it has %s", instance->name, path->text,
+              hd_text_string(&names));
+}
+
+static hd_stage *find_stage(hd_context *cx, const hd_kernel *kernel, const hd_instance *instance,
+                            const char *name) {
+  for (int i = instance->stages.count - 1; i >= 0; i--)
+    if (strcmp(instance->stages.items[i].name, name) == 0)
+      return hd_map_get(&kernel->stage_of, instance->stages.items[i].func);
+  if (!instance->outputs.count) return NULL;
+  hd_stage *out = hd_map_get(&kernel->stage_of, instance->outputs.items[0].func);
+  return strcmp(name, "out") == 0   ? out
+         : strcmp(name, "acc") == 0 ? hd_stage_reduction(cx, kernel, out)
+                                    : NULL;
+}
+
+// A path means a stage, an instance, or both a stage and the instance that it was found in.
+typedef struct {
+  hd_stage *stage;
+  const hd_instance *instance;
+  const char *name; // of the stage, in that instance
+} meaning;
+
+static meaning resolve(hd_context *cx, const hd_kernel *kernel, const hd_scope *scope,
+                       const hd_syntax *path) {
+  if (path->kind != HD_SYNTAX_NAME && path->kind != HD_SYNTAX_PATH)
+    hd_raise_at(cx, path->where, "expected the name of a stage");
+  meaning outer = {NULL, scope->instance, NULL};
+  if (path->kind == HD_SYNTAX_PATH)
+    outer = resolve(cx, kernel, scope, path->items[0]);
+  else
+    HD_EACH (argument, scope->stages)
+      if (strcmp(argument->name, path->text) == 0)
+        return resolve(cx, kernel, argument->scope, argument->path);
+
+  const char *name = outer.stage ? hd_format(cx, "%s.%s", outer.name, path->text) : path->text;
+  hd_stage *stage = find_stage(cx, kernel, outer.instance, name);
+  if (!stage && outer.stage && strcmp(path->text, "acc") == 0)
+    stage = hd_stage_reduction(cx, kernel, outer.stage);
+  if (stage) return (meaning){stage, outer.instance, name};
+  const hd_instance *child = outer.stage ? NULL : find_child(outer.instance, name);
+  if (!child) no_such_stage(cx, outer.instance, path);
+  return (meaning){NULL, child, NULL};
+}
+
+hd_stage *hd_resolve_stage(hd_context *cx, const hd_kernel *kernel, const hd_scope *scope,
+                           const hd_syntax *path) {
+  meaning found = resolve(cx, kernel, scope, path);
+  return found.stage ? found.stage : find_stage(cx, kernel, found.instance, "out");
+}
+
+// ---- Definitions ----
+
+static const hd_syntax *find_argument(const hd_command *use, int position, const char *name) {
+  for (int i = 0; i < use->items.count; i++) {
+    const hd_syntax *argument = use->items.items[i];
+    if (argument->kind != HD_SYNTAX_KEYWORD && i == position) return argument;
+    if (argument->kind == HD_SYNTAX_KEYWORD && strcmp(argument->text, name) == 0) return argument->items[0];
+  }
+  return NULL;
+}
+
+static void check_arguments(hd_context *cx, const hd_command *use, const hd_definition *definition) {
+  hd_text names = {.cx = cx};
+  HD_EACH (parameter, definition->parameters) hd_text_item(&names, (*parameter)->text);
+  HD_EACH (each, use->items) {
+    const hd_syntax *argument = *each,
+                    *value = argument->kind == HD_SYNTAX_KEYWORD ? argument->items[0] : argument;
+    bool is_taken = false;
+    for (int i = 0; i < definition->parameters.count; i++)
+      is_taken |= find_argument(use, i, definition->parameters.items[i]->text) == value;
+    if (!is_taken)
+      hd_raise_at(cx, argument->where, "%s has no place for this argument; it takes (%s)", definition->name,
+                  hd_text_string(&names));
+  }
+}
+
+// A stage's name starts in lower case, which tells it from a mistyped size or parameter.
+static bool names_stage(const hd_scope *scope, const hd_syntax *argument) {
+  return argument->kind == HD_SYNTAX_PATH ||
+         (argument->kind == HD_SYNTAX_NAME && argument->text[0] >= 'a' &&
+          strcmp(argument->text, "true") != 0 && strcmp(argument->text, "false") != 0 &&
+          !hd_bindings_find(&scope->values, argument->text));
+}
+
+// The scope in which `use` runs its definition on `instance`.
+static hd_scope enter(hd_context *cx, const hd_schedules *schedules, const hd_command *use,
+                      const hd_scope *caller, hd_instance *instance) {
+  const hd_definition *definition = hd_map_get(&schedules->definitions, use->name);
+  check_arguments(cx, use, definition);
+  if (caller->depth == MAX_USE_DEPTH) hd_raise_at(cx, use->where, "definitions use each other without end");
+  hd_scope scope = {instance, hd_instance_facts(cx, schedules, instance), .depth = caller->depth + 1};
+  for (int i = 0; i < definition->parameters.count; i++) {
+    const hd_syntax *parameter = definition->parameters.items[i],
+                    *argument = find_argument(use, i, parameter->text);
+    if (!argument && parameter->kind != HD_SYNTAX_KEYWORD)
+      hd_raise_at(cx, use->where, "%s needs a value for %s", definition->name, parameter->text);
+    if (argument && names_stage(caller, argument))
+      HD_PUSH(cx, scope.stages,
+              (hd_stage_argument){parameter->text, argument, HD_COPY(cx, hd_scope, caller, 1)});
+    else
+      HD_PUSH(cx, scope.values,
+              (hd_binding){parameter->text,
+                           argument ? hd_syntax_evaluate(cx, argument, &caller->values)
+                                    : hd_syntax_evaluate(cx, parameter->items[0], &scope.values)});
+  }
+  return scope;
+}
+
+static const hd_commands *commands_of(const hd_schedules *schedules, const hd_command *use) {
+  return &((const hd_definition *)hd_map_get(&schedules->definitions, use->name))->commands;
+}
+
+// ---- Commands ----
+
+static void run(hd_context *cx, runner *r, hd_scope *scope, const hd_commands *commands);
+
+static void apply_children(hd_context *cx, const hd_schedules *schedules, hd_kernel *kernel,
+                           hd_instance *instance) {
+  HD_EACH (child, instance->children)
+    if (!((const hd_recipe *)(*child)->rule)->is_used_by_caller)
+      hd_recipe_apply(cx, schedules, kernel, *child);
+}
+
+static void run_use(hd_context *cx, runner *r, hd_scope *scope, const hd_command *use) {
+  hd_instance *instance = scope->instance;
+  if (use->value && use->value->kind != HD_SYNTAX_NAME)
+    hd_raise_at(cx, use->value->where, "'on' takes an op that this one calls itself");
+  if (use->value && r->reading) {
+    HD_PUSH(cx, r->reading->delegations,
+            HD_COPY(cx, hd_delegation, (&(hd_delegation){use, *scope, false}), 1));
+    return;
+  }
+  if (use->value) {
+    instance = find_child(instance, use->value->text);
+    if (!instance) no_such_stage(cx, scope->instance, use->value);
+    apply_children(cx, r->schedules, r->kernel, instance);
+  }
+  hd_scope inner = enter(cx, r->schedules, use, scope, instance);
+  run(cx, r, &inner, commands_of(r->schedules, use));
+}
+
+static void read_layout(hd_context *cx, hd_recipe *recipe, const hd_scope *scope, const hd_command *command) {
+  const hd_syntax *order = command->value;
+  bool is_word = order->kind == HD_SYNTAX_NAME && !hd_bindings_find(&scope->values, order->text);
+  hd_constant value =
+      is_word ? hd_constant_word(cx, order->text) : hd_syntax_evaluate(cx, order, &scope->values);
+  HD_EACH (tensor, command->items)
+    HD_PUSH(cx, recipe->layouts, (hd_layout_request){(*tensor)->text, value, (*tensor)->where});
+}
+
+static void run(hd_context *cx, runner *r, hd_scope *scope, const hd_commands *commands) {
+  HD_EACH (each, *commands) {
+    const hd_command *command = *each;
+    if (++r->commands_run > MAX_COMMANDS)
+      hd_raise_at(cx, command->where, "this rule runs more than %d commands", MAX_COMMANDS);
+    switch (command->kind) {
+    case HD_COMMAND_PARAM:
+    case HD_COMMAND_LET:
+      HD_PUSH(cx, scope->values,
+              (hd_binding){command->name, hd_syntax_evaluate(cx, command->value, &scope->values)});
+      break;
+    case HD_COMMAND_REQUIRE:
+      if (!hd_syntax_integer(cx, command->value, &scope->values))
+        hd_raise_at(cx, command->where, "this requirement does not hold");
+      break;
+    case HD_COMMAND_ALGORITHM:
+      if (!r->reading) break;
+      r->reading->algorithm = command->name;
+      r->reading->algorithm_where = command->where;
+      break;
+    case HD_COMMAND_LAYOUT:
+      if (r->reading) read_layout(cx, r->reading, scope, command);
+      break;
+    case HD_COMMAND_IF:
+      run(cx, r, scope,
+          hd_syntax_integer(cx, command->value, &scope->values) ? &command->then : &command->otherwise);
+      break;
+    case HD_COMMAND_USE: run_use(cx, r, scope, command); break;
+    case HD_COMMAND_DIRECTIVES:
+      if (r->reading) break;
+      hd_stage *stage = hd_resolve_stage(cx, r->kernel, scope, command->value);
+      HD_EACH (call, command->items) hd_directive_apply(cx, r->kernel, scope, stage, *call);
+      break;
+    }
+  }
+}
+
+// A scope that can grow without changing `scope`.
+static hd_scope branch(hd_context *cx, hd_scope scope) {
+  scope.values.items = HD_COPY(cx, hd_binding, scope.values.items, scope.values.count);
+  scope.values.capacity = scope.values.count;
+  return scope;
+}
+
+static hd_delegation *take_delegation(const hd_instance *instance) {
+  const hd_recipe *caller = instance->parent ? instance->parent->rule : NULL;
+  if (!caller) return NULL;
+  HD_EACH (each, caller->delegations) {
+    if ((*each)->is_taken || strcmp((*each)->use->value->text, instance->name) != 0) continue;
+    (*each)->is_taken = true;
+    return *each;
+  }
+  return NULL;
+}
+
+hd_recipe *hd_recipe_read(hd_context *cx, const hd_schedules *schedules, hd_instance *instance,
+                          const hd_rule *rule) {
+  hd_recipe *recipe = HD_NEW(cx, hd_recipe);
+  const hd_delegation *delegation = take_delegation(instance);
+  instance->rule = recipe;
+  if (delegation)
+    *recipe = (hd_recipe){commands_of(schedules, delegation->use), delegation->use->where,
+                          enter(cx, schedules, delegation->use, &delegation->caller, instance),
+                          .is_used_by_caller = true};
+  else if (rule)
+    *recipe =
+        (hd_recipe){&rule->commands, rule->where,
+                    .scope = {.instance = instance, .values = hd_instance_facts(cx, schedules, instance)}};
+  else
+    return recipe;
+  hd_scope scope = branch(cx, recipe->scope);
+  run(cx, &(runner){.schedules = schedules, .reading = recipe}, &scope, recipe->commands);
+  return recipe;
+}
+
+void hd_commands_apply(hd_context *cx, const hd_schedules *schedules, hd_kernel *kernel, hd_scope scope,
+                       const hd_commands *commands) {
+  scope = branch(cx, scope);
+  run(cx, &(runner){.schedules = schedules, .kernel = kernel}, &scope, commands);
+}
+
+// Callees go first, so that the caller can place its stages in their loops.
+void hd_recipe_apply(hd_context *cx, const hd_schedules *schedules, hd_kernel *kernel,
+                     hd_instance *instance) {
+  const hd_recipe *recipe = instance->rule;
+  apply_children(cx, schedules, kernel, instance);
+  if (recipe->commands) hd_commands_apply(cx, schedules, kernel, recipe->scope, recipe->commands);
+}

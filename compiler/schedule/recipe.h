@@ -1,0 +1,81 @@
+// Choosing a rule for each use of an op, and carrying it out.
+#ifndef HEDDLE_SCHEDULE_RECIPE_H
+#define HEDDLE_SCHEDULE_RECIPE_H
+
+#include "compiler/lang/op.h"
+#include "compiler/lang/schedule_file.h"
+#include "compiler/schedule/stage.h"
+
+// The rules for one device, in order of precedence.
+typedef struct {
+  const hd_target *target;
+  HD_VECTOR(hd_rule *) rules;
+  hd_map definitions; // by name
+} hd_schedules;
+
+// The user's files, then the built-in ones. Names that can be checked without a network are checked here.
+hd_schedules *hd_schedules_create(hd_context *cx, const hd_library *library, const hd_target *target,
+                                  const hd_source *user_files, int count);
+
+// The facts about the device that rules can use, for elements of `type`.
+hd_bindings hd_device_facts(hd_context *cx, const hd_target *target, hd_dtype type);
+
+// A stage passed to a definition. It is looked up when it is used, in the scope that passed it.
+typedef struct {
+  const char *name;
+  const hd_syntax *path;
+  const struct hd_scope *scope;
+} hd_stage_argument;
+
+// What names mean while commands run.
+typedef struct hd_scope {
+  hd_instance *instance;
+  hd_bindings values;
+  HD_VECTOR(hd_stage_argument) stages;
+  int depth; // of definitions that use definitions
+} hd_scope;
+
+typedef struct {
+  const char *tensor; // a parameter or result of the op
+  hd_constant order;  // a word or a list of axes
+  hd_location where;
+} hd_layout_request;
+
+// What a rule says about one instance before fusion. It is kept in the instance's `rule`.
+typedef struct hd_recipe {
+  const hd_commands *commands; // NULL when no rule applies
+  hd_location where;
+  hd_scope scope;
+  bool is_used_by_caller; // it runs where its caller's rule says `use ... on`, and not before that rule
+  const char *algorithm;
+  hd_location algorithm_where;
+  HD_VECTOR(hd_layout_request) layouts;
+  HD_VECTOR(struct hd_delegation *) delegations;
+} hd_recipe;
+
+// The first rule that fits `instance`, or NULL. `layer` is NULL unless rules for that layer name may apply.
+// `links` is 0 to find a rule for one op or a layer. Otherwise the instance stands for a chain of that many
+// children, which a rule that fits then names.
+const hd_rule *hd_match_rule(hd_context *cx, const hd_schedules *schedules, hd_instance *instance,
+                             const char *layer, int links);
+// The first `schedule *` rule whose condition holds.
+const hd_rule *hd_match_generic_rule(hd_context *cx, const hd_schedules *schedules,
+                                     const hd_bindings *values);
+// The device's facts, the instance's bindings, and NAME_is_constant for each of its tensors.
+hd_bindings hd_instance_facts(hd_context *cx, const hd_schedules *schedules, const hd_instance *instance);
+
+// Reads the graph part of what applies to `instance`: a definition that its caller uses on it, else `rule`,
+// which may be NULL.
+hd_recipe *hd_recipe_read(hd_context *cx, const hd_schedules *schedules, hd_instance *instance,
+                          const hd_rule *rule);
+// Carries out the loop part of the instance's recipe, and of those below it.
+void hd_recipe_apply(hd_context *cx, const hd_schedules *schedules, hd_kernel *kernel, hd_instance *instance);
+// Carries out commands that have no graph part.
+void hd_commands_apply(hd_context *cx, const hd_schedules *schedules, hd_kernel *kernel, hd_scope scope,
+                       const hd_commands *commands);
+
+// The stage that a NAME or PATH means in `scope`.
+hd_stage *hd_resolve_stage(hd_context *cx, const hd_kernel *kernel, const hd_scope *scope,
+                           const hd_syntax *path);
+
+#endif

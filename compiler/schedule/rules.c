@@ -1,0 +1,171 @@
+// Loading schedule files, and finding the rule that fits.
+#include <string.h>
+
+#include "compiler/base/builtin.h"
+#include "compiler/base/text.h"
+#include "compiler/schedule/directives.h"
+
+static const char *const device_names[] = {[HD_CPU] = "cpu", [HD_CUDA] = "cuda", [HD_OPENCL] = "opencl"};
+
+static void check_commands(hd_context *cx, const hd_schedules *schedules, const hd_commands *commands) {
+  HD_EACH (each, *commands) {
+    const hd_command *command = *each;
+    if (command->kind == HD_COMMAND_USE && !hd_map_get(&schedules->definitions, command->name))
+      hd_raise_at(cx, command->where, "no schedule file has 'define %s'", command->name);
+    if (command->kind == HD_COMMAND_DIRECTIVES)
+      HD_EACH (call, command->items) hd_directive_check(cx, *call);
+    check_commands(cx, schedules, &command->then);
+    check_commands(cx, schedules, &command->otherwise);
+  }
+}
+
+static bool is_for_device(hd_context *cx, const hd_rule *rule, hd_api api) {
+  bool fits = false;
+  HD_EACH (device, rule->devices) {
+    int known = 0;
+    while (known < HD_COUNT(device_names) && strcmp((*device)->text, device_names[known]) != 0) known++;
+    if (known == HD_COUNT(device_names))
+      hd_raise_at(cx, (*device)->where, "unknown device '%s'; there are cpu, cuda and opencl",
+                  (*device)->text);
+    fits |= known == (int)api;
+  }
+  return fits;
+}
+
+static int precedence(const hd_rule *rule) {
+  return rule->layer ? INT32_MAX : rule->chain.count;
+}
+
+// Adds the file's rules among those from `first` on: by precedence, then in the order written.
+static void add_rules(hd_context *cx, hd_schedules *schedules, const hd_library *library,
+                      const hd_schedule_file *file, int first) {
+  HD_EACH (definition, file->definitions) check_commands(cx, schedules, &(*definition)->commands);
+  HD_EACH (each, file->rules) {
+    hd_rule *rule = *each;
+    HD_EACH (link, rule->chain)
+      if (!hd_library_find(library, link->op)) hd_raise_at(cx, link->where, "there is no op '%s'", link->op);
+    check_commands(cx, schedules, &rule->commands);
+    if (!is_for_device(cx, rule, schedules->target->api)) continue;
+    HD_PUSH(cx, schedules->rules, rule);
+    hd_rule **rules = schedules->rules.items;
+    int at = schedules->rules.count - 1;
+    for (; at > first && precedence(rules[at - 1]) < precedence(rule); at--) rules[at] = rules[at - 1];
+    rules[at] = rule;
+  }
+}
+
+hd_schedules *hd_schedules_create(hd_context *cx, const hd_library *library, const hd_target *target,
+                                  const hd_source *user_files, int count) {
+  hd_schedules *schedules = HD_NEW(cx, hd_schedules);
+  *schedules = (hd_schedules){.target = target, .definitions = {.by_text = true}};
+  HD_VECTOR(hd_schedule_file *) files = {0};
+  for (int i = 0; i < count; i++) HD_PUSH(cx, files, hd_schedule_file_parse(cx, &user_files[i]));
+  for (const hd_source *source = hd_builtin_schedules; source->path; source++)
+    HD_PUSH(cx, files, hd_schedule_file_parse(cx, source));
+  HD_EACH (file, files)
+    HD_EACH (definition, (*file)->definitions)
+      if (!hd_map_get(&schedules->definitions, (*definition)->name))
+        hd_map_put(cx, &schedules->definitions, (*definition)->name, *definition);
+  for (int i = 0, first = 0; i < files.count; i++) {
+    if (i == count) first = schedules->rules.count;
+    add_rules(cx, schedules, library, files.items[i], first);
+  }
+  return schedules;
+}
+
+// ---- Facts ----
+
+hd_bindings hd_device_facts(hd_context *cx, const hd_target *target, hd_dtype type) {
+  int64_t bytes = hd_is_half(type) || hd_dtype_size(type) < 4 ? 4 : (int64_t)hd_dtype_size(type);
+  const struct {
+    const char *name;
+    int64_t value;
+  } facts[] = {
+      {"bytes", bytes},
+      {"lanes", (target->api == HD_CPU ? target->vector_bytes : 16) / bytes},
+      {"registers", target->vector_registers},
+      {"cores", target->units},
+      {"is_gpu", target->is_gpu},
+      {"sm", target->sm},
+      {"max_threads", target->max_threads},
+      {"shared_bytes", target->shared_bytes},
+      {"l1_bytes", target->l1_bytes},
+      {"l2_bytes", target->l2_bytes},
+  };
+  hd_bindings values = {0};
+  for (int i = 0; i < HD_COUNT(facts); i++)
+    HD_PUSH(cx, values, (hd_binding){facts[i].name, hd_constant_integer(cx, facts[i].value)});
+  return values;
+}
+
+static bool reads_no_input(hd_context *cx, hd_func *func, hd_map *seen) {
+  hd_funcs order = {0};
+  hd_func_order(cx, func, seen, &order);
+  HD_EACH (each, order)
+    if ((*each)->kind == HD_FUNC_INPUT) return false;
+  return true;
+}
+
+static void add_own_facts(hd_context *cx, const hd_instance *instance, const char *prefix,
+                          hd_bindings *values) {
+  HD_EACH (binding, instance->bindings)
+    HD_PUSH(cx, *values, (hd_binding){hd_format(cx, "%s%s", prefix, binding->name), binding->value});
+  HD_EACH (input, instance->inputs) {
+    hd_constant is_constant = hd_constant_integer(cx, reads_no_input(cx, input->func, &(hd_map){0}));
+    HD_PUSH(cx, *values, (hd_binding){hd_format(cx, "%s%s_is_constant", prefix, input->name), is_constant});
+  }
+}
+
+hd_bindings hd_instance_facts(hd_context *cx, const hd_schedules *schedules, const hd_instance *instance) {
+  bool is_chain = !instance->op && instance->children.count;
+  const hd_instance *first = is_chain ? instance->children.items[0] : instance;
+  hd_bindings values = hd_device_facts(cx, schedules->target,
+                                       first->inputs.count ? first->inputs.items[0].func->type : HD_F32);
+  add_own_facts(cx, instance, "", &values);
+  if (is_chain)
+    HD_EACH (link, instance->children) add_own_facts(cx, *link, hd_format(cx, "%s_", (*link)->name), &values);
+  return values;
+}
+
+// ---- Matching ----
+
+static bool holds(hd_context *cx, const hd_rule *rule, const hd_bindings *values) {
+  return !rule->condition || hd_syntax_integer(cx, rule->condition, values);
+}
+
+// Rules work sizes out by dividing by extents. Work on an empty tensor is left to the generic rule.
+static bool reads_empty_tensor(const hd_instance *instance) {
+  HD_EACH (input, instance->inputs)
+    if (hd_domain_points(&input->func->axes) == 0) return true;
+  return false;
+}
+
+static bool names_fit(const hd_rule *rule, hd_instance *instance, const char *layer, int links) {
+  if (!links && reads_empty_tensor(instance)) return false;
+  if (!links && rule->layer) return layer && strcmp(rule->layer, layer) == 0;
+  if (!links) return rule->chain.count == 1 && strcmp(rule->chain.items[0].op, hd_op_name(instance->op)) == 0;
+  if (rule->chain.count != links) return false;
+  for (int i = 0; i < links; i++) {
+    hd_instance *link = instance->children.items[i];
+    if (strcmp(rule->chain.items[i].op, hd_op_name(link->op)) != 0 || reads_empty_tensor(link)) return false;
+    link->name = rule->chain.items[i].name;
+  }
+  return true;
+}
+
+const hd_rule *hd_match_rule(hd_context *cx, const hd_schedules *schedules, hd_instance *instance,
+                             const char *layer, int links) {
+  HD_EACH (rule, schedules->rules) {
+    if (!names_fit(*rule, instance, layer, links)) continue;
+    hd_bindings values = hd_instance_facts(cx, schedules, instance);
+    if (holds(cx, *rule, &values)) return *rule;
+  }
+  return NULL;
+}
+
+const hd_rule *hd_match_generic_rule(hd_context *cx, const hd_schedules *schedules,
+                                     const hd_bindings *values) {
+  HD_EACH (rule, schedules->rules)
+    if (!precedence(*rule) && holds(cx, *rule, values)) return *rule;
+  hd_raise(cx, HD_INTERNAL, "internal error: no generic rule fits");
+}
