@@ -34,3 +34,8 @@ if(CUDA_HEADERS)
   target_include_directories(test_gpu_declarations SYSTEM PRIVATE ${CUDA_HEADERS})
   target_include_directories(test_codegen_libraries SYSTEM PRIVATE ${CUDA_HEADERS})
 endif()
+
+# This test counts the library's allocations and parses.
+foreach(function malloc calloc realloc aligned_alloc mmap hd_source_model_parse)
+  target_link_options(test_api PRIVATE LINKER:--wrap=${function})
+endforeach()
