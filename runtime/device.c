@@ -148,8 +148,8 @@ static hd_status pick(const hd_device_list *list, int index, hd_device **out_dev
   while (index != ANY_INDEX && device && device->index != index) device = device->next;
   *out_device = device;
   if (device) return NULL;
-  return with_alternatives(
-      hd_status_make(HD_UNAVAILABLE, "there is no device %s:%d", hd_api_name(list->first->info.api), index));
+  const char *api = list->first ? hd_api_name(list->first->info.api) : "";
+  return with_alternatives(hd_status_make(HD_UNAVAILABLE, "there is no device %s:%d", api, index));
 }
 
 static hd_status read_halide_index(int *out_index) {

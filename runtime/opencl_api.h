@@ -5,6 +5,7 @@
 
 #include "runtime/status.h"
 
+// NOLINTBEGIN(bugprone-reserved-identifier): the standard's own tags make these its types.
 typedef struct _cl_platform_id *hd_cl_platform;
 typedef struct _cl_device_id *hd_cl_device;
 typedef struct _cl_context *hd_cl_context;
@@ -13,6 +14,7 @@ typedef struct _cl_mem *hd_cl_buffer;
 typedef struct _cl_program *hd_cl_program;
 typedef struct _cl_kernel *hd_cl_kernel;
 typedef struct _cl_event *hd_cl_event;
+// NOLINTEND(bugprone-reserved-identifier)
 
 // Each is HD_ and the standard's name.
 #define HD_OPENCL_CONSTANTS(X)                                                                               \

@@ -73,8 +73,9 @@ static void release_weights(const void *weights, uint64_t size) {
 
 static hd_status load(hd_program *program, hd_device *device) {
   const void *weights;
-  HD_TRY(hd_plan_image_read(&program->image, &program->plan, &weights));
-  const hd_plan *plan = program->plan;
+  hd_plan *plan;
+  HD_TRY(hd_plan_image_read(&program->image, &plan, &weights));
+  program->plan = plan;
   HD_TRY(check_target(device, &plan->target));
   program->info = (hd_program_info){.device = &device->info,
                                     .launch_count = (int)plan->launch_count,

@@ -308,7 +308,7 @@ static hd_status summarise(const hd_cache *cache, const listing *list, hd_cache_
   const char *dir = cache ? cache->dir : "";
   hd_cache_info *info = *out_info = calloc(1, sizeof *info + strlen(dir) + 1);
   if (!info) return hd_out_of_memory();
-  info->dir = memcpy(info + 1, dir, strlen(dir));
+  info->dir = memcpy(info + 1, dir, strlen(dir) + 1);
   info->limit_bytes = cache ? cache->limit : 0;
   for (size_t at = 0; at < list->count; at++) {
     int kind = list->files[at].kind;

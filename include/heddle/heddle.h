@@ -20,6 +20,7 @@ hd_status hd_compiler_check(hd_api api);
 // programs; distinct models are independent.
 typedef struct hd_model hd_model;
 
+// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding)
 typedef struct hd_model_options {
   size_t struct_size;
   const char *device; // "cpu", "cuda[:N]" or "opencl[:N]"; NULL for HEDDLE_DEVICE, else the best present

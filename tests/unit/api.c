@@ -22,6 +22,7 @@
 
 static atomic_int allocations, parses;
 
+// NOLINTBEGIN(bugprone-reserved-identifier)
 #define COUNT_CALLS(counter, name, result, parameters, arguments)                                            \
   result __real_##name parameters;                                                                           \
   result __wrap_##name parameters {                                                                          \
@@ -35,6 +36,7 @@ COUNT_CALLS(allocations, aligned_alloc, void *, (size_t a, size_t b), (a, b))
 COUNT_CALLS(allocations, mmap, void *, (void *a, size_t b, int c, int d, int e, off_t f), (a, b, c, d, e, f))
 COUNT_CALLS(parses, hd_source_model_parse, hd_source_model *,
             (hd_context * a, const char *b, const void *c, size_t d), (a, b, c, d))
+// NOLINTEND(bugprone-reserved-identifier)
 
 // ---- Helpers ----
 

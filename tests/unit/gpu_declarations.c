@@ -9,7 +9,7 @@
 
 #if __has_include(<cuda.h>)
 // This makes the header declare every exported version under its own name, as the driver's authors see it.
-#define __CUDA_API_VERSION_INTERNAL
+#define __CUDA_API_VERSION_INTERNAL // NOLINT(bugprone-reserved-identifier)
 #include <cuda.h>
 #undef cuGraphAddKernelNode
 #undef cuEventElapsedTime
