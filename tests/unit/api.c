@@ -193,8 +193,8 @@ static int is_compiler(struct dl_phdr_info *library, size_t size, void *unused) 
 
 // Run as a process of its own. It chooses the default device, which is what asks about compilers.
 static int report_start(void) {
-  bool from_cache = start(NULL, 2).from_cache;
   hd_model *model = load_with((hd_model_options){0});
+  bool from_cache = hd_program_get_info(expect_scale(model, 2, 1, 1))->from_cache;
   bool is_opencl = hd_model_device(model)->api == HD_OPENCL; // whose driver may bring its own LLVM
   hd_model_destroy(model);
   return !from_cache || (!is_opencl && dl_iterate_phdr(is_compiler, NULL));
