@@ -10,6 +10,7 @@
 #include "runtime/system.h"
 
 #include <pthread.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -37,7 +38,13 @@ typedef struct {
 
 static void *enter_call(void *argument) {
   deep_call *call = argument;
-  return hd_protect(call->cx, call->body, call->argument);
+  // The LLVM inside an OpenCL driver may replace this thread's signal stack, which a sanitizer frees at its
+  // end.
+  stack_t signal_stack;
+  sigaltstack(NULL, &signal_stack);
+  hd_status status = hd_protect(call->cx, call->body, call->argument);
+  sigaltstack(&signal_stack, NULL);
+  return status;
 }
 
 // As hd_protect, on a thread of its own: the compiler recurses, and the caller's stack may be small.

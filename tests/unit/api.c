@@ -186,18 +186,22 @@ static void a_run_allocates_nothing(void **state) {
   hd_model_destroy(model);
 }
 
-static int is_compiler(struct dl_phdr_info *library, size_t size, void *unused) {
-  (void)size, (void)unused;
-  return strstr(library->dlpi_name, "libLLVM") || strstr(library->dlpi_name, "libnvrtc");
+static int count_compiler(struct dl_phdr_info *library, size_t size, void *count) {
+  (void)size;
+  *(int *)count += strstr(library->dlpi_name, "libLLVM") || strstr(library->dlpi_name, "libnvrtc");
+  return 0;
 }
 
 // Run as a process of its own. It chooses the default device, which is what asks about compilers.
 static int report_start(void) {
+  int before = 0, after = 0; // a preloaded tool may bring its own
+  dl_iterate_phdr(count_compiler, &before);
   hd_model *model = load_with((hd_model_options){0});
   bool from_cache = hd_program_get_info(expect_scale(model, 2, 1, 1))->from_cache;
   bool is_opencl = hd_model_device(model)->api == HD_OPENCL; // whose driver may bring its own LLVM
   hd_model_destroy(model);
-  return !from_cache || (!is_opencl && dl_iterate_phdr(is_compiler, NULL));
+  dl_iterate_phdr(count_compiler, &after);
+  return !from_cache || (!is_opencl && after != before);
 }
 
 static void a_second_process_loads_no_compiler(void **state) {
