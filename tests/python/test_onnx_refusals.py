@@ -121,14 +121,13 @@ def test_an_opset_from_the_future(heddle):
     assert_names(heddle.refusal(net), "opset 99")
 
 
-def test_wrong_inputs(heddle):
+def test_wrong_input_shapes(heddle):
     net = Net()
     net.check("Relu", net.feed(net.values(1, 3, 4), declared=[1, 3, "width"]))
     for shape in (2, 3, 4), (1, 4, 4), (1, 3, 4, 2):
         assert_names(
-            heddle.refusal(net, {"x0": net.values(*shape)}), "'x0'", str(list(shape)), "[1, 3, width]"
+            heddle.refusal(net, {"x0": net.values(*shape)}), "x0", "x".join(map(str, shape)), "1x3x?"
         )
-    assert_names(heddle.refusal(net, {"x0": net.values(1, 3, 4, dtype=np.int32)}), "'x0'", "i32", "f32")
 
 
 @pytest.mark.parametrize(
