@@ -77,6 +77,15 @@ double *tensor_values(hd_context *cx, hd_func *func) {
   return values;
 }
 
+hd_bindings attributes_from_text(hd_context *cx, const char *attributes) {
+  hd_parser parser = hd_parser_open(cx, &(hd_source){"attributes", hd_format(cx, "(%s)", attributes)});
+  hd_syntaxes keywords = hd_parse_arguments(&parser);
+  hd_bindings bindings = {0};
+  HD_EACH (keyword, keywords)
+    HD_PUSH(cx, bindings, (hd_binding){(*keyword)->text, hd_syntax_evaluate(cx, (*keyword)->items[0], NULL)});
+  return bindings;
+}
+
 hd_instance *instantiate_text(hd_context *cx, const hd_library *library, const char *op, const char *tensors,
                               const char *attributes, const hd_chooser *chooser) {
   hd_funcs inputs = {0};
@@ -85,11 +94,7 @@ hd_instance *instantiate_text(hd_context *cx, const hd_library *library, const c
     HD_PUSH(cx, inputs, tensor_from_text(cx, hd_format(cx, "%.*s", length, tensors)));
     tensors += length + (tensors[length] == ';');
   }
-  hd_parser parser = hd_parser_open(cx, &(hd_source){"attributes", hd_format(cx, "(%s)", attributes)});
-  hd_syntaxes keywords = hd_parse_arguments(&parser);
-  hd_bindings bindings = {0};
-  HD_EACH (keyword, keywords)
-    HD_PUSH(cx, bindings, (hd_binding){(*keyword)->text, hd_syntax_evaluate(cx, (*keyword)->items[0], NULL)});
+  hd_bindings bindings = attributes_from_text(cx, attributes);
   assert_non_null(hd_library_find(library, op));
   return hd_instantiate(cx, library, hd_library_find(library, op), inputs.items, inputs.count, &bindings,
                         chooser);

@@ -15,7 +15,10 @@ const char *tensor_to_text(hd_context *cx, hd_func *func);
 // The func's elements, from the interpreter.
 double *tensor_values(hd_context *cx, hd_func *func);
 
-// `tensors` have ';' between them, and `attributes` read "axis = 1, keep = true". `chooser` may be NULL.
+// From "axis = 1, keep = true".
+hd_bindings attributes_from_text(hd_context *cx, const char *attributes);
+
+// `tensors` have ';' between them. `chooser` may be NULL.
 hd_instance *instantiate_text(hd_context *cx, const hd_library *library, const char *op, const char *tensors,
                               const char *attributes, const hd_chooser *chooser);
 // Picks the algorithm for the outermost op.

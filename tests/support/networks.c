@@ -1,0 +1,112 @@
+#include "tests/support/networks.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "compiler/ir/scalar.h"
+#include "runtime/program.h"
+#include "tests/support/op_runner.h"
+
+typedef struct {
+  hd_graph *graph;
+  HD_VECTOR(hd_tensor) inputs;
+  hd_values results;
+  bool is_folded; // inputs are constants, so that the interpreter computes every result
+} built;
+
+static hd_value *operand(hd_context *cx, built *b, const char *text) {
+  text += strspn(text, " ");
+  if (*text == '^') return b->results.items[b->results.count - 1];
+  if (*text == '#') return b->results.items[strtol(text + 1, NULL, 10)];
+  bool is_constant = strncmp(text, "const ", 6) == 0;
+  const hd_func *data = tensor_from_text(cx, is_constant ? text + 6 : text);
+  hd_shape shape = {.rank = data->axes.count};
+  for (int axis = 0; axis < shape.rank; axis++) shape.dims[axis] = data->axes.extents[axis];
+  if (is_constant || b->is_folded) return hd_value_constant(cx, data->type, &shape, data->data);
+  HD_PUSH(cx, b->inputs,
+          (hd_tensor){data->type, shape, data->data,
+                      (size_t)hd_shape_elements(&shape) * hd_dtype_size(data->type)});
+  return hd_graph_input(cx, b->graph, hd_format(cx, "input%d", b->inputs.count), data->type, &shape);
+}
+
+static built build(hd_context *cx, const test_network *network, bool is_folded) {
+  built b = {hd_graph_create(cx, library_with(cx, network->ops ? network->ops : "")), .is_folded = is_folded};
+  for (int i = 0; i < MAX_TEST_LAYERS && network->layers[i].op; i++) {
+    const test_layer *layer = &network->layers[i];
+    hd_values operands = {0};
+    for (const char *text = layer->operands; *text;) {
+      int length = (int)strcspn(text, ";");
+      HD_PUSH(cx, operands, operand(cx, &b, hd_format(cx, "%.*s", length, text)));
+      text += length + (text[length] == ';');
+    }
+    const char *name = hd_format(cx, "layer%d", i);
+    hd_bindings attributes = attributes_from_text(cx, layer->attributes ? layer->attributes : "");
+    hd_values results =
+        hd_graph_apply(cx, b.graph, name, layer->op, operands.items, operands.count, &attributes);
+    HD_PUSH(cx, b.results, results.items[0]);
+    if (layer->is_output || i + 1 == MAX_TEST_LAYERS || !layer[1].op)
+      HD_EACH (result, results) hd_graph_output(cx, b.graph, name, *result);
+  }
+  return b;
+}
+
+static hd_compile_settings settings_for(hd_context *cx, const hd_target *target,
+                                        const test_network *network) {
+  hd_source schedule = {"test.sched", network->schedule ? network->schedule : ""};
+  return (hd_compile_settings){*target, HD_COPY(cx, hd_source, &schedule, 1), .schedule_count = 1};
+}
+
+const char *network_loops(hd_context *cx, const hd_target *target, const test_network *network) {
+  hd_compile_settings settings = settings_for(cx, target, network);
+  return hd_describe_graph(cx, build(cx, network, false).graph, &settings, HD_VIEW_LOOPS, NULL);
+}
+
+static double element(hd_dtype type, const void *data, int64_t at) {
+  return hd_scalar_cast(HD_F64, type, hd_scalar_read(type, data, at)).real;
+}
+
+static void compare(hd_context *cx, const hd_port *reference, const void *got) {
+  hd_dtype type = reference->value->type;
+  const void *want = hd_value_data(cx, reference->value);
+  int64_t count = hd_shape_elements(&reference->value->shape);
+  double largest = 1e-3, tolerance = hd_is_half(type) ? 2e-3 : hd_is_float(type) ? 2e-5 : 0;
+  for (int64_t at = 0; at < count; at++)
+    if (isfinite(element(type, want, at))) largest = fmax(largest, fabs(element(type, want, at)));
+  for (int64_t at = 0; at < count; at++) {
+    double a = element(type, got, at), b = element(type, want, at);
+    if (a != b && !(fabs(a - b) <= tolerance * largest))
+      hd_raise(cx, HD_INTERNAL, "element %lld of %s is %g, and should be %g", (long long)at, reference->name,
+               a, b);
+  }
+}
+
+static void destroy_program(void *program) {
+  hd_program_destroy(program);
+}
+
+int check_network(hd_context *cx, const workbench *bench, const test_network *network) {
+  built b = build(cx, network, false);
+  hd_compile_settings settings = settings_for(cx, &bench->target, network);
+  hd_compiled compiled = hd_compile_graph(cx, b.graph, &settings);
+  if (!bench->device) {
+    hd_plan_image_destroy(&compiled.image);
+    return -1;
+  }
+  hd_program *program;
+  hd_check(cx, hd_program_load(bench->device, &compiled.image, &program));
+  hd_defer(cx, destroy_program, program);
+  int count = hd_program_output_count(program);
+  hd_buffer *outputs = HD_ARRAY(cx, hd_buffer, count);
+  for (int i = 0; i < count; i++) {
+    size_t size = hd_program_output(program, i)->size;
+    outputs[i] = (hd_buffer){memset(hd_alloc(cx, size, 1), 0xFF, size), size};
+  }
+  const hd_graph *folded = build(cx, network, true).graph;
+  // The second run starts from what the first left in the arena.
+  for (int run = 0; run < 2; run++) {
+    hd_check(cx, hd_program_run(program, b.inputs.items, b.inputs.count, outputs, count));
+    for (int i = 0; i < count; i++) compare(cx, &folded->outputs.items[i], outputs[i].data);
+  }
+  return hd_program_get_info(program)->launch_count;
+}
