@@ -97,7 +97,6 @@ typedef struct {
   hd_expr thread; // the variable for the thread in its block, in [0, threads); NULL on the CPU
   int64_t tasks, threads;
   int64_t shared_bytes, scratch_bytes;
-  bool wide_index; // whether some index needs more than 32 bits
 } hd_routine;
 
 // These simplify: nested blocks are flattened, and what does nothing becomes the empty block.

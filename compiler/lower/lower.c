@@ -1,7 +1,6 @@
 #include "compiler/lower/lower.h"
 
-#include <stdlib.h>
-
+#include "compiler/base/text.h"
 #include "compiler/ir/scalar.h"
 #include "compiler/lower/nest.h"
 #include "compiler/lower/passes.h"
@@ -58,6 +57,11 @@ typedef struct {
   hd_map placed;
 } allocator;
 
+static int64_t bytes_of(const hd_array *array) {
+  return hd_ceil_divide(array->elements * (int64_t)hd_dtype_size(array->type), array->alignment) *
+         array->alignment;
+}
+
 static void place_array(hd_context *cx, hd_stmt s, void *state) {
   allocator *a = state;
   hd_array *array = s->kind == HD_ALLOCATE ? s->allocate.buffer : NULL;
@@ -65,26 +69,22 @@ static void place_array(hd_context *cx, hd_stmt s, void *state) {
   hd_map_put(cx, &a->placed, array, array);
   int64_t *used = array->space == HD_SHARED ? &a->routine->shared_bytes : &a->routine->scratch_bytes;
   array->offset = *used;
-  *used += hd_ceil_divide(array->elements * (int64_t)hd_dtype_size(array->type), array->alignment) *
-           array->alignment;
+  *used += bytes_of(array);
 }
 
-// Partial sums count too, since a back end adds the terms in an order of its own.
-static bool needs_wide_index(hd_context *cx, hd_stmt body) {
-  static const hd_expr_kind kinds[] = {HD_SUM, HD_VAR, HD_MUL, HD_CAST, HD_CONST};
-  hd_exprs nodes = {0};
-  for (int i = 0; i < HD_COUNT(kinds); i++) hd_collect_in_stmt(cx, body, kinds[i], &nodes);
-  HD_EACH (node, nodes) {
-    if ((*node)->type != HD_INDEX) continue;
-    hd_linear parts = hd_linear_of(node);
-    double most = (double)llabs(parts.constant);
-    for (int i = 0; i < parts.count; i++) {
-      int64_t lo = llabs(parts.atoms[i]->lo), hi = llabs(parts.atoms[i]->hi);
-      most += (double)llabs(parts.coefficients[i]) * (double)(lo > hi ? lo : hi);
-    }
-    if (most >= INT32_MAX) return true;
+static _Noreturn void refuse_shared_memory(hd_context *cx, const hd_nester *nester, const hd_frame *root) {
+  hd_text sizes = {.cx = cx};
+  hd_location where = root->stage->where;
+  HD_EACH (stage, nester->kernel->stages) {
+    const hd_frame *frame = hd_map_get(nester->frames, *stage);
+    const hd_array *array = frame->storage.array;
+    if (frame->root != root || !array || array->space != HD_SHARED) continue;
+    hd_text_item(&sizes, hd_format(cx, "%lld for %s", (long long)bytes_of(array), (*stage)->path));
+    where = (*stage)->where;
   }
-  return false;
+  hd_raise_at(cx, where, "a block needs %lld bytes of shared memory (%s), and the device has %lld",
+              (long long)nester->launch->routine.shared_bytes, hd_text_string(&sizes),
+              (long long)nester->kernel->target->shared_bytes);
 }
 
 static hd_launch *lower_root(hd_context *cx, hd_kernel *kernel, const hd_map *frames, const hd_frame *root) {
@@ -96,11 +96,7 @@ static hd_launch *lower_root(hd_context *cx, hd_kernel *kernel, const hd_map *fr
   for (int i = 0; i < HD_COUNT(passes); i++)
     if (target->api == HD_CPU || passes[i].is_for_gpus) routine->body = passes[i].run(cx, routine->body);
   hd_visit_stmts(cx, routine->body, place_array, &(allocator){.routine = routine});
-  if (routine->shared_bytes > target->shared_bytes)
-    hd_raise_at(cx, root->stage->where,
-                "the schedule of %s needs %lld bytes of shared memory, and the device has %lld",
-                root->stage->path, (long long)routine->shared_bytes, (long long)target->shared_bytes);
-  routine->wide_index = target->api != HD_CPU && needs_wide_index(cx, routine->body);
+  if (routine->shared_bytes > target->shared_bytes) refuse_shared_memory(cx, &nester, root);
   return nester.launch;
 }
 

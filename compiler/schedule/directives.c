@@ -365,5 +365,6 @@ void hd_directive_check(hd_context *cx, const hd_syntax *call) {
 
 void hd_directive_apply(hd_context *cx, hd_kernel *kernel, const hd_scope *scope, hd_stage *stage,
                         const hd_syntax *call) {
+  if (stage->where.source == stage->func->where.source) stage->where = call->where;
   find(cx, call)->apply(&(site){cx, kernel, scope, stage, call, call->where});
 }

@@ -89,7 +89,7 @@ typedef struct hd_stage {
 
   hd_placement placement;
   hd_loop *compute_at, *store_at; // for HD_INSIDE; store_at may be NULL
-  hd_location where;              // the directive that last placed it
+  hd_location where;              // the directive that last placed it, else its first, else its definition
   bool has_space;
   hd_space space;
   int pipeline_depth;
