@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "compiler/codegen/codegen.h"
+#include "compiler/driver/targets.h"
 #include "runtime/program.h"
 #include "runtime/system.h"
 
@@ -33,8 +34,9 @@ static bool find_back_end(const char *name, workbench *bench) {
   if (!strcmp(name, "aarch64")) {
     bench->target = (hd_target){.api = HD_CPU, .arch = "aarch64", .features = "+neon", .has_f64 = true};
   } else if (!strncmp(name, "sm_", 3)) {
-    bench->target = (hd_target){.api = HD_CUDA, .has_f64 = true, .sm = (int)strtol(name + 3, NULL, 10)};
-    snprintf(bench->target.arch, sizeof bench->target.arch, "%s", name);
+    char text[32];
+    snprintf(text, sizeof text, "cuda:%s", name);
+    expect_ok(hd_target_parse(text, &(hd_target){0}, &bench->target));
   } else {
     bool is_gpu = !strcmp(name, "opencl") || !strcmp(name, "cuda");
     if (is_gpu ? !succeeds(hd_device_open(&(hd_device_request){.text = name}, &bench->device), HD_UNAVAILABLE)
