@@ -63,7 +63,7 @@ static void mistakes_are_located_and_explained(void **state) {
       {GPU("padded.compute_at(y, n).cooperative().pad_storage(j, 99999)"), "bytes of shared memory"},
       {GPU("padded.compute_at(y, co).pipeline(2)"), "a pipelined stage must be shared"},
       {"cpu", "schedule convolution on cpu {}", "test.sched:1:10: there is no op 'convolution'"},
-      {"cpu", "schedule conv on gpu {}", "unknown device 'gpu'"},
+      {"cpu", "schedule conv on gpu {}", "expected a device (cpu, cuda or opencl)"},
       {"cpu", "schedule layer \"layer9\" on cpu {}",
        "computes no layer \"layer9\"; it has \"layer0\", \"layer1\""},
       {"cpu", "define a() { use a() }\nschedule conv on cpu { use a() }", "use each other without end"},
@@ -78,7 +78,7 @@ static void mistakes_are_located_and_explained(void **state) {
 
 CONTEXT_TEST(directives_shape_the_nest) {
   static const example examples[] = {
-      {CPU("y.partition(p)"), "for p0'2 in 1..9 {"},
+      {CPU("y.partition(p)"), "for p0 in 1..9 {"},
       {CPU("y.vectorize(co, 4)"), "vector co_lane in 0..4:"},
       {CPU("y.parallel(n).parallel(co)"), "launch task in 0..8"},
       {CPU("padded.compute_at(y, p)"), "private padded: f32[12]"},
@@ -100,7 +100,7 @@ CONTEXT_TEST(directives_shape_the_nest) {
   }
 }
 
-#define MARKED(name) " { y.split(p, " name ", rest, 2) }\n"
+#define MARKED(name) " { y.split(p, " name ", rest, 2).reorder(rest) }\n"
 
 CONTEXT_TEST(a_layer_wins_and_then_the_first_rule_that_fits) {
   static const example examples[] = {
