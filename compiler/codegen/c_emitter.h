@@ -101,6 +101,7 @@ void hd_c_bind(hd_c_emitter *e, hd_expr x, const char *name, int depth, const hd
 const char *hd_c_pointer_type(hd_c_emitter *e, const hd_array *buffer, const char *pointee);
 hd_c_value hd_c_emit_load(hd_c_emitter *e, hd_expr load);
 void hd_c_emit_store(hd_c_emitter *e, const hd_store *store);
+void hd_c_emit_instruction(hd_c_emitter *e, const hd_instruction *instruction); // CUDA alone
 void hd_c_emit_prefetch(hd_c_emitter *e, const hd_store *store);
 
 #endif

@@ -217,3 +217,27 @@ void hd_c_emit_prefetch(hd_c_emitter *e, const hd_store *store) {
   const char *address = address_of(e, store->buffer, at_lane(e, &all, 0, store->index));
   hd_text_line(&e->code, "%s", HD_C_FILL(e, e->dialect->prefetch, address));
 }
+
+// ---- Instructions ----
+
+void hd_c_emit_instruction(hd_c_emitter *e, const hd_instruction *instruction) {
+  HD_ASSERT(e->cx, e->target->api == HD_CUDA);
+  hd_text written = {.cx = e->cx}, read = {.cx = e->cx};
+  bool touches_memory = !instruction->operands.count || instruction->lenient_text;
+  HD_EACH (operand, instruction->operands) {
+    const hd_array *buffer = operand->element->buffer;
+    hd_expr index = operand->element->args[0];
+    if (operand->use == HD_ADDRESS || operand->use == HD_TILE_ADDRESS) {
+      hd_text_item(
+          &read, hd_format(e->cx, "\"r\"((uint)__cvta_generic_to_shared(%s))", address_of(e, buffer, index)));
+      touches_memory = true;
+      continue;
+    }
+    const char *mode = operand->use == HD_WRITES ? "=" : operand->use == HD_UPDATES ? "+" : "";
+    hd_text_item(*mode ? &written : &read,
+                 hd_format(e->cx, "\"%s%c\"(%s)", mode, buffer->type == HD_F32 ? 'f' : 'r',
+                           element_of(e, buffer, index)));
+  }
+  hd_text_line(&e->code, "asm volatile(\"%s\" : %s : %s%s);", instruction->text, hd_text_string(&written),
+               hd_text_string(&read), touches_memory ? " : \"memory\"" : "");
+}

@@ -157,6 +157,7 @@ static void emit_stmt(hd_c_emitter *e, hd_stmt s) {
   case HD_STORE: hd_c_emit_store(e, &s->store); break;
   case HD_PREFETCH: hd_c_emit_prefetch(e, &s->store); break;
   case HD_BARRIER: hd_text_line(&e->code, "%s", e->dialect->barrier); break;
+  case HD_INSTRUCTION: hd_c_emit_instruction(e, &s->instruction); break;
   case HD_COMMIT:
   case HD_WAIT:
     HD_ASSERT(e->cx, e->dialect->copy && e->target->sm >= 80);

@@ -1,5 +1,6 @@
 #include "compiler/codegen/codegen.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -19,6 +20,7 @@ hd_unit *hd_unit_create(hd_context *cx, const hd_target *target, const hd_routin
                         const char *entry) {
   hd_unit *unit = HD_NEW(cx, hd_unit);
   unit->target = *target;
+  if (routine->is_for_one_chip) snprintf(unit->target.arch, sizeof unit->target.arch, "sm_%da", target->sm);
   if (target->api == HD_CPU)
     unit->module = hd_llvm_module_create(cx, target, routine, entry);
   else

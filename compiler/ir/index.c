@@ -305,6 +305,9 @@ hd_expr hd_index_binary(hd_context *cx, hd_expr_kind kind, hd_expr a, hd_expr b)
   case HD_LT: return hd_is_negative(cx, hd_sub(cx, a, b));
   case HD_LE: return hd_is_negative(cx, hd_sum(cx, both, (int64_t[]){1, -1}, 2, -1));
   case HD_EQ: return is_zero(cx, hd_sub(cx, a, b));
+  case HD_BIT_XOR:
+    if (hd_is_zero(a) || hd_is_zero(b)) return hd_is_zero(a) ? b : a;
+    break;
   case HD_MIN:
   case HD_MAX: return extreme(cx, kind, a, b);
   case HD_MUL:

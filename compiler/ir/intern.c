@@ -69,6 +69,13 @@ static interval arithmetic_bounds(hd_expr_kind kind, hd_expr a, hd_expr b) {
   return all;
 }
 
+static interval bit_bounds(hd_expr a, hd_expr b) {
+  if (a->lo < 0 || b->lo < 0) return everything;
+  wide past = 1;
+  while (past <= a->hi || past <= b->hi) past *= 2;
+  return (interval){0, past - 1};
+}
+
 static interval index_bounds(hd_expr e) {
   const hd_expr *args = e->args;
   switch (e->kind) {
@@ -80,6 +87,7 @@ static interval index_bounds(hd_expr e) {
   case HD_MIN: return (interval){least(args[0]->lo, args[1]->lo), least(args[0]->hi, args[1]->hi)};
   case HD_MAX: return (interval){most(args[0]->lo, args[1]->lo), most(args[0]->hi, args[1]->hi)};
   case HD_SELECT: return (interval){least(args[1]->lo, args[2]->lo), most(args[1]->hi, args[2]->hi)};
+  case HD_BIT_XOR: return bit_bounds(args[0], args[1]);
   case HD_ABS: return (interval){0, most(-(wide)args[0]->lo, args[0]->hi)};
   default: return everything;
   }

@@ -137,6 +137,14 @@ static void print_store(printer *p, const hd_store *store) {
   hd_text_line(&p->text, "%s%s%s = %s", store->is_async ? "async " : "", lanes, target, value);
 }
 
+static void print_instruction(printer *p, const hd_instruction *instruction) {
+  static const char *const marks[] = {"", "=", "+", "&", "&"};
+  hd_text operands = {.cx = p->cx};
+  HD_EACH (operand, instruction->operands)
+    hd_text_item(&operands, hd_format(p->cx, "%s%s", marks[operand->use], expr_text(p, operand->element)));
+  hd_text_line(&p->text, "\"%s\" (%s)", instruction->text, hd_text_string(&operands));
+}
+
 static void print_stmt(printer *p, hd_stmt s);
 
 static void print_nested(printer *p, const char *head, hd_stmt body) {
@@ -179,6 +187,7 @@ static void print_stmt(printer *p, hd_stmt s) {
     break;
   case HD_BARRIER: hd_text_line(&p->text, "barrier"); break;
   case HD_COMMIT: hd_text_line(&p->text, "commit"); break;
+  case HD_INSTRUCTION: print_instruction(p, &s->instruction); break;
   case HD_WAIT: hd_text_line(&p->text, "wait %d", s->pending); break;
   }
 }

@@ -58,6 +58,10 @@ hd_stmt hd_store_stmt(hd_context *cx, hd_store store) {
   return hd_stmt_create(cx, (struct hd_stmt_node){.kind = HD_STORE, .store = store});
 }
 
+hd_stmt hd_instruction_stmt(hd_context *cx, hd_instruction instruction) {
+  return hd_stmt_create(cx, (struct hd_stmt_node){.kind = HD_INSTRUCTION, .instruction = instruction});
+}
+
 hd_stmt hd_map_children(hd_context *cx, hd_stmt s, hd_stmt (*map)(hd_context *, hd_stmt, void *),
                         void *state) {
   switch (s->kind) {
@@ -93,7 +97,8 @@ hd_stmt hd_map_children(hd_context *cx, hd_stmt s, hd_stmt (*map)(hd_context *, 
   case HD_PREFETCH:
   case HD_BARRIER:
   case HD_COMMIT:
-  case HD_WAIT: break;
+  case HD_WAIT:
+  case HD_INSTRUCTION: break;
   }
   return s;
 }
@@ -115,13 +120,20 @@ void hd_visit_stmts(hd_context *cx, hd_stmt s, void (*visit)(hd_context *, hd_st
   case HD_PREFETCH:
   case HD_BARRIER:
   case HD_COMMIT:
-  case HD_WAIT: break;
+  case HD_WAIT:
+  case HD_INSTRUCTION: break;
   }
 }
 
 static hd_stmt rewrite_stmt(hd_context *cx, hd_stmt s, void *rewriter) {
   struct hd_stmt_node node = *hd_map_children(cx, s, rewrite_stmt, rewriter);
   if (node.kind != s->kind || s->kind == HD_BLOCK) return hd_stmt_create(cx, node);
+  if (s->kind == HD_INSTRUCTION) {
+    node.instruction.operands.items =
+        HD_COPY(cx, hd_operand, s->instruction.operands.items, s->instruction.operands.count);
+    HD_EACH (operand, node.instruction.operands)
+      operand->element = hd_rewrite(cx, rewriter, operand->element);
+  }
   if (s->kind == HD_LET) node.let.value = hd_rewrite(cx, rewriter, node.let.value);
   if (s->kind == HD_IF)
     return hd_if(cx, hd_rewrite(cx, rewriter, node.branch.condition), node.branch.then,
@@ -158,6 +170,8 @@ static void collect_expr(hd_context *cx, hd_expr e, collector *found) {
 }
 
 static void collect_stmt(hd_context *cx, hd_stmt s, void *found) {
+  if (s->kind == HD_INSTRUCTION)
+    HD_EACH (operand, s->instruction.operands) collect_expr(cx, operand->element, found);
   if (s->kind == HD_LET) collect_expr(cx, s->let.value, found);
   if (s->kind == HD_IF) collect_expr(cx, s->branch.condition, found);
   if (s->kind == HD_STORE || s->kind == HD_PREFETCH) collect_expr(cx, s->store.index, found);

@@ -20,6 +20,7 @@ typedef struct hd_array {
   int64_t alignment; // of its address, in bytes
   int64_t offset;    // SHARED and SCRATCH: its place in that memory, in bytes
   bool is_written;   // GLOBAL: by this launch. Arguments that are written overlap no others.
+  int swizzle; // SHARED: 0, or the bytes of a row whose 16-byte pieces are permuted; see hd_swizzle_arrays
 } hd_array;
 
 typedef enum {
@@ -39,10 +40,11 @@ typedef enum {
   HD_IF,
   HD_ALLOCATE,
   HD_STORE,
-  HD_PREFETCH, // a hint that `store.buffer[store.index]` will be read; any index is harmless
-  HD_BARRIER,  // among a block's threads, ordering shared memory
-  HD_COMMIT,   // closes a group of asynchronous stores
-  HD_WAIT,     // until at most `pending` of this thread's groups are unfinished
+  HD_PREFETCH,    // a hint that `store.buffer[store.index]` will be read; any index is harmless
+  HD_BARRIER,     // among a block's threads, ordering shared memory
+  HD_COMMIT,      // closes a group of asynchronous stores
+  HD_WAIT,        // until at most `pending` of this thread's groups are unfinished
+  HD_INSTRUCTION, // of CUDA's, which lowering spells out
 } hd_stmt_kind;
 
 typedef const struct hd_stmt_node *hd_stmt;
@@ -59,6 +61,21 @@ typedef struct {
   hd_expr lane;  // or NULL
   bool is_async; // see hd_store_can_be_async; it has happened after the WAIT for its group
 } hd_store;
+
+// An element of a private array that an instruction reads or writes, or of a shared one whose address it
+// takes.
+typedef struct {
+  enum { HD_READS, HD_WRITES, HD_UPDATES, HD_ADDRESS, HD_TILE_ADDRESS } use; // the last ignores any swizzle
+  hd_expr element;                                                           // a LOAD
+} hd_operand;
+
+typedef struct {
+  const char *text; // PTX, in which %0, %1 and so on are the operands. Those that it writes come first.
+  HD_VECTOR(hd_operand) operands;
+  // For one that waits for asynchronous instructions: its text when the latest group may stay unfinished.
+  const char *lenient_text;
+  const char *fence; // if not NULL, what a thread must do between writing shared memory and the next barrier
+} hd_instruction;
 
 struct hd_stmt_node {
   hd_stmt_kind kind;
@@ -86,6 +103,7 @@ struct hd_stmt_node {
     } allocate;
     hd_store store;
     int pending;
+    hd_instruction instruction;
   };
 };
 
@@ -97,6 +115,7 @@ typedef struct {
   hd_expr thread; // the variable for the thread in its block, in [0, threads); NULL on the CPU
   int64_t tasks, threads;
   int64_t shared_bytes, scratch_bytes;
+  bool is_for_one_chip; // it has an instruction that later architectures lack
 } hd_routine;
 
 // These simplify: nested blocks are flattened, and what does nothing becomes the empty block.
@@ -109,6 +128,7 @@ hd_stmt hd_let(hd_context *cx, hd_expr var, hd_expr value, hd_stmt body);
 hd_stmt hd_if(hd_context *cx, hd_expr condition, hd_stmt then, hd_stmt otherwise);
 hd_stmt hd_allocate(hd_context *cx, hd_array *buffer, hd_stmt body);
 hd_stmt hd_store_stmt(hd_context *cx, hd_store store);
+hd_stmt hd_instruction_stmt(hd_context *cx, hd_instruction instruction);
 // Any other statement, copied into the arena.
 hd_stmt hd_stmt_create(hd_context *cx, struct hd_stmt_node node);
 

@@ -5,9 +5,10 @@
 #include "compiler/lower/frame.h"
 
 #include "compiler/ir/scalar.h"
+#include "compiler/lower/tensorize.h"
 #include "compiler/schedule/place.h"
 
-enum { STACK_BYTES = 4096, MAX_PRIVATE_BYTES = 1 << 16, MAX_LANES = 256 };
+enum { STACK_BYTES = 4096, MAX_PRIVATE_BYTES = 1 << 16, MAX_LANES = 256, SWIZZLE_PERIOD = 1024 };
 
 // One read of a stage, inside the first `depth` loops of the reader's own nest.
 typedef struct {
@@ -287,15 +288,30 @@ static void check_step_order(hd_context *cx, const hd_frame *frame) {
 
 // ---- Frames ----
 
+static int swizzle_width(hd_context *cx, const hd_frame *frame, bool is_shared) {
+  const hd_storage *storage = &frame->storage;
+  int64_t row = storage->dimensions.count ? storage->dimensions.items[storage->dimensions.count - 1].room : 1;
+  row *= (int64_t)hd_dtype_size(frame->stage->func->type);
+  if (!is_shared || (row != 32 && row != 64 && row % 128))
+    hd_raise_at(cx, frame->stage->where,
+                "swizzle needs a shared stage whose rows have 32, 64 or a multiple of 128 bytes, and those "
+                "of %s have %lld",
+                frame->stage->path, (long long)row);
+  return row < 128 ? (int)row : 128;
+}
+
 static void allocate(hd_context *cx, const hd_target *target, hd_frame *frame, bool is_shared) {
   const hd_stage *stage = frame->stage;
   hd_storage *storage = &frame->storage;
   int64_t size = (int64_t)hd_dtype_size(stage->func->type), alignment = target->api == HD_CPU ? 64 : 16;
+  int swizzle = stage->is_swizzled ? swizzle_width(cx, frame, is_shared) : 0;
+  if (swizzle) alignment = SWIZZLE_PERIOD;
   int64_t elements = storage->elements ? storage->elements : 1;
   if (elements > INT64_C(1) << 40)
     hd_raise_at(cx, stage->where, "the storage of %s is too large", stage->path);
-  if (stage->pipeline_depth > 1) {
+  if (swizzle || stage->pipeline_depth > 1)
     elements = hd_ceil_divide(elements * size, alignment) * alignment / size;
+  if (stage->pipeline_depth > 1) {
     storage->offset = hd_times(
         cx, hd_remainder(cx, frame->path.items[frame->path.count - 1].var, stage->pipeline_depth), elements);
     elements *= stage->pipeline_depth;
@@ -307,7 +323,8 @@ static void allocate(hd_context *cx, const hd_target *target, hd_frame *frame, b
     hd_raise_at(cx, stage->where, "%s needs %lld bytes for each thread, and at most %d can be private",
                 stage->path, (long long)(elements * size), MAX_PRIVATE_BYTES);
   storage->array = HD_NEW(cx, hd_array);
-  *storage->array = (hd_array){stage->func->name, stage->func->type, space, elements, .alignment = alignment};
+  *storage->array = (hd_array){stage->func->name, stage->func->type,      space,
+                               elements,          .alignment = alignment, .swizzle = swizzle};
 }
 
 static bool settle_sharing(hd_context *cx, hd_stage *stage) {
@@ -342,6 +359,9 @@ static void place_inside(hd_context *cx, placer *p, hd_frame *frame) {
 
   create_vars(cx, frame, storage->coordinates, region);
   frame->positions = bind_definition(cx, frame, storage->coordinates, region);
+  if (stage->is_zero_outside)
+    frame->definition.body = hd_select(cx, hd_within_coordinates(cx, stage, frame->axes),
+                                       frame->definition.body, hd_integer(cx, stage->func->type, 0));
   if (!stage->store_at) return;
   if (!slides_within_another(p, frame))
     frame->is_new = newness(cx, frame, stored_depth, region, frame->positions);
@@ -382,6 +402,7 @@ hd_map hd_frames_create(hd_context *cx, hd_kernel *kernel) {
     hd_map_put(cx, &p.frames, frame->stage, frame);
     if (!frame->vars) continue;
     check_loops(cx, frame);
+    hd_prepare_tensorized(cx, kernel, frame);
     record_reads(cx, &p, frame, hd_func_calls(cx, &frame->definition), frame->stage->nest.count);
     if (frame->definition.kind != HD_FUNC_ORDERED) continue;
     check_step_order(cx, frame);

@@ -64,6 +64,9 @@ hd_loops hd_coordinates_of(hd_context *cx, const hd_stage *stage, bool is_root);
 // Their values at the given indices.
 hd_expr *hd_coordinates_at(hd_context *cx, const hd_storage *storage, const hd_expr *indices);
 
+// Whether the given indices are within the extents of a stage that is not at the root, by its coordinates.
+hd_expr hd_within_coordinates(hd_context *cx, const hd_stage *stage, const hd_expr *indices);
+
 // Completes a storage whose coordinates, footprints and whole extents are set.
 void hd_storage_lay_out(hd_context *cx, const hd_stage *stage, hd_storage *storage);
 // The storage of a root stage that has no slot. A packed stage's has its contents.

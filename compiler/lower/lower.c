@@ -7,12 +7,14 @@
 
 static const struct {
   hd_stmt (*run)(hd_context *, hd_stmt);
-  bool is_for_gpus;
+  bool is_for_cpus, is_for_gpus;
 } passes[] = {
-    {hd_vectorize_loops, true}, // before unrolling, so that there is less to widen
-    {hd_unroll_loops, true},
-    {hd_contract_products, true}, // after unrolling, which folds tables
-    {hd_drop_dead_stores, false}, // GPU compilers do it themselves
+    {hd_vectorize_loops, true, true}, // before unrolling, so that there is less to widen
+    {hd_unroll_loops, true, true},
+    {hd_contract_products, true, true}, // after unrolling, which folds tables
+    {hd_drop_dead_stores, true, false}, // GPU compilers do it themselves
+    {hd_swizzle_arrays, false, true},   // late, since it hides strides
+    {hd_fence_barriers, false, true},
 };
 
 // ---- The launch's size ----
@@ -68,8 +70,8 @@ static void place_array(hd_context *cx, hd_stmt s, void *state) {
   if (!array || array->space == HD_PRIVATE || hd_map_get(&a->placed, array)) return;
   hd_map_put(cx, &a->placed, array, array);
   int64_t *used = array->space == HD_SHARED ? &a->routine->shared_bytes : &a->routine->scratch_bytes;
-  array->offset = *used;
-  *used += bytes_of(array);
+  array->offset = hd_ceil_divide(*used, array->alignment) * array->alignment;
+  *used = array->offset + bytes_of(array);
 }
 
 static _Noreturn void refuse_shared_memory(hd_context *cx, const hd_nester *nester, const hd_frame *root) {
@@ -94,7 +96,8 @@ static hd_launch *lower_root(hd_context *cx, hd_kernel *kernel, const hd_map *fr
   measure(cx, &nester, root);
   routine->body = hd_build_nest(cx, &nester, root);
   for (int i = 0; i < HD_COUNT(passes); i++)
-    if (target->api == HD_CPU || passes[i].is_for_gpus) routine->body = passes[i].run(cx, routine->body);
+    if (target->api == HD_CPU ? passes[i].is_for_cpus : passes[i].is_for_gpus)
+      routine->body = passes[i].run(cx, routine->body);
   hd_visit_stmts(cx, routine->body, place_array, &(allocator){.routine = routine});
   if (routine->shared_bytes > target->shared_bytes) refuse_shared_memory(cx, &nester, root);
   return nester.launch;

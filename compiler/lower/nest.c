@@ -3,6 +3,7 @@
 
 #include "compiler/ir/scalar.h"
 #include "compiler/lower/passes.h"
+#include "compiler/lower/tensorize.h"
 
 enum { MAX_UNROLLED_SHARES = 32 };
 
@@ -23,8 +24,7 @@ static bool has_barrier(hd_context *cx, hd_stmt s) {
 
 // ---- Kinds of loop ----
 
-// The loop's share of `id`, which counts through all of the stage's loops of its kind, innermost fastest.
-static hd_expr digit_of(hd_context *cx, const hd_frame *frame, int depth, hd_expr id) {
+hd_expr hd_digit_of(hd_context *cx, const hd_frame *frame, int depth, hd_expr id) {
   const hd_loops *nest = &frame->stage->nest;
   for (int inner = depth + 1; inner < nest->count; inner++)
     if (nest->items[inner]->kind == nest->items[depth]->kind)
@@ -34,7 +34,7 @@ static hd_expr digit_of(hd_context *cx, const hd_frame *frame, int depth, hd_exp
 
 static hd_stmt thread_loop(hd_context *cx, const hd_routine *routine, const hd_frame *frame, int depth,
                            hd_stmt body) {
-  body = hd_let(cx, frame->vars[depth], digit_of(cx, frame, depth, routine->thread), body);
+  body = hd_let(cx, frame->vars[depth], hd_digit_of(cx, frame, depth, routine->thread), body);
   // Spare threads repeat another's work without storing it. They skip it unless a barrier needs them.
   if (frame->threads >= routine->threads || has_barrier(cx, body)) return body;
   return hd_if(cx, hd_below(cx, routine->thread, frame->threads), body, hd_nothing());
@@ -64,7 +64,7 @@ static hd_stmt make_loop(hd_context *cx, const hd_routine *routine, const hd_fra
   case HD_VECTORIZED: break;
   case HD_PARALLEL:
   case HD_GPU_BLOCK:
-    return hd_let(cx, var, digit_of(cx, frame, depth, routine->task),
+    return hd_let(cx, var, hd_digit_of(cx, frame, depth, routine->task),
                   loop->is_partitioned ? hd_partition_cases(cx, var, body) : body);
   case HD_GPU_THREAD: return thread_loop(cx, routine, frame, depth, body);
   case HD_COOPERATIVE: return cooperative_loop(cx, routine, frame, var, body);
@@ -220,6 +220,7 @@ static hd_stmt build_loop(hd_context *cx, hd_nester *nester, const hd_frame *fra
                                                                                              frame);
   if (is_empty_loop(frame, depth)) return hd_nothing();
   const hd_loop *loop = frame->stage->nest.items[depth];
+  if (loop->intrinsic) return hd_tensorize(cx, nester, frame, depth);
   hd_stmt body = with_producers(cx, nester, frame, loop, build_from(cx, nester, frame, depth + 1));
   body = skip_old(cx, nester, frame, depth, with_allocations(cx, frame, loop, false, body));
   if (frame->stage->prefetches.count) body = with_prefetches(cx, nester, frame, depth, body);

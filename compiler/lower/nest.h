@@ -16,6 +16,9 @@ typedef struct {
 // The loops that compute a frame's stage and all that is placed inside it.
 hd_stmt hd_build_nest(hd_context *cx, hd_nester *nester, const hd_frame *frame);
 
+// A loop's share of `id`, which counts through all of the stage's loops of its kind, innermost fastest.
+hd_expr hd_digit_of(hd_context *cx, const hd_frame *frame, int depth, hd_expr id);
+
 // ---- The innermost statements ----
 
 // The array that holds `func`.

@@ -36,6 +36,13 @@ hd_stmt hd_unroll_loops(hd_context *cx, hd_stmt s);
 // written, since a different rounding there can pick another element.
 hd_stmt hd_contract_products(hd_context *cx, hd_stmt s);
 
+// Permutes the 16-byte pieces of each row of a swizzled array by the row's number, as Hopper's instructions
+// expect. The same piece of eight neighbouring rows then lies in eight different groups of banks.
+hd_stmt hd_swizzle_arrays(hd_context *cx, hd_stmt s);
+
+// Puts the fence that an instruction asks for before every barrier.
+hd_stmt hd_fence_barriers(hd_context *cx, hd_stmt s);
+
 // Removes stores to private elements that nothing needs, such as the rows of a tile past a tensor's end.
 hd_stmt hd_drop_dead_stores(hd_context *cx, hd_stmt s);
 

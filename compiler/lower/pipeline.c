@@ -39,33 +39,57 @@ static hd_stmt take_half(hd_context *cx, hd_stmt s, void *state) {
   return halves[p->half];
 }
 
+// If `s` ends by waiting for asynchronous instructions, returns it without that wait, which goes to
+// `out_await`.
+static hd_stmt without_await(hd_context *cx, hd_stmt s, void *out_await) {
+  if (s->kind == HD_INSTRUCTION && s->instruction.lenient_text) {
+    *(hd_stmt *)out_await = s;
+    return hd_nothing();
+  }
+  if (s->kind != HD_BLOCK || !s->block.count) return s;
+  int last = s->block.count - 1;
+  return hd_then(cx, hd_block(cx, s->block.items, last), without_await(cx, s->block.items[last], out_await));
+}
+
+static hd_stmt lenient(hd_context *cx, hd_stmt await) {
+  return hd_instruction_stmt(cx, (hd_instruction){.text = await->instruction.lenient_text});
+}
+
 hd_stmt hd_pipeline(hd_context *cx, hd_expr var, int depth, hd_stmt fill, hd_stmt body, bool has_async_copy) {
   splitter p = {.has_async_copy = has_async_copy};
   fill = hd_unroll_loops(cx, hd_vectorize_loops(cx, fill));
   hd_stmt issue = take_half(cx, fill, &p);
   p.half = 1;
-  hd_stmt finish = take_half(cx, fill, &p), nothing = hd_nothing();
+  hd_stmt finish = take_half(cx, fill, &p), nothing = hd_nothing(), await = nothing;
+  body = without_await(cx, body, &await);
+  // An asynchronous body runs while the next copy is issued. Given copies enough, it runs on into the next
+  // iteration, and so keeps one more of them busy.
+  bool is_async = await != nothing, lags = is_async && depth >= 4;
+  int lead = depth - 1 - lags;
   hd_stmt commit = p.is_any_async ? hd_stmt_create(cx, (struct hd_stmt_node){.kind = HD_COMMIT}) : nothing;
   hd_stmt wait = p.is_any_async
-                     ? hd_stmt_create(cx, (struct hd_stmt_node){.kind = HD_WAIT, .pending = depth - 2})
+                     ? hd_stmt_create(cx, (struct hd_stmt_node){.kind = HD_WAIT, .pending = lead - 1})
                      : nothing;
 
   // Every iteration commits a group, even an empty one, so that the count to wait for is constant.
   hd_stmt all = nothing;
-  for (int early = 0; early < depth - 1; early++) {
+  for (int early = 0; early < lead; early++) {
     if (early <= var->hi)
       all = hd_then(cx, all, hd_substitute_stmt(cx, hd_then(cx, issue, finish), var, hd_index(cx, early)));
     all = hd_then(cx, all, commit);
   }
-  // The barrier shows every thread this iteration's copy, and frees the one that the last iteration read.
-  hd_expr ahead = hd_plus(cx, var, depth - 1), is_left = hd_below(cx, ahead, var->hi + 1);
+  // The barrier shows every thread this iteration's copy, and frees the one that was read last.
+  hd_expr ahead = hd_plus(cx, var, lead), is_left = hd_below(cx, ahead, var->hi + 1);
   hd_stmt iteration[] = {wait,
                          hd_stmt_create(cx, (struct hd_stmt_node){.kind = HD_BARRIER}),
+                         is_async ? body : nothing,
                          hd_if(cx, is_left, hd_substitute_stmt(cx, issue, var, ahead), nothing),
                          commit,
-                         body,
-                         hd_if(cx, is_left, hd_substitute_stmt(cx, finish, var, ahead), nothing)};
+                         is_async ? nothing : body,
+                         hd_if(cx, is_left, hd_substitute_stmt(cx, finish, var, ahead), nothing),
+                         lags ? lenient(cx, await) : await};
   all = hd_then(cx, all, hd_for(cx, var, HD_SERIAL, hd_block(cx, iteration, HD_COUNT(iteration))));
+  if (lags) all = hd_then(cx, all, await);
   HD_EACH (held, p.registers) all = hd_allocate(cx, *held, all);
   return all;
 }

@@ -31,6 +31,16 @@ hd_expr *hd_coordinates_at(hd_context *cx, const hd_storage *storage, const hd_e
   return values;
 }
 
+hd_expr hd_within_coordinates(hd_context *cx, const hd_stage *stage, const hd_expr *indices) {
+  hd_storage storage = {.coordinates = hd_coordinates_of(cx, stage, false),
+                        .whole = hd_whole_extents(cx, stage)};
+  hd_expr inside = hd_bool(cx, true), *values = hd_coordinates_at(cx, &storage, indices);
+  for (int i = 0; i < storage.coordinates.count; i++)
+    inside = hd_and(cx, inside,
+                    hd_within(cx, values[i], hd_extent_of(&storage.whole, storage.coordinates.items[i])));
+  return inside;
+}
+
 // ---- Dimensions ----
 
 static bool leads_to(const hd_relation *relation, hd_loops wanted) {

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "compiler/base/text.h"
+#include "compiler/schedule/intrinsics.h"
 
 enum { MAX_PIPELINE_DEPTH = 16, MAX_PADDING = 1 << 20, ANY = 1000 };
 
@@ -220,6 +221,13 @@ static void prefetch(const site *s) {
   s->stage->has_loop_schedule = true;
 }
 
+static void tensorize(const site *s) {
+  hd_loop *loop = one_loop(s, 0);
+  loop->intrinsic = hd_intrinsic_find(s->cx, word(s, 1), s->kernel->target, s->call->items[1]->where);
+  for (int depth = hd_loop_depth(s->cx, loop, s->where); depth < s->stage->nest.count; depth++)
+    hd_mark(s->cx, s->stage->nest.items[depth], HD_UNROLLED, s->where);
+}
+
 // ---- Placement ----
 
 static void place(const site *s, hd_placement placement) {
@@ -281,6 +289,12 @@ static void reorder_storage(const site *s) {
   s->stage->where = s->where;
 }
 
+static void swizzle(const site *s) {
+  need_gpu(s, true);
+  s->stage->is_swizzled = true;
+  s->stage->where = s->where;
+}
+
 static void add_storage_option(const site *s, hd_storage_option option) {
   hd_loop_name group = loops_in(s, s->stage, s->call->items[0]);
   option.loop = group.loops.count == 1 ? group.loops.items[0] : one_loop(s, 0);
@@ -332,6 +346,7 @@ static const struct directive {
     {"gpu_threads", "LOOP, ...", 1, ANY, gpu_threads},
     {"gpu_tile", "X, Y, XO, YO, XI, YI, X_FACTOR, Y_FACTOR", 4, ANY, gpu_tile},
     {"cooperative", "[WIDTH]", 0, 1, cooperative},
+    {"tensorize", "LOOP, INTRINSIC", 2, 2, tensorize},
     {"compute_inline", "", 0, 0, compute_inline},
     {"compute_root", "", 0, 0, compute_root},
     {"compute_at", "STAGE, LOOP", 2, 2, compute_at},
@@ -342,6 +357,7 @@ static const struct directive {
     {"pad_storage", "LOOP, ELEMENTS", 2, 2, pad_storage},
     {"align_storage", "LOOP, MULTIPLE", 2, 2, align_storage},
     {"fold_storage", "LOOP, EXTENT", 2, 2, fold_storage},
+    {"swizzle", "", 0, 0, swizzle},
     {"copy", "NAME", 1, 1, copy},
     {"rfactor", "STEP, NAME", 2, 2, rfactor},
 };

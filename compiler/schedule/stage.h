@@ -41,7 +41,8 @@ typedef struct hd_loop {
   struct hd_relation *origin, *fate; // what made it, and what took it; either may be NULL
   hd_loop_kind kind;
   bool is_partitioned;
-  hd_location where; // the directive that last said something of it
+  const struct hd_intrinsic *intrinsic; // that replaces this loop and those inside it
+  hd_location where;                    // the directive that last said something of it
 } hd_loop;
 
 typedef HD_VECTOR(hd_loop *) hd_loops;
@@ -93,6 +94,8 @@ typedef struct hd_stage {
   bool has_space;
   hd_space space;
   int pipeline_depth;
+  bool is_swizzled;
+  bool is_zero_outside;   // its region holds zeros where it leaves the func's extents
   hd_loops storage_order; // outermost first; what is not listed lies outside these
   HD_VECTOR(hd_storage_option) storage_options;
   HD_VECTOR(hd_prefetch) prefetches;

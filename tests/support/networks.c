@@ -70,7 +70,10 @@ static void compare(hd_context *cx, const hd_port *reference, const void *got) {
   hd_dtype type = reference->value->type;
   const void *want = hd_value_data(cx, reference->value);
   int64_t count = hd_shape_elements(&reference->value->shape);
-  double largest = 1e-3, tolerance = hd_is_half(type) ? 2e-3 : hd_is_float(type) ? 2e-5 : 0;
+  double largest = 1e-3, tolerance = type == HD_BF16     ? 0x1p-7
+                                     : type == HD_F16    ? 0x1p-10
+                                     : hd_is_float(type) ? 2e-5
+                                                         : 0;
   for (int64_t at = 0; at < count; at++)
     if (isfinite(element(type, want, at))) largest = fmax(largest, fabs(element(type, want, at)));
   for (int64_t at = 0; at < count; at++) {

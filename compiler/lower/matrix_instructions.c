@@ -1,0 +1,201 @@
+// Spells out a matched product: the instructions, and the loads or descriptors that bring them their
+// operands.
+//
+// Both factors are taken in blocks of 8 rows by 16 bytes, which is what a warp holds in one register.
+#include "compiler/base/text.h"
+#include "compiler/lower/tensorize.h"
+
+enum { BLOCK_ROWS = 8, BLOCK_BYTES = 16, MAX_COLUMNS = 256 };
+
+static int64_t element_bytes(const hd_factor *factor) {
+  return (int64_t)hd_dtype_size(factor->array->type);
+}
+
+static hd_expr index_at(hd_context *cx, const hd_factor *factor, hd_expr row, hd_expr step) {
+  return hd_substitute(cx, factor->index, (hd_expr[]){factor->row, factor->step}, (hd_expr[]){row, step}, 2);
+}
+
+// Returns the operand's name in the instruction's text.
+static const char *add_operand(hd_context *cx, hd_instruction *instruction, hd_operand operand) {
+  HD_PUSH(cx, instruction->operands, operand);
+  return hd_format(cx, "%%%d", instruction->operands.count - 1);
+}
+
+static hd_expr element(hd_context *cx, hd_array *array, hd_expr index) {
+  return hd_load(cx, array, index, hd_bool(cx, true));
+}
+
+// Adds the accumulators of one tile of rows and of columns [first, end) as operands, and lists them.
+static const char *add_sums(hd_context *cx, hd_instruction *instruction, const hd_matrix_product *p, int tile,
+                            int first, int end) {
+  hd_text names = {.cx = cx};
+  for (int block = first / BLOCK_ROWS; block < end / BLOCK_ROWS; block++) {
+    for (int i = 0; i < 4; i++) {
+      hd_expr at[] = {hd_index(cx, 2 * tile + i / 2), hd_index(cx, 2 * block + i % 2)};
+      hd_expr sum = hd_substitute(cx, p->sum, (hd_expr[]){p->m, p->n}, at, 2);
+      hd_text_item(&names, add_operand(cx, instruction, (hd_operand){HD_UPDATES, sum}));
+    }
+  }
+  return hd_text_string(&names);
+}
+
+static const char *opcode_of(hd_context *cx, const hd_matrix_product *p) {
+  hd_text text = {.cx = cx};
+  for (const char *c = p->intrinsic->opcode; *c; c++) {
+    if (*c != '$')
+      hd_text_add(&text, "%c", *c);
+    else if (*++c == '0')
+      hd_text_add(&text, "%s", p->intrinsic->is_tf32 ? "tf32" : hd_type_name(p->a.array->type));
+    else
+      hd_text_add(&text, "%d", (int)p->b.row->hi + 1);
+  }
+  return hd_text_string(&text);
+}
+
+static hd_stmt plain(hd_context *cx, const char *text) {
+  return hd_instruction_stmt(cx, (hd_instruction){.text = text});
+}
+
+// ---- Through registers ----
+
+// Whether each block's 16 bytes are one aligned run, along its steps or else along its rows.
+static bool is_run(hd_context *cx, const hd_factor *factor, bool along_steps) {
+  hd_expr along = along_steps ? factor->step : factor->row, first;
+  int64_t length = along_steps ? BLOCK_BYTES / element_bytes(factor) : BLOCK_ROWS;
+  hd_expr lane = hd_var(cx, "lane", length);
+  hd_expr value = hd_add(cx, hd_times(cx, hd_var(cx, "block", (along->hi + 1) / length), length), lane);
+  return length * element_bytes(factor) == BLOCK_BYTES &&
+         hd_is_aligned_run(cx, factor->array, hd_substitute(cx, factor->index, &along, &value, 1),
+                           hd_bool(cx, true), lane, &first);
+}
+
+// Loads all rows of a factor for one instruction's steps. Block r of rows and block s of steps go to register
+// 2 * r + s. Each thread gives the address of one run, and the instruction hands the elements round.
+static hd_stmt load_blocks(hd_context *cx, const hd_matrix_product *p, const hd_factor *factor,
+                           int first_step, hd_array *registers) {
+  bool is_transposed = !is_run(cx, factor, true);
+  if (is_transposed && !is_run(cx, factor, false))
+    hd_raise_at(cx, p->where, "%s needs %s in aligned runs of 16 bytes", p->intrinsic->name,
+                factor->array->name);
+  hd_stmts all = {0};
+  for (int first = 0; first < registers->elements; first += 4) {
+    int count = registers->elements - first < 4 ? 2 : 4;
+    hd_expr run = hd_remainder(cx, p->thread, BLOCK_ROWS), zero = hd_index(cx, 0);
+    hd_expr block = hd_plus(cx, hd_remainder(cx, hd_quotient(cx, p->thread, BLOCK_ROWS), count), first);
+    hd_expr row = hd_add(cx, hd_times(cx, hd_quotient(cx, block, 2), BLOCK_ROWS), is_transposed ? zero : run);
+    hd_expr step = hd_sum(cx, (hd_expr[]){hd_remainder(cx, block, 2), is_transposed ? run : zero},
+                          (int64_t[]){BLOCK_BYTES / element_bytes(factor), 1}, 2, first_step);
+    hd_instruction load = {0};
+    hd_text names = {.cx = cx};
+    for (int i = first; i < first + count; i++)
+      hd_text_item(&names,
+                   add_operand(cx, &load, (hd_operand){HD_WRITES, element(cx, registers, hd_index(cx, i))}));
+    const char *address = add_operand(
+        cx, &load, (hd_operand){HD_ADDRESS, element(cx, factor->array, index_at(cx, factor, row, step))});
+    hd_text text = {.cx = cx};
+    hd_text_add(&text, "ldmatrix.sync.aligned.m8n8.x%d%s.shared.b16 {%s}, [%s];", count,
+                is_transposed ? ".trans" : "", names.chars, address);
+    // The instruction would cut the fraction off, and so shrink every sum.
+    for (int i = 0; p->intrinsic->is_tf32 && i < count; i++)
+      hd_text_add(&text, " cvt.rna.tf32.f32 %%%d, %%%d;", i, i);
+    load.text = text.chars;
+    HD_PUSH(cx, all, hd_instruction_stmt(cx, load));
+  }
+  return hd_block(cx, all.items, all.count);
+}
+
+static hd_array *registers_for(hd_context *cx, const hd_factor *factor) {
+  hd_array registers = {hd_format(cx, "%s_blocks", factor->array->name), HD_U32, HD_PRIVATE,
+                        2 * (factor->row->hi + 1) / BLOCK_ROWS, .alignment = 4};
+  return HD_COPY(cx, hd_array, &registers, 1);
+}
+
+static const char *add_registers(hd_context *cx, hd_instruction *instruction, hd_array *registers,
+                                 const int *places, int count) {
+  hd_text names = {.cx = cx};
+  for (int i = 0; i < count; i++)
+    hd_text_item(&names,
+                 add_operand(cx, instruction,
+                             (hd_operand){HD_READS, element(cx, registers, hd_index(cx, places[i]))}));
+  return hd_text_string(&names);
+}
+
+static hd_stmt through_registers(hd_context *cx, const hd_matrix_product *p, int step) {
+  hd_array *a = registers_for(cx, &p->a), *b = registers_for(cx, &p->b);
+  hd_stmts all = {0};
+  HD_PUSH(cx, all, load_blocks(cx, p, &p->a, step, a));
+  HD_PUSH(cx, all, load_blocks(cx, p, &p->b, step, b));
+  for (int i = 0; i < a->elements / 4; i++) {
+    for (int j = 0; j < b->elements / 2; j++) {
+      hd_instruction product = {0};
+      const char *sums = add_sums(cx, &product, p, i, j * BLOCK_ROWS, (j + 1) * BLOCK_ROWS);
+      const char *left = add_registers(cx, &product, a, (int[]){4 * i, 4 * i + 2, 4 * i + 1, 4 * i + 3}, 4);
+      const char *right = add_registers(cx, &product, b, (int[]){2 * j, 2 * j + 1}, 2);
+      product.text = hd_format(cx, "%s {%s}, {%s}, {%s}, {%s};", opcode_of(cx, p), sums, left, right, sums);
+      HD_PUSH(cx, all, hd_instruction_stmt(cx, product));
+    }
+  }
+  return hd_allocate(cx, a, hd_allocate(cx, b, hd_block(cx, all.items, all.count)));
+}
+
+// ---- In place ----
+
+// Adds the address of `rows` rows of a factor as an operand, and gives PTX that makes the descriptor `name`
+// of it.
+static const char *add_descriptor(hd_context *cx, hd_instruction *instruction, const hd_matrix_product *p,
+                                  const hd_factor *factor, int first_row, int rows, int step,
+                                  const char *name) {
+  int64_t width = factor->array->swizzle / element_bytes(factor), along_rows, along_steps;
+  hd_expr row = hd_var(cx, "row", rows), start;
+  hd_expr index = index_at(cx, factor, hd_plus(cx, row, first_row), factor->step);
+  if (!width || factor->step->hi >= width || !hd_split_stride(cx, index, row, &along_rows, &start) ||
+      !hd_split_stride(cx, start, factor->step, &along_steps, &start) || along_rows != width ||
+      along_steps != 1 || !hd_is_multiple(start, BLOCK_ROWS * width))
+    hd_raise_at(cx, p->where,
+                "%s needs %s swizzled, with its steps along one row of at most 128 bytes, and its rows in "
+                "the order of the threads",
+                p->intrinsic->name, factor->array->name);
+  const char *address = add_operand(
+      cx, instruction, (hd_operand){HD_TILE_ADDRESS, element(cx, factor->array, hd_plus(cx, start, step))});
+  // In units of 16 bytes: the address, 1 for an unused distance, and that between blocks of rows. Then the
+  // swizzle.
+  unsigned mode = factor->array->swizzle == 128 ? 1 : factor->array->swizzle == 64 ? 2 : 3;
+  unsigned high = mode << 30 | (unsigned)factor->array->swizzle * BLOCK_ROWS / BLOCK_BYTES;
+  return hd_format(cx, "bfe.u32 low, %s, 4, 14; or.b32 low, low, 0x10000; mov.b64 %s, {low, 0x%X};", address,
+                   name, high);
+}
+
+static hd_stmt in_place(hd_context *cx, const hd_matrix_product *p) {
+  int rows = p->intrinsic->threads / 2, columns = (int)p->b.row->hi + 1;
+  if (columns > MAX_COLUMNS)
+    hd_raise_at(cx, p->where, "%s takes at most %d columns, not %d", p->intrinsic->name, MAX_COLUMNS,
+                columns);
+  hd_instruction wait = {
+      .text = p->intrinsic->wait, .lenient_text = p->intrinsic->wait_but_one, .fence = p->intrinsic->fence};
+  hd_stmts all = {0};
+  HD_PUSH(cx, all, plain(cx, p->intrinsic->begin));
+  for (int step = 0; step <= p->a.step->hi; step += p->intrinsic->depth) {
+    for (int tile = 0; tile * rows <= p->a.row->hi; tile++) {
+      hd_instruction product = {0};
+      const char *sums = add_sums(cx, &product, p, tile, 0, columns);
+      const char *a = add_descriptor(cx, &product, p, &p->a, tile * rows, rows, step, "a");
+      const char *b = add_descriptor(cx, &product, p, &p->b, 0, columns, step, "b");
+      product.text = hd_format(cx, "{ .reg .b32 low; .reg .b64 a, b; %s %s %s {%s}, a, b, 1, 1, 1, 0, 0; }",
+                               a, b, opcode_of(cx, p), sums);
+      HD_PUSH(cx, all, hd_instruction_stmt(cx, product));
+      // The wait names the sums, so that nothing reads them before it.
+      if (step == 0) add_sums(cx, &wait, p, tile, 0, columns);
+    }
+  }
+  HD_PUSH(cx, all, plain(cx, p->intrinsic->commit));
+  HD_PUSH(cx, all, hd_instruction_stmt(cx, wait));
+  return hd_block(cx, all.items, all.count);
+}
+
+hd_stmt hd_matrix_instructions(hd_context *cx, const hd_matrix_product *product) {
+  if (product->intrinsic->reads_in_place) return in_place(cx, product);
+  hd_stmt all = hd_nothing();
+  for (int step = 0; step <= product->a.step->hi; step += product->intrinsic->depth)
+    all = hd_then(cx, all, through_registers(cx, product, step));
+  return all;
+}
