@@ -24,3 +24,8 @@ int64_t hd_shape_elements(const hd_shape *shape) {
     if (__builtin_mul_overflow(elements, shape->dims[axis], &elements)) elements = INT64_MAX;
   return elements;
 }
+
+const char *hd_precision_name(hd_precision precision) {
+  static const char *const names[HD_PRECISION_COUNT] = {"f32", "tf32", "f16", "bf16"};
+  return (unsigned)precision < HD_PRECISION_COUNT ? names[precision] : "unknown";
+}

@@ -6,7 +6,7 @@
 #include "compiler/codegen/codegen.h"
 #include "compiler/driver/modules.h"
 #include "compiler/graph/arena.h"
-#include "compiler/graph/network.h"
+#include "compiler/graph/precision.h"
 #include "compiler/ir/interpret.h"
 #include "compiler/ir/print.h"
 
@@ -15,10 +15,12 @@ static void report(const hd_compile_settings *settings, const char *phase, int d
 }
 
 static hd_network *analyse(hd_context *cx, hd_graph *graph, const hd_compile_settings *settings) {
-  const hd_schedules *schedules = hd_schedules_create(cx, graph->library, &settings->target,
-                                                      settings->schedules, settings->schedule_count);
+  hd_schedules *schedules = hd_schedules_create(cx, graph->library, &settings->target, settings->schedules,
+                                                settings->schedule_count);
+  schedules->precision = settings->precision;
   hd_graph_prune(cx, graph);
   hd_fold_batch_norm(cx, graph);
+  hd_narrow_graph(cx, graph, settings->precision);
   hd_network *network = hd_network_create(cx, graph, schedules);
   hd_choose_layouts(cx, network);
   hd_fuse_nodes(cx, network);

@@ -16,6 +16,7 @@ typedef struct {
 
 typedef struct {
   hd_target target;
+  hd_precision precision;
   const hd_source *schedules; // the user's, in order of precedence
   int schedule_count;
   const hd_kernel_store *store; // may be NULL

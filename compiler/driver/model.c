@@ -154,6 +154,7 @@ static void load(hd_context *cx, void *argument) {
 
   model->store = hd_kernel_store_in(model->cache);
   model->settings = (hd_compile_settings){.target = model->device->target,
+                                          .precision = options->precision,
                                           .schedules = model->schedules.items,
                                           .schedule_count = model->schedules.count,
                                           .store = model->cache ? &model->store : NULL,
@@ -162,6 +163,7 @@ static void load(hd_context *cx, void *argument) {
   model->recipe = model->file->content;
   hd_digest_add_text(&model->recipe, hd_build_digest);
   HD_DIGEST_ADD(&model->recipe, model->device->target);
+  HD_DIGEST_ADD(&model->recipe, options->precision);
   digest_sources(&model->recipe, &model->ops);
   digest_sources(&model->recipe, &model->schedules);
 }
@@ -172,6 +174,8 @@ hd_status hd_model_load(const char *path, const hd_model_options *options, hd_mo
     return hd_status_make(HD_INVALID, "the model's path, or the place for the model, is NULL");
   load_request request = {.path = path};
   HD_TRY(read_options(options, &request.options, sizeof request.options));
+  if ((unsigned)request.options.precision >= HD_PRECISION_COUNT)
+    return hd_status_make(HD_INVALID, "there is no precision number %d", request.options.precision);
   hd_context *cx = hd_context_create();
   if (!cx) return hd_out_of_memory();
   hd_status status = protect_deeply(cx, load, &request);

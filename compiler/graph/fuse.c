@@ -130,7 +130,8 @@ static bool can_elide(hd_context *cx, hd_network *network, const hd_node *node, 
   HD_EACH (input, node->inputs) {
     const hd_value_facts *part = hd_facts_of_value(cx, network, *input);
     const hd_node *producer = (*input)->producer;
-    if (!producer || part->is_port || part->whole || memcmp(part->order, order, sizeof part->order) != 0)
+    if (!producer || part->is_port || part->whole || (*input)->type != whole->type ||
+        memcmp(part->order, order, sizeof part->order) != 0)
       return false;
     if (!part->is_stored && hd_facts_of_node(network, producer)->is_move &&
         !can_elide(cx, network, producer, depth + 1))

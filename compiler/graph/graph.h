@@ -12,6 +12,7 @@ typedef struct hd_value {
   // For any other value, an INPUT func that stands for it.
   hd_func *func;
   bool is_constant;
+  bool is_narrowed;         // f32 in the model, and 16 bits by the precision asked for
   struct hd_node *producer; // NULL for inputs and constants
 } hd_value;
 
@@ -23,6 +24,7 @@ typedef struct hd_node {
   hd_values inputs, outputs;
   hd_bindings attributes;
   hd_instance *definition; // over the inputs' funcs
+  bool is_retyped;         // by the precision asked for, so its results' types are not the op's own
 } hd_node;
 
 typedef HD_VECTOR(hd_node *) hd_nodes;

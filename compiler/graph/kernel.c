@@ -1,5 +1,5 @@
 // Expands one kernel's nodes into stages, and applies their rules.
-#include "compiler/graph/network.h"
+#include "compiler/graph/precision.h"
 #include "compiler/schedule/place.h"
 
 typedef struct {
@@ -74,8 +74,9 @@ static hd_instance *expand(hd_context *cx, builder *b, const hd_node *node) {
     if (!b->chain) b->chain = start_chain(cx, b->network, b->facts->chain);
     for (b->link = 0; b->facts->chain->anchors.items[b->link] != node;) b->link++;
   }
-  hd_instance *instance = hd_instantiate(cx, b->network->graph->library, node->op, inputs, node->inputs.count,
-                                         &node->attributes, &(hd_chooser){choose_algorithm, b});
+  hd_instance *instance = hd_instantiate_as(
+      cx, b->network->graph->library, node->op, inputs, node->inputs.count, &node->attributes,
+      &(hd_chooser){choose_algorithm, b}, hd_fused_result_types(cx, b->network, node));
   if (b->facts->chain) b->chain->children.items[b->link] = instance;
   for (int i = 0; i < node->outputs.count; i++)
     hd_map_put(cx, &b->funcs, node->outputs.items[i], instance->outputs.items[i].func);

@@ -43,6 +43,7 @@ typedef struct hd_expansion {
   bool has_chosen;       // whether the chooser was asked; these two hold its answer
   const char *algorithm; // or NULL
   hd_location chosen_at;
+  const hd_dtype *result_types; // see hd_instantiate_as
 } hd_expansion;
 
 // Where an expression of an op stands. Every scope that has the extension below is the start of one of these.

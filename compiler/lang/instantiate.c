@@ -248,6 +248,10 @@ static void add_inputs(hd_expansion *expansion) {
 // What one op hands to another is an intermediate value, so only the outermost rounds to 16 bits.
 static hd_dtype output_type(hd_expansion *expansion, const hd_parameter *output, hd_dtype own) {
   hd_site site = hd_site_of(expansion);
+  if (expansion->result_types) {
+    hd_dtype asked = expansion->result_types[output - expansion->instance->op->outputs.items];
+    return asked == HD_UNROUNDED ? own : asked;
+  }
   if (output->type && !expansion->instance->op->formula) return hd_evaluate_type(&site.scope, output->type);
   bool rounds = own == HD_F32 && hd_is_half(expansion->float_type) && !output->type && !expansion->caller;
   return rounds ? expansion->float_type : own;
@@ -313,11 +317,21 @@ static hd_instance *expand(hd_expansion *expansion, const hd_bindings *attribute
 hd_instance *hd_instantiate(hd_context *cx, const hd_library *library, const hd_op *op,
                             hd_func *const *inputs, int input_count, const hd_bindings *attributes,
                             const hd_chooser *chooser) {
+  return hd_instantiate_as(cx, library, op, inputs, input_count, attributes, chooser, NULL);
+}
+
+hd_instance *hd_instantiate_as(hd_context *cx, const hd_library *library, const hd_op *op,
+                               hd_func *const *inputs, int input_count, const hd_bindings *attributes,
+                               const hd_chooser *chooser, const hd_dtype *result_types) {
   check_tensor_count(cx, op, input_count, (hd_location){0});
   hd_effort effort = {0};
   hd_instance *instance = HD_NEW(cx, hd_instance);
   *instance = (hd_instance){.op = op, .name = op->name};
-  hd_expansion expansion = {
-      .scope = {cx, .effort = &effort}, library, chooser, .instance = instance, .arguments = inputs};
+  hd_expansion expansion = {.scope = {cx, .effort = &effort},
+                            library,
+                            chooser,
+                            .instance = instance,
+                            .arguments = inputs,
+                            .result_types = result_types};
   return expand(&expansion, attributes, (hd_location){0});
 }

@@ -58,4 +58,11 @@ hd_instance *hd_instantiate(hd_context *cx, const hd_library *library, const hd_
                             hd_func *const *inputs, int input_count, const hd_bindings *attributes,
                             const hd_chooser *chooser);
 
+// As a result's type: the one that it is computed in.
+#define HD_UNROUNDED HD_DTYPE_COUNT
+// Likewise, with each result converted once, to `result_types[i]`. NULL leaves the types to the op.
+hd_instance *hd_instantiate_as(hd_context *cx, const hd_library *library, const hd_op *op,
+                               hd_func *const *inputs, int input_count, const hd_bindings *attributes,
+                               const hd_chooser *chooser, const hd_dtype *result_types);
+
 #endif

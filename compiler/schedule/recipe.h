@@ -9,6 +9,7 @@
 // The rules for one device, in order of precedence.
 typedef struct {
   const hd_target *target;
+  hd_precision precision;
   HD_VECTOR(hd_rule *) rules;
   hd_map definitions; // by name
 } hd_schedules;

@@ -121,6 +121,9 @@ hd_bindings hd_instance_facts(hd_context *cx, const hd_schedules *schedules, con
   const hd_instance *first = is_chain ? instance->children.items[0] : instance;
   hd_bindings values = hd_device_facts(cx, schedules->target,
                                        first->inputs.count ? first->inputs.items[0].func->type : HD_F32);
+  HD_PUSH(cx, values,
+          (hd_binding){"precision", hd_constant_word(cx, hd_precision_name(schedules->precision))});
+  HD_PUSH(cx, values, (hd_binding){"tf32", hd_constant_word(cx, "tf32")}); // the other precisions are types
   add_own_facts(cx, instance, "", &values);
   if (is_chain)
     HD_EACH (link, instance->children) add_own_facts(cx, *link, hd_format(cx, "%s_", (*link)->name), &values);

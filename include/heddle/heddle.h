@@ -36,6 +36,7 @@ typedef struct hd_model_options {
   // Called while compiling, from any thread, one call at a time. `phase` is "compiling kernels" or the like.
   void (*progress)(void *state, const char *phase, int done, int total);
   void *progress_state;
+  hd_precision precision;
 } hd_model_options;
 
 // `options` may be NULL, and need not outlive the call.

@@ -60,6 +60,18 @@ size_t hd_dtype_size(hd_dtype type);
 // "f32", "i64", "bool" and so on.
 const char *hd_dtype_name(hd_dtype type);
 
+// How a model's float32 layers are computed. Sums are float32 in all of them. docs/precision.md has the rest.
+typedef enum hd_precision {
+  HD_PRECISION_F32,
+  HD_PRECISION_TF32, // products may round their factors to 11 significant bits
+  HD_PRECISION_F16,  // activations, and the weights of products, are stored as f16
+  HD_PRECISION_BF16, // or as bf16
+  HD_PRECISION_COUNT,
+} hd_precision;
+
+// "f32", "tf32", "f16" or "bf16".
+const char *hd_precision_name(hd_precision precision);
+
 #define HD_MAX_RANK 12
 
 typedef struct hd_shape {

@@ -93,7 +93,6 @@ def test_wrong_usage(shell, words, cause):
     [
         (["--device", "cuda:99"], ["cuda"]),
         (["--device", "opencl:99"], ["opencl"]),
-        (["--precision", "f16"], ["f16", "not supported"]),
         (["--weights", "w.bin"], ["lenet.onnx", "own weights"]),
         (["--input", "absent.npy"], ["absent.npy", "No such file"]),
         (["--ops", "absent.op"], ["absent.op", "No such file"]),

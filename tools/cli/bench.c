@@ -95,6 +95,7 @@ static json_t *report_as_json(const session *s, const timing *t) {
   json_object_set_new(report, "inputs", shapes);
   json_object_set_new(report, "device", json_name(info->device->id));
   json_object_set_new(report, "device_name", json_name(info->device->name));
+  json_object_set_new(report, "precision", json_string(hd_precision_name(s->opts->precision)));
   json_object_set_new(report, "runs", json_integer(t->runs));
   json_object_set_new(report, "median_ms", json_real(t->median_ms));
   json_object_set_new(report, "min_ms", json_real(t->least_ms));

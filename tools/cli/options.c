@@ -39,7 +39,7 @@ static const flag flags[] = {
   {"--batch", "N", FOR_MODELS, parse_count, AT(batch), "the extent of a free first axis (default 1)"},
   {"--device", "DEVICE", FOR_MODELS, parse_word, AT(device), "cpu, cuda[:N] or opencl[:N] (default: the best present)"},
   {"--threads", "N", FOR_MODELS, parse_count, AT(threads), "threads of the cpu device (default: all)"},
-  {"--precision", "P", FOR_MODELS, parse_precision, AT(precision), "the arithmetic; this version has f32 alone"},
+  {"--precision", "P", FOR_MODELS, parse_precision, AT(precision), "f32 (default), tf32, f16 or bf16; sums are always f32"},
   {"--weights", "FILE", FOR_MODELS, parse_word, AT(weights), "for a format that keeps its weights apart; ONNX does not"},
   {"--ops", "PATH", FOR_MODELS, parse_listed, AT(ops), "your own op file, or a folder of them; may repeat"},
   {"--schedule", "PATH", FOR_MODELS, parse_listed, AT(schedules), "your own schedule file, or a folder of them; may repeat"},

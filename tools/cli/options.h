@@ -12,7 +12,8 @@ enum { FOR_RUN = 1, FOR_BENCH = 2, FOR_SHOW = 4, FOR_DEVICES = 8, FOR_CACHE = 16
 typedef struct options {
   const char *action, *model; // the operands: `show ACTION MODEL`
   word_list inputs, shapes, outputs, ops, schedules;
-  const char *device, *precision, *weights, *labels, *layer, *target;
+  const char *device, *weights, *labels, *layer, *target;
+  hd_precision precision;
   int threads, batch, index, top, runs;
   double seconds, output_scale;
   bool json, profile, no_cache, help;

@@ -4,7 +4,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 #include <unistd.h>
 
 static bool can_show_progress(void) {
@@ -15,8 +14,6 @@ static bool can_show_progress(void) {
 bool session_open(const options *opts, session *out_session) {
   session *s = out_session;
   *s = (session){.opts = opts, .start_ms = now_ms()};
-  if (opts->precision && strcasecmp(opts->precision, "f32") != 0)
-    return FAIL("--precision %s is not supported: this version computes in f32 alone", opts->precision);
   hd_model_options model_options = {
       .struct_size = sizeof model_options,
       .device = opts->device,
@@ -28,6 +25,7 @@ bool session_open(const options *opts, session *out_session) {
       .no_cache = opts->no_cache,
       .progress = can_show_progress() ? progress_show : NULL,
       .progress_state = &s->start_ms,
+      .precision = opts->precision,
   };
   if (!succeeded(hd_model_load(opts->model, &model_options, &s->model))) return false;
   s->ready_ms = now_ms() - s->start_ms;

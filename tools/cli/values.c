@@ -130,6 +130,10 @@ const char *parse_output(const char *text, void *field) {
 }
 
 const char *parse_precision(const char *text, void *field) {
-  bool known = is(text, "f32") || is(text, "tf32") || is(text, "f16") || is(text, "bf16");
-  return known ? parse_word(text, field) : "f32, tf32, f16 or bf16";
+  for (hd_precision precision = 0; precision < HD_PRECISION_COUNT; precision++) {
+    if (!is(text, hd_precision_name(precision))) continue;
+    *(hd_precision *)field = precision;
+    return NULL;
+  }
+  return "f32, tf32, f16 or bf16";
 }

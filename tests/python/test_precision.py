@@ -1,0 +1,115 @@
+"""--precision: what is rounded to 16 bits, and what is not."""
+
+import json
+
+import numpy as np
+import pytest
+from onnx import TensorProto
+from support import Net, assert_close, difference
+
+
+def rounded(array, precision):
+    if precision == "f16":
+        return array.astype(np.float16).astype(np.float32)
+    bits = array.view(np.uint32)
+    return ((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000).view(np.float32)
+
+
+def run(heddle, net, precision, device="cpu"):
+    return heddle.run(net, device=device, flags=["--precision", precision])
+
+
+def small_cnn():
+    net = Net()
+    x = net.node("Conv", net.input(2, 3, 12, 12), net.weight(16, 3, 3, 3), net.weight(16), pads=[1] * 4)
+    x = net.node("Relu", x)
+    y = net.node("Conv", x, net.values(16, 16, 3, 3) / 12, pads=[1] * 4)
+    y = net.node("BatchNormalization", y, *(net.weight(16) for _ in range(3)), np.ones(16, np.float32))
+    x = net.node("MaxPool", net.node("Add", x, y), kernel_shape=[2, 2], strides=[2, 2])
+    sides = [net.node("Conv", x, net.values(8, 16, 1, 1) / 4) for _ in range(2)]
+    x = net.node("Flatten", net.node("GlobalAveragePool", net.node("Concat", *sides, axis=1)))
+    net.check("Gemm", x, net.weight(16, 10), net.weight(10))
+    return net
+
+
+@pytest.mark.parametrize("precision", ["f16", "bf16"])
+def test_stored_values_are_rounded_and_fused_ones_are_not(heddle, device, precision):
+    # Small whole numbers make every sum exact, so that no order of summing can tip a rounding.
+    net = Net()
+    x = net.values(5, 24, dtype=np.int32).astype(np.float32) * 1.0001
+    first = net.values(24, 16, dtype=np.int32).astype(np.float32) * 31.001
+    bias = net.values(16, dtype=np.int32).astype(np.float32) / 8 + 2049
+    second = net.values(16, 8)
+    hidden = net.node("Relu", net.node("Add", net.node("MatMul", net.feed(x), first), bias))
+    output = net.check("MatMul", hidden, second)
+    stored = rounded(np.maximum(rounded(x, precision) @ rounded(first, precision) + bias, 0), precision)
+    assert_close(run(heddle, net, precision, device), {output: stored @ rounded(second, precision)}, 1e-6)
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("tf32", 3e-3), ("f16", 3e-3), ("bf16", 2e-2)])
+def test_a_network_stays_near_float32(heddle, device, precision, tolerance):
+    net = small_cnn()
+    assert_close(run(heddle, net, precision, device), net.expected(), tolerance)
+
+
+def test_precisions_are_cached_apart_and_casts_add_no_launch(heddle):
+    small_cnn().save(heddle.folder / "model.onnx")
+    heddle.environment["HEDDLE_CACHE_DIR"] = str(heddle.folder / "cache")
+    reports = {}
+    for precision in "f32", "f16":
+        done = heddle(
+            "bench", "model.onnx", "--device", "cpu", "--runs=1", "--json", "--precision", precision
+        )
+        reports[precision] = json.loads(done.stdout)
+        assert reports[precision]["precision"] == precision and not reports[precision]["from_cache"]
+    assert reports["f16"]["launches"] <= reports["f32"]["launches"]
+    assert reports["f16"]["arena_bytes"] < reports["f32"]["arena_bytes"]
+
+
+def test_what_meets_no_product_stays_float32(heddle):
+    net = Net()
+    x = net.input(1, 2, 5, 700)
+    resized = net.node("Resize", x, "", [1.0, 1.0, 1.3, 4.3], mode="cubic")
+    net.check("Softmax", net.node("Mul", resized, 1.001))
+    assert_close(run(heddle, net, "bf16"), heddle.run(net), 0)
+
+
+def test_indices_are_decided_in_float32(heddle):
+    net = Net()
+    product = net.node("MatMul", net.feed(np.ones((1, 4), np.float32)), np.full((4, 8), 1024, np.float32))
+    scores = net.node("Add", product, np.arange(8, dtype=np.float32) / 4)
+    net.check("ArgMax", scores, axis=1)
+    net.check("Cast", scores, to=TensorProto.INT32)
+    assert_close(run(heddle, net, "f16"), net.expected())
+
+
+def test_squares_may_leave_the_range_of_f16(heddle):
+    net = Net()
+    x = net.node("MatMul", net.input(4, 16), net.values(16, 32) * 300)
+    spread = net.node("ReduceMean", net.node("Pow", x, 2.0), [1])
+    net.check("Div", x, net.node("Sqrt", spread))
+    assert_close(run(heddle, net, "f16"), net.expected(), 3e-3)
+
+
+def test_outputs_keep_their_type_when_products_read_them_too(heddle, device):
+    net = Net()
+    x = net.input(1, 4, 6, 6)
+    parts = [net.node("Conv", x, net.weight(4, 4, 1, 1)) for _ in range(2)]
+    whole = net.check("Concat", *parts, axis=1)
+    net.check("Conv", whole, net.weight(4, 8, 3, 3))
+    got, want = run(heddle, net, "f16", device), net.expected()
+    assert_close(got, want, 3e-3)
+    assert difference(got[whole], rounded(got[whole], "f16"), 1e-6)
+
+
+@pytest.mark.parametrize("precision", ["f32", "tf32"])
+def test_rules_see_the_precision(heddle, precision):
+    net = Net()
+    net.check("Relu", net.input(64))
+    net.save(heddle.folder / "model.onnx")
+    rule = "schedule relu on cpu when precision == tf32 {\n  y.vectorize(i, 2)\n}\n"
+    (heddle.folder / "my.sched").write_text(rule)
+    flags = ["--device", "cpu", "--schedule", "my.sched", "--precision", precision]
+    done = heddle("show", "loops", "model.onnx", *flags)
+    assert done.returncode == 0, done.stderr
+    assert (" in 0..2: " in done.stdout) == (precision == "tf32")
