@@ -153,6 +153,7 @@ void hd_apply_generic_rule(hd_context *cx, const hd_schedules *schedules, hd_ker
   HD_PUSH(cx, facts->stages, facts->inputs.items[0]);
   bind(cx, facts, "OUTER", name_part(cx, stage, "outer", loops, 0, first));
   bind(cx, facts, "INNER", name_part(cx, stage, "inner", loops, first, loops.count));
+  HD_PUSH(cx, facts->bindings, (hd_binding){"type", hd_constant_word(cx, hd_type_name(stage->func->type))});
   bind(cx, facts, "STEPS", steps);
   bind(cx, facts, "is_ordered", stage->func->kind == HD_FUNC_ORDERED);
   describe_reduction(cx, kernel, stage, facts);

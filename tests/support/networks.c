@@ -54,7 +54,8 @@ static built build(hd_context *cx, const test_network *network, bool is_folded) 
 static hd_compile_settings settings_for(hd_context *cx, const hd_target *target,
                                         const test_network *network) {
   hd_source schedule = {"test.sched", network->schedule ? network->schedule : ""};
-  return (hd_compile_settings){*target, HD_COPY(cx, hd_source, &schedule, 1), .schedule_count = 1};
+  return (hd_compile_settings){
+      .target = *target, .schedules = HD_COPY(cx, hd_source, &schedule, 1), .schedule_count = 1};
 }
 
 const char *network_loops(hd_context *cx, const hd_target *target, const test_network *network) {
