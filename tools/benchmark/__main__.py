@@ -1,9 +1,11 @@
 """Times Heddle beside the other engines that are installed, and checks that their outputs agree.
 
-Needs torch, torchvision, onnx and onnxruntime. Outputs are compared with ONNX Runtime's.
-The exit status is 1 if Heddle failed on a row. Example:
+Needs torch, torchvision, onnx and onnxruntime. Outputs are compared with ONNX Runtime's, or on a GPU with
+PyTorch's in float64. GPU peers run at the row's precision, and CPU peers in float32.
+The exit status is 1 if Heddle failed on a row. Examples:
 
     python3 tools/benchmark --networks lenet,resnet50 --devices cpu,cuda --batch 1,32
+    python3 tools/benchmark --rows gpu
 """
 
 import argparse
@@ -12,19 +14,32 @@ import multiprocessing
 import os
 import shlex
 import sys
+import tempfile
 from collections.abc import Callable, Collection, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, wait
 from pathlib import Path
 
 import cpu_peers
 import gpu_peers
 import heddle_command
+import measure
 import networks
 import report
 from engine import Job
-from measure import Result, Row, Settings, measure, recording_failure
+from measure import TOLERANCES, Result, Row, Settings, recording_failure
 
 BUILD = Path(__file__).resolve().parents[2] / "build"
+CORES = len(os.sched_getaffinity(0))
+
+# The network, batch size and precision of each row that docs/performance.md reports for GPUs.
+GPU_ROWS = [
+    ("lenet", 1, "f32"),
+    ("denoiser", 1, "f32"),
+    *itertools.product(["denoiser1k"], [1], ["f32", "f16"]),
+    *itertools.product(["alexnet"], [1, 32], ["f16"]),
+    *itertools.product(["resnet50"], [1, 32], ["f32", "tf32", "f16"]),
+    *itertools.product(["mobilenetv2", "vit"], [1, 32], ["f16"]),
+]
 
 
 def names_from(known: Collection[str]) -> Callable[[str], list[str]]:
@@ -59,62 +74,102 @@ def parse_arguments() -> argparse.Namespace:
         default=[name for name, network in networks.NETWORKS.items() if not network.pretrained],
         help=f"of {', '.join(networks.NETWORKS)}; by default all but the last, which timm downloads",
     )
-    add("--devices", type=lambda text: text.split(","), default=["cpu"], help="such as cpu,cuda,opencl:1")
-    add("--batch", type=batch_sizes, default=[1], help="batch sizes, such as 1,32")
-    add("--threads", type=positive, default=len(os.sched_getaffinity(0)), help="CPU threads for each engine")
+    add("--devices", type=lambda text: text.split(","), help="such as cpu,cuda,opencl:1; by default cpu")
+    add("--batch", type=batch_sizes, help="batch sizes, such as 1,32; by default 1")
+    add("--precision", type=names_from(TOLERANCES), help=f"of {', '.join(TOLERANCES)}; by default f32")
+    add(
+        "--rows",
+        choices=["gpu"],
+        help="the sixteen standard rows, on cuda against the compiled peer; the flags above narrow them",
+    )
+    add("--jobs", type=positive, default=CORES, help="GPU rows prepared at once; 1 gives true compile times")
+    add("--threads", type=positive, default=CORES, help="CPU threads for each engine")
     add(
         "--peers",
         type=names_from(peers),
         help=f"of {', '.join(peers)}; by default all installed but the last",
     )
     add("--rounds", type=positive, default=3, help="how many turns each engine gets")
-    add("--seconds", type=float, default=0.5, help="the length of a turn")
+    add("--seconds", type=float, help="the length of a turn; by default 0.5, or 0.15 with --rows")
     add("--models", type=Path, default=BUILD / "models", help="the folder that keeps the ONNX files")
     add("--export-only", action="store_true", help="write the ONNX files and stop")
     add("--heddle", default=os.environ.get("HEDDLE", str(BUILD / "bin/heddle")), help="the program to time")
     add("--heddle-flags", type=shlex.split, default=[], help="such as --heddle-flags='--schedule my.sched'")
     add("--json", type=Path, metavar="FILE", help="also write the results here, after every row")
-    return parser.parse_args()
+    options = parser.parse_args()
+    defaults = {"devices": ["cpu"], "seconds": 0.5}
+    if options.rows:
+        defaults = {"devices": ["cuda"], "seconds": 0.15, "peers": ["compiled"]}
+    for name, value in defaults.items():
+        if getattr(options, name) is None:
+            setattr(options, name, value)
+    return options
 
 
 def list_jobs(options: argparse.Namespace, settings: Settings) -> list[Job]:
     on_gpu = {device: heddle_command.is_gpu(settings.heddle, device) for device in options.devices}
+    if options.rows:
+        rows = [
+            row for row in GPU_ROWS if row[0] in options.networks and row[1] in (options.batch or row[1:2])
+        ]
+        rows = [row for row in rows if row[2] in (options.precision or TOLERANCES)]
+    else:
+        rows = list(itertools.product(options.networks, options.batch or [1], options.precision or ["f32"]))
+    folder = options.models.resolve()
     return [
-        Job(name, options.models.resolve() / f"{name}.onnx", batch, device, on_gpu[device], options.threads)
-        for name, batch, device in itertools.product(options.networks, options.batch, options.devices)
+        Job(name, folder / f"{name}.onnx", batch, device, on_gpu[device], options.threads, precision)
+        for (name, batch, precision), device in itertools.product(rows, options.devices)
     ]
 
 
-def measure_all(jobs: list[Job], settings: Settings) -> Iterator[Row]:
-    """Rows run in a worker process, which is replaced after a failure: a CUDA fault outlasts its cause."""
-    while jobs:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as worker:
-            while jobs:
-                job, jobs = jobs[0], jobs[1:]
-                row = Row(job, {"heddle": Result()})
-                with recording_failure(row.results["heddle"]):
-                    row = worker.submit(measure, job, settings).result()
-                yield row
-                peer_failed = any(result.failure for name, result in row.results.items() if name != "heddle")
-                if peer_failed or row.onnxruntime_load_ms is None:
-                    break
+def new_worker() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def measure_all(jobs: list[Job], settings: Settings, width: int) -> Iterator[Row]:
+    """Prepares `width` rows at once, each in a worker process, and then times them one at a time."""
+    workers = [new_worker() for _ in range(width)]
+    for first in range(0, len(jobs), width):
+        wave = jobs[first : first + width]
+        started = [workers[at].submit(measure.prepare, job, settings) for at, job in enumerate(wave)]
+        wait(started)
+        for at, job in enumerate(wave):
+            row = Row(job, {"heddle": Result()})
+            with recording_failure(row.results["heddle"]):
+                started[at].result()
+                row = workers[at].submit(measure.finish).result()
+            yield row
+            if any(result.failure for result in row.results.values()):  # a CUDA fault outlasts its cause
+                workers[at].shutdown(wait=False)
+                workers[at] = new_worker()
+    with ThreadPoolExecutor(width) as closers:
+        closers.map(ProcessPoolExecutor.shutdown, workers)
+
+
+def export_all(names: list[str], folder: Path, width: int) -> None:
+    with ProcessPoolExecutor(width, multiprocessing.get_context("spawn")) as workers:
+        for path in workers.map(networks.export, names, itertools.repeat(folder)):
+            print(path, flush=True)
 
 
 def main() -> int:
     options = parse_arguments()
     if options.export_only:
-        for name in options.networks:
-            print(networks.export(name, options.models), flush=True)
+        export_all(options.networks, options.models, options.jobs)
         return 0
-    settings = Settings(
-        [options.heddle, *options.heddle_flags], options.peers, options.rounds, options.seconds
-    )
     rows = []
-    for row in measure_all(list_jobs(options, settings), settings):
-        rows.append(row)
-        report.print_row(row)
-        if options.json:
-            report.write_json(rows, options.json)
+    with tempfile.TemporaryDirectory() as scratch:
+        heddle = [options.heddle, *options.heddle_flags]
+        settings = Settings(heddle, options.peers, options.rounds, options.seconds, Path(scratch))
+        jobs = list_jobs(options, settings)
+        # A CPU row's times to load and compile are results too, so nothing runs beside it.
+        width = max(1, min(options.jobs, len(jobs))) if all(job.on_gpu for job in jobs) else 1
+        os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(max(1, CORES // width)))
+        for row in measure_all(jobs, settings, width):
+            rows.append(row)
+            report.print_row(row)
+            if options.json:
+                report.write_json(rows, options.json)
     report.print_summary(rows)
     return int(any(row.results["heddle"].failure for row in rows))
 

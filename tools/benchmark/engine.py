@@ -13,7 +13,7 @@ LEAST_RUNS = 3
 
 @dataclass(frozen=True)
 class Job:
-    """One row of the table: a network at one batch size on one device."""
+    """One row of the table: a network at one batch size and precision on one device."""
 
     network: str
     model: Path
@@ -21,6 +21,7 @@ class Job:
     device: str
     on_gpu: bool
     threads: int
+    precision: str = "f32"
 
 
 @dataclass

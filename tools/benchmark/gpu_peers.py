@@ -1,19 +1,28 @@
-"""PyTorch with cuDNN in float32, replayed as a CUDA graph with its input already on the device."""
+"""PyTorch with cuDNN, replayed as a CUDA graph with its input already on the device, in its type and layout.
 
+At a layer's first run cuDNN and Triton choose among kernels by timing them, so such runs take turns.
+"""
+
+import contextlib
+import copy
 import itertools
 import statistics
 import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
+from typing import Any
 
-import networks
 import numpy as np
 import torch
 from engine import LEAST_RUNS, Engine, Job
+from locks import exclusive
 from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 Forward = Callable[[torch.Tensor], torch.Tensor]
+Claim = Callable[[], None]  # waits for the GPU, and keeps it until the peer has started
+TYPES = {"f32": torch.float32, "tf32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 SAMPLE_MS = 2.0
 WARM_UP_RUNS = 4
 
@@ -28,21 +37,29 @@ def fold_batch_norms(model: nn.Module) -> nn.Module:
     return model
 
 
-def eager(model: nn.Module, _: torch.Tensor) -> Forward:
+def eager(model: nn.Module, _: torch.Tensor, claim: Claim) -> Forward:
+    claim()
     return model
 
 
-def frozen(model: nn.Module, x: torch.Tensor) -> Forward:
+def frozen(model: nn.Module, x: torch.Tensor, claim: Claim) -> Forward:
     """TorchScript, which calls cuDNN's fused convolution, add and ReLU."""
+    claim()
     return torch.jit.optimize_for_inference(torch.jit.freeze(torch.jit.trace(model, x, check_trace=False)))
 
 
-def compiled(model: nn.Module, _: torch.Tensor) -> Forward:
+def compiled(model: nn.Module, _: torch.Tensor, claim: Claim) -> Forward:
     from torch._inductor import config
+    from torch._inductor.compile_fx import compile_fx
+
+    def inductor(graph: torch.fx.GraphModule, inputs: list[torch.Tensor]) -> Any:
+        kernels = compile_fx(graph, inputs)
+        claim()
+        return kernels
 
     config.freezing = True
     torch.compiler.reset()
-    return torch.compile(model, dynamic=False)
+    return torch.compile(model, backend=inductor, dynamic=False)
 
 
 def capture(forward: Forward, x: torch.Tensor) -> tuple[torch.cuda.CUDAGraph, torch.Tensor]:
@@ -57,46 +74,57 @@ def capture(forward: Forward, x: torch.Tensor) -> tuple[torch.cuda.CUDAGraph, to
     return graph, y
 
 
-def replay_ms(graph: torch.cuda.CUDAGraph, count: int) -> float:
-    """The mean of `count` replays in a row, so that the host's launch and wait are not counted."""
+def repeat_ms(run: Callable[[], object], count: int) -> float:
+    """The mean of `count` runs in a row, so that the host's launch and wait are not counted."""
     start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
     start.record()
     for _ in range(count):
-        graph.replay()
+        run()
     end.record()
     end.synchronize()
     return start.elapsed_time(end) / count
 
 
+def configure(job: Job) -> None:
+    torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = job.precision == "tf32"
+    torch.cuda.set_device(torch.device(job.device).index or 0 if job.device.startswith("cuda") else 0)
+
+
 @torch.no_grad()
 def start(
-    prepare: Callable[[nn.Module, torch.Tensor], Forward],
+    prepare: Callable[[nn.Module, torch.Tensor, Claim], Forward],
     layout: torch.memory_format,
     job: Job,
     x: np.ndarray,
+    network: nn.Module,
+    gpu_lock: Path,
 ) -> Engine:
-    torch.backends.cudnn.benchmark = True
-    torch.backends.cudnn.allow_tf32 = False
-    torch.backends.cuda.matmul.allow_tf32 = False
-    torch.cuda.set_device(torch.device(job.device).index or 0 if job.device.startswith("cuda") else 0)
-    model = fold_batch_norms(networks.build(job.network)).cuda().to(memory_format=layout)
-    tensor = torch.from_numpy(x).cuda().contiguous(memory_format=layout)
-    forward = prepare(model, tensor)
-    graph, y = capture(forward, tensor)
-    replay_ms(graph, 1)
+    dtype = TYPES[job.precision]
+    model = fold_batch_norms(copy.deepcopy(network)).to("cuda", dtype).to(memory_format=layout)
+    tensor = torch.from_numpy(x).to("cuda", dtype).contiguous(memory_format=layout)
+    with contextlib.ExitStack() as held:
+
+        def claim() -> None:
+            held.close()
+            held.enter_context(exclusive(gpu_lock))
+
+        forward = prepare(model, tensor, claim)
+        graph, y = capture(forward, tensor)
+        repeat_ms(graph.replay, 1)
 
     # The graph holds bare addresses, so the timer has to keep their owners alive.
     def median_ms(seconds: float, _owners: object = (model, forward, tensor, y)) -> float:
-        count = max(1, round(SAMPLE_MS / replay_ms(graph, 2)))
+        count = max(1, round(SAMPLE_MS / repeat_ms(graph.replay, 2)))
         times: list[float] = []
         end = time.perf_counter() + seconds
         while len(times) < LEAST_RUNS or time.perf_counter() < end:
-            times.append(replay_ms(graph, count))
+            times.append(repeat_ms(graph.replay, count))
         return statistics.median(times)
 
     version = f"{torch.__version__}, cuDNN {torch.backends.cudnn.version()}"
     return Engine(
-        y.cpu().numpy(), median_ms, {"version": version, "device_name": torch.cuda.get_device_name()}
+        y.float().cpu().numpy(), median_ms, {"version": version, "device_name": torch.cuda.get_device_name()}
     )
 
 

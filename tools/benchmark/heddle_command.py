@@ -27,13 +27,15 @@ def is_gpu(heddle: list[str], device: str) -> bool:
         return device.startswith("cuda")
     devices = json.loads(call([heddle[0], "devices", "--json"]))
     matches = [entry for entry in devices if device in (entry["id"], entry["id"].split(":")[0])]
-    return bool(matches) and matches[0]["is_gpu"]
+    return any(entry["is_gpu"] for entry in matches)  # a bare "opencl" chooses a GPU if there is one
 
 
 def start(heddle: list[str], job: Job, x: np.ndarray, scratch: Path) -> Engine:
     """`heddle` is the program, and then any flags to add to each call."""
+    scratch.mkdir()
     np.save(scratch / "input.npy", x)
     flags = ["--input", str(scratch / "input.npy"), "--device", job.device, "--threads", str(job.threads)]
+    flags += ["--precision", job.precision]
 
     def command(name: str, *more: str) -> str:
         return call([heddle[0], name, str(job.model), *flags, *heddle[1:], *more], scratch / "cache")
@@ -47,6 +49,7 @@ def start(heddle: list[str], job: Job, x: np.ndarray, scratch: Path) -> Engine:
         "cold_compile_ms": cold["compile_ms"],
         "cold_ready_ms": cold["ready_ms"],
         "cold_kernels_compiled": cold["kernels_compiled"],
+        "launches": cold["launches"],
         "warm_ready_ms": warm["ready_ms"],
         "warm_kernels_compiled": warm["kernels_compiled"],
         "device_name": warm["device_name"],

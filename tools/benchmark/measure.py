@@ -7,7 +7,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -16,9 +16,12 @@ import gpu_peers
 import heddle_command
 import networks
 import numpy as np
+import torch
 from engine import Engine, Job
+from floor import Floor, measure_ceilings, run_reference
 
-TOLERANCE = 1e-4
+TOLERANCES = {"f32": 1e-4, "tf32": 1e-2, "f16": 3e-2, "bf16": 1e-1}
+HEDDLE_CUDA = "heddle-cuda"  # no peer: it shows what OpenCL costs on the same card
 # Thread pools spin for a while after a run, which would take cores from the next engine.
 SETTLE_SECONDS = 0.2
 
@@ -29,6 +32,7 @@ class Settings:
     peers: list[str] | None  # None is every installed one but "compiled"
     rounds: int
     seconds: float
+    scratch: Path  # a folder that the workers share
 
 
 @dataclass
@@ -47,6 +51,7 @@ class Row:
     job: Job
     results: dict[str, Result]
     onnxruntime_load_ms: float | None = None
+    floor: Floor | None = None
 
 
 @contextlib.contextmanager
@@ -57,56 +62,97 @@ def recording_failure(result: Result) -> Iterator[None]:
         result.failure = " ".join(f"{type(error).__name__}: {error}".split())[:600]
 
 
-def choose_peers(job: Job, asked: list[str] | None) -> dict[str, Callable[[Job, np.ndarray], Engine]]:
-    if job.on_gpu:
-        names = asked if asked is not None else [name for name in gpu_peers.PEERS if name != "compiled"]
-        return {name: start for name, start in gpu_peers.PEERS.items() if name in names}
-    return {
-        name: start
-        for name, (packages, start) in cpu_peers.PEERS.items()
-        if (name in asked if asked is not None else all(map(importlib.util.find_spec, packages)))
-    }
-
-
-def check(output: np.ndarray, expected: np.ndarray, result: Result) -> None:
+def check(output: np.ndarray, expected: np.ndarray, tolerance: float, result: Result) -> None:
     if output.shape != expected.shape:
         result.failure = f"the output's shape is {output.shape}, not {expected.shape}"
     elif not np.isfinite(output).all():
         result.failure = "the output has an infinity or NaN"
     else:
         result.error = float(np.abs(output - expected).max() / np.abs(expected).max())
-        if result.error > TOLERANCE:
-            result.failure = f"the output is off by {result.error:.2g}, and {TOLERANCE:g} is allowed"
+        if result.error > tolerance:
+            result.failure = f"the output is off by {result.error:.2g}, and {tolerance:g} is allowed"
 
 
-def time_in_turn(engines: dict[str, Engine], results: dict[str, Result], settings: Settings) -> None:
-    for _ in range(settings.rounds):
-        for name, engine in engines.items():
-            result = results[name]
-            time.sleep(SETTLE_SECONDS)
-            with recording_failure(result):
-                result.rounds_ms.append(engine.median_ms(settings.seconds))
-                result.median_ms = statistics.median(result.rounds_ms)
+class Measurement:
+    """One row's engines, loaded and checked. Rows can be prepared side by side, but are timed alone."""
+
+    def __init__(self, job: Job, settings: Settings) -> None:
+        warnings.simplefilter("ignore")
+        self.settings = settings
+        self.row = Row(job, {"heddle": Result()})
+        self.engines: dict[str, Engine] = {}
+        self.scratch = tempfile.TemporaryDirectory(dir=settings.scratch)
+        shape = (job.batch, *networks.NETWORKS[job.network].shape)
+        self.x = np.random.default_rng(0).standard_normal(shape, dtype=np.float32)
+        if job.on_gpu and torch.cuda.is_available():
+            self.start_gpu_peers(job)
+        else:
+            self.start_cpu_peers(job)
+        networks.export(job.network, job.model.parent)
+        self.start_heddle("heddle", job)
+        if self.row.floor and job.device.startswith("opencl"):
+            self.start_heddle(HEDDLE_CUDA, replace(job, device="cuda"))
+
+    def start(self, name: str, create: Callable[[], Engine]) -> None:
+        result = self.row.results.setdefault(name, Result())
+        with recording_failure(result):
+            engine = self.engines[name] = create()
+            result.facts = engine.facts
+            check(engine.output, self.expected, TOLERANCES[self.row.job.precision], result)
+
+    def start_heddle(self, name: str, job: Job) -> None:
+        folder = Path(self.scratch.name) / name
+        self.start(name, partial(heddle_command.start, self.settings.heddle, job, self.x, folder))
+
+    def start_cpu_peers(self, job: Job) -> None:
+        networks.export(job.network, job.model.parent)
+        reference = cpu_peers.onnx_runtime(job, self.x)
+        self.expected = reference.output
+        self.row.onnxruntime_load_ms = float(reference.facts["load_ms"])
+        time.sleep(SETTLE_SECONDS)
+        asked = [] if job.on_gpu else self.settings.peers
+        for name, (packages, start) in cpu_peers.PEERS.items():
+            if name in asked if asked is not None else all(map(importlib.util.find_spec, packages)):
+                self.start(
+                    name, (lambda: reference) if name == "onnxruntime" else partial(start, job, self.x)
+                )
+
+    def start_gpu_peers(self, job: Job) -> None:
+        torch.set_num_threads(1)  # the other cores are preparing other rows
+        gpu_peers.configure(job)
+        network = networks.build(job.network)
+        self.expected, self.row.floor = run_reference(job, network, self.x)
+        torch.cuda.empty_cache()
+        asked = self.settings.peers
+        for name, start in gpu_peers.PEERS.items():
+            if name in asked if asked is not None else name != "compiled":
+                self.start(name, partial(start, job, self.x, network, self.settings.scratch / "gpu.lock"))
+
+    def finish(self) -> Row:
+        row = self.row
+        for _ in range(self.settings.rounds):
+            for name, engine in self.engines.items():
+                result = row.results[name]
+                if not row.job.on_gpu:
+                    time.sleep(SETTLE_SECONDS)
+                with recording_failure(result):
+                    result.rounds_ms.append(engine.median_ms(self.settings.seconds))
+                    result.median_ms = statistics.median(result.rounds_ms)
+        self.engines.clear()
+        self.scratch.cleanup()
+        if row.floor:
+            measure_ceilings(row.job, row.floor)
+            torch.cuda.empty_cache()
+        return row
 
 
-def measure(job: Job, settings: Settings) -> Row:
-    warnings.simplefilter("ignore")
-    networks.export(job.network, job.model.parent)
-    shape = (job.batch, *networks.NETWORKS[job.network].shape)
-    x = np.random.default_rng(0).standard_normal(shape, dtype=np.float32)
-    reference = cpu_peers.onnx_runtime(job, x)
-    row = Row(job, {}, float(reference.facts["load_ms"]))
-    time.sleep(SETTLE_SECONDS)
+# What a worker process holds between the two calls below.
+prepared: list[Measurement] = []
 
-    with tempfile.TemporaryDirectory() as scratch:
-        starts = {"heddle": partial(heddle_command.start, settings.heddle, job, x, Path(scratch))}
-        starts |= {name: partial(start, job, x) for name, start in choose_peers(job, settings.peers).items()}
-        engines = {}
-        for name, start in starts.items():
-            result = row.results[name] = Result()
-            with recording_failure(result):
-                engine = engines[name] = reference if name == "onnxruntime" else start()
-                result.facts = engine.facts
-                check(engine.output, reference.output, result)
-        time_in_turn(engines, row.results, settings)
-    return row
+
+def prepare(job: Job, settings: Settings) -> None:
+    prepared.append(Measurement(job, settings))
+
+
+def finish() -> Row:
+    return prepared.pop().finish()

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
+from locks import exclusive
 from torch import nn
 from torchvision import models
 
@@ -113,9 +114,15 @@ def build(name: str) -> nn.Module:
 def export(name: str, folder: Path) -> Path:
     """Writes NAME.onnx, with a symbolic batch axis, unless the folder already has it."""
     path = folder / f"{name}.onnx"
-    if path.exists():
-        return path
-    folder.mkdir(parents=True, exist_ok=True)
+    if not path.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        with exclusive(folder / f".{name}.lock"):
+            if not path.exists():
+                write_onnx(name, path)
+    return path
+
+
+def write_onnx(name: str, path: Path) -> None:
     partial = path.with_suffix(".partial")
     # The fused attention of PyTorch's fast path has no ONNX form.
     torch.backends.mha.set_fastpath_enabled(False)
@@ -134,4 +141,4 @@ def export(name: str, folder: Path) -> Path:
             )
     finally:
         torch.backends.mha.set_fastpath_enabled(True)
-    return partial.replace(path)
+    partial.replace(path)

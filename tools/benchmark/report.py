@@ -5,9 +5,10 @@ import statistics
 from dataclasses import asdict
 from pathlib import Path
 
-from measure import Result, Row
+from measure import HEDDLE_CUDA, Result, Row
 
 FORMAT_VERSION = 1
+SMALL_NETWORKS = ("lenet", "denoiser", "denoiser1k")
 
 
 def good_time(result: Result) -> float | None:
@@ -20,15 +21,19 @@ def speed_ratio(row: Row, peer: str) -> float | None:
     return theirs / ours if ours and theirs else None
 
 
+def peers_of(row: Row) -> list[str]:
+    return [name for name in row.results if name not in ("heddle", HEDDLE_CUDA)]
+
+
 def ratio_to_fastest(row: Row) -> float | None:
-    ratios = [speed_ratio(row, name) for name in row.results if name != "heddle"]
+    ratios = [speed_ratio(row, name) for name in peers_of(row)]
     return min(filter(None, ratios), default=None)
 
 
 def print_row(row: Row) -> None:
     job = row.job
     threads = "" if job.on_gpu else f", {job.threads} threads"
-    print(f"{job.network} on {job.device}, batch {job.batch}{threads}")
+    print(f"{job.network} on {job.device}, batch {job.batch}, {job.precision}{threads}")
     for name, result in row.results.items():
         line = f"  {name:12}"
         if result.median_ms is not None:
@@ -44,21 +49,60 @@ def print_row(row: Row) -> None:
         print(
             f"  Heddle compiles {facts['cold_kernels_compiled']} kernels "
             f"in {facts['cold_compile_ms']:.0f} ms, and starts warm in {facts['warm_ready_ms']:.1f} ms "
-            f"({facts['warm_kernels_compiled']} compiled). "
-            f"ONNX Runtime loads in {row.onnxruntime_load_ms:.1f} ms."
+            f"({facts['warm_kernels_compiled']} compiled). It has {facts['launches']} launches."
+        )
+    if row.onnxruntime_load_ms is not None:
+        print(f"  ONNX Runtime loads in {row.onnxruntime_load_ms:.1f} ms.")
+    if floor := row.floor:
+        print(
+            f"  The floor is {floor.ms():.4f} ms: {floor.operations / 1e9:.3g} GFLOP "
+            f"at {floor.peak_tflops:.0f} TFLOP/s, or {floor.bytes / 1e6:.3g} MB at {floor.peak_gb_per_s:.0f} GB/s."
         )
     print(flush=True)
 
 
-def print_summary(rows: list[Row]) -> None:
-    for device in dict.fromkeys(row.job.device for row in rows):
-        found = [ratio_to_fastest(row) for row in rows if row.job.device == device]
-        if ratios := list(filter(None, found)):
-            print(
-                f"{device}: Heddle is {statistics.geometric_mean(ratios):.2f} times as fast as each row's "
-                f"fastest peer (geometric mean of {len(ratios)} of {len(found)} rows; "
-                f"the least is {min(ratios):.2f})"
-            )
+def print_table(rows: list[Row]) -> None:
+    def microseconds(ms: float | None) -> str:
+        return f"{ms * 1e3:.1f}" if ms else "-"
+
+    print("| Network | Batch | Precision | Floor, µs | Peer, µs | Heddle, µs | Ratio | Error | Compile, s |")
+    print("|---|---|---|---|---|---|---|---|---|")
+    for row in rows:
+        ours, ratio = row.results["heddle"], ratio_to_fastest(row)
+        peer_ms = min(filter(None, (good_time(row.results[name]) for name in peers_of(row))), default=None)
+        cells = [
+            *(row.job.network, str(row.job.batch), row.job.precision),
+            *map(microseconds, (row.floor.ms() if row.floor else None, peer_ms, good_time(ours))),
+            f"{ratio:.2f}" if ratio else "-",
+            f"{ours.error:.0e}" if ours.error is not None else "-",
+            f"{float(ours.facts['cold_compile_ms']) / 1e3:.1f}" if ours.facts else "-",
+        ]
+        print(f"| {' | '.join(cells)} |")
+    print()
+
+
+def print_mean(subject: str, rival: str, found: list[float | None]) -> None:
+    if ratios := list(filter(None, found)):
+        print(
+            f"{subject}: Heddle is {statistics.geometric_mean(ratios):.2f} times as fast as {rival} "
+            f"(geometric mean of {len(ratios)} of {len(found)} rows; the least is {min(ratios):.2f})"
+        )
+
+
+def print_summary(all_rows: list[Row]) -> None:
+    for device in dict.fromkeys(row.job.device for row in all_rows):
+        rows = [row for row in all_rows if row.job.device == device]
+        if rows[0].job.on_gpu:
+            print_table(rows)
+        groups = {device: rows}
+        small = [row for row in rows if row.job.network in SMALL_NETWORKS]
+        if 0 < len(small) < len(rows):
+            groups[f"{device}, lenet and denoiser"] = small
+            groups[f"{device}, the others"] = [row for row in rows if row not in small]
+        for subject, group in groups.items():
+            print_mean(subject, "each row's fastest peer", [ratio_to_fastest(row) for row in group])
+        twins = [speed_ratio(row, HEDDLE_CUDA) for row in rows if HEDDLE_CUDA in row.results]
+        print_mean(device, "it is on cuda", twins)
 
 
 def write_json(rows: list[Row], path: Path) -> None:
