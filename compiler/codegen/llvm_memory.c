@@ -354,8 +354,8 @@ void hd_llvm_emit_store(hd_llvm_emitter *e, const hd_store *store) {
 
 void hd_llvm_emit_prefetch(hd_llvm_emitter *e, const hd_store *store) {
   LLVMTypeRef pointer = hd_llvm_pointer_type(e);
-  // For reading, into every level of the data cache.
+  // For reading, into the second level of cache: the first has room for few loads in flight.
   LLVMValueRef args[] = {address_of(e, store->buffer, e->lane ? at_lane(e, store->index, 0) : store->index),
-                         hd_llvm_integer(e, 32, 0), hd_llvm_integer(e, 32, 3), hd_llvm_integer(e, 32, 1)};
+                         hd_llvm_integer(e, 32, 0), hd_llvm_integer(e, 32, 2), hd_llvm_integer(e, 32, 1)};
   hd_llvm_call(e, hd_llvm_intrinsic(e, "llvm.prefetch", &pointer, 1), args, HD_COUNT(args));
 }

@@ -11,7 +11,8 @@ static const struct {
 } passes[] = {
     {hd_vectorize_loops, true, true}, // before unrolling, so that there is less to widen
     {hd_unroll_loops, true, true},
-    {hd_contract_products, true, true}, // after unrolling, which folds tables
+    {hd_fold_tables, true, true},
+    {hd_contract_products, true, true}, // once tables have become products
     {hd_drop_dead_stores, true, false}, // GPU compilers do it themselves
     {hd_swizzle_arrays, false, true},   // late, since it hides strides
     {hd_fence_barriers, false, true},

@@ -136,7 +136,6 @@ static hd_stmt with_prefetches(hd_context *cx, hd_nester *nester, const hd_frame
   hd_map fixed = {0};
   HD_EACH (outer, frame->path) hd_map_put(cx, &fixed, outer->var, frame);
   for (int i = 0; i <= depth; i++) hd_map_put(cx, &fixed, frame->vars[i], frame);
-  hd_stmt hints = hd_nothing();
   HD_EACH (wish, frame->stage->prefetches) {
     if (hd_loop_depth(cx, wish->loop, wish->where) != depth) continue;
     hd_funcs sources = {0};
@@ -149,11 +148,10 @@ static hd_stmt with_prefetches(hd_context *cx, hd_nester *nester, const hd_frame
       if (array->space != HD_GLOBAL)
         hd_raise_at(cx, wish->where, "%s is computed inside the kernel's loops, and cannot be prefetched",
                     wish->producer->path);
-      hints =
-          hd_then(cx, hints, hd_prefetch_reads(cx, body, array, &fixed, frame->vars[depth], wish->distance));
+      body = hd_prefetch_reads(cx, body, array, &fixed, frame->vars[depth], wish->distance);
     }
   }
-  return hd_then(cx, hints, body);
+  return body;
 }
 
 // NULL if no stage is pipelined over this loop.

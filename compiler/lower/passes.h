@@ -17,8 +17,8 @@ hd_stmt hd_partition_cases(hd_context *cx, hd_expr var, hd_stmt body);
 // meanwhile.
 hd_stmt hd_pipeline(hd_context *cx, hd_expr var, int depth, hd_stmt fill, hd_stmt body, bool has_async_copy);
 
-// Hints for what `body` will read of `array` when `var`, one of the `fixed` variables, is `distance` further
-// on.
+// Adds to `body` hints for what it will read of `array` when `var`, one of the `fixed` variables, is `distance`
+// further on. Those for a long run are spread through its inner loops.
 hd_stmt hd_prefetch_reads(hd_context *cx, hd_stmt body, hd_array *array, const hd_map *fixed, hd_expr var,
                           int64_t distance);
 
@@ -31,6 +31,9 @@ hd_stmt hd_vectorize_loops(hd_context *cx, hd_stmt s);
 
 // Writes out each iteration of the unrolled loops.
 hd_stmt hd_unroll_loops(hd_context *cx, hd_stmt s);
+
+// Replaces reads of a table of floats at constant places by its entries, so that zeros and ones simplify.
+hd_stmt hd_fold_tables(hd_context *cx, hd_stmt s);
 
 // a * b + c  =>  fma(a, b, c), for floats that were read from memory. Arithmetic on positions is left as
 // written, since a different rounding there can pick another element.

@@ -2,30 +2,93 @@
 #include "compiler/lower/footprint.h"
 #include "compiler/lower/passes.h"
 
-enum { LINE_BYTES = 64, MAX_UNROLLED_LINES = 16 };
+enum { LINE_BYTES = 64, MAX_BURST_LINES = 16 };
+
+// Hints for `lines` cache lines from `first` on.
+static hd_stmt hint_lines(hd_context *cx, hd_array *array, hd_expr first, int64_t lines) {
+  hd_expr line = hd_var(cx, "line", lines);
+  hd_expr index = hd_add(cx, first, hd_times(cx, line, LINE_BYTES / (int64_t)hd_dtype_size(array->type)));
+  hd_stmt hint = hd_stmt_create(
+      cx, (struct hd_stmt_node){.kind = HD_PREFETCH, .store = {.buffer = array, .index = index}});
+  return hd_for(cx, line, lines <= MAX_BURST_LINES ? HD_UNROLLED : HD_SERIAL, hint);
+}
+
+// ---- A long run ----
+//
+// A core has few loads in flight, so a long burst of hints stalls it just as the reads would. They are dealt
+// out instead over the turns of the innermost serial loops that read the array.
+
+typedef struct {
+  hd_array *array;
+  int64_t share, lines; // the elements that one turn asks for, and the hints that this takes
+  hd_expr next;         // the first element that no turn so far asks for
+} dealer;
+
+static hd_exprs indices_read(hd_context *cx, hd_stmt s, const hd_array *array) {
+  hd_exprs loads = {0}, indices = {0};
+  hd_collect_in_stmt(cx, s, HD_LOAD, &loads);
+  HD_EACH (load, loads)
+    if ((*load)->buffer == array) HD_PUSH(cx, indices, (*load)->args[0]);
+  return indices;
+}
+
+static int64_t turns_of(hd_context *cx, hd_stmt s, const hd_array *array) {
+  int64_t turns = 0;
+  if (s->kind == HD_BLOCK)
+    for (int i = 0; i < s->block.count; i++) turns += turns_of(cx, s->block.items[i], array);
+  if (s->kind == HD_ALLOCATE) turns = turns_of(cx, s->allocate.body, array);
+  if (s->kind != HD_FOR || s->loop.kind == HD_VECTORIZED) return turns;
+  turns = turns_of(cx, s->loop.body, array);
+  if (!turns && s->loop.kind == HD_SERIAL && s->loop.var->hi > s->loop.var->lo)
+    turns = indices_read(cx, s, array).count > 0;
+  return turns * (s->loop.var->hi - s->loop.var->lo + 1);
+}
+
+static hd_stmt deal(hd_context *cx, hd_stmt s, void *state) {
+  dealer *d = state;
+  int64_t turns = turns_of(cx, s, d->array);
+  if (!turns) return s;
+  if (s->kind != HD_FOR) return hd_map_children(cx, s, deal, d);
+  hd_expr var = s->loop.var, first = d->next;
+  int64_t inner = turns_of(cx, s->loop.body, d->array);
+  d->next = hd_add(cx, first, hd_times(cx, hd_plus(cx, var, -var->lo), (inner ? inner : 1) * d->share));
+  hd_stmt body = inner ? deal(cx, s->loop.body, d)
+                       : hd_then(cx, hint_lines(cx, d->array, d->next, d->lines), s->loop.body);
+  d->next = hd_plus(cx, first, turns * d->share);
+  return hd_for(cx, var, s->loop.kind, body);
+}
+
+// ---- Any footprint ----
+
+static hd_stmt burst(hd_context *cx, hd_array *array, const hd_footprint *reads, hd_expr index) {
+  int64_t line = LINE_BYTES / (int64_t)hd_dtype_size(array->type), span = 1;
+  hd_exprs rows = {0};
+  HD_EACH (level, reads->levels) {
+    if (level->stride <= line) {
+      span += level->stride * (level->extent - 1);
+      continue;
+    }
+    HD_PUSH(cx, rows, hd_var(cx, "row", level->extent));
+    index = hd_add(cx, index, hd_times(cx, rows.items[rows.count - 1], level->stride));
+  }
+  int64_t lines = hd_ceil_divide(span, line);
+  hd_stmt hints = hint_lines(cx, array, index, lines);
+  HD_EACH (row, rows) {
+    lines *= (*row)->hi + 1;
+    hints = hd_for(cx, *row, lines <= MAX_BURST_LINES ? HD_UNROLLED : HD_SERIAL, hints);
+  }
+  return hints;
+}
 
 hd_stmt hd_prefetch_reads(hd_context *cx, hd_stmt body, hd_array *array, const hd_map *fixed, hd_expr var,
                           int64_t distance) {
-  hd_exprs loads = {0}, indices = {0};
-  hd_collect_in_stmt(cx, body, HD_LOAD, &loads);
-  HD_EACH (load, loads)
-    if ((*load)->buffer == array) HD_PUSH(cx, indices, (*load)->args[0]);
-  if (!indices.count) return hd_nothing();
+  hd_exprs indices = indices_read(cx, body, array);
+  if (!indices.count) return body;
   hd_footprint reads = hd_footprint_of(cx, indices.items, indices.count, fixed, array->elements);
-
-  int64_t line = LINE_BYTES / (int64_t)hd_dtype_size(array->type), lines = 1;
-  hd_expr ahead = hd_plus(cx, var, distance), index = hd_substitute(cx, reads.base, &var, &ahead, 1);
-  hd_exprs vars = {0};
-  HD_EACH (level, reads.levels) {
-    int64_t stride = level->stride < line ? line : level->stride,
-            count = hd_ceil_divide(level->stride * level->extent, stride);
-    HD_PUSH(cx, vars, hd_var(cx, "line", count));
-    index = hd_add(cx, index, hd_times(cx, vars.items[vars.count - 1], stride));
-    lines *= count;
-  }
-  hd_stmt hints = hd_stmt_create(
-      cx, (struct hd_stmt_node){.kind = HD_PREFETCH, .store = {.buffer = array, .index = index}});
-  HD_EACH (each, vars)
-    hints = hd_for(cx, *each, lines <= MAX_UNROLLED_LINES ? HD_UNROLLED : HD_SERIAL, hints);
-  return hints;
+  hd_expr ahead = hd_plus(cx, var, distance), first = hd_substitute(cx, reads.base, &var, &ahead, 1);
+  int64_t line = LINE_BYTES / (int64_t)hd_dtype_size(array->type), turns = turns_of(cx, body, array);
+  if (!turns || !hd_footprint_is_dense(&reads) || reads.extent <= MAX_BURST_LINES * line)
+    return hd_then(cx, burst(cx, array, &reads, first), body);
+  int64_t share = hd_ceil_divide(reads.extent, turns);
+  return deal(cx, body, &(dealer){array, share, hd_ceil_divide(share, line), first});
 }
