@@ -177,11 +177,9 @@ static void emit_async_copy(hd_c_emitter *e, const lanes *all, const hd_store *s
   int bytes = all->count * (int)hd_dtype_size(store->buffer->type);
   const char *to = address_of(e, store->buffer, at_lane(e, all, 0, store->index));
   const char *from = address_of(e, load->buffer, at_lane(e, all, 0, load->args[0])), *bytes_read = NULL;
-  if (!hd_is_true(predicate)) {
-    const char *condition = hd_c_emit_named(e, predicate).text;
-    from = hd_format(e->cx, "%s ? %s : %s", condition, from, name_of(e, load->buffer));
-    bytes_read = hd_format(e->cx, "%s ? %d : 0", condition, bytes);
-  }
+  // A copy that reads no bytes does not use its address.
+  if (!hd_is_true(predicate))
+    bytes_read = hd_format(e->cx, "%s ? %d : 0", hd_c_emit_named(e, predicate).text, bytes);
   hd_text_line(&e->code, "%s", e->dialect->copy(e, to, from, bytes, bytes_read));
 }
 
