@@ -312,9 +312,9 @@ static void allocate(hd_context *cx, const hd_target *target, hd_frame *frame, b
   if (swizzle || stage->pipeline_depth > 1)
     elements = hd_ceil_divide(elements * size, alignment) * alignment / size;
   if (stage->pipeline_depth > 1) {
-    storage->offset = hd_times(
-        cx, hd_remainder(cx, frame->path.items[frame->path.count - 1].var, stage->pipeline_depth), elements);
-    elements *= stage->pipeline_depth;
+    hd_expr copy = hd_remainder(cx, frame->path.items[frame->path.count - 1].var, stage->pipeline_depth);
+    storage->offset = hd_times(cx, copy, elements);
+    elements *= copy->hi + 1;
   }
   hd_space space = is_shared ? HD_SHARED : HD_PRIVATE;
   if (target->api == HD_CPU)

@@ -1,7 +1,6 @@
 #include "compiler/lower/lower.h"
 
 #include "compiler/base/text.h"
-#include "compiler/ir/scalar.h"
 #include "compiler/lower/nest.h"
 #include "compiler/lower/passes.h"
 
@@ -15,6 +14,7 @@ static const struct {
     {hd_contract_products, true, true}, // once tables have become products
     {hd_drop_dead_stores, true, false}, // GPU compilers do it themselves
     {hd_swizzle_arrays, false, true},   // late, since it hides strides
+    {hd_separate_shared_arrays, false, true},
     {hd_fence_barriers, false, true},
 };
 
@@ -55,26 +55,6 @@ static void measure(hd_context *cx, const hd_nester *nester, const hd_frame *roo
 
 // ---- Memory ----
 
-typedef struct {
-  hd_routine *routine;
-  hd_map placed;
-} allocator;
-
-static int64_t bytes_of(const hd_array *array) {
-  return hd_ceil_divide(array->elements * (int64_t)hd_dtype_size(array->type), array->alignment) *
-         array->alignment;
-}
-
-static void place_array(hd_context *cx, hd_stmt s, void *state) {
-  allocator *a = state;
-  hd_array *array = s->kind == HD_ALLOCATE ? s->allocate.buffer : NULL;
-  if (!array || array->space == HD_PRIVATE || hd_map_get(&a->placed, array)) return;
-  hd_map_put(cx, &a->placed, array, array);
-  int64_t *used = array->space == HD_SHARED ? &a->routine->shared_bytes : &a->routine->scratch_bytes;
-  array->offset = hd_ceil_divide(*used, array->alignment) * array->alignment;
-  *used = array->offset + bytes_of(array);
-}
-
 static _Noreturn void refuse_shared_memory(hd_context *cx, const hd_nester *nester, const hd_frame *root) {
   hd_text sizes = {.cx = cx};
   hd_location where = root->stage->where;
@@ -82,7 +62,9 @@ static _Noreturn void refuse_shared_memory(hd_context *cx, const hd_nester *nest
     const hd_frame *frame = hd_map_get(nester->frames, *stage);
     const hd_array *array = frame->storage.array;
     if (frame->root != root || !array || array->space != HD_SHARED) continue;
-    hd_text_item(&sizes, hd_format(cx, "%lld for %s", (long long)bytes_of(array), (*stage)->path));
+    hd_text_item(&sizes, hd_format(cx, "%lld for %s",
+                                   (long long)array->elements * (long long)hd_dtype_size(array->type),
+                                   (*stage)->path));
     where = (*stage)->where;
   }
   hd_raise_at(cx, where, "a block needs %lld bytes of shared memory (%s), and the device has %lld",
@@ -99,7 +81,7 @@ static hd_launch *lower_root(hd_context *cx, hd_kernel *kernel, const hd_map *fr
   for (int i = 0; i < HD_COUNT(passes); i++)
     if (target->api == HD_CPU ? passes[i].is_for_cpus : passes[i].is_for_gpus)
       routine->body = passes[i].run(cx, routine->body);
-  hd_visit_stmts(cx, routine->body, place_array, &(allocator){.routine = routine});
+  hd_place_local_arrays(cx, routine);
   if (routine->shared_bytes > target->shared_bytes) refuse_shared_memory(cx, &nester, root);
   return nester.launch;
 }

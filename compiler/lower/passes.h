@@ -17,8 +17,8 @@ hd_stmt hd_partition_cases(hd_context *cx, hd_expr var, hd_stmt body);
 // meanwhile.
 hd_stmt hd_pipeline(hd_context *cx, hd_expr var, int depth, hd_stmt fill, hd_stmt body, bool has_async_copy);
 
-// Adds to `body` hints for what it will read of `array` when `var`, one of the `fixed` variables, is `distance`
-// further on. Those for a long run are spread through its inner loops.
+// Adds to `body` hints for what it will read of `array` when `var`, one of the `fixed` variables, is
+// `distance` further on. Those for a long run are spread through its inner loops.
 hd_stmt hd_prefetch_reads(hd_context *cx, hd_stmt body, hd_array *array, const hd_map *fixed, hd_expr var,
                           int64_t distance);
 
@@ -42,6 +42,12 @@ hd_stmt hd_contract_products(hd_context *cx, hd_stmt s);
 // Permutes the 16-byte pieces of each row of a swizzled array by the row's number, as Hopper's instructions
 // expect. The same piece of eight neighbouring rows then lies in eight different groups of banks.
 hd_stmt hd_swizzle_arrays(hd_context *cx, hd_stmt s);
+
+// Puts a barrier between shared arrays that live one after the other, so that they can lie in one place.
+hd_stmt hd_separate_shared_arrays(hd_context *cx, hd_stmt s);
+
+// Gives shared and scratch arrays their offsets, as on a stack, and the routine its totals.
+void hd_place_local_arrays(hd_context *cx, hd_routine *routine);
 
 // Puts the fence that an instruction asks for before every barrier.
 hd_stmt hd_fence_barriers(hd_context *cx, hd_stmt s);

@@ -37,6 +37,19 @@ BACK_END_TEST(groups_of_warps_multiply) {
     check_tiling(cx, bench, i == 1 ? "bf16" : "f16", group_tilings[i]);
 }
 
+BACK_END_TEST(attention_is_one_launch) {
+  test_network network = {
+      .layers = {{"transpose", "f16[3, 45, 40]", "order = [0, 2, 1], inverse = [0, 2, 1]", false},
+                 {"batch_matmul", "f16[3, 21, 40]; ^", NULL, false},
+                 {"add", "^; f16[21, 45]", NULL, false},
+                 {"softmax", "^", "axis = 2", false},
+                 {"batch_matmul", "^; f16[3, 45, 48]", NULL, false}},
+      .schedule = "schedule qk: batch_matmul > softmax > pv: batch_matmul on opencl {\n"
+                  "  use attention(16, 2)\n}"};
+  int launches = check_network(cx, bench, &network);
+  assert_true(launches == 1 || !bench->device);
+}
+
 typedef struct {
   const char *target, *threads, *sums, *staging, *expected;
 } example;
@@ -91,6 +104,9 @@ int main(int argc, char **argv) {
       ON("opencl", groups_of_warps_multiply),
       ON("cuda", groups_of_warps_multiply),
       ON("sm_90", groups_of_warps_multiply),
+      ON("opencl", attention_is_one_launch),
+      ON("cuda", attention_is_one_launch),
+      ON("sm_80", attention_is_one_launch),
       cmocka_unit_test(a_factor_that_lies_the_other_way_is_transposed),
       cmocka_unit_test(a_mismatch_is_an_error),
   };
