@@ -104,10 +104,11 @@ static void inline_stages(hd_context *cx, hd_kernel *kernel) {
   HD_EACH (each, kernel->stages) {
     hd_stage *stage = *each;
     check_placement(cx, stage);
-    hd_rewrite_func(cx, &inliner, stage->func);
     if (stage->placement == HD_UNPLACED && stage->func->kind == HD_FUNC_PURE && !has_own_nest(stage) &&
         !holds_reduction(cx, kernel, stage))
       stage->placement = HD_INLINE;
+    // Afterwards, so that the reduction of an inlined stage goes on to whichever reader has loops.
+    hd_rewrite_func(cx, &inliner, stage->func);
     if (stage->placement == HD_INLINE && stage->func->kind == HD_FUNC_REDUCE) {
       stage->func->body = expand_reduction(cx, stage);
       stage->func->kind = HD_FUNC_PURE;
