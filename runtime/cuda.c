@@ -1,8 +1,7 @@
 // CUDA devices. A plan becomes one CUDA graph over one allocation, so that a run is a copy in, a replay and a
 // copy out. Heddle shares the device's primary context with other libraries, and leaves the calling thread's
 // current context as it found it.
-#include "runtime/cuda_api.h"
-#include "runtime/device.h"
+#include "runtime/cuda_executable.h"
 #include "runtime/system.h"
 
 #include <inttypes.h>
@@ -19,22 +18,7 @@ typedef struct {
   hd_cu_stream stream;
 } connection;
 
-typedef struct {
-  hd_executable base;
-  hd_cu_stream stream;
-  // The memory holds the inputs, outputs, arena and weights. The pinned staging mirrors the first two.
-  hd_cu_pointer memory;
-  char *staging;
-  uint64_t *offsets; // of each input, each output, the arena and the weights
-  hd_cu_module *modules;
-  hd_cu_kernel_node *kernels; // one a launch
-  hd_cu_pointer *arguments;   // of all launches, one after another
-  void **argument_addresses;
-  hd_cu_node *nodes, *waits; // one a launch; and room for one launch's dependencies
-  hd_cu_graph graph;
-  hd_cu_replay replay; // NULL with no launches
-  hd_cu_event *events; // before each launch, and after the last; made when first needed
-} executable;
+typedef hd_cuda_executable executable;
 
 // ---- Devices ----
 
@@ -154,98 +138,31 @@ static hd_status allocate_memory(executable *self) {
                  self->stream);
 }
 
-static hd_status load_module(const hd_plan_module *module, hd_cu_module *out_module) {
-  char log[2048] = "";
-  unsigned options[] = {HD_CU_JIT_ERROR_LOG_BUFFER, HD_CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
-  void *values[] = {log, (void *)(sizeof log - 1)};
-  hd_status status = HD_CUDA(cuModuleLoadDataEx, out_module, module->code, 2, options, values);
-  return *log ? hd_status_prefix(status, "%s", log) : status;
+static size_t region_count(const hd_plan *plan) {
+  return (size_t)plan->input_count + plan->output_count + 2;
 }
 
-static hd_status prepare_function(const hd_plan_launch *launch, hd_cu_function function) {
-  int max_threads, max_shared;
-  HD_TRY(HD_CUDA(cuFuncGetAttribute, &max_threads, HD_CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, function));
-  if (launch->threads > (uint32_t)max_threads || launch->tasks > INT32_MAX)
-    return hd_status_make(HD_UNSUPPORTED,
-                          "it has %" PRIu64 " blocks of %u threads, but the device allows it %d blocks of %d",
-                          launch->tasks, launch->threads, INT32_MAX, max_threads);
-  // More than the default of 48 KiB has to be asked for.
-  const unsigned attribute = HD_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-  HD_TRY(HD_CUDA(cuFuncGetAttribute, &max_shared, attribute, function));
-  if (launch->shared_bytes <= (uint32_t)max_shared) return NULL;
-  return hd_status_prefix(HD_CUDA(cuFuncSetAttribute, function, attribute, (int)launch->shared_bytes),
-                          "%u bytes of shared memory were needed", launch->shared_bytes);
-}
-
-// Returns how many distinct nodes a launch waits for: the driver refuses a repeated one.
-static size_t gather_waits(executable *self, const hd_plan_launch *launch) {
-  size_t count = 0;
-  for (uint32_t at = 0; at < launch->dependency_count; at++) {
-    hd_cu_node node = self->nodes[launch->dependencies[at]];
-    size_t known = 0;
-    while (known < count && self->waits[known] != node) known++;
-    if (known == count) self->waits[count++] = node;
-  }
-  return count;
-}
-
-static hd_status add_node(executable *self, uint32_t index, size_t first_argument) {
-  const hd_plan_launch *launch = &self->base.plan->launches[index];
-  for (uint32_t at = 0; at < launch->argument_count; at++) {
-    const hd_plan_argument *argument = &launch->arguments[at];
-    hd_cu_pointer *pointer = &self->arguments[first_argument + at];
-    *pointer =
-        self->memory + offset_of(self, (hd_region)argument->region, argument->index) + argument->offset;
-    self->argument_addresses[first_argument + at] = pointer;
-  }
-  hd_cu_kernel_node *kernel = &self->kernels[index];
-  *kernel = (hd_cu_kernel_node){.grid = {(unsigned)launch->tasks, 1, 1},
-                                .block = {launch->threads, 1, 1},
-                                .shared_bytes = launch->shared_bytes,
-                                .arguments = &self->argument_addresses[first_argument]};
-  HD_TRY(HD_CUDA(cuModuleGetFunction, &kernel->function, self->modules[launch->module], launch->entry));
-  HD_TRY(prepare_function(launch, kernel->function));
-  size_t waits = gather_waits(self, launch);
-  return HD_CUDA(cuGraphAddKernelNode, &self->nodes[index], self->graph, waits ? self->waits : NULL, waits,
-                 kernel);
-}
-
-static hd_status build_graph(executable *self) {
-  const hd_plan *plan = self->base.plan;
-  for (uint32_t at = 0; at < plan->module_count; at++)
-    HD_TRY(load_module(&plan->modules[at], &self->modules[at]));
-  HD_TRY(HD_CUDA(cuGraphCreate, &self->graph, 0));
-  size_t first_argument = 0;
-  for (uint32_t at = 0; at < plan->launch_count; first_argument += plan->launches[at++].argument_count)
-    HD_TRY(
-        hd_status_prefix(add_node(self, at, first_argument), "the kernel of %s", plan->launches[at].label));
-  HD_TRY(HD_CUDA(cuGraphInstantiateWithFlags, &self->replay, self->graph, 0));
-  return HD_CUDA(cuGraphUpload, self->replay, self->stream);
+static void use_own_memory(executable *self) {
+  for (size_t at = 0; at < region_count(self->base.plan); at++)
+    self->addresses[at] = self->memory + self->offsets[at];
 }
 
 static hd_status load_entered(executable *self) {
   HD_TRY(allocate_memory(self));
-  if (self->base.plan->launch_count) HD_TRY(build_graph(self));
+  use_own_memory(self);
+  HD_TRY(HD_CUDA(cuEventCreate, &self->done, HD_CU_EVENT_DISABLE_TIMING));
+  HD_TRY(hd_cuda_graph_create(self));
   return HD_CUDA(cuStreamSynchronize, self->stream);
 }
 
 static hd_status load(hd_executable *base) {
   executable *self = (executable *)base;
   const hd_plan *plan = base->plan;
-  size_t arguments = 1, launches = (size_t)plan->launch_count + 1;
-  for (uint32_t at = 0; at < plan->launch_count; at++) arguments += plan->launches[at].argument_count;
   self->stream = ((connection *)base->device->state)->stream;
-  self->offsets = calloc((size_t)plan->input_count + plan->output_count + 2, sizeof(uint64_t));
-  self->modules = calloc(plan->module_count + 1, sizeof(hd_cu_module));
-  self->kernels = calloc(launches, sizeof(hd_cu_kernel_node));
-  self->arguments = calloc(arguments, sizeof(hd_cu_pointer));
-  self->argument_addresses = calloc(arguments, sizeof(void *));
-  self->nodes = calloc(launches, sizeof(hd_cu_node));
-  self->waits = calloc(launches, sizeof(hd_cu_node));
-  self->events = calloc(launches + 1, sizeof(hd_cu_event));
-  if (!self->offsets || !self->modules || !self->kernels || !self->arguments || !self->argument_addresses ||
-      !self->nodes || !self->waits || !self->events)
-    return hd_out_of_memory();
+  self->offsets = calloc(region_count(plan), sizeof(uint64_t));
+  self->addresses = calloc(region_count(plan), sizeof(hd_cu_pointer));
+  self->events = calloc((size_t)plan->launch_count + 2, sizeof(hd_cu_event));
+  if (!self->offsets || !self->addresses || !self->events) return hd_out_of_memory();
   HD_TRY(enter(base->device));
   return leave(load_entered(self));
 }
@@ -254,30 +171,33 @@ static void unload(hd_executable *base) {
   executable *self = (executable *)base;
   hd_status status = enter(base->device);
   if (!status) {
+    if (self->is_pending) hd_cuda.cuStreamWaitEvent(self->stream, self->done, 0);
     hd_cuda.cuStreamSynchronize(self->stream);
-    for (hd_cu_event *event = self->events; event && *event; event++) hd_cuda.cuEventDestroy_v2(*event);
-    if (self->replay) hd_cuda.cuGraphExecDestroy(self->replay);
-    if (self->graph) hd_cuda.cuGraphDestroy(self->graph);
-    for (hd_cu_module *module = self->modules; module && *module; module++) hd_cuda.cuModuleUnload(*module);
-    if (self->staging) hd_cuda.cuMemFreeHost(self->staging);
-    if (self->memory) hd_cuda.cuMemFree_v2(self->memory);
-    leave(NULL);
   }
+  hd_cuda_graph_destroy(self);
+  for (hd_cu_event *event = self->events; event && *event; event++) hd_cuda.cuEventDestroy_v2(*event);
+  if (self->done) hd_cuda.cuEventDestroy_v2(self->done);
+  if (self->staging) hd_cuda.cuMemFreeHost(self->staging);
+  if (self->memory) hd_cuda.cuMemFree_v2(self->memory);
+  if (!status) leave(NULL);
   hd_status_free(status);
   free(self->events);
-  free(self->waits);
-  free(self->nodes);
-  free(self->argument_addresses);
-  free(self->arguments);
-  free(self->kernels);
-  free(self->modules);
+  free(self->addresses);
   free(self->offsets);
 }
 
-// ---- Running ----
+// ---- Running on host memory ----
+
+// Runs share one arena, so each follows the last, whichever streams they are on.
+static hd_status follow_last_run(executable *self, hd_cu_stream stream) {
+  return self->is_pending ? HD_CUDA(cuStreamWaitEvent, stream, self->done, 0) : NULL;
+}
 
 static hd_status upload(executable *self, const hd_tensor *inputs) {
   const hd_plan *plan = self->base.plan;
+  use_own_memory(self);
+  HD_TRY(hd_cuda_graph_update(self));
+  HD_TRY(follow_last_run(self, self->stream));
   for (uint32_t at = 0; at < plan->input_count; at++) {
     uint64_t size = hd_plan_tensor_bytes(&plan->inputs[at]);
     for (uint64_t done = 0; done < size; done += STAGING_PIECE_BYTES) {
@@ -298,58 +218,12 @@ static hd_status download(executable *self, const hd_buffer *outputs) {
     HD_TRY(HD_CUDA(cuMemcpyDtoHAsync_v2, self->staging + begin, self->memory + begin, end - begin,
                    self->stream));
   HD_TRY(HD_CUDA(cuStreamSynchronize, self->stream));
+  self->is_pending = false;
   for (uint32_t at = 0; at < plan->output_count; at++) {
     uint64_t size = hd_plan_tensor_bytes(&plan->outputs[at]);
     if (size) memcpy(outputs[at].data, self->staging + offset_of(self, HD_REGION_OUTPUT, at), size);
   }
   return NULL;
-}
-
-static hd_status make_events(executable *self, uint32_t intervals) {
-  for (uint32_t at = 0; at <= intervals; at++)
-    if (!self->events[at]) HD_TRY(HD_CUDA(cuEventCreate, &self->events[at], 0));
-  return NULL;
-}
-
-// Ends the last interval, waits, and measures them all.
-static hd_status read_events(executable *self, uint32_t intervals, double *out_ms) {
-  HD_TRY(HD_CUDA(cuEventRecord, self->events[intervals], self->stream));
-  HD_TRY(HD_CUDA(cuStreamSynchronize, self->stream));
-  for (uint32_t at = 0; at < intervals; at++) {
-    float ms;
-    HD_TRY(HD_CUDA(cuEventElapsedTime, &ms, self->events[at], self->events[at + 1]));
-    out_ms[at] = ms;
-  }
-  return NULL;
-}
-
-static hd_status replay(executable *self) {
-  return self->replay ? HD_CUDA(cuGraphLaunch, self->replay, self->stream) : NULL;
-}
-
-static hd_status time_replay(executable *self, double *out_ms) {
-  if (!self->replay) {
-    *out_ms = 0;
-    return NULL;
-  }
-  HD_TRY(make_events(self, 1));
-  HD_TRY(HD_CUDA(cuEventRecord, self->events[0], self->stream));
-  HD_TRY(replay(self));
-  return read_events(self, 1, out_ms);
-}
-
-static hd_status time_launches(executable *self, double *out_ms) {
-  uint32_t count = self->base.plan->launch_count;
-  HD_TRY(make_events(self, count));
-  // A replay keeps the device busy while the launches are queued, so that it is not timed waiting for them.
-  HD_TRY(replay(self));
-  for (uint32_t at = 0; at < count; at++) {
-    const hd_cu_kernel_node *kernel = &self->kernels[at];
-    HD_TRY(HD_CUDA(cuEventRecord, self->events[at], self->stream));
-    HD_TRY(HD_CUDA(cuLaunchKernel, kernel->function, kernel->grid[0], 1, 1, kernel->block[0], 1, 1,
-                   kernel->shared_bytes, self->stream, kernel->arguments, NULL));
-  }
-  return read_events(self, count, out_ms);
 }
 
 static hd_status bind(hd_executable *base, const hd_tensor *inputs, const hd_buffer *outputs) {
@@ -360,17 +234,81 @@ static hd_status bind(hd_executable *base, const hd_tensor *inputs, const hd_buf
 
 static hd_status launch(hd_executable *base, double *out_ms) {
   HD_TRY(enter(base->device));
-  return leave(out_ms ? time_replay((executable *)base, out_ms) : replay((executable *)base));
+  executable *self = (executable *)base;
+  return leave(out_ms ? hd_cuda_time_replay(self, out_ms) : hd_cuda_graph_replay(self, self->stream));
 }
 
 static hd_status profile(hd_executable *base, double *out_ms) {
   HD_TRY(enter(base->device));
-  return leave(time_launches((executable *)base, out_ms));
+  return leave(hd_cuda_time_launches((executable *)base, out_ms));
 }
 
 static hd_status finish(hd_executable *base, const hd_buffer *outputs) {
   HD_TRY(enter(base->device));
   return leave(download((executable *)base, outputs));
+}
+
+// ---- Running on the caller's device memory ----
+
+// A kernel that faults ruins the context for the whole process, so a wrong pointer must not reach one.
+static hd_status check_pointer(const char *role, const hd_plan_tensor *tensor, hd_cu_pointer pointer) {
+  hd_cu_pointer seen;
+  if (!hd_cuda.cuPointerGetAttribute(&seen, HD_CU_POINTER_ATTRIBUTE_DEVICE_POINTER, pointer)) return NULL;
+  return hd_status_make(HD_INVALID, "the buffer of %s '%s' is not memory that the device can reach", role,
+                        tensor->name);
+}
+
+// Has the kernels use the caller's buffer for input or output number `at`, if it is aligned well enough.
+static hd_status choose_address(executable *self, uint32_t at, const void *data) {
+  const hd_plan *plan = self->base.plan;
+  bool is_input = at < plan->input_count;
+  const hd_plan_tensor *tensor = is_input ? &plan->inputs[at] : &plan->outputs[at - plan->input_count];
+  hd_cu_pointer pointer = (uintptr_t)data;
+  bool is_used = data && hd_plan_tensor_bytes(tensor);
+  if (is_used && pointer != self->addresses[at])
+    HD_TRY(check_pointer(is_input ? "input" : "output", tensor, pointer));
+  self->addresses[at] =
+      is_used && pointer % HD_PLAN_ALIGNMENT == 0 ? pointer : self->memory + self->offsets[at];
+  return NULL;
+}
+
+static hd_status copy_if_apart(hd_cu_pointer to, hd_cu_pointer from, uint64_t size, hd_cu_stream stream) {
+  return size && to != from ? HD_CUDA(cuMemcpyDtoDAsync_v2, to, from, size, stream) : NULL;
+}
+
+static hd_status queue_run(executable *self, const hd_device_run *run) {
+  const hd_plan *plan = self->base.plan;
+  for (uint32_t at = 0; at < plan->input_count; at++) {
+    uint64_t size = hd_plan_tensor_bytes(&plan->inputs[at]);
+    HD_TRY(run->pinned[at]
+               ? HD_CUDA(cuMemcpyHtoDAsync_v2, self->addresses[at], run->pinned[at], size, run->stream)
+               : copy_if_apart(self->addresses[at], (uintptr_t)run->inputs[at].data, size, run->stream));
+  }
+  HD_TRY(hd_cuda_graph_replay(self, run->stream));
+  for (uint32_t at = 0; at < plan->output_count; at++)
+    HD_TRY(copy_if_apart((uintptr_t)run->outputs[at].data, self->addresses[plan->input_count + at],
+                         hd_plan_tensor_bytes(&plan->outputs[at]), run->stream));
+  return NULL;
+}
+
+static hd_status enqueue_entered(executable *self, const hd_device_run *run) {
+  const hd_plan *plan = self->base.plan;
+  for (uint32_t at = 0; at < plan->input_count; at++)
+    HD_TRY(choose_address(self, at, run->pinned[at] ? NULL : run->inputs[at].data));
+  for (uint32_t at = 0; at < plan->output_count; at++)
+    HD_TRY(choose_address(self, plan->input_count + at, run->outputs[at].data));
+  HD_TRY(hd_cuda_graph_update(self));
+  HD_TRY(follow_last_run(self, run->stream));
+  hd_status status = queue_run(self, run);
+  // Even after a failure, something may have been queued.
+  hd_cu_result result = hd_cuda.cuEventRecord(self->done, run->stream);
+  self->is_pending = true;
+  return status ? status : hd_cuda_check(result, "cuEventRecord");
+}
+
+static hd_status enqueue(hd_executable *base, const hd_device_run *run) {
+  HD_TRY(enter(base->device));
+  return leave(enqueue_entered((executable *)base, run));
 }
 
 const hd_driver hd_cuda_driver = {
@@ -385,4 +323,5 @@ const hd_driver hd_cuda_driver = {
     .launch = launch,
     .profile = profile,
     .finish = finish,
+    .enqueue = enqueue,
 };

@@ -12,6 +12,7 @@ static char failure[400]; // empty once the driver has started
 static void start(void) {
 #define SYMBOL(name, ...) {#name, offsetof(hd_cuda_functions, name)},
   static const hd_symbol symbols[] = {HD_CUDA_FUNCTIONS(SYMBOL)};
+  static const hd_symbol optional[] = {HD_CUDA_OPTIONAL_FUNCTIONS(SYMBOL)};
   void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
   if (!library) {
     snprintf(failure, sizeof failure, "the NVIDIA driver cannot be loaded (%s)", dlerror());
@@ -22,6 +23,8 @@ static void start(void) {
     snprintf(failure, sizeof failure, "the NVIDIA driver is too old: libcuda.so.1 lacks %s", missing);
     return;
   }
+  for (size_t at = 0; at < sizeof optional / sizeof *optional; at++)
+    hd_symbols_load(library, &optional[at], 1, &hd_cuda);
   hd_status status = HD_CUDA(cuInit, 0);
   snprintf(failure, sizeof failure, "%s", hd_status_message(status));
   hd_status_free(status);

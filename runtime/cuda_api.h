@@ -1,6 +1,6 @@
 // The part of the CUDA Driver API that Heddle uses, declared here so that building needs no toolkit.
-// tests/unit/gpu_declarations.c checks it against cuda.h. Every symbol is in the drivers of CUDA 11.4 and
-// later.
+// tests/unit/gpu_declarations.c checks it against cuda.h. Every symbol that is not optional is in the drivers
+// of CUDA 11.4 and later.
 #ifndef HEDDLE_RUNTIME_CUDA_API_H
 #define HEDDLE_RUNTIME_CUDA_API_H
 
@@ -24,6 +24,11 @@ typedef struct {
   void **arguments, **extra;
 } hd_cu_kernel_node;
 
+// CUgraphEdgeData
+typedef struct {
+  unsigned char from_port, to_port, type, reserved[5];
+} hd_cu_edge;
+
 // Each is HD_ and the vendor's name.
 #define HD_CUDA_CONSTANTS(X)                                                                                 \
   X(CUDA_ERROR_OUT_OF_MEMORY, 2)                                                                             \
@@ -34,10 +39,15 @@ typedef struct {
   X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)                                                        \
   X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)                                                        \
   X(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 97)                                               \
+  X(CU_EVENT_DISABLE_TIMING, 2)                                                                              \
+  X(CU_FUNC_ATTRIBUTE_PTX_VERSION, 5)                                                                        \
   X(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 0)                                                              \
   X(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8)                                                      \
+  X(CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC, 1)                                                                \
+  X(CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC, 1)                                                               \
   X(CU_JIT_ERROR_LOG_BUFFER, 5)                                                                              \
   X(CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, 6)                                                                   \
+  X(CU_POINTER_ATTRIBUTE_DEVICE_POINTER, 3)                                                                  \
   X(CU_STREAM_NON_BLOCKING, 1)
 
 #define HD_CUDA_ENUMERATOR(name, value) HD_##name = (value),
@@ -60,6 +70,7 @@ enum { HD_CUDA_CONSTANTS(HD_CUDA_ENUMERATOR) };
   X(cuCtxPopCurrent_v2, hd_cu_context *) \
   X(cuStreamCreate, hd_cu_stream *, unsigned) \
   X(cuStreamSynchronize, hd_cu_stream) \
+  X(cuStreamWaitEvent, hd_cu_stream, hd_cu_event, unsigned) \
   X(cuStreamDestroy_v2, hd_cu_stream) \
   X(cuEventCreate, hd_cu_event *, unsigned) \
   X(cuEventRecord, hd_cu_event, hd_cu_stream) \
@@ -72,6 +83,8 @@ enum { HD_CUDA_CONSTANTS(HD_CUDA_ENUMERATOR) };
   X(cuMemsetD8Async, hd_cu_pointer, unsigned char, size_t, hd_cu_stream) \
   X(cuMemcpyHtoDAsync_v2, hd_cu_pointer, const void *, size_t, hd_cu_stream) \
   X(cuMemcpyDtoHAsync_v2, void *, hd_cu_pointer, size_t, hd_cu_stream) \
+  X(cuMemcpyDtoDAsync_v2, hd_cu_pointer, hd_cu_pointer, size_t, hd_cu_stream) \
+  X(cuPointerGetAttribute, void *, unsigned, hd_cu_pointer) \
   X(cuModuleLoadDataEx, hd_cu_module *, const void *, unsigned, unsigned *, void **) \
   X(cuModuleGetFunction, hd_cu_function *, hd_cu_module, const char *) \
   X(cuModuleUnload, hd_cu_module) \
@@ -81,16 +94,23 @@ enum { HD_CUDA_CONSTANTS(HD_CUDA_ENUMERATOR) };
     hd_cu_stream, void **, void **) \
   X(cuGraphCreate, hd_cu_graph *, unsigned) \
   X(cuGraphAddKernelNode, hd_cu_node *, hd_cu_graph, const hd_cu_node *, size_t, const hd_cu_kernel_node *) \
+  X(cuGraphAddDependencies, hd_cu_graph, const hd_cu_node *, const hd_cu_node *, size_t) \
+  X(cuGraphExecKernelNodeSetParams, hd_cu_replay, hd_cu_node, const hd_cu_kernel_node *) \
   X(cuGraphInstantiateWithFlags, hd_cu_replay *, hd_cu_graph, unsigned long long) \
   X(cuGraphUpload, hd_cu_replay, hd_cu_stream) \
   X(cuGraphLaunch, hd_cu_replay, hd_cu_stream) \
   X(cuGraphExecDestroy, hd_cu_replay) \
   X(cuGraphDestroy, hd_cu_graph)
+
+// NULL in drivers before CUDA 12.3.
+#define HD_CUDA_OPTIONAL_FUNCTIONS(X) \
+  X(cuGraphAddDependencies_v2, hd_cu_graph, const hd_cu_node *, const hd_cu_node *, const hd_cu_edge *, size_t)
 // clang-format on
 
 #define HD_CUDA_POINTER(name, ...) hd_cu_result (*name)(__VA_ARGS__);
 typedef struct {
   HD_CUDA_FUNCTIONS(HD_CUDA_POINTER)
+  HD_CUDA_OPTIONAL_FUNCTIONS(HD_CUDA_POINTER)
 } hd_cuda_functions;
 
 // Filled once, by the first call of hd_cuda_start.

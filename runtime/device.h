@@ -37,6 +37,14 @@ typedef struct {
   const void *weights; // after `load`, only the cpu driver may read them
 } hd_executable;
 
+// A run on the caller's device memory.
+typedef struct {
+  const hd_tensor *inputs;
+  void *const *pinned; // for each input, NULL or its values on the host, which stand in for it
+  const hd_buffer *outputs;
+  void *stream;
+} hd_device_run;
+
 typedef struct hd_driver {
   hd_api api;
   size_t executable_size;
@@ -55,6 +63,9 @@ typedef struct hd_driver {
   // Likewise, with one time for each launch.
   hd_status (*profile)(hd_executable *executable, double *out_ms);
   hd_status (*finish)(hd_executable *executable, const hd_buffer *outputs);
+
+  // A whole run, which does not wait. NULL for a driver that has no such thing.
+  hd_status (*enqueue)(hd_executable *executable, const hd_device_run *run);
 } hd_driver;
 
 extern const hd_driver hd_cpu_driver, hd_cuda_driver, hd_opencl_driver;

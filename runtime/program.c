@@ -252,8 +252,8 @@ static hd_status check_output(const hd_program *program, uint32_t index, const h
   return NULL;
 }
 
-static hd_status bind(hd_program *program, const hd_tensor *inputs, int input_count, const hd_buffer *outputs,
-                      int output_count) {
+static hd_status check_run(const hd_program *program, const hd_tensor *inputs, int input_count,
+                           const hd_buffer *outputs, int output_count) {
   if (!program || (input_count && !inputs) || (output_count && !outputs))
     return hd_status_make(HD_INVALID, "the program, its inputs or its outputs are NULL");
   const hd_plan *plan = program->plan;
@@ -262,6 +262,12 @@ static hd_status bind(hd_program *program, const hd_tensor *inputs, int input_co
                           plan->input_count, plan->output_count, input_count, output_count);
   for (int at = 0; at < input_count; at++) HD_TRY(check_input(program, (uint32_t)at, &inputs[at]));
   for (int at = 0; at < output_count; at++) HD_TRY(check_output(program, (uint32_t)at, inputs, outputs));
+  return NULL;
+}
+
+static hd_status bind(hd_program *program, const hd_tensor *inputs, int input_count, const hd_buffer *outputs,
+                      int output_count) {
+  HD_TRY(check_run(program, inputs, input_count, outputs, output_count));
   return program->driver->bind(program->executable, inputs, outputs);
 }
 
@@ -272,6 +278,16 @@ hd_status hd_program_run(hd_program *program, const hd_tensor *inputs, int input
   HD_TRY(bind(program, inputs, input_count, outputs, output_count));
   HD_TRY(program->driver->launch(program->executable, NULL));
   return program->driver->finish(program->executable, outputs);
+}
+
+hd_status hd_program_enqueue(hd_program *program, const hd_tensor *inputs, int input_count,
+                             const hd_buffer *outputs, int output_count, void *stream) {
+  HD_TRY(check_run(program, inputs, input_count, outputs, output_count));
+  if (!program->driver->enqueue)
+    return hd_status_make(HD_UNSUPPORTED, "hd_program_enqueue is for cuda devices, and the program is on %s",
+                          program->info.device->id);
+  return program->driver->enqueue(program->executable,
+                                  &(hd_device_run){inputs, program->pinned, outputs, stream});
 }
 
 static hd_status check_repeats(int repeats, const double *out_ms) {

@@ -29,6 +29,15 @@ const hd_c_dialect hd_cuda_dialect = {
     // A struct of T may alias an array of T.
     .features[HD_C_VECTOR] =
         "template <class T, int N> struct alignas(N * sizeof(T)) vector { T s[N]; };\n\n",
+    .features[HD_C_EARLY_FETCH] =
+        "static __device__ __forceinline__ void hd_fetch(const void *weights, uint bytes, uint blocks) {\n"
+        "#if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ >= 12\n"
+        "  const uint share = ((bytes - 1) / blocks / 128 + 1) * 128, at = blockIdx.x * share;\n"
+        "  if (threadIdx.x == 0 && blockIdx.x < blocks && at < bytes)\n"
+        "    asm volatile(\"cp.async.bulk.prefetch.L2.global [%0], %1;\"\n"
+        "                 :: \"l\"((const char *)weights + at), \"r\"(min(share, bytes - at)));\n"
+        "#endif\n"
+        "}\n\n",
     .kernel = "extern \"C\" __global__ void __launch_bounds__($1) $0",
     .parameter = "$0__restrict__ $1",
     .global = "",
@@ -48,6 +57,13 @@ const hd_c_dialect hd_cuda_dialect = {
     .vector_zero = "$0{}",
     .prefetch = "asm volatile(\"prefetch.global.L2 [%0];\" :: \"l\"($0));",
     .copy = cuda_copy,
+    // A const restrict pointer would allow loads that are not coherent, and that move above the wait.
+    .early_parameter = "$0$1",
+    .early_fetch = "hd_fetch($0, $1, $2);",
+    .await_earlier =
+        "#if __CUDA_ARCH__ >= 900\n"
+        "  asm volatile(\"griddepcontrol.wait; griddepcontrol.launch_dependents;\" ::: \"memory\");\n"
+        "  #endif",
     .commit = "asm volatile(\"cp.async.commit_group;\" ::: \"memory\");",
     .wait = "asm volatile(\"cp.async.wait_group $0;\" ::: \"memory\");",
 };

@@ -12,8 +12,9 @@
 // Definitions that go before a kernel only if it uses them.
 typedef enum {
   HD_C_F64,
-  HD_C_F16,    // hd_from_f16 and hd_to_f16
-  HD_C_VECTOR, // the types of `vector_type`
+  HD_C_F16,         // hd_from_f16 and hd_to_f16
+  HD_C_VECTOR,      // the types of `vector_type`
+  HD_C_EARLY_FETCH, // what `early_fetch` calls
   HD_C_FEATURE_COUNT,
 } hd_c_feature;
 
@@ -40,6 +41,10 @@ typedef struct {
   const char *prefetch;       // address in global memory; or NULL
   // Asynchronous copies, or NULL. The bytes past those read become zeros.
   const char *(*copy)(hd_c_emitter *e, const char *to, const char *from, int bytes, const char *bytes_read);
+  // For kernels that may start before those that they depend on have ended, or NULL.
+  const char *early_parameter; // as `parameter`, for memory that those may still be writing
+  const char *early_fetch;     // weights, bytes, blocks that share the work: has the cache fetch them
+  const char *await_earlier;
   const char *commit, *wait; // the latter takes the groups that may be pending
 } hd_c_dialect;
 

@@ -5,6 +5,7 @@
 
 #include "compiler/codegen/c_emitter.h"
 
+enum { LEAST_FETCHED_BYTES = 16384 };
 enum { UNROLLED_STORES = 64 }; // a loop body with so many has been unrolled by its schedule
 
 static void emit_stmt(hd_c_emitter *e, hd_stmt s);
@@ -170,6 +171,26 @@ static void emit_stmt(hd_c_emitter *e, hd_stmt s) {
 
 // ---- The kernel ----
 
+// runtime/cuda_graph.c lets such kernels start while those before them run.
+static bool starts_early(const hd_c_emitter *e) {
+  return e->dialect->await_earlier && e->target->sm >= 90;
+}
+
+// The time until the earlier kernels end goes to bringing this one's weights into the cache. Every thread
+// waits, so that no kernel can end before those that it depends on.
+static void emit_early_start(hd_c_emitter *e, const hd_routine *routine) {
+  int64_t blocks = routine->tasks < e->target->units ? routine->tasks : e->target->units;
+  HD_EACH (each, routine->arguments) {
+    int64_t bytes = (*each)->elements * (int64_t)hd_dtype_size((*each)->type) / 16 * 16;
+    if (!(*each)->is_constant || bytes < LEAST_FETCHED_BYTES || bytes > e->target->l2_bytes / 4) continue;
+    e->uses[HD_C_EARLY_FETCH] = true;
+    hd_text_line(&e->code, "%s",
+                 HD_C_FILL(e, e->dialect->early_fetch, hd_map_get(&e->arrays, *each),
+                           hd_format(e->cx, "%" PRId64, bytes), hd_format(e->cx, "%" PRId64, blocks)));
+  }
+  hd_text_line(&e->code, "%s", e->dialect->await_earlier);
+}
+
 static void emit_signature(hd_c_emitter *e, const hd_routine *routine, const char *entry) {
   int count = routine->arguments.count;
   const char *threads = hd_format(e->cx, "%" PRId64, routine->threads);
@@ -181,8 +202,11 @@ static void emit_signature(hd_c_emitter *e, const hd_routine *routine, const cha
     const char *name = new_name(e, buffer->name),
                *type = hd_c_pointer_type(e, buffer, hd_c_stored_type(e, buffer->type));
     hd_map_put(e->cx, &e->arrays, buffer, name);
-    hd_text_line(&e->code, "  %s%s", HD_C_FILL(e, e->dialect->parameter, type, name),
-                 i + 1 < count ? "," : ") {");
+    bool may_be_in_use = starts_early(e) && !buffer->is_constant;
+    hd_text_line(
+        &e->code, "  %s%s",
+        HD_C_FILL(e, may_be_in_use ? e->dialect->early_parameter : e->dialect->parameter, type, name),
+        i + 1 < count ? "," : ") {");
     if (e->dialect->argument) hd_text_line(&pointers, "%s", HD_C_FILL(e, e->dialect->argument, type, name));
   }
   hd_text_add(&e->code, "%s", hd_text_string(&pointers));
@@ -201,6 +225,7 @@ static void emit_kernel(hd_c_emitter *e, const hd_routine *routine, const char *
     hd_text_line(
         &e->code, "%s",
         HD_C_FILL(e, e->dialect->shared_memory, hd_format(e->cx, "%" PRId64, routine->shared_bytes)));
+  if (starts_early(e)) emit_early_start(e, routine);
   e->scope = new_scope(e);
   emit_position(e, routine->task, e->dialect->task);
   emit_position(e, routine->thread, e->dialect->thread);

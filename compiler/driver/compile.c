@@ -102,7 +102,10 @@ static void destroy_image(void *image) {
 
 hd_compiled hd_compile_graph(hd_context *cx, hd_graph *graph, const hd_compile_settings *settings) {
   hd_launches launches = lower_graph(cx, graph, settings, NULL);
-  hd_memory_plan memory = hd_plan_memory(cx, launches);
+  // CUDA alone runs launches side by side. That pays while they are small, with tensors that fit in its
+  // cache.
+  uint64_t spare_bytes = settings->target.api == HD_CUDA ? (uint64_t)settings->target.l2_bytes / 4 : 0;
+  hd_memory_plan memory = hd_plan_memory(cx, launches, spare_bytes);
   hd_modules code = hd_compile_modules(cx, launches, settings);
   hd_plan_launch *planned = HD_ARRAY(cx, hd_plan_launch, launches.count);
   for (int i = 0; i < launches.count; i++) {

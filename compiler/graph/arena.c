@@ -11,6 +11,12 @@ typedef struct {
 
 typedef HD_VECTOR(lifetime *) lifetimes;
 
+// Row i has a bit for each launch that must end before launch i starts.
+typedef struct {
+  uint64_t *bits;
+  size_t words; // in a row
+} relation;
+
 static uint32_t first_use(const lifetime *life) {
   return life->users.items[0];
 }
@@ -52,9 +58,19 @@ static int largest_first(const void *a, const void *b) {
   return x->bytes != y->bytes ? (x->bytes < y->bytes ? 1 : -1) : x->number - y->number;
 }
 
+// Whether `a` is dead when `b` is first written: in the order given, or else with launches run in turn.
+static bool ends_before(const relation *order, const lifetime *a, const lifetime *b) {
+  if (last_use(a) >= first_use(b)) return false;
+  if (!order) return true;
+  HD_EACH (writer, b->writers)
+    HD_EACH (user, a->users)
+      if (!(order->bits[*writer * order->words + *user / 64] >> *user % 64 & 1)) return false;
+  return true;
+}
+
 // Each tensor, largest first, takes the lowest gap among those alive at the same time. Returns the arena's
 // size, and leaves `tensors` in order of offset.
-static uint64_t pack_arena(lifetimes tensors) {
+static uint64_t pack_arena(lifetimes tensors, const relation *order) {
   uint64_t size = 0;
   if (tensors.count) qsort(tensors.items, (size_t)tensors.count, sizeof(lifetime *), largest_first);
   for (int placed = 0; placed < tensors.count; placed++) {
@@ -62,7 +78,7 @@ static uint64_t pack_arena(lifetimes tensors) {
     uint64_t offset = 0;
     for (int i = 0; i < placed && start_of(tensors.items[i]) < offset + life->bytes; i++) {
       const lifetime *other = tensors.items[i];
-      bool coexists = first_use(other) <= last_use(life) && first_use(life) <= last_use(other);
+      bool coexists = !ends_before(order, other, life) && !ends_before(order, life, other);
       if (coexists && start_of(other) + other->bytes > offset) offset = start_of(other) + other->bytes;
     }
     life->memory->place.offset = offset;
@@ -76,12 +92,6 @@ static uint64_t pack_arena(lifetimes tensors) {
 }
 
 // ---- Order ----
-
-// Row i has a bit for each launch that must end before launch i starts.
-typedef struct {
-  uint64_t *bits;
-  size_t words; // in a row
-} relation;
 
 static void require_order(relation *before, hd_dependencies earlier, hd_dependencies later) {
   HD_EACH (b, later)
@@ -106,6 +116,7 @@ static void order_uses(hd_context *cx, relation *before, hd_launches launches, c
   require_order(before, life->writers, readers);
 }
 
+// Also adds to `before` all that it implies.
 static hd_dependencies *without_implied(hd_context *cx, relation *before, int count) {
   hd_dependencies *dependencies = HD_ARRAY(cx, hd_dependencies, count);
   uint64_t *implied = HD_ARRAY(cx, uint64_t, before->words);
@@ -123,7 +134,7 @@ static hd_dependencies *without_implied(hd_context *cx, relation *before, int co
   return dependencies;
 }
 
-hd_memory_plan hd_plan_memory(hd_context *cx, hd_launches launches) {
+hd_memory_plan hd_plan_memory(hd_context *cx, hd_launches launches, uint64_t spare_bytes) {
   hd_memory_plan plan = {0};
   lifetimes all = find_lifetimes(cx, launches), tensors = {0};
   relation before = {.words = (size_t)launches.count / 64 + 1};
@@ -137,7 +148,12 @@ hd_memory_plan hd_plan_memory(hd_context *cx, hd_launches launches) {
     plan.weight_bytes += (*each)->bytes;
     HD_PUSH(cx, plan.weights, memory);
   }
-  plan.arena_bytes = pack_arena(tensors);
+  plan.arena_bytes = pack_arena(tensors, NULL);
+  if (spare_bytes) {
+    without_implied(cx, &before, launches.count);
+    uint64_t roomy = pack_arena(tensors, &before);
+    plan.arena_bytes = roomy <= plan.arena_bytes + spare_bytes ? roomy : pack_arena(tensors, NULL);
+  }
 
   // A tensor is written only when all that use an earlier one in its place have ended.
   for (int i = 0; i < tensors.count; i++) {

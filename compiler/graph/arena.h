@@ -13,6 +13,7 @@ typedef struct {
 } hd_memory_plan;
 
 // Sets the offset of every memory in the arena or among the weights that the launches use.
-hd_memory_plan hd_plan_memory(hd_context *cx, hd_launches launches);
+// Up to `spare_bytes` more are spent if that keeps independent launches from waiting for each other's memory.
+hd_memory_plan hd_plan_memory(hd_context *cx, hd_launches launches, uint64_t spare_bytes);
 
 #endif

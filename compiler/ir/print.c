@@ -202,7 +202,11 @@ const char *hd_print_expr(hd_context *cx, hd_expr e) {
 const char *hd_print_routine(hd_context *cx, const hd_routine *routine) {
   printer p = {.cx = cx, .text = {.cx = cx}, .taken = {.by_text = true}};
   HD_EACH (argument, routine->arguments)
-    print_buffer(&p, (*argument)->is_written ? "output" : "input", *argument);
+    print_buffer(&p,
+                 (*argument)->is_written    ? "output"
+                 : (*argument)->is_constant ? "constant"
+                                            : "input",
+                 *argument);
   hd_text head = {.cx = cx};
   hd_text_add(&head, "launch %s", range_text(&p, routine->task));
   if (routine->thread) hd_text_add(&head, ", %s", range_text(&p, routine->thread));

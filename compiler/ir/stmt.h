@@ -20,6 +20,7 @@ typedef struct hd_array {
   int64_t alignment; // of its address, in bytes
   int64_t offset;    // SHARED and SCRATCH: its place in that memory, in bytes
   bool is_written;   // GLOBAL: by this launch. Arguments that are written overlap no others.
+  bool is_constant;  // GLOBAL: weights, which no launch writes
   int swizzle; // SHARED: 0, or the bytes of a row whose 16-byte pieces are permuted; see hd_swizzle_arrays
   const void *table; // GLOBAL: its elements, if it holds a table of an op file
 } hd_array;

@@ -16,6 +16,7 @@ static hd_array *argument_for(hd_context *cx, hd_nester *nester, hd_memory *memo
   array = HD_NEW(cx, hd_array);
   *array = (hd_array){hd_format(cx, "t%d", routine->arguments.count), memory->type, HD_GLOBAL,
                       memory->elements, .alignment = memory->alignment};
+  array->is_constant = memory->place.region == HD_REGION_WEIGHTS;
   if (memory->contents && memory->contents->is_table) array->table = memory->contents->data;
   hd_map_put(cx, &nester->arrays, memory, array);
   HD_PUSH(cx, routine->arguments, array);

@@ -13,6 +13,7 @@ static const struct {
     {hd_fold_tables, true, true},
     {hd_contract_products, true, true}, // once tables have become products
     {hd_drop_dead_stores, true, false}, // GPU compilers do it themselves
+    {hd_read_ahead, false, true},       // once the loops that stay are known
     {hd_swizzle_arrays, false, true},   // late, since it hides strides
     {hd_separate_shared_arrays, false, true},
     {hd_fence_barriers, false, true},

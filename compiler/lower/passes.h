@@ -39,6 +39,10 @@ hd_stmt hd_fold_tables(hd_context *cx, hd_stmt s);
 // written, since a different rounding there can pick another element.
 hd_stmt hd_contract_products(hd_context *cx, hd_stmt s);
 
+// Moves the loads of a run of global stores ahead of them all:
+//   y[i] = x[i]; y[j] = x[j]   =>   a[0] = x[i]; b[0] = x[j]; y[i] = a[0]; y[j] = b[0]
+hd_stmt hd_read_ahead(hd_context *cx, hd_stmt s);
+
 // Permutes the 16-byte pieces of each row of a swizzled array by the row's number, as Hopper's instructions
 // expect. The same piece of eight neighbouring rows then lies in eight different groups of banks.
 hd_stmt hd_swizzle_arrays(hd_context *cx, hd_stmt s);

@@ -166,6 +166,12 @@ const hd_tensor_info *hd_program_output(const hd_program *program, int index);
 hd_status hd_program_run(hd_program *program, const hd_tensor *inputs, int input_count,
                          const hd_buffer *outputs, int output_count);
 
+// For cuda devices: queues a run on `stream`, a CUstream or cudaStream_t, and returns at once. The buffers
+// are device memory, but for pinned inputs, which stay on the host. Kernels work in those that are aligned to
+// 256 bytes, as an allocation is; others are copied on the device. It refuses what hd_program_run refuses.
+hd_status hd_program_enqueue(hd_program *program, const hd_tensor *inputs, int input_count,
+                             const hd_buffer *outputs, int output_count, void *stream);
+
 typedef struct hd_program_info {
   const hd_device_info *device;
   int launch_count;
@@ -190,11 +196,13 @@ typedef struct hd_launch_info {
 const hd_launch_info *hd_program_launch(const hd_program *program, int index);
 
 // As hd_program_run, but copies the inputs to the device once, runs `repeats` times, and gives each run's
-// time in out_ms[0..repeats). GPUs are timed by their own events, and no copy is counted.
+// time in out_ms[0..repeats). GPUs are timed by their own events, and no copy is counted. On CUDA, each time
+// is the mean of as many runs in a row as fill 2 ms.
 hd_status hd_program_time(hd_program *program, const hd_tensor *inputs, int input_count,
                           const hd_buffer *outputs, int output_count, int repeats, double *out_ms);
 
 // Likewise, but times the launches one by one, and gives each one's median in out_ms[0..launch_count).
+// On CUDA, each launch is repeated in a graph of its own, so it finds its operands in the cache if they fit.
 hd_status hd_program_profile(hd_program *program, const hd_tensor *inputs, int input_count,
                              const hd_buffer *outputs, int output_count, int repeats, double *out_ms);
 

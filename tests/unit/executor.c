@@ -27,7 +27,7 @@ typedef struct {
   hd_plan plan;
   hd_plan_module module;
   hd_plan_launch launches[2];
-  float x[COUNT], y[COUNT];
+  _Alignas(HD_PLAN_ALIGNMENT) float x[COUNT], y[COUNT];
   hd_tensor inputs[2];
   hd_buffer outputs[2];
   hd_program *program;
@@ -208,6 +208,104 @@ static void a_build_error_shows_the_log(void **state) {
   tear_down(f);
 }
 
+static int *fake_number(const char *name) {
+  return dlsym(fake_cuda, name);
+}
+
+// Returns one of the stand-in's counts, and clears it.
+static int take_count(const char *name) {
+  int count = *fake_number(name);
+  *fake_number(name) = 0;
+  return count;
+}
+
+static void expect_edge(fixture *f, const char *kind) {
+  take_count("fake_programmatic_edges");
+  take_count("fake_plain_edges");
+  expect_ok(load(f));
+  assert_int_equal(take_count(kind), 1);
+  assert_int_equal(take_count("fake_programmatic_edges") + take_count("fake_plain_edges"), 0);
+  hd_program_destroy(f->program);
+  f->program = NULL;
+}
+
+static void only_kernels_that_wait_start_early(void **state) {
+  fixture *f = set_up(state);
+  expect_edge(f, "fake_programmatic_edges");
+  setenv("HEDDLE_CUDA_OVERLAP", "none", 1);
+  expect_edge(f, "fake_plain_edges");
+  setenv("HEDDLE_CUDA_OVERLAP", "some", 1);
+  expect_error(load(f), "HEDDLE_CUDA_OVERLAP is 'some'");
+  unsetenv("HEDDLE_CUDA_OVERLAP");
+  *fake_number("fake_ptx_version") = 86;
+  expect_edge(f, "fake_plain_edges");
+  *fake_number("fake_ptx_version") = 90;
+  tear_down(f);
+}
+
+static hd_status enqueue(fixture *f) {
+  return hd_program_enqueue(f->program, f->inputs, 2, f->outputs, 2, f);
+}
+
+static void device_buffers_are_used_in_place(void **state) {
+  fixture *f = set_up(state);
+  expect_ok(load(f));
+  take_count("fake_synchronisations");
+  take_count("fake_event_waits");
+  take_count("fake_updates");
+  for (int turn = 0; turn < 2; turn++) {
+    fill(f, (float)turn);
+    expect_ok(enqueue(f));
+    expect_sums(f, (float)turn);
+    assert_int_equal(take_count("fake_updates"), turn ? 0 : 2);
+    assert_int_equal(take_count("fake_event_waits"), turn);
+  }
+  assert_int_equal(take_count("fake_synchronisations") + take_count("fake_device_copies"), 0);
+  assert_ptr_equal(*(void **)dlsym(fake_cuda, "fake_replay_stream"), f);
+
+  // A run on host memory waits for those, and leaves their buffers alone.
+  float y[COUNT];
+  fill(f, 4);
+  f->outputs[1].data = y;
+  expect_ok(run(f));
+  assert_true(y[1] == 9 && f->y[1] == -1);
+  assert_int_equal(take_count("fake_event_waits"), 1);
+  tear_down(f);
+}
+
+static void device_buffers_that_are_not_aligned_are_copied(void **state) {
+  fixture *f = set_up(state);
+  expect_ok(load(f));
+  _Alignas(HD_PLAN_ALIGNMENT) float x[COUNT + 1] = {0, 5, 6}, y[COUNT + 1] = {0};
+  f->inputs[0].data = x + 1;
+  f->outputs[1].data = y + 1;
+  expect_ok(enqueue(f));
+  assert_true(y[0] == 0 && y[1] == 10 && y[2] == 13 && y[COUNT] == COUNT - 1);
+  assert_int_equal(take_count("fake_device_copies"), 2);
+  tear_down(f);
+}
+
+static void pinned_inputs_stay_on_the_host(void **state) {
+  fixture *f = set_up(state);
+  const void **host_pointer = dlsym(fake_cuda, "fake_host_pointer");
+  expect_ok(load(f));
+  fill(f, 6);
+  *host_pointer = f->x;
+  expect_error(enqueue(f), "input 'x' is not memory that the device can reach");
+  expect_ok(hd_program_pin(f->program, 0, f->x));
+  expect_ok(enqueue(f));
+  expect_sums(f, 6);
+  *host_pointer = NULL;
+  tear_down(f);
+}
+
+static void other_devices_have_no_queue(void **state) {
+  fixture *f = set_up(state);
+  expect_ok(load(f));
+  expect_error(enqueue(f), "is for cuda devices");
+  tear_down(f);
+}
+
 // Whatever the loader accepts, it must stay inside the file; the sanitizers see to that.
 static void damaged_objects_are_survived(void **state) {
   (void)state;
@@ -286,6 +384,7 @@ int main(void) {
   fclose(file);
   unsetenv("HEDDLE_DEVICE");
   unsetenv("HL_GPU_DEVICE");
+  unsetenv("HEDDLE_CUDA_OVERLAP");
   const struct CMUnitTest tests[] = {
       ON_ALL(each_run_sees_its_own_input),
       ON_ALL(timing_and_profiling_also_compute),
@@ -295,6 +394,11 @@ int main(void) {
       ON("cpu", kernels_reach_constants_imports_and_scratch),
       ON("cpu", denormals_are_flushed_in_kernels_alone),
       ON("cpu", code_for_another_processor_is_refused),
+      ON("cuda", only_kernels_that_wait_start_early),
+      ON("cuda", device_buffers_are_used_in_place),
+      ON("cuda", device_buffers_that_are_not_aligned_are_copied),
+      ON("cuda", pinned_inputs_stay_on_the_host),
+      ON("cpu", other_devices_have_no_queue),
       ON("opencl", a_build_error_shows_the_log),
       cmocka_unit_test(damaged_objects_are_survived),
       cmocka_unit_test(devices_are_chosen_as_documented),

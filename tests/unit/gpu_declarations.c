@@ -12,6 +12,8 @@
 #define __CUDA_API_VERSION_INTERNAL // NOLINT(bugprone-reserved-identifier)
 #include <cuda.h>
 #undef cuGraphAddKernelNode
+#undef cuGraphAddDependencies
+#undef cuGraphExecKernelNodeSetParams
 #undef cuEventElapsedTime
 #undef cuMemsetD8Async
 
@@ -31,6 +33,10 @@ static void cuda_matches_its_header(void **state) {
 #define hd_cu_kernel_node theirs
 #define SAME_CUDA_TYPE(name, ...) SAME_TYPE(name, hd_cu_result (*)(__VA_ARGS__))
   HD_CUDA_FUNCTIONS(SAME_CUDA_TYPE)
+
+  assert_int_equal(sizeof(hd_cu_edge), sizeof(CUgraphEdgeData));
+  assert_int_equal(offsetof(hd_cu_edge, from_port), offsetof(CUgraphEdgeData, from_port));
+  assert_int_equal(offsetof(hd_cu_edge, type), offsetof(CUgraphEdgeData, type));
 }
 #else
 static void cuda_matches_its_header(void **state) {

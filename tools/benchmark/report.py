@@ -56,7 +56,8 @@ def print_row(row: Row) -> None:
     if floor := row.floor:
         print(
             f"  The floor is {floor.ms():.4f} ms: {floor.operations / 1e9:.3g} GFLOP "
-            f"at {floor.peak_tflops:.0f} TFLOP/s, or {floor.bytes / 1e6:.3g} MB at {floor.peak_gb_per_s:.0f} GB/s."
+            f"at {floor.peak_tflops:.0f} TFLOP/s, "
+            f"or {floor.bytes / 1e6:.3g} MB at {floor.peak_gb_per_s:.0f} GB/s."
         )
     print(flush=True)
 

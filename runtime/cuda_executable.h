@@ -1,0 +1,55 @@
+// What the files of the CUDA driver share. These functions need the device's context to be current.
+#ifndef HEDDLE_RUNTIME_CUDA_EXECUTABLE_H
+#define HEDDLE_RUNTIME_CUDA_EXECUTABLE_H
+
+#include "runtime/cuda_api.h"
+#include "runtime/device.h"
+
+typedef struct {
+  hd_cu_kernel_node kernel;
+  hd_cu_pointer *arguments; // what kernel.arguments points at
+  hd_cu_node node;
+  bool starts_early; // it waits for those before it by itself, and so may start while they run
+  // For profiling: a graph of `copies` of this launch in a row.
+  hd_cu_replay series;
+  int copies;
+} hd_cuda_launch;
+
+typedef struct {
+  hd_executable base;
+  hd_cu_stream stream;
+  // The memory holds the inputs, outputs, arena and weights. The pinned staging mirrors the first two.
+  hd_cu_pointer memory;
+  char *staging;
+  // Both have an entry for each input, each output, the arena and the weights.
+  uint64_t *offsets;        // in `memory`
+  hd_cu_pointer *addresses; // where the kernels are to find them
+
+  hd_cu_module *modules;
+  hd_cuda_launch *launches;
+  hd_cu_graph graph;
+  hd_cu_replay replay; // NULL with no launches
+
+  hd_cu_event *events; // before each launch, and after the last; made when first needed
+  double replay_ms;    // as last measured
+  hd_cu_event done;    // after the last run on a caller's stream
+  bool is_pending;     // `done` may not have happened yet
+} hd_cuda_executable;
+
+// ---- cuda_graph.c ----
+
+// Loads the kernels, and makes their graph at the present `addresses`.
+hd_status hd_cuda_graph_create(hd_cuda_executable *self);
+void hd_cuda_graph_destroy(hd_cuda_executable *self);
+// Brings the graph up to date with `addresses`. Replays that are queued already are not affected.
+hd_status hd_cuda_graph_update(hd_cuda_executable *self);
+hd_status hd_cuda_graph_replay(const hd_cuda_executable *self, hd_cu_stream stream);
+// Sets the launch's `series`, at the present addresses.
+hd_status hd_cuda_series_create(hd_cuda_launch *launch);
+
+// ---- cuda_timing.c ----
+
+hd_status hd_cuda_time_replay(hd_cuda_executable *self, double *out_ms);
+hd_status hd_cuda_time_launches(hd_cuda_executable *self, double *out_ms);
+
+#endif

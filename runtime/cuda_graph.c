@@ -1,0 +1,183 @@
+// A plan's launches as a CUDA graph.
+//
+// From sm_90 on, the edges are programmatic: a kernel may start while those that it depends on still run.
+// Every thread of such a kernel waits for them to end before it touches anything but weights. No kernel can
+// therefore end before its dependencies, so the edges that a plan leaves out as implied still hold.
+#include "runtime/cuda_executable.h"
+#include "runtime/system.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { FIRST_PROGRAMMATIC_SM = 90 };
+
+// What may run at once: a launch and its dependencies, and launches that do not depend on each other.
+typedef struct {
+  const char *name;
+  bool launches, branches;
+} overlap;
+
+static hd_status read_overlap(overlap *out_overlap) {
+  static const overlap choices[] = {
+      {"all", true, true}, {"launches", true, false}, {"branches", false, true}, {"none", false, false}};
+  const char *text = hd_environment("HEDDLE_CUDA_OVERLAP");
+  for (size_t at = 0; at < sizeof choices / sizeof *choices; at++) {
+    *out_overlap = choices[at];
+    if (!text || strcmp(text, choices[at].name) == 0) return NULL;
+  }
+  return hd_status_make(HD_INVALID,
+                        "HEDDLE_CUDA_OVERLAP is '%s', but must be all, launches, branches or none", text);
+}
+
+// ---- Kernels ----
+
+static hd_status load_module(const hd_plan_module *module, hd_cu_module *out_module) {
+  char log[2048] = "";
+  unsigned options[] = {HD_CU_JIT_ERROR_LOG_BUFFER, HD_CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
+  void *values[] = {log, (void *)(sizeof log - 1)};
+  hd_status status = HD_CUDA(cuModuleLoadDataEx, out_module, module->code, 2, options, values);
+  return *log ? hd_status_prefix(status, "%s", log) : status;
+}
+
+static hd_status prepare_function(const hd_plan_launch *launch, hd_cu_function function) {
+  int max_threads, max_shared;
+  HD_TRY(HD_CUDA(cuFuncGetAttribute, &max_threads, HD_CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, function));
+  if (launch->threads > (uint32_t)max_threads || launch->tasks > INT32_MAX)
+    return hd_status_make(HD_UNSUPPORTED,
+                          "it has %" PRIu64 " blocks of %u threads, but the device allows it %d blocks of %d",
+                          launch->tasks, launch->threads, INT32_MAX, max_threads);
+  // More than the default of 48 KiB has to be asked for.
+  const unsigned attribute = HD_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+  HD_TRY(HD_CUDA(cuFuncGetAttribute, &max_shared, attribute, function));
+  if (launch->shared_bytes <= (uint32_t)max_shared) return NULL;
+  return hd_status_prefix(HD_CUDA(cuFuncSetAttribute, function, attribute, (int)launch->shared_bytes),
+                          "%u bytes of shared memory were needed", launch->shared_bytes);
+}
+
+// Returns whether any changed.
+static bool set_arguments(hd_cuda_executable *self, uint32_t index) {
+  const hd_plan *plan = self->base.plan;
+  const uint32_t firsts[] = {[HD_REGION_OUTPUT] = plan->input_count,
+                             [HD_REGION_ARENA] = plan->input_count + plan->output_count,
+                             [HD_REGION_WEIGHTS] = plan->input_count + plan->output_count + 1};
+  bool has_changed = false;
+  for (uint32_t at = 0; at < plan->launches[index].argument_count; at++) {
+    const hd_plan_argument *argument = &plan->launches[index].arguments[at];
+    uint32_t region = firsts[argument->region] + (argument->region <= HD_REGION_OUTPUT ? argument->index : 0);
+    hd_cu_pointer address = self->addresses[region] + argument->offset;
+    has_changed |= address != self->launches[index].arguments[at];
+    self->launches[index].arguments[at] = address;
+  }
+  return has_changed;
+}
+
+static hd_status prepare_launch(hd_cuda_executable *self, uint32_t index, overlap allowed) {
+  const hd_plan_launch *planned = &self->base.plan->launches[index];
+  hd_cuda_launch *launch = &self->launches[index];
+  hd_cu_kernel_node *kernel = &launch->kernel;
+  *kernel = (hd_cu_kernel_node){.grid = {(unsigned)planned->tasks, 1, 1},
+                                .block = {planned->threads, 1, 1},
+                                .shared_bytes = planned->shared_bytes,
+                                .arguments = calloc(planned->argument_count + 1, sizeof(void *))};
+  launch->arguments = calloc(planned->argument_count + 1, sizeof(hd_cu_pointer));
+  if (!kernel->arguments || !launch->arguments) return hd_out_of_memory();
+  for (uint32_t at = 0; at < planned->argument_count; at++) kernel->arguments[at] = &launch->arguments[at];
+  set_arguments(self, index);
+  HD_TRY(HD_CUDA(cuModuleGetFunction, &kernel->function, self->modules[planned->module], planned->entry));
+  // An NVRTC that predates the device compiles for an earlier one, and such code does not wait.
+  int compiled_for;
+  HD_TRY(HD_CUDA(cuFuncGetAttribute, &compiled_for, HD_CU_FUNC_ATTRIBUTE_PTX_VERSION, kernel->function));
+  launch->starts_early =
+      allowed.launches && hd_cuda.cuGraphAddDependencies_v2 && compiled_for >= FIRST_PROGRAMMATIC_SM;
+  return prepare_function(planned, kernel->function);
+}
+
+// ---- Graphs ----
+
+static hd_status add_edge(hd_cu_graph graph, hd_cu_node from, hd_cu_node to, bool is_programmatic) {
+  static const hd_cu_edge programmatic = {.from_port = HD_CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
+                                          .type = HD_CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
+  return is_programmatic ? HD_CUDA(cuGraphAddDependencies_v2, graph, &from, &to, &programmatic, 1)
+                         : HD_CUDA(cuGraphAddDependencies, graph, &from, &to, 1);
+}
+
+static hd_status add_node(hd_cuda_executable *self, uint32_t index, overlap allowed) {
+  const hd_plan_launch *planned = &self->base.plan->launches[index];
+  hd_cuda_launch *launch = &self->launches[index];
+  HD_TRY(prepare_launch(self, index, allowed));
+  HD_TRY(HD_CUDA(cuGraphAddKernelNode, &launch->node, self->graph, NULL, 0, &launch->kernel));
+  if (!allowed.branches)
+    return index ? add_edge(self->graph, launch[-1].node, launch->node, launch->starts_early) : NULL;
+  for (uint32_t at = 0; at < planned->dependency_count; at++) {
+    uint32_t earlier = planned->dependencies[at], first = 0;
+    while (planned->dependencies[first] != earlier) first++;
+    if (first == at) // the driver refuses a repeated edge
+      HD_TRY(add_edge(self->graph, self->launches[earlier].node, launch->node, launch->starts_early));
+  }
+  return NULL;
+}
+
+hd_status hd_cuda_graph_create(hd_cuda_executable *self) {
+  const hd_plan *plan = self->base.plan;
+  overlap allowed;
+  HD_TRY(read_overlap(&allowed));
+  if (!plan->launch_count) return NULL;
+  self->modules = calloc(plan->module_count + 1, sizeof(hd_cu_module));
+  self->launches = calloc(plan->launch_count, sizeof(hd_cuda_launch));
+  if (!self->modules || !self->launches) return hd_out_of_memory();
+  for (uint32_t at = 0; at < plan->module_count; at++)
+    HD_TRY(load_module(&plan->modules[at], &self->modules[at]));
+  HD_TRY(HD_CUDA(cuGraphCreate, &self->graph, 0));
+  for (uint32_t at = 0; at < plan->launch_count; at++)
+    HD_TRY(hd_status_prefix(add_node(self, at, allowed), "the kernel of %s", plan->launches[at].label));
+  HD_TRY(HD_CUDA(cuGraphInstantiateWithFlags, &self->replay, self->graph, 0));
+  return HD_CUDA(cuGraphUpload, self->replay, self->stream);
+}
+
+void hd_cuda_graph_destroy(hd_cuda_executable *self) {
+  for (uint32_t at = 0; self->launches && at < self->base.plan->launch_count; at++) {
+    hd_cuda_launch *launch = &self->launches[at];
+    if (launch->series) hd_cuda.cuGraphExecDestroy(launch->series);
+    free(launch->kernel.arguments);
+    free(launch->arguments);
+  }
+  if (self->replay) hd_cuda.cuGraphExecDestroy(self->replay);
+  if (self->graph) hd_cuda.cuGraphDestroy(self->graph);
+  for (hd_cu_module *module = self->modules; module && *module; module++) hd_cuda.cuModuleUnload(*module);
+  free(self->launches);
+  free(self->modules);
+}
+
+hd_status hd_cuda_graph_update(hd_cuda_executable *self) {
+  for (uint32_t at = 0; at < self->base.plan->launch_count; at++) {
+    hd_cuda_launch *launch = &self->launches[at];
+    if (!set_arguments(self, at)) continue;
+    hd_status status = HD_CUDA(cuGraphExecKernelNodeSetParams, self->replay, launch->node, &launch->kernel);
+    if (!status) continue;
+    launch->arguments[0] = 0; // so that the next update tries again
+    return status;
+  }
+  return NULL;
+}
+
+hd_status hd_cuda_graph_replay(const hd_cuda_executable *self, hd_cu_stream stream) {
+  return self->replay ? HD_CUDA(cuGraphLaunch, self->replay, stream) : NULL;
+}
+
+static hd_status fill_series(hd_cuda_launch *launch, hd_cu_graph graph) {
+  hd_cu_node previous = NULL, node;
+  for (int copy = 0; copy < launch->copies; copy++, previous = node) {
+    HD_TRY(HD_CUDA(cuGraphAddKernelNode, &node, graph, NULL, 0, &launch->kernel));
+    if (previous) HD_TRY(add_edge(graph, previous, node, launch->starts_early));
+  }
+  return HD_CUDA(cuGraphInstantiateWithFlags, &launch->series, graph, 0);
+}
+
+hd_status hd_cuda_series_create(hd_cuda_launch *launch) {
+  hd_cu_graph graph;
+  HD_TRY(HD_CUDA(cuGraphCreate, &graph, 0));
+  hd_status status = fill_series(launch, graph);
+  hd_cuda.cuGraphDestroy(graph);
+  return status;
+}
