@@ -20,6 +20,7 @@ static hd_network *analyse(hd_context *cx, hd_graph *graph, const hd_compile_set
   schedules->precision = settings->precision;
   hd_graph_prune(cx, graph);
   hd_fold_batch_norm(cx, graph);
+  hd_sink_scales(cx, graph);
   hd_narrow_graph(cx, graph, settings->precision);
   hd_network *network = hd_network_create(cx, graph, schedules);
   hd_choose_layouts(cx, network);

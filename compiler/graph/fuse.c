@@ -61,6 +61,18 @@ static bool can_attach(hd_context *cx, const hd_network *network, hd_nodes group
   return true;
 }
 
+static bool reads_in_place(hd_context *cx, const hd_network *network, hd_nodes group, const hd_node *node) {
+  const hd_domain *axes = axes_of(node);
+  HD_EACH (input, node->inputs) {
+    if (!holds(group, (*input)->producer)) continue;
+    hd_expr read = hd_reads_of(cx, network, node, *input).items[0];
+    if (read->count != axes->count) return false;
+    for (int axis = 0; axis < axes->count; axis++)
+      if (!hd_is_zero(hd_sub(cx, read->args[axis], axes->vars[axis]))) return false;
+  }
+  return true;
+}
+
 // Attaches the longest run of consumers after which only the last one's result is needed, and returns that
 // result.
 static hd_value *attach_epilogue(hd_context *cx, hd_network *network, hd_node *anchor) {
@@ -73,7 +85,10 @@ static hd_value *attach_epilogue(hd_context *cx, hd_network *network, hd_node *a
     if (needed == 1) kept = group.count;
     if (next && (group.count > MAX_ATTACHED || !can_attach(cx, network, group, next))) next = NULL;
   }
-  for (int i = 1; i < kept; i++) hd_facts_of_node(network, group.items[i])->is_attached = true;
+  for (int i = 1; i < kept; i++) {
+    hd_facts_of_node(network, group.items[i])->is_attached = true;
+    hd_facts_of_node(network, anchor)->moves_result |= !reads_in_place(cx, network, group, group.items[i]);
+  }
   return group.items[kept - 1]->outputs.items[0];
 }
 
@@ -82,6 +97,10 @@ static hd_value *attach_epilogue(hd_context *cx, hd_network *network, hd_node *a
 static const hd_rule *chain_rule(hd_context *cx, const hd_network *network, hd_nodes anchors) {
   hd_instance *chain = HD_NEW(cx, hd_instance);
   HD_EACH (anchor, anchors) HD_PUSH(cx, chain->children, (*anchor)->definition);
+  bool is_pointwise = true;
+  for (int i = 0; i < anchors.count - 1; i++)
+    is_pointwise &= !hd_facts_of_node(network, anchors.items[i])->moves_result;
+  HD_PUSH(cx, chain->bindings, (hd_binding){"is_pointwise", hd_constant_integer(cx, is_pointwise)});
   return hd_match_rule(cx, network->schedules, chain, NULL, anchors.count);
 }
 
@@ -93,13 +112,22 @@ static bool is_outranked(const hd_network *network, const hd_node *node, const h
   return false;
 }
 
+// The one node that reads `value`, if it does so as its first operand alone.
+static hd_node *next_link(hd_context *cx, hd_network *network, const hd_value *value) {
+  const hd_value_facts *facts = hd_facts_of_value(cx, network, value);
+  if (facts->is_port || facts->consumers.count != 1) return NULL;
+  hd_node *next = facts->consumers.items[0];
+  for (int i = 1; i < next->inputs.count; i++)
+    if (next->inputs.items[i] == value) return NULL;
+  return next;
+}
+
 // `results` maps each anchor to the end of its epilogue.
 static void claim_chain(hd_context *cx, hd_network *network, const hd_map *results, hd_node *first) {
   hd_nodes anchors = {0};
   for (hd_node *next = first; next && anchors.count < MAX_CHAIN;) {
     HD_PUSH(cx, anchors, next);
-    const hd_value_facts *result = hd_facts_of_value(cx, network, hd_map_get(results, next));
-    next = !result->is_port && result->consumers.count == 1 ? result->consumers.items[0] : NULL;
+    next = next_link(cx, network, hd_map_get(results, next));
     if (next && (!hd_map_get(results, next) || hd_facts_of_node(network, next)->chain)) next = NULL;
   }
   for (; anchors.count > 1; anchors.count--) {

@@ -19,8 +19,9 @@ typedef struct {
   bool is_move;   // it only copies elements
   hd_expr map; // its first result, as one expression of its inputs; reductions appear as one of their terms
   const hd_chain *chain;
-  bool is_attached; // to an anchor's store
-  bool is_elided;   // a concatenation whose inputs are written in place
+  bool moves_result; // its epilogue puts elements at other indices
+  bool is_attached;  // to an anchor's store
+  bool is_elided;    // a concatenation whose inputs are written in place
 } hd_node_facts;
 
 typedef struct {
@@ -52,6 +53,8 @@ const char *hd_node_subject(hd_context *cx, const hd_node *node);
 
 // Folds a scale_channels that follows a convolution into its weights and bias.
 void hd_fold_batch_norm(hd_context *cx, hd_graph *graph);
+// Moves constant factors of a batched product's operands to its result.
+void hd_sink_scales(hd_context *cx, hd_graph *graph);
 // Gives every output a node and a value of its own, finds each node's rule, and fills in the facts above
 // `chain`.
 hd_network *hd_network_create(hd_context *cx, hd_graph *graph, const hd_schedules *schedules);
