@@ -1,14 +1,12 @@
 // Addresses, loads and stores as LLVM IR.
-#include <stdlib.h>
-
 #include "compiler/codegen/llvm_emitter.h"
 #include "compiler/ir/scalar.h"
 
 enum {
   CACHE_LINE = 64,
-  PRIVATE_ROUNDING = 16,   // elements. A vector that hangs over the end of a tile then still lies within it.
-  MAX_SHUFFLED_STRIDE = 4, // up to here, dense loads and a shuffle beat a gather
-  ZERO_WINDOW = 256,       // elements; guarded loads this close together share their choice of address
+  PRIVATE_ROUNDING = 16,  // elements. A vector that hangs over the end of a tile then still lies within it.
+  MAX_SHUFFLED_LOADS = 4, // up to here, dense loads and shuffles beat a gather
+  ZERO_WINDOW = 256,      // elements; guarded loads this close together share their choice of address
   MAX_ZERO_BYTES = 1 << 15,
 };
 
@@ -252,25 +250,71 @@ static LLVMValueRef shuffle(hd_llvm_emitter *e, LLVMValueRef a, LLVMValueRef b, 
   return e->llvm->BuildShuffleVector(e->builder, a, b, e->llvm->ConstVector(picks, (unsigned)e->lanes), "");
 }
 
-// Covers the elements from the lowest lane's to the highest's with dense loads, and picks from those. A mask
-// is spread the other way, from the lanes to their elements.
-static LLVMValueRef load_shuffled(hd_llvm_emitter *e, const hd_array *buffer, hd_expr first, int stride,
-                                  hd_expr predicate, LLVMValueRef mask) {
-  int lanes = e->lanes, span = abs(stride) * (lanes - 1) + 1, origin = stride < 0 ? span - 1 : 0;
+// How far each lane's element is from the first lane's, or NULL unless those distances are constants.
+static int64_t *lane_offsets(hd_llvm_emitter *e, hd_expr index) {
+  int64_t *offsets = HD_ARRAY(e->cx, int64_t, e->lanes);
+  hd_expr first = at_lane(e, index, 0);
+  for (int lane = 1; lane < e->lanes; lane++) {
+    hd_expr offset = hd_sub(e->cx, at_lane(e, index, lane), first);
+    if (offset->kind != HD_CONST) return NULL;
+    offsets[lane] = offset->integer;
+  }
+  return offsets;
+}
+
+// Dense loads that hold every lane's element between them.
+typedef struct {
+  int count;
+  int64_t starts[MAX_SHUFFLED_LOADS];
+  bool is_short; // the elements span less than a vector, so the load needs a mask to stay among them
+} cover;
+
+// None if it would take too many.
+static cover cover_of(const int64_t *offsets, int lanes) {
+  int64_t lo = 0, hi = 0;
+  for (int lane = 0; lane < lanes; lane++) {
+    if (offsets[lane] < lo) lo = offsets[lane];
+    if (offsets[lane] > hi) hi = offsets[lane];
+  }
+  cover found = {.is_short = hi - lo + 1 < lanes};
+  for (int64_t covered = lo; covered <= hi;) {
+    int64_t start = hi;
+    for (int lane = 0; lane < lanes; lane++)
+      if (offsets[lane] >= covered && offsets[lane] < start) start = offsets[lane];
+    if (found.count == MAX_SHUFFLED_LOADS) return (cover){0};
+    found.starts[found.count++] = start + lanes - 1 > hi && !found.is_short ? hi - lanes + 1 : start;
+    covered = start + lanes;
+  }
+  return found;
+}
+
+// Picks each lane's element from dense loads. A mask is spread the other way, from the lanes to their
+// elements. Returns NULL where only a gather will do.
+static LLVMValueRef load_shuffled(hd_llvm_emitter *e, const hd_array *buffer, hd_expr index,
+                                  hd_expr predicate) {
+  int lanes = e->lanes;
+  const int64_t *offsets = index->reads ? NULL : lane_offsets(e, index);
+  cover loads = offsets ? cover_of(offsets, lanes) : (cover){0};
+  bool is_masked = varies(e, predicate);
+  for (int lane = 0; lane < lanes && loads.count && is_masked; lane++)
+    for (int other = 0; other < lane; other++)
+      if (offsets[other] == offsets[lane]) return NULL; // an element cannot take two lanes' masks
+  if (!loads.count) return NULL;
+
+  LLVMValueRef mask = is_masked || loads.is_short ? hd_llvm_splat(e, emit(e, predicate), lanes) : NULL;
   LLVMValueRef result = e->llvm->GetPoison(stored_type(e, buffer, lanes));
   LLVMValueRef *picks = HD_ARRAY(e->cx, LLVMValueRef, lanes), *owners = HD_ARRAY(e->cx, LLVMValueRef, lanes);
-  for (int covered = 0; covered < span; covered += lanes) {
-    int start = covered + lanes <= span ? covered : span - lanes;
+  for (int i = 0; i < loads.count; i++) {
     for (int place = 0; place < lanes; place++) owners[place] = hd_llvm_integer(e, 32, lanes);
     for (int lane = 0; lane < lanes; lane++) {
-      int place = origin + lane * stride - start;
+      int64_t place = offsets[lane] - loads.starts[i];
       bool is_here = place >= 0 && place < lanes;
       picks[lane] = hd_llvm_integer(e, 32, is_here ? lanes + place : lane);
       if (is_here) owners[place] = hd_llvm_integer(e, 32, lane);
     }
     LLVMValueRef spread = mask ? shuffle(e, mask, e->llvm->ConstNull(e->llvm->TypeOf(mask)), owners) : NULL;
-    result = shuffle(e, result,
-                     load_dense(e, buffer, hd_plus(e->cx, first, start - origin), predicate, spread), picks);
+    hd_expr first = hd_plus(e->cx, at_lane(e, index, 0), loads.starts[i]);
+    result = shuffle(e, result, load_dense(e, buffer, first, predicate, spread), picks);
   }
   return result;
 }
@@ -288,8 +332,8 @@ static LLVMValueRef load_stored(hd_llvm_emitter *e, const hd_array *buffer, hd_e
   bool is_strided = hd_split_stride(e->cx, index, e->lane, &stride, &first);
   LLVMValueRef mask = is_masked ? emit(e, predicate) : NULL;
   if (is_strided && stride == 1) return load_dense(e, buffer, first, predicate, mask);
-  if (is_strided && llabs(stride) <= MAX_SHUFFLED_STRIDE)
-    return load_shuffled(e, buffer, first, (int)stride, predicate, mask);
+  LLVMValueRef shuffled = load_shuffled(e, buffer, index, predicate);
+  if (shuffled) return shuffled;
   LLVMValueRef addresses = lane_addresses(e, buffer, index);
   return call_masked(e, "llvm.masked.gather", buffer, NULL, addresses, emit(e, predicate));
 }

@@ -71,7 +71,7 @@ def parse_arguments() -> argparse.Namespace:
     add(
         "--networks",
         type=names_from(networks.NETWORKS),
-        default=[name for name, network in networks.NETWORKS.items() if not network.pretrained],
+        default=[name for name, network in networks.NETWORKS.items() if network.standard],
         help=f"of {', '.join(networks.NETWORKS)}; by default all but the last, which timm downloads",
     )
     add("--devices", type=lambda text: text.split(","), help="such as cpu,cuda,opencl:1; by default cpu")

@@ -46,6 +46,7 @@ class Network:
     create: Callable[[], nn.Module]
     shape: tuple[int, int, int] = (3, 224, 224)
     pretrained: bool = False
+    standard: bool = True  # timed unless networks are named
 
 
 NETWORKS = {
@@ -58,7 +59,11 @@ NETWORKS = {
     "resnet50": Network(models.resnet50),
     "mobilenetv2": Network(models.mobilenet_v2),
     "vit": Network(models.vit_b_16),
-    "resnet50-pretrained": Network(pretrained_resnet50, pretrained=True),
+    "resnet50-pretrained": Network(pretrained_resnet50, pretrained=True, standard=False),
+    # No schedule's defaults were chosen with these in view.
+    "vgg11": Network(models.vgg11, standard=False),
+    "squeezenet": Network(models.squeezenet1_1, standard=False),
+    "efficientnet": Network(models.efficientnet_b0, standard=False),
 }
 
 
