@@ -8,6 +8,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { MAX_PLATFORMS = 32, MAX_DEVICES = 64, MAX_LOG_CHARS = 8000 };
 
@@ -47,6 +48,11 @@ static void describe(hd_device *device, hd_cl_platform platform) {
   snprintf(target->arch, sizeof target->arch, "opencl");
   target->units = (int32_t)ask_number(device, HD_CL_DEVICE_MAX_COMPUTE_UNITS);
   target->is_gpu = type & HD_CL_DEVICE_TYPE_GPU || !(type & HD_CL_DEVICE_TYPE_CPU);
+  // So that the schedules for GPUs can be tested where there is none.
+  const char *as_gpu = hd_environment("HEDDLE_OPENCL_AS_GPU");
+  if (as_gpu && strcmp(as_gpu, "0") != 0) target->is_gpu = 1;
+  uint64_t floats = ask_number(device, HD_CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT);
+  if (!target->is_gpu) target->vector_bytes = floats >= 16 ? 64 : floats >= 8 ? 32 : 16;
   target->has_f64 = ask_number(device, HD_CL_DEVICE_DOUBLE_FP_CONFIG) != 0;
   target->max_threads = (int32_t)(by_axis[0] < threads ? by_axis[0] : threads);
   target->shared_bytes = (int64_t)ask_number(device, HD_CL_DEVICE_LOCAL_MEM_SIZE);

@@ -34,6 +34,7 @@ typedef struct _cl_event *hd_cl_event;
   X(CL_DEVICE_NAME, 0x102B)                                                                                  \
   X(CL_DEVICE_PLATFORM, 0x1031)                                                                              \
   X(CL_DEVICE_DOUBLE_FP_CONFIG, 0x1032)                                                                      \
+  X(CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT, 0x103A)                                                             \
   X(CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT, 0x80)                                                               \
   X(CL_CONTEXT_PLATFORM, 0x1084)                                                                             \
   X(CL_QUEUE_PROFILING_ENABLE, 2)                                                                            \

@@ -82,6 +82,12 @@ const hd_c_dialect hd_opencl_dialect = {
         "  return bits;\n"
         "}\n"
         "#endif\n\n",
+    .features[HD_C_WIDE] = "#ifndef HD_WIDE_DEFINED\n"
+                           "#define HD_WIDE_DEFINED\n"
+                           "typedef float4 hd_float4 __attribute__((aligned(4)));\n"
+                           "typedef float8 hd_float8 __attribute__((aligned(4)));\n"
+                           "typedef float16 hd_float16 __attribute__((aligned(4)));\n"
+                           "#endif\n\n",
     .kernel = "__kernel __attribute__((reqd_work_group_size($1, 1, 1))) void $0",
     .parameter = "$0restrict $1base, ulong $1offset",
     .argument = "$0$1 = $1base + $1offset / sizeof *$1base;",

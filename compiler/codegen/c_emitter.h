@@ -15,6 +15,7 @@ typedef enum {
   HD_C_F16,         // hd_from_f16 and hd_to_f16
   HD_C_VECTOR,      // the types of `vector_type`
   HD_C_EARLY_FETCH, // what `early_fetch` calls
+  HD_C_WIDE,        // hd_float4, hd_float8 and hd_float16, which need no alignment
   HD_C_FEATURE_COUNT,
 } hd_c_feature;
 
@@ -68,6 +69,7 @@ struct hd_c_emitter {
   hd_context *cx;
   const hd_target *target;
   const hd_c_dialect *dialect;
+  int64_t threads; // in a block
   hd_text code;
   bool uses[HD_C_FEATURE_COUNT];
 
@@ -104,9 +106,15 @@ void hd_c_bind(hd_c_emitter *e, hd_expr x, const char *name, int depth, const hd
 // ---- c_memory.c ----
 
 const char *hd_c_pointer_type(hd_c_emitter *e, const hd_array *buffer, const char *pointee);
+const char *hd_c_address(hd_c_emitter *e, const hd_array *buffer, hd_expr index);
 hd_c_value hd_c_emit_load(hd_c_emitter *e, hd_expr load);
 void hd_c_emit_store(hd_c_emitter *e, const hd_store *store);
 void hd_c_emit_instruction(hd_c_emitter *e, const hd_instruction *instruction); // CUDA alone
 void hd_c_emit_prefetch(hd_c_emitter *e, const hd_store *store);
+
+// ---- c_wide.c ----
+
+// False, with nothing written, unless the device and the store are of the kind that it serves.
+bool hd_c_emit_wide_store(hd_c_emitter *e, const hd_store *store);
 
 #endif

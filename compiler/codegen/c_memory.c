@@ -49,6 +49,10 @@ static const char *address_of(hd_c_emitter *e, const hd_array *buffer, hd_expr i
                    displacement);
 }
 
+const char *hd_c_address(hd_c_emitter *e, const hd_array *buffer, hd_expr index) {
+  return address_of(e, buffer, index);
+}
+
 static const char *element_of(hd_c_emitter *e, const hd_array *buffer, hd_expr index) {
   if (buffer->space == HD_PRIVATE || index->kind == HD_CONST)
     return hd_format(e->cx, "%s[%s]", name_of(e, buffer), hd_c_emit_expr(e, index).text);

@@ -155,9 +155,13 @@ static void emit_stmt(hd_c_emitter *e, hd_stmt s) {
     emit_allocation(e, s->allocate.buffer);
     emit_stmt(e, s->allocate.body);
     break;
-  case HD_STORE: hd_c_emit_store(e, &s->store); break;
+  case HD_STORE:
+    if (!hd_c_emit_wide_store(e, &s->store)) hd_c_emit_store(e, &s->store);
+    break;
   case HD_PREFETCH: hd_c_emit_prefetch(e, &s->store); break;
-  case HD_BARRIER: hd_text_line(&e->code, "%s", e->dialect->barrier); break;
+  case HD_BARRIER: // a lone thread needs none, and PoCL's compiler can abort on it
+    if (e->threads > 1) hd_text_line(&e->code, "%s", e->dialect->barrier);
+    break;
   case HD_INSTRUCTION: hd_c_emit_instruction(e, &s->instruction); break;
   case HD_COMMIT:
   case HD_WAIT:
@@ -238,8 +242,12 @@ static void emit_kernel(hd_c_emitter *e, const hd_routine *routine, const char *
 const char *hd_emit_c_source(hd_context *cx, const hd_target *target, const hd_routine *routine,
                              const char *entry) {
   const hd_c_dialect *dialect = target->api == HD_CUDA ? &hd_cuda_dialect : &hd_opencl_dialect;
-  hd_c_emitter e = {
-      .cx = cx, .target = target, .dialect = dialect, .code = {.cx = cx}, .names = {.by_text = true}};
+  hd_c_emitter e = {.cx = cx,
+                    .target = target,
+                    .dialect = dialect,
+                    .threads = routine->threads,
+                    .code = {.cx = cx},
+                    .names = {.by_text = true}};
   emit_kernel(&e, routine, entry);
   if (e.uses[HD_C_F64] && target->api == HD_OPENCL && !target->has_f64)
     hd_raise(cx, HD_UNSUPPORTED, "this OpenCL device cannot compute in f64");

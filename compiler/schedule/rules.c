@@ -82,7 +82,7 @@ hd_bindings hd_device_facts(hd_context *cx, const hd_target *target, hd_dtype ty
     int64_t value;
   } facts[] = {
       {"bytes", bytes},
-      {"lanes", (target->api == HD_CPU ? target->vector_bytes : 16) / bytes},
+      {"lanes", (target->vector_bytes ? target->vector_bytes : 16) / bytes},
       {"registers", target->vector_registers},
       {"cores", target->units},
       {"is_gpu", target->is_gpu},

@@ -118,7 +118,7 @@ typedef struct hd_target {
   int32_t units;      // cpu: threads in use; cuda: multiprocessors; opencl: compute units
   int32_t is_gpu;     // 0 for cpu and for an OpenCL device that is a CPU
   int32_t has_f64;
-  int32_t vector_bytes, vector_registers; // cpu
+  int32_t vector_bytes, vector_registers; // cpu; the first also for an OpenCL device that is a CPU
   int32_t sm;                             // cuda: 90 for compute capability 9.0
   int32_t max_threads;                    // in one block or work-group
   int64_t shared_bytes;                   // the most that one block may have

@@ -38,6 +38,8 @@ static bool find_back_end(const char *name, workbench *bench) {
     snprintf(text, sizeof text, "cuda:%s", name);
     expect_ok(hd_target_parse(text, &(hd_target){0}, &bench->target));
   } else {
+    setenv("HEDDLE_OPENCL_AS_GPU", strcmp(name, "opencl") ? "0" : "1", 1);
+    if (!strcmp(name, "opencl-cpu")) name = "opencl";
     bool is_gpu = !strcmp(name, "opencl") || !strcmp(name, "cuda");
     if (is_gpu ? !succeeds(hd_device_open(&(hd_device_request){.text = name}, &bench->device), HD_UNAVAILABLE)
                : !open_cpu(name, &bench->device))

@@ -16,7 +16,7 @@ typedef struct {
 
 // Runs `body` for the back end that `state` names: a level of the host's processor such as "avx2", "opencl"
 // or "cuda"; or, with no device, "aarch64" or an architecture such as "sm_80". Skips the test if it is
-// absent.
+// absent. "opencl" takes the schedules for GPUs on any device, and "opencl-cpu" the device's own.
 void run_on_back_end(void **state, void (*body)(hd_context *, workbench *));
 
 // Defines a cmocka test whose body has a context `cx` and a workbench `bench`.

@@ -130,7 +130,7 @@ BACK_END_TEST(a_chain_is_one_kernel) {
 
 #define ON_EACH(test)                                                                                        \
   ON("sse4", test), ON("avx2", test), ON("avx512", test), ON("neon", test), ON("opencl", test),              \
-      ON("cuda", test), ON("sm_80", test)
+      ON("opencl-cpu", test), ON("cuda", test), ON("sm_80", test)
 
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
