@@ -5,8 +5,8 @@
 #include "compiler/base/text.h"
 #include "compiler/codegen/codegen.h"
 #include "compiler/driver/modules.h"
+#include "compiler/driver/tuned.h"
 #include "compiler/graph/arena.h"
-#include "compiler/graph/precision.h"
 #include "compiler/ir/interpret.h"
 #include "compiler/ir/print.h"
 
@@ -14,72 +14,26 @@ static void report(const hd_compile_settings *settings, const char *phase, int d
   if (settings->progress) settings->progress(settings->progress_state, phase, done, total);
 }
 
-static hd_network *analyse(hd_context *cx, hd_graph *graph, const hd_compile_settings *settings) {
-  hd_schedules *schedules = hd_schedules_create(cx, graph->library, &settings->target, settings->schedules,
-                                                settings->schedule_count);
-  schedules->precision = settings->precision;
-  hd_graph_prune(cx, graph);
-  hd_fold_batch_norm(cx, graph);
-  hd_sink_scales(cx, graph);
-  hd_narrow_graph(cx, graph, settings->precision);
-  hd_network *network = hd_network_create(cx, graph, schedules);
-  hd_choose_layouts(cx, network);
-  hd_fuse_nodes(cx, network);
-  hd_assign_slots(cx, network);
-  return network;
-}
-
-// The layers of a kernel, each once.
-static const char *label_of(hd_context *cx, hd_nodes nodes) {
-  hd_text label = {.cx = cx};
-  const char *previous = "";
-  HD_EACH (node, nodes) {
-    const char *name = (*node)->name && *(*node)->name ? (*node)->name : hd_op_name((*node)->op);
-    if (strcmp(name, previous) != 0) hd_text_item(&label, name);
-    previous = name;
-  }
-  return hd_text_string(&label);
-}
-
-static hd_launches lower_nodes(hd_context *cx, hd_network *network, hd_nodes nodes) {
-  const hd_node *subject = nodes.items[nodes.count - 1];
-  HD_EACH (node, nodes)
-    if (hd_facts_of_node(network, *node)->is_anchor) subject = *node;
-  hd_subject_push(cx, hd_node_subject(cx, subject));
-  hd_launches launches = hd_lower_kernel(cx, hd_kernel_create(cx, network, nodes));
-  hd_subject_pop(cx);
-  const char *layers = label_of(cx, nodes);
-  HD_EACH (launch, launches)
-    (*launch)->label = (*launch)->label ? hd_format(cx, "%s [%s]", layers, (*launch)->label) : layers;
-  return launches;
-}
-
-static bool computes_layer(hd_nodes nodes, const char *layer) {
-  HD_EACH (node, nodes)
-    if (!layer || ((*node)->name && strcmp((*node)->name, layer) == 0)) return true;
-  return false;
-}
-
 static hd_launches lower_graph(hd_context *cx, hd_graph *graph, const hd_compile_settings *settings,
                                const char *layer) {
-  hd_network *network = analyse(cx, graph, settings);
+  hd_lowered_graph lowered =
+      hd_lower_graph(cx, graph, hd_prepare_graph(cx, graph, settings), settings, layer);
   hd_launches all = {0};
-  for (int i = 0; i < graph->nodes.count; i++) {
-    hd_nodes nodes = hd_kernel_nodes(cx, network, graph->nodes.items[i]);
-    hd_launches launches = computes_layer(nodes, layer) ? lower_nodes(cx, network, nodes) : (hd_launches){0};
-    HD_EACH (launch, launches) HD_PUSH(cx, all, *launch);
-    report(settings, "scheduling layers", i + 1, graph->nodes.count);
-  }
+  HD_EACH (kernel, lowered.kernels)
+    HD_EACH (launch, kernel->launches) HD_PUSH(cx, all, *launch);
+  if (settings->notes) hd_text_add(settings->notes, "%s", lowered.notes);
   return all;
 }
 
 // ---- The plan ----
 
-static hd_plan_tensor *tensors_of(hd_context *cx, const hd_port *ports, int count) {
-  hd_plan_tensor *tensors = HD_ARRAY(cx, hd_plan_tensor, count);
-  for (int i = 0; i < count; i++)
-    tensors[i] = (hd_plan_tensor){ports[i].name, ports[i].value->type, ports[i].value->shape};
-  return tensors;
+static hd_plan_tensor tensor_of(const hd_port *port) {
+  return (hd_plan_tensor){port->name, port->value->type, port->value->shape};
+}
+
+void hd_add_ports(hd_context *cx, const hd_graph *graph, hd_plan_parts *parts) {
+  HD_EACH (port, graph->inputs) HD_PUSH(cx, parts->inputs, tensor_of(port));
+  HD_EACH (port, graph->outputs) HD_PUSH(cx, parts->outputs, tensor_of(port));
 }
 
 static hd_plan_launch plan_launch(hd_context *cx, const hd_launch *launch, hd_dependencies dependencies) {
@@ -101,8 +55,9 @@ static void destroy_image(void *image) {
   hd_plan_image_destroy(image);
 }
 
-hd_compiled hd_compile_graph(hd_context *cx, hd_graph *graph, const hd_compile_settings *settings) {
-  hd_launches launches = lower_graph(cx, graph, settings, NULL);
+hd_compiled hd_assemble_plan(hd_context *cx, const hd_plan_parts *parts,
+                             const hd_compile_settings *settings) {
+  hd_launches launches = parts->launches;
   // CUDA alone runs launches side by side. That pays while they are small, with tensors that fit in its
   // cache.
   uint64_t spare_bytes = settings->target.api == HD_CUDA ? (uint64_t)settings->target.l2_bytes / 4 : 0;
@@ -115,12 +70,12 @@ hd_compiled hd_compile_graph(hd_context *cx, hd_graph *graph, const hd_compile_s
     planned[i].module = code.module_of[i];
   }
   hd_plan plan = {.target = settings->target,
-                  .input_count = (uint32_t)graph->inputs.count,
-                  .output_count = (uint32_t)graph->outputs.count,
+                  .input_count = (uint32_t)parts->inputs.count,
+                  .output_count = (uint32_t)parts->outputs.count,
                   .module_count = (uint32_t)code.modules.count,
                   .launch_count = (uint32_t)launches.count,
-                  .inputs = tensors_of(cx, graph->inputs.items, graph->inputs.count),
-                  .outputs = tensors_of(cx, graph->outputs.items, graph->outputs.count),
+                  .inputs = parts->inputs.items,
+                  .outputs = parts->outputs.items,
                   .modules = code.modules.items,
                   .launches = planned,
                   .arena_bytes = memory.arena_bytes,
@@ -131,13 +86,19 @@ hd_compiled hd_compile_graph(hd_context *cx, hd_graph *graph, const hd_compile_s
   hd_defer(cx, destroy_image, image);
   hd_check(cx, hd_plan_image_create(&plan, image, &weights));
   for (int i = 0; i < memory.weights.count; i++) {
-    hd_interpret(cx, memory.weights.items[i]->contents,
-                 (char *)weights + memory.weights.items[i]->place.offset);
+    parts->fill(cx, memory.weights.items[i]->contents,
+                (char *)weights + memory.weights.items[i]->place.offset);
     report(settings, "packing weights", i + 1, memory.weights.count);
   }
   hd_compiled compiled = {*image, code.compiled};
   *image = (hd_plan_image){0};
   return compiled;
+}
+
+hd_compiled hd_compile_graph(hd_context *cx, hd_graph *graph, const hd_compile_settings *settings) {
+  hd_plan_parts parts = {.launches = lower_graph(cx, graph, settings, NULL), .fill = hd_interpret};
+  hd_add_ports(cx, graph, &parts);
+  return hd_assemble_plan(cx, &parts, settings);
 }
 
 // ---- Showing ----

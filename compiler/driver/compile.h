@@ -2,7 +2,9 @@
 #ifndef HEDDLE_DRIVER_COMPILE_H
 #define HEDDLE_DRIVER_COMPILE_H
 
+#include "compiler/base/text.h"
 #include "compiler/graph/graph.h"
+#include "compiler/lower/lower.h"
 #include "runtime/plan.h"
 
 // Keeps compiled kernels between compilations. A key is hexadecimal, and covers all that decides the code.
@@ -23,6 +25,8 @@ typedef struct {
   // May be NULL. Called from any thread, one call at a time; `phase` is "compiling kernels" or the like.
   void (*progress)(void *state, const char *phase, int done, int total);
   void *progress_state;
+  hd_text *notes; // gets a line for each thing that the user should know and that is no error; may be NULL
+  bool keeps_programs_apart; // each OpenCL kernel is a program of its own, which its driver can cache
 } hd_compile_settings;
 
 typedef struct {
@@ -32,6 +36,17 @@ typedef struct {
 
 // Both functions rewrite the graph as they go, so a graph serves one call.
 hd_compiled hd_compile_graph(hd_context *cx, hd_graph *graph, const hd_compile_settings *settings);
+
+typedef struct {
+  hd_launches launches;
+  HD_VECTOR(hd_plan_tensor) inputs, outputs;
+  void (*fill)(hd_context *cx, hd_func *contents, void *out); // writes a weight; hd_interpret as a rule
+} hd_plan_parts;
+
+// The last step of hd_compile_graph, for launches that were lowered some other way.
+hd_compiled hd_assemble_plan(hd_context *cx, const hd_plan_parts *parts, const hd_compile_settings *settings);
+// Adds the graph's inputs and outputs.
+void hd_add_ports(hd_context *cx, const hd_graph *graph, hd_plan_parts *parts);
 
 typedef enum { HD_VIEW_LOOPS, HD_VIEW_SOURCE } hd_view;
 

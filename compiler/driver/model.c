@@ -1,11 +1,11 @@
 // The functions of heddle/heddle.h that load and compile models.
-#include "heddle/heddle.h"
+#include "compiler/driver/model.h"
 
 #include "compiler/base/builtin.h"
 #include "compiler/codegen/codegen.h"
-#include "compiler/driver/model_file.h"
 #include "compiler/driver/plan_cache.h"
 #include "compiler/driver/targets.h"
+#include "compiler/schedule/recipe.h"
 #include "runtime/program.h"
 #include "runtime/system.h"
 
@@ -15,18 +15,6 @@
 #include <string.h>
 
 enum { COMPILER_STACK_BYTES = 128 << 20 };
-
-struct hd_model {
-  hd_context *cx; // owns this struct, and all below but the programs
-  hd_cache *cache;
-  hd_device *device;
-  hd_model_file *file;
-  hd_sources ops, schedules;
-  hd_kernel_store store;
-  hd_compile_settings settings;
-  hd_digest recipe; // of all that decides a plan but its inputs
-  HD_VECTOR(hd_program *) programs;
-};
 
 // ---- Entering the compiler ----
 
@@ -47,8 +35,7 @@ static void *enter_call(void *argument) {
   return status;
 }
 
-// As hd_protect, on a thread of its own: the compiler recurses, and the caller's stack may be small.
-static hd_status protect_deeply(hd_context *cx, void (*body)(hd_context *, void *), void *argument) {
+hd_status hd_protect_deeply(hd_context *cx, void (*body)(hd_context *, void *), void *argument) {
   deep_call call = {cx, body, argument};
   pthread_t thread;
   pthread_attr_t attributes;
@@ -63,8 +50,7 @@ static hd_status protect_deeply(hd_context *cx, void (*body)(hd_context *, void 
   return status;
 }
 
-// Copies a caller's options, which may come from an older or a newer header, over zeroed ones.
-static hd_status read_options(const void *given, void *options, size_t size) {
+hd_status hd_read_options(const void *given, void *options, size_t size) {
   if (!given) return NULL;
   size_t given_size = *(const size_t *)given;
   if (given_size < sizeof given_size || given_size > 4096)
@@ -164,6 +150,7 @@ static void load(hd_context *cx, void *argument) {
   hd_digest_add_text(&model->recipe, hd_build_digest);
   HD_DIGEST_ADD(&model->recipe, model->device->target);
   HD_DIGEST_ADD(&model->recipe, options->precision);
+  hd_digest_add_text(&model->recipe, hd_uses_shipped_records() ? "shipped records" : "");
   digest_sources(&model->recipe, &model->ops);
   digest_sources(&model->recipe, &model->schedules);
 }
@@ -173,12 +160,12 @@ hd_status hd_model_load(const char *path, const hd_model_options *options, hd_mo
   if (!path || !out_model)
     return hd_status_make(HD_INVALID, "the model's path, or the place for the model, is NULL");
   load_request request = {.path = path};
-  HD_TRY(read_options(options, &request.options, sizeof request.options));
+  HD_TRY(hd_read_options(options, &request.options, sizeof request.options));
   if ((unsigned)request.options.precision >= HD_PRECISION_COUNT)
     return hd_status_make(HD_INVALID, "there is no precision number %d", request.options.precision);
   hd_context *cx = hd_context_create();
   if (!cx) return hd_out_of_memory();
-  hd_status status = protect_deeply(cx, load, &request);
+  hd_status status = hd_protect_deeply(cx, load, &request);
   if (status)
     hd_context_destroy(cx);
   else
@@ -189,6 +176,7 @@ hd_status hd_model_load(const char *path, const hd_model_options *options, hd_mo
 void hd_model_destroy(hd_model *model) {
   if (!model) return;
   HD_EACH (program, model->programs) hd_program_destroy(*program);
+  free(model->notes);
   hd_context_destroy(model->cx);
 }
 
@@ -234,7 +222,7 @@ static hd_status check_input(const char *name, const hd_tensor *input) {
                         hd_dtype_size(input->type));
 }
 
-static hd_status check_inputs(const hd_model *model, const hd_tensor *inputs, int count) {
+hd_status hd_model_check_inputs(const hd_model *model, const hd_tensor *inputs, int count) {
   if (!model || (count && !inputs)) return hd_status_make(HD_INVALID, "the model or its inputs are NULL");
   int expected = model->file->inputs.count;
   if (count != expected)
@@ -270,13 +258,56 @@ static hd_graph *specialise(hd_context *cx, hd_model *model, hd_given_input *giv
 static hd_status work_on(hd_model *model, void (*body)(hd_context *, void *), void *argument) {
   hd_context *cx = hd_context_create();
   if (!cx) return hd_out_of_memory();
-  hd_status status = protect_deeply(cx, body, argument);
+  hd_status status = hd_protect_deeply(cx, body, argument);
   hd_context_destroy(cx);
   hd_model_file_forget(model->file);
   if (hd_status_code(status) == HD_UNAVAILABLE)
     hd_cache_remove(model->cache, HD_ENTRY_NOTE, key_of_probe(model->device->info.api));
   hd_cache_trim(model->cache);
   return status;
+}
+
+// ---- Notes ----
+
+const char *hd_model_notes(const hd_model *model) {
+  return model->notes ? model->notes : "";
+}
+
+static void keep_notes(hd_model *model, char *notes) {
+  free(model->notes);
+  model->notes = notes;
+}
+
+// Only tuned records give notes. They name files, so the key has the paths, which a plan's has not.
+static bool may_have_notes(const hd_model *model, const hd_given_input *given, hd_digest *out_key) {
+  bool has_records = false;
+  *out_key = model->recipe;
+  HD_EACH (source, model->schedules) {
+    has_records |= strstr(source->text, "tuned") != NULL;
+    hd_digest_add_text(out_key, source->path);
+  }
+  for (int at = 0; at < model->file->inputs.count; at++)
+    hd_digest_add(out_key, given[at].shape.dims, (size_t)given[at].shape.rank * sizeof(int64_t));
+  return has_records;
+}
+
+// A cached plan serves only with its notes, so that a warm start says what a cold one does.
+static bool recall_notes(hd_model *model, const hd_given_input *given) {
+  hd_digest key;
+  void *notes;
+  size_t size;
+  if (!may_have_notes(model, given, &key)) return true;
+  if (!hd_cache_read(model->cache, HD_ENTRY_NOTE, key, &notes, &size)) return false;
+  ((char *)notes)[size - 1] = '\0';
+  keep_notes(model, notes);
+  return true;
+}
+
+static void remember_notes(hd_model *model, const hd_given_input *given, const hd_text *notes) {
+  hd_digest key;
+  keep_notes(model, strdup(hd_text_string(notes)));
+  if (may_have_notes(model, given, &key))
+    hd_cache_write(model->cache, HD_ENTRY_NOTE, key, hd_text_string(notes), notes->length + 1);
 }
 
 // ---- Compiling ----
@@ -296,7 +327,8 @@ static hd_cache *cache_for_plans(const hd_model *model) {
 static bool load_cached(hd_context *cx, compile_request *request, hd_given_input *given) {
   hd_model *model = request->model;
   hd_plan_image image;
-  if (!hd_plan_cache_find(cache_for_plans(model), model->recipe, given, model->file->inputs.count, &image))
+  if (!recall_notes(model, given) ||
+      !hd_plan_cache_find(cache_for_plans(model), model->recipe, given, model->file->inputs.count, &image))
     return false;
   hd_status status = hd_program_load(model->device, &image, &request->program);
   if (hd_status_code(status) == HD_OUT_OF_MEMORY) hd_check(cx, status);
@@ -306,7 +338,10 @@ static bool load_cached(hd_context *cx, compile_request *request, hd_given_input
 
 static void build(hd_context *cx, compile_request *request, hd_given_input *given) {
   hd_model *model = request->model;
-  request->compiled = hd_compile_graph(cx, specialise(cx, model, given), &model->settings);
+  hd_compile_settings settings = model->settings;
+  settings.notes = &(hd_text){.cx = cx};
+  request->compiled = hd_compile_graph(cx, specialise(cx, model, given), &settings);
+  remember_notes(model, given, settings.notes);
   hd_model_file_check_parts(cx, model->file);
   hd_plan_cache_add(cx, cache_for_plans(model), model->recipe, given, model->file->inputs.count,
                     &request->compiled.image);
@@ -333,7 +368,8 @@ hd_status hd_model_compile(hd_model *model, const hd_tensor *inputs, int input_c
                            hd_program **out_program) {
   if (!out_program) return hd_status_make(HD_INVALID, "the place for the program is NULL");
   *out_program = NULL;
-  HD_TRY(check_inputs(model, inputs, input_count));
+  HD_TRY(hd_model_check_inputs(model, inputs, input_count));
+  keep_notes(model, NULL);
   HD_EACH (program, model->programs) {
     if (!hd_program_accepts(*program, inputs)) continue;
     *out_program = *program;
@@ -377,6 +413,7 @@ static void show(hd_context *cx, void *argument) {
   hd_model *model = request->model;
   const hd_show_options *options = &request->options;
   hd_compile_settings settings = model->settings;
+  settings.notes = &(hd_text){.cx = cx};
   if (options->target)
     hd_check(cx, hd_target_parse(options->target, &model->device->target, &settings.target));
   hd_graph *graph = specialise(cx, model, give_inputs(cx, model, request->inputs));
@@ -385,6 +422,7 @@ static void show(hd_context *cx, void *argument) {
       strdup(options->view == HD_SHOW_GRAPH ? hd_graph_print(cx, graph, options->layer)
                                             : hd_describe_graph(cx, graph, &settings, view, options->layer));
   if (!request->text) hd_check(cx, hd_out_of_memory());
+  keep_notes(model, strdup(hd_text_string(settings.notes)));
 }
 
 hd_status hd_model_show(hd_model *model, const hd_tensor *inputs, int input_count,
@@ -392,8 +430,8 @@ hd_status hd_model_show(hd_model *model, const hd_tensor *inputs, int input_coun
   if (!out_text) return hd_status_make(HD_INVALID, "the place for the text is NULL");
   *out_text = NULL;
   show_request request = {.model = model, .inputs = inputs};
-  HD_TRY(check_inputs(model, inputs, input_count));
-  HD_TRY(read_options(options, &request.options, sizeof request.options));
+  HD_TRY(hd_model_check_inputs(model, inputs, input_count));
+  HD_TRY(hd_read_options(options, &request.options, sizeof request.options));
   if ((unsigned)request.options.view > HD_SHOW_SOURCE)
     return hd_status_make(HD_INVALID, "there is no view number %d", request.options.view);
   hd_status status = work_on(model, show, &request);

@@ -72,7 +72,7 @@ hd_modules hd_compile_modules(hd_context *cx, hd_launches launches, const hd_com
                        .entry_of = HD_ARRAY(cx, const char *, launches.count)};
   workshop w = {.settings = settings, .lock = PTHREAD_MUTEX_INITIALIZER};
   const hd_kernel_store *store = settings->store;
-  bool is_one_program = settings->target.api == HD_OPENCL;
+  bool is_one_program = settings->target.api == HD_OPENCL && !settings->keeps_programs_apart;
   hd_map by_entry = {.by_text = true};
   jobs all = {0};
   for (int i = 0; i < launches.count; i++) {

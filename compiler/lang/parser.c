@@ -72,19 +72,23 @@ void hd_parser_end_statement(hd_parser *p) {
 }
 
 // [version INTEGER]
+bool hd_parser_accept_version(hd_parser *p) {
+  if (!hd_parser_accept(p, "version")) return false;
+  if (p->next->kind != HD_TOKEN_INTEGER) hd_parser_fail(p, "a version number");
+  if (p->next->integer != FORMAT_VERSION)
+    hd_raise_at(p->cx, p->next->where, "this file has version %s, and this Heddle reads version %d",
+                p->next->text, FORMAT_VERSION);
+  p->next++;
+  return true;
+}
+
 hd_parser hd_parser_open(hd_context *cx, const hd_source *source) {
   // Locations point at the source for as long as the context lives.
   hd_source *kept = HD_NEW(cx, hd_source);
   kept->path = hd_format(cx, "%s", source->path);
   kept->text = hd_copy(cx, source->text, strlen(source->text) + 1, 1);
   hd_parser p = {.cx = cx, .next = hd_tokenize(cx, kept)};
-  if (!hd_parser_accept(&p, "version")) return p;
-  if (p.next->kind != HD_TOKEN_INTEGER) hd_parser_fail(&p, "a version number");
-  if (p.next->integer != FORMAT_VERSION)
-    hd_raise_at(cx, p.next->where, "this file has version %s, and this Heddle reads version %d", p.next->text,
-                FORMAT_VERSION);
-  p.next++;
-  hd_parser_end_statement(&p);
+  if (hd_parser_accept_version(&p)) hd_parser_end_statement(&p);
   return p;
 }
 

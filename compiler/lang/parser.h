@@ -31,6 +31,8 @@ hd_precedence hd_binary_precedence(const char *spelling);
 
 // Starts on a file, and reads its `version` line if it has one. The source is copied.
 hd_parser hd_parser_open(hd_context *cx, const hd_source *source);
+// Reads `version N` if that comes next, and refuses a version that is not this one.
+bool hd_parser_accept_version(hd_parser *p);
 
 // `text` is a name or a symbol.
 bool hd_token_is(const hd_token *token, const char *text);

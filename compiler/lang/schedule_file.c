@@ -175,7 +175,7 @@ static hd_definition *parse_definition(hd_parser *p, hd_location where) {
   return definition;
 }
 
-// (schedule rule | define definition)...
+// (schedule rule | define definition | tuned records)...
 hd_schedule_file *hd_schedule_file_parse(hd_context *cx, const hd_source *source) {
   hd_schedule_file *file = HD_NEW(cx, hd_schedule_file);
   for (hd_parser p = hd_parser_open(cx, source); p.next->kind != HD_TOKEN_END; hd_parser_end_statement(&p)) {
@@ -184,8 +184,10 @@ hd_schedule_file *hd_schedule_file_parse(hd_context *cx, const hd_source *source
       HD_PUSH(cx, file->rules, parse_rule(&p, where));
     else if (hd_parser_accept(&p, "define"))
       HD_PUSH(cx, file->definitions, parse_definition(&p, where));
-    else
-      hd_parser_fail(&p, "'schedule' or 'define'");
+    else if (hd_parser_accept(&p, "tuned"))
+      hd_parse_records(&p, &file->records);
+    else if (!hd_parser_accept_version(&p)) // again, where files were joined
+      hd_parser_fail(&p, "'schedule', 'define' or 'tuned'");
   }
   return file;
 }
@@ -276,5 +278,12 @@ const char *hd_schedule_file_print(hd_context *cx, const hd_schedule_file *file)
     hd_text_add(&text, "\n");
   }
   HD_EACH (rule, file->rules) add_rule(&text, *rule);
+  HD_EACH (record, file->records) {
+    hd_text_line(&text, "\ntuned on %s {", hd_string_print(cx, (*record)->device));
+    text.indent++;
+    hd_record_print(&text, (*record)->key, (*record)->settings);
+    text.indent--;
+    hd_text_line(&text, "}");
+  }
   return hd_text_string(&text);
 }

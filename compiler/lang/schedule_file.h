@@ -2,7 +2,7 @@
 #ifndef HEDDLE_LANG_SCHEDULE_FILE_H
 #define HEDDLE_LANG_SCHEDULE_FILE_H
 
-#include "compiler/lang/syntax.h"
+#include "compiler/lang/records.h"
 
 typedef HD_VECTOR(struct hd_command *) hd_commands;
 
@@ -41,6 +41,7 @@ typedef struct {
   hd_syntaxes devices;        // NAMEs: cpu, cuda or opencl
   const hd_syntax *condition; // or NULL
   hd_commands commands;
+  bool is_built_in;
 } hd_rule;
 
 // define NAME(parameters...) { commands }
@@ -51,10 +52,11 @@ typedef struct {
   hd_commands commands;
 } hd_definition;
 
-// [version 1] (rule | definition)...
+// [version 1] (rule | definition | records)...
 typedef struct {
   HD_VECTOR(hd_rule *) rules;
   HD_VECTOR(hd_definition *) definitions;
+  hd_records records;
 } hd_schedule_file;
 
 hd_schedule_file *hd_schedule_file_parse(hd_context *cx, const hd_source *source);

@@ -7,7 +7,7 @@
 #include "compiler/base/text.h"
 #include "compiler/schedule/directives.h"
 
-enum { MAX_USE_DEPTH = 32, MAX_COMMANDS = 100000 };
+enum { MAX_USE_DEPTH = 32, MAX_COMMANDS = 100000, DENSE_RANGE = 64, STEPS_IN_AN_OCTAVE = 8 };
 
 // `use DEFINITION(...) on CHILD`, seen before the child was expanded.
 typedef struct hd_delegation {
@@ -21,6 +21,7 @@ typedef struct {
   hd_recipe *reading; // the graph part is being read into this, or
   hd_kernel *kernel;  // the loop part is being applied to this
   int commands_run;
+  hd_space_of_values params; // the names of those met so far
 } runner;
 
 // ---- Stages by name ----
@@ -148,6 +149,44 @@ static const hd_commands *commands_of(const hd_schedules *schedules, const hd_co
   return &((const hd_definition *)hd_map_get(&schedules->definitions, use->name))->commands;
 }
 
+// ---- Params ----
+
+static void add_value(hd_context *cx, hd_space_of_values *space, hd_constant value) {
+  const char *text = hd_constant_print(cx, value);
+  if (hd_space_find(*space, text) < 0) HD_PUSH(cx, *space, text);
+}
+
+// A long range thins out, since neighbours there hardly differ.
+static void add_range(hd_context *cx, hd_space_of_values *space, int64_t first, int64_t last) {
+  for (int64_t value = first, step = 1; value <= last;) {
+    add_value(cx, space, hd_constant_integer(cx, value));
+    uint64_t distance = (uint64_t)value - (uint64_t)first;
+    if (distance >= DENSE_RANGE && distance / (uint64_t)step >= 2 * STEPS_IN_AN_OCTAVE) step *= 2;
+    if (__builtin_add_overflow(value, step - (value % step + step) % step, &value)) break;
+  }
+}
+
+static hd_constant param_value(hd_context *cx, runner *r, const hd_scope *scope, const hd_command *param) {
+  hd_constant preset = hd_syntax_evaluate(cx, param->value, &scope->values);
+  hd_choices *choices = hd_choices_for(r->schedules->choosing, scope->instance);
+  if (!choices) return preset;
+  hd_space_of_values space = {0};
+  add_value(cx, &space, preset);
+  if (param->is_range)
+    add_range(cx, &space, hd_syntax_integer(cx, param->items.items[0], &scope->values),
+              hd_syntax_integer(cx, param->items.items[1], &scope->values));
+  else
+    HD_EACH (item, param->items) add_value(cx, &space, hd_syntax_evaluate(cx, *item, &scope->values));
+
+  // A definition that is used twice has its params twice.
+  const char *first = hd_format(cx, "%s.%s", hd_instance_path(cx, scope->instance), param->name),
+             *name = first;
+  for (int use = 2; hd_space_find(r->params, name) >= 0; use++) name = hd_format(cx, "%s_%d", first, use);
+  HD_PUSH(cx, r->params, name);
+  const char *answer = hd_decide(cx, r->schedules->choosing, choices, name, space);
+  return strcmp(answer, space.items[0]) == 0 ? preset : hd_setting_value(cx, answer, param->where);
+}
+
 // ---- Commands ----
 
 static void run(hd_context *cx, runner *r, hd_scope *scope, const hd_commands *commands);
@@ -193,6 +232,8 @@ static void run(hd_context *cx, runner *r, hd_scope *scope, const hd_commands *c
       hd_raise_at(cx, command->where, "this rule runs more than %d commands", MAX_COMMANDS);
     switch (command->kind) {
     case HD_COMMAND_PARAM:
+      HD_PUSH(cx, scope->values, (hd_binding){command->name, param_value(cx, r, scope, command)});
+      break;
     case HD_COMMAND_LET:
       HD_PUSH(cx, scope->values,
               (hd_binding){command->name, hd_syntax_evaluate(cx, command->value, &scope->values)});

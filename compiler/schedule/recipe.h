@@ -4,6 +4,7 @@
 
 #include "compiler/lang/op.h"
 #include "compiler/lang/schedule_file.h"
+#include "compiler/schedule/choices.h"
 #include "compiler/schedule/stage.h"
 
 // The rules for one device, in order of precedence.
@@ -11,12 +12,17 @@ typedef struct {
   const hd_target *target;
   hd_precision precision;
   HD_VECTOR(hd_rule *) rules;
-  hd_map definitions; // by name
+  hd_map definitions;    // by name
+  hd_records records;    // for any device, in order of precedence
+  hd_choosing *choosing; // NULL when every choice has its default
 } hd_schedules;
 
 // The user's files, then the built-in ones. Names that can be checked without a network are checked here.
 hd_schedules *hd_schedules_create(hd_context *cx, const hd_library *library, const hd_target *target,
                                   const hd_source *user_files, int count);
+
+// False if HEDDLE_SHIPPED_RECORDS turns the tuned records that are built in off.
+bool hd_uses_shipped_records(void);
 
 // The facts about the device that rules can use, for elements of `type`.
 hd_bindings hd_device_facts(hd_context *cx, const hd_target *target, hd_dtype type);
@@ -54,14 +60,13 @@ typedef struct hd_recipe {
   HD_VECTOR(struct hd_delegation *) delegations;
 } hd_recipe;
 
-// The first rule that fits `instance`, or NULL. `layer` is NULL unless rules for that layer name may apply.
-// `links` is 0 to find a rule for one op or a layer. Otherwise the instance stands for a chain of that many
-// children, which a rule that fits then names.
+// The first rule that fits `instance`, or another that fits if its choices say so, or NULL. `layer` is NULL
+// unless rules for that layer name may apply. `links` is 0 to find a rule for one op or a layer. Otherwise
+// the instance stands for a chain of that many children, which a rule that fits then names.
 const hd_rule *hd_match_rule(hd_context *cx, const hd_schedules *schedules, hd_instance *instance,
                              const char *layer, int links);
-// The first `schedule *` rule whose condition holds.
-const hd_rule *hd_match_generic_rule(hd_context *cx, const hd_schedules *schedules,
-                                     const hd_bindings *values);
+// Likewise for the `schedule *` rules.
+const hd_rule *hd_match_generic_rule(hd_context *cx, const hd_schedules *schedules, const hd_scope *scope);
 // The device's facts, the instance's bindings, and NAME_is_constant for each of its tensors.
 hd_bindings hd_instance_facts(hd_context *cx, const hd_schedules *schedules, const hd_instance *instance);
 

@@ -4,6 +4,7 @@
 #include "compiler/base/builtin.h"
 #include "compiler/base/text.h"
 #include "compiler/schedule/directives.h"
+#include "runtime/system.h"
 
 static const char *const device_names[] = {[HD_CPU] = "cpu", [HD_CUDA] = "cuda", [HD_OPENCL] = "opencl"};
 
@@ -54,6 +55,11 @@ static void add_rules(hd_context *cx, hd_schedules *schedules, const hd_library 
   }
 }
 
+bool hd_uses_shipped_records(void) {
+  const char *setting = hd_environment("HEDDLE_SHIPPED_RECORDS");
+  return !setting || strcmp(setting, "0") != 0;
+}
+
 hd_schedules *hd_schedules_create(hd_context *cx, const hd_library *library, const hd_target *target,
                                   const hd_source *user_files, int count) {
   hd_schedules *schedules = HD_NEW(cx, hd_schedules);
@@ -69,6 +75,11 @@ hd_schedules *hd_schedules_create(hd_context *cx, const hd_library *library, con
   for (int i = 0, first = 0; i < files.count; i++) {
     if (i == count) first = schedules->rules.count;
     add_rules(cx, schedules, library, files.items[i], first);
+    HD_EACH (rule, files.items[i]->rules) (*rule)->is_built_in = i >= count;
+    HD_EACH (record, files.items[i]->records) {
+      (*record)->is_shipped = i >= count;
+      if (i < count || hd_uses_shipped_records()) HD_PUSH(cx, schedules->records, *record);
+    }
   }
   return schedules;
 }
@@ -156,19 +167,79 @@ static bool names_fit(const hd_rule *rule, hd_instance *instance, const char *la
   return true;
 }
 
-const hd_rule *hd_match_rule(hd_context *cx, const hd_schedules *schedules, hd_instance *instance,
-                             const char *layer, int links) {
-  HD_EACH (rule, schedules->rules) {
-    if (!names_fit(*rule, instance, layer, links)) continue;
-    hd_bindings values = hd_instance_facts(cx, schedules, instance);
-    if (holds(cx, *rule, &values)) return *rule;
-  }
-  return NULL;
+typedef HD_VECTOR(const hd_rule *) rule_list;
+
+// A rule has no name of its own, so a record calls it by its algorithm, or first definition, and its
+// condition. A user's rule is never mistaken for a built-in one, and a record made without it cannot override
+// it.
+static const char *name_rule(hd_context *cx, const hd_rule *rule, bool has_own_rival) {
+  const char *subject = NULL;
+  HD_EACH (command, rule->commands)
+    if ((*command)->kind == HD_COMMAND_ALGORITHM || (!subject && (*command)->kind == HD_COMMAND_USE))
+      subject = (*command)->name;
+  const char *owner = !rule->is_built_in ? "own " : has_own_rival ? HD_BUILT_IN_RULE : "";
+  return hd_format(cx, "%s%s%s%s", owner, subject ? subject : "plain", rule->condition ? " when " : "",
+                   rule->condition ? hd_syntax_print(cx, rule->condition) : "");
 }
 
-const hd_rule *hd_match_generic_rule(hd_context *cx, const hd_schedules *schedules,
-                                     const hd_bindings *values) {
+static hd_space_of_values name_rules(hd_context *cx, rule_list rules) {
+  hd_space_of_values names = {0};
+  HD_EACH (rule, rules) {
+    const char *name = name_rule(cx, *rule, !rules.items[0]->is_built_in),
+               *quoted = hd_string_print(cx, name);
+    for (int twin = 2; hd_space_find(names, quoted) >= 0; twin++)
+      quoted = hd_string_print(cx, hd_format(cx, "%s (%d)", name, twin));
+    HD_PUSH(cx, names, quoted);
+  }
+  return names;
+}
+
+// One of the rules that fit. A chain may also take none.
+static const hd_rule *choose_rule(hd_context *cx, const hd_schedules *schedules, const hd_instance *instance,
+                                  rule_list rules, bool is_chain) {
+  hd_choices *choices = hd_choices_for(schedules->choosing, instance);
+  if (!rules.count || !choices) return rules.count ? rules.items[0] : NULL;
+  hd_space_of_values names = name_rules(cx, rules);
+  if (is_chain) HD_PUSH(cx, names, HD_NO_CHAIN);
+  const char *name = hd_format(cx, "%s.rule", hd_instance_path(cx, instance));
+  const char *answer = hd_decide(cx, schedules->choosing, choices, name, names);
+  const hd_record *record = choices->record;
+  if (record && record->is_shipped && !rules.items[0]->is_built_in) {
+    schedules->choosing->latest = choices;
+    hd_raise(cx, HD_INVALID, "a rule of the user's wins over a shipped record");
+  }
+  int chosen = hd_space_find(names, answer);
+  if (chosen >= 0) return chosen < rules.count ? rules.items[chosen] : NULL;
+  hd_text known = {.cx = cx};
+  HD_EACH (each, names) hd_text_item(&known, *each);
+  hd_raise(cx, HD_INVALID, "%s is %s, and the rules that fit are %s", name, answer, hd_text_string(&known));
+}
+
+const hd_rule *hd_match_rule(hd_context *cx, const hd_schedules *schedules, hd_instance *instance,
+                             const char *layer, int links) {
+  hd_choosing *choosing = schedules->choosing;
+  bool wants_all = hd_choices_for(choosing, instance);
+  rule_list rules = {0};
+  hd_bindings values = {0};
+  HD_EACH (rule, schedules->rules) {
+    if (!names_fit(*rule, instance, layer, links)) continue;
+    if (links || !values.count) values = hd_instance_facts(cx, schedules, instance); // a rule names its links
+    if (holds(cx, *rule, &values)) HD_PUSH(cx, rules, *rule);
+    if (rules.count && !wants_all) break;
+  }
+  if (links && choosing && choosing->is_surveying) {
+    if (rules.count) HD_PUSH(cx, choosing->chains, instance);
+    return NULL;
+  }
+  return choose_rule(cx, schedules, instance, rules, links);
+}
+
+const hd_rule *hd_match_generic_rule(hd_context *cx, const hd_schedules *schedules, const hd_scope *scope) {
+  bool wants_all = hd_choices_for(schedules->choosing, scope->instance);
+  rule_list rules = {0};
   HD_EACH (rule, schedules->rules)
-    if (!precedence(*rule) && holds(cx, *rule, values)) return *rule;
-  hd_raise(cx, HD_INTERNAL, "internal error: no generic rule fits");
+    if ((wants_all || !rules.count) && !precedence(*rule) && holds(cx, *rule, &scope->values))
+      HD_PUSH(cx, rules, *rule);
+  if (!rules.count) hd_raise(cx, HD_INTERNAL, "internal error: no generic rule fits");
+  return choose_rule(cx, schedules, scope->instance, rules, false);
 }

@@ -59,6 +59,10 @@ hd_status hd_model_compile(hd_model *model, const hd_tensor *inputs, int input_c
 // Destroys one of the model's programs early, to free its memory.
 void hd_model_discard(hd_model *model, hd_program *program);
 
+// What the latest hd_model_compile or hd_model_show has to tell the user that is no error, such as a tuned
+// record that did not match: lines that each end in a newline, or "". Valid until the next such call.
+const char *hd_model_notes(const hd_model *model);
+
 // ---- Seeing what the compiler does ----
 
 typedef enum hd_show_view { HD_SHOW_GRAPH, HD_SHOW_LOOPS, HD_SHOW_SOURCE } hd_show_view;

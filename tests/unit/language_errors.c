@@ -108,7 +108,7 @@ static const mistake op_mistakes[] = {
 };
 
 static const mistake schedule_mistakes[] = {
-    {"shedule conv on cpu {}", "test.sched:1:1: expected 'schedule' or 'define', found 'shedule'"},
+    {"shedule conv on cpu {}", "test.sched:1:1: expected 'schedule', 'define' or 'tuned', found 'shedule'"},
     {"schedule conv {}", "1:15: expected 'on' and a device, found '{'"},
     {"schedule conv on gpu {}", "1:18: expected a device (cpu, cuda or opencl), found 'gpu'"},
     {"schedule conv > on cpu {}", "1:20: expected 'on' and a device, found 'cpu'"},

@@ -48,6 +48,11 @@ void session_close(session *s) {
   free(s->buffers);
 }
 
+void session_print_notes(const session *s) {
+  for (const char *line = hd_model_notes(s->model); *line; line += strcspn(line, "\n") + 1)
+    note("%.*s", (int)strcspn(line, "\n"), line);
+}
+
 bool session_compile(session *s) {
   const char *from_environment = getenv("HEDDLE_DEVICE");
   const hd_device_info *device = hd_model_device(s->model);
@@ -58,6 +63,7 @@ bool session_compile(session *s) {
   if (!succeeded(hd_model_compile(s->model, s->inputs, s->input_count, &s->program))) return false;
   s->ready_ms += now_ms() - s->start_ms;
   progress_clear();
+  session_print_notes(s);
 
   for (int i = 0; i < s->output_count; i++) {
     const hd_tensor_info *info = hd_program_output(s->program, i);

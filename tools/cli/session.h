@@ -24,6 +24,8 @@ void session_close(session *s);
 
 // Compiles for the inputs, and makes room for the outputs.
 bool session_compile(session *s);
+// Of the latest compile or show.
+void session_print_notes(const session *s);
 
 // ---- Choosing inputs and outputs by name ----
 

@@ -20,6 +20,7 @@ bool show_command(const options *opts) {
   bool ok = session_open(opts, &s) && inputs_gather(&s, MISSING_IS_SHAPE_ALONE) &&
             succeeded(hd_model_show(s.model, s.inputs, s.input_count, &view, &text));
   progress_clear();
+  if (ok) session_print_notes(&s);
   if (ok) print_lines(stdout, text);
   free(text);
   session_close(&s);

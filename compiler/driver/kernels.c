@@ -1,0 +1,65 @@
+#include "compiler/driver/kernels.h"
+
+#include <string.h>
+
+#include "compiler/graph/precision.h"
+
+hd_schedules *hd_prepare_graph(hd_context *cx, hd_graph *graph, const hd_compile_settings *settings) {
+  hd_schedules *schedules = hd_schedules_create(cx, graph->library, &settings->target, settings->schedules,
+                                                settings->schedule_count);
+  schedules->precision = settings->precision;
+  hd_graph_prune(cx, graph);
+  hd_fold_batch_norm(cx, graph);
+  hd_sink_scales(cx, graph);
+  hd_narrow_graph(cx, graph, settings->precision);
+  return schedules;
+}
+
+hd_network *hd_arrange_network(hd_context *cx, hd_graph *graph, const hd_schedules *schedules) {
+  hd_network *network = hd_network_create(cx, graph, schedules);
+  hd_choose_layouts(cx, network);
+  hd_fuse_nodes(cx, network);
+  hd_assign_slots(cx, network);
+  return network;
+}
+
+hd_node *hd_main_node(const hd_network *network, hd_nodes nodes) {
+  HD_EACH (node, nodes)
+    if (hd_facts_of_node(network, *node)->is_anchor) return *node;
+  return nodes.items[nodes.count - 1];
+}
+
+hd_choices *hd_kernel_choices(const hd_network *network, hd_nodes nodes) {
+  const hd_choosing *choosing = network->schedules->choosing;
+  const hd_node *main = hd_main_node(network, nodes);
+  const hd_chain *chain = hd_facts_of_node(network, main)->chain;
+  if (chain) main = chain->anchors.items[0];
+  hd_choices *own = choosing ? hd_map_get(&choosing->by_definition, main->definition) : NULL;
+  return own && chain ? own->chains[chain->anchors.count] : own;
+}
+
+// The layers of a kernel, each once.
+static const char *label_of(hd_context *cx, hd_nodes nodes) {
+  hd_text label = {.cx = cx};
+  const char *previous = "";
+  HD_EACH (node, nodes) {
+    const char *name = (*node)->name && *(*node)->name ? (*node)->name : hd_op_name((*node)->op);
+    if (strcmp(name, previous) != 0) hd_text_item(&label, name);
+    previous = name;
+  }
+  return hd_text_string(&label);
+}
+
+hd_launches hd_lower_nodes(hd_context *cx, hd_network *network, hd_nodes nodes) {
+  hd_choosing *choosing = network->schedules->choosing;
+  hd_choices *choices = hd_kernel_choices(network, nodes);
+  if (choosing) choosing->kernel = choices;
+  hd_subject_push(cx, hd_node_subject(cx, hd_main_node(network, nodes)));
+  hd_launches launches = hd_lower_kernel(cx, hd_kernel_create(cx, network, nodes));
+  if (choices) hd_choices_check_used(cx, choices);
+  hd_subject_pop(cx);
+  const char *layers = label_of(cx, nodes);
+  HD_EACH (launch, launches)
+    (*launch)->label = (*launch)->label ? hd_format(cx, "%s [%s]", layers, (*launch)->label) : layers;
+  return launches;
+}

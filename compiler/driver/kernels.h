@@ -1,0 +1,22 @@
+// The steps from a graph to lowered kernels.
+#ifndef HEDDLE_DRIVER_KERNELS_H
+#define HEDDLE_DRIVER_KERNELS_H
+
+#include "compiler/driver/compile.h"
+#include "compiler/graph/network.h"
+#include "compiler/lower/lower.h"
+
+// Rewrites the graph in the ways that no rule has a say in, and loads the rules. A graph serves one call.
+hd_schedules *hd_prepare_graph(hd_context *cx, hd_graph *graph, const hd_compile_settings *settings);
+// Matches rules, and decides layouts and fusion. A prepared graph serves any number of calls.
+hd_network *hd_arrange_network(hd_context *cx, hd_graph *graph, const hd_schedules *schedules);
+
+// In the functions below, `nodes` are those of one kernel.
+
+// Its first anchor, else its last node.
+hd_node *hd_main_node(const hd_network *network, hd_nodes nodes);
+// NULL where the network's schedules have no choices for it.
+hd_choices *hd_kernel_choices(const hd_network *network, hd_nodes nodes);
+hd_launches hd_lower_nodes(hd_context *cx, hd_network *network, hd_nodes nodes);
+
+#endif

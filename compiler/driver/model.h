@@ -1,0 +1,29 @@
+// What the public functions that take a model share.
+#ifndef HEDDLE_DRIVER_MODEL_H
+#define HEDDLE_DRIVER_MODEL_H
+
+#include "compiler/driver/compile.h"
+#include "compiler/driver/model_file.h"
+#include "heddle/heddle.h"
+#include "runtime/device.h"
+
+struct hd_model {
+  hd_context *cx; // owns this struct, and all below but the programs
+  hd_cache *cache;
+  hd_device *device;
+  hd_model_file *file;
+  hd_sources ops, schedules;
+  hd_kernel_store store;
+  hd_compile_settings settings;
+  hd_digest recipe; // of all that decides a plan but its inputs
+  HD_VECTOR(hd_program *) programs;
+  char *notes; // from malloc, or NULL
+};
+
+// As hd_protect, on a thread of its own: the compiler recurses, and the caller's stack may be small.
+hd_status hd_protect_deeply(hd_context *cx, void (*body)(hd_context *, void *), void *argument);
+// Copies a caller's options, which may come from an older or a newer header, over zeroed ones.
+hd_status hd_read_options(const void *given, void *options, size_t size);
+hd_status hd_model_check_inputs(const hd_model *model, const hd_tensor *inputs, int count);
+
+#endif

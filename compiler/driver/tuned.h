@@ -1,0 +1,21 @@
+// Lowering a graph by its tuned records. One that no longer fits is reported and passed over, never an error.
+#ifndef HEDDLE_DRIVER_TUNED_H
+#define HEDDLE_DRIVER_TUNED_H
+
+#include "compiler/driver/places.h"
+
+typedef struct {
+  hd_nodes nodes;
+  hd_launches launches;
+} hd_lowered_kernel;
+
+typedef struct {
+  HD_VECTOR(hd_lowered_kernel) kernels;
+  const char *notes; // lines about records that were passed over; may be empty
+} hd_lowered_graph;
+
+// Lowers each kernel of a prepared graph; with `layer`, those that compute that layer.
+hd_lowered_graph hd_lower_graph(hd_context *cx, hd_graph *graph, const hd_schedules *schedules,
+                                const hd_compile_settings *settings, const char *layer);
+
+#endif

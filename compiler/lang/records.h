@@ -1,0 +1,34 @@
+// Tuned records: the choices that tuning made for one kernel on one device. docs/tuning.md has the syntax.
+#ifndef HEDDLE_LANG_RECORDS_H
+#define HEDDLE_LANG_RECORDS_H
+
+#include "compiler/base/text.h"
+#include "compiler/lang/parser.h"
+
+typedef struct {
+  const char *name;  // with its owner's path: "conv.matmul.MR"
+  const char *value; // as hd_constant_print spells it
+} hd_setting;
+
+typedef HD_VECTOR(hd_setting) hd_settings;
+
+// tuned on "DEVICE" { kernel "KEY" { PATH: NAME = value, ... } ... }
+typedef struct {
+  hd_location where;
+  const char *device, *key;
+  hd_settings settings;
+  bool is_shipped; // it is built into the library
+} hd_record;
+
+typedef HD_VECTOR(hd_record *) hd_records;
+
+// Reads what follows the word `tuned`.
+void hd_parse_records(hd_parser *p, hd_records *records);
+// Adds the `kernel` statement at the text's indentation.
+void hd_record_print(hd_text *text, const char *key, hd_settings settings);
+
+// NULL when absent.
+const char *hd_settings_find(hd_settings settings, const char *name);
+hd_constant hd_setting_value(hd_context *cx, const char *value, hd_location where);
+
+#endif
