@@ -72,7 +72,7 @@ def parse_arguments() -> argparse.Namespace:
         "--networks",
         type=names_from(networks.NETWORKS),
         default=[name for name, network in networks.NETWORKS.items() if network.standard],
-        help=f"of {', '.join(networks.NETWORKS)}; by default all but the last, which timm downloads",
+        help=f"of {', '.join(networks.NETWORKS)}; by default the first nine",
     )
     add("--devices", type=lambda text: text.split(","), help="such as cpu,cuda,opencl:1; by default cpu")
     add("--batch", type=batch_sizes, help="batch sizes, such as 1,32; by default 1")
