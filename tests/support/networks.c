@@ -8,11 +8,17 @@
 #include "runtime/program.h"
 #include "tests/support/op_runner.h"
 
+typedef enum {
+  TO_RUN,
+  TO_FOLD,  // inputs are constants, so that the interpreter computes every result
+  TO_LOWER, // tensors have no values
+} purpose;
+
 typedef struct {
   hd_graph *graph;
   HD_VECTOR(hd_tensor) inputs;
   hd_values results;
-  bool is_folded; // inputs are constants, so that the interpreter computes every result
+  purpose purpose;
 } built;
 
 static hd_value *operand(hd_context *cx, built *b, const char *text) {
@@ -20,18 +26,19 @@ static hd_value *operand(hd_context *cx, built *b, const char *text) {
   if (*text == '^') return b->results.items[b->results.count - 1];
   if (*text == '#') return b->results.items[strtol(text + 1, NULL, 10)];
   bool is_constant = strncmp(text, "const ", 6) == 0;
-  const hd_func *data = tensor_from_text(cx, is_constant ? text + 6 : text);
+  const hd_func *data = (b->purpose == TO_LOWER ? hollow_tensor_from_text
+                                                : tensor_from_text)(cx, is_constant ? text + 6 : text);
   hd_shape shape = {.rank = data->axes.count};
   for (int axis = 0; axis < shape.rank; axis++) shape.dims[axis] = data->axes.extents[axis];
-  if (is_constant || b->is_folded) return hd_value_constant(cx, data->type, &shape, data->data);
+  if (is_constant || b->purpose == TO_FOLD) return hd_value_constant(cx, data->type, &shape, data->data);
   HD_PUSH(cx, b->inputs,
           (hd_tensor){data->type, shape, data->data,
                       (size_t)hd_shape_elements(&shape) * hd_dtype_size(data->type)});
   return hd_graph_input(cx, b->graph, hd_format(cx, "input%d", b->inputs.count), data->type, &shape);
 }
 
-static built build(hd_context *cx, const test_network *network, bool is_folded) {
-  built b = {hd_graph_create(cx, library_with(cx, network->ops ? network->ops : "")), .is_folded = is_folded};
+static built build(hd_context *cx, const test_network *network, purpose purpose) {
+  built b = {hd_graph_create(cx, library_with(cx, network->ops ? network->ops : "")), .purpose = purpose};
   for (int i = 0; i < MAX_TEST_LAYERS && network->layers[i].op; i++) {
     const test_layer *layer = &network->layers[i];
     hd_values operands = {0};
@@ -54,13 +61,15 @@ static built build(hd_context *cx, const test_network *network, bool is_folded) 
 static hd_compile_settings settings_for(hd_context *cx, const hd_target *target,
                                         const test_network *network) {
   hd_source schedule = {"test.sched", network->schedule ? network->schedule : ""};
-  return (hd_compile_settings){
-      .target = *target, .schedules = HD_COPY(cx, hd_source, &schedule, 1), .schedule_count = 1};
+  return (hd_compile_settings){.target = *target,
+                               .precision = network->precision,
+                               .schedules = HD_COPY(cx, hd_source, &schedule, 1),
+                               .schedule_count = 1};
 }
 
 const char *network_loops(hd_context *cx, const hd_target *target, const test_network *network) {
   hd_compile_settings settings = settings_for(cx, target, network);
-  return hd_describe_graph(cx, build(cx, network, false).graph, &settings, HD_VIEW_LOOPS, NULL);
+  return hd_describe_graph(cx, build(cx, network, TO_LOWER).graph, &settings, HD_VIEW_LOOPS, NULL);
 }
 
 static double element(hd_dtype type, const void *data, int64_t at) {
@@ -90,7 +99,7 @@ static void destroy_program(void *program) {
 }
 
 int check_network(hd_context *cx, const workbench *bench, const test_network *network) {
-  built b = build(cx, network, false);
+  built b = build(cx, network, TO_RUN);
   hd_compile_settings settings = settings_for(cx, &bench->target, network);
   hd_compiled compiled = hd_compile_graph(cx, b.graph, &settings);
   if (!bench->device) {
@@ -106,7 +115,7 @@ int check_network(hd_context *cx, const workbench *bench, const test_network *ne
     size_t size = hd_program_output(program, i)->size;
     outputs[i] = (hd_buffer){memset(hd_alloc(cx, size, 1), 0xFF, size), size};
   }
-  const hd_graph *folded = build(cx, network, true).graph;
+  const hd_graph *folded = build(cx, network, TO_FOLD).graph;
   // The second run starts from what the first left in the arena.
   for (int run = 0; run < 2; run++) {
     hd_check(cx, hd_program_run(program, b.inputs.items, b.inputs.count, outputs, count));

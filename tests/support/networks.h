@@ -20,6 +20,7 @@ enum { MAX_TEST_LAYERS = 12 };
 typedef struct {
   test_layer layers[MAX_TEST_LAYERS];
   const char *ops, *schedule; // the text of a user's files, or NULL
+  hd_precision precision;
 } test_network;
 
 // Compiles the network and, if the bench has a device, fails the test unless every output has the

@@ -28,6 +28,12 @@ static hd_func *read_header(hd_context *cx, const char **at) {
                         hd_domain_create(cx, "i", extents.items, extents.count));
 }
 
+hd_func *hollow_tensor_from_text(hd_context *cx, const char *text) {
+  hd_func *func = read_header(cx, &text);
+  func->data = HD_NEW(cx, uint64_t);
+  return func;
+}
+
 hd_func *tensor_from_text(hd_context *cx, const char *text) {
   hd_func *func = read_header(cx, &text);
   int64_t count = hd_domain_points(&func->axes);
