@@ -1,10 +1,12 @@
 #include "compiler/codegen/codegen.h"
 
+#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "compiler/codegen/c_source.h"
+#include "compiler/codegen/llvm_library.h"
 #include "compiler/codegen/llvm_module.h"
 #include "compiler/codegen/nvrtc_compile.h"
 #include "runtime/system.h"
@@ -49,4 +51,15 @@ hd_status hd_unit_compile(hd_unit *unit, void **out_code, size_t *out_size) {
 // OpenCL's compiler is part of its driver, which the runtime loads.
 hd_status hd_codegen_probe(hd_api api) {
   return api == HD_CPU ? hd_llvm_probe() : api == HD_CUDA ? hd_nvrtc_probe() : NULL;
+}
+
+const char *hd_codegen_library(hd_api api) {
+  const hd_llvm *llvm;
+  hd_status status = api == HD_CPU ? hd_llvm_load(&llvm) : hd_codegen_probe(api);
+  bool is_loaded = !status && api != HD_OPENCL;
+  hd_status_free(status);
+  Dl_info info;
+  return is_loaded && dladdr(api == HD_CPU ? (void *)llvm->ContextCreate : hd_nvrtc_address(), &info)
+             ? info.dli_fname
+             : NULL;
 }

@@ -22,5 +22,7 @@ hd_status hd_unit_compile(hd_unit *unit, void **out_code, size_t *out_size);
 
 // Whether the library that compiles for `api` can be loaded; if not, an HD_UNAVAILABLE status that names it.
 hd_status hd_codegen_probe(hd_api api);
+// Loads that library and gives its path; NULL if there is none.
+const char *hd_codegen_library(hd_api api);
 
 #endif

@@ -81,6 +81,10 @@ hd_status hd_nvrtc_probe(void) {
                         "Install it, or set CUDA_HOME to the CUDA toolkit's folder");
 }
 
+void *hd_nvrtc_address(void) {
+  return (void *)nvrtc.Version;
+}
+
 // ---- Compiling ----
 
 static hd_status check(hd_nvrtc_result result) {

@@ -10,5 +10,7 @@ hd_status hd_nvrtc_compile(const hd_target *target, const char *source, void **o
 
 // Whether NVRTC can be loaded.
 hd_status hd_nvrtc_probe(void);
+// Some address within it, once it is.
+void *hd_nvrtc_address(void);
 
 #endif

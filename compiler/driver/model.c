@@ -3,6 +3,7 @@
 
 #include "compiler/base/builtin.h"
 #include "compiler/codegen/codegen.h"
+#include "compiler/driver/compiler_identity.h"
 #include "compiler/driver/plan_cache.h"
 #include "compiler/driver/targets.h"
 #include "compiler/schedule/recipe.h"
@@ -138,7 +139,8 @@ static void load(hd_context *cx, void *argument) {
     add_sources(cx, &model->schedules, options->schedule_paths, at - 1, ".sched");
   model->file = hd_model_file_open(cx, request->path, model->cache);
 
-  model->store = hd_kernel_store_in(model->cache);
+  hd_kernel_cache kernels = {model->cache, hd_compiler_identity(model->cache, model->device->info.api)};
+  model->store = hd_kernel_store_in(HD_COPY(cx, hd_kernel_cache, &kernels, 1));
   model->settings = (hd_compile_settings){.target = model->device->target,
                                           .precision = options->precision,
                                           .schedules = model->schedules.items,
@@ -151,6 +153,7 @@ static void load(hd_context *cx, void *argument) {
   HD_DIGEST_ADD(&model->recipe, model->device->target);
   HD_DIGEST_ADD(&model->recipe, options->precision);
   hd_digest_add_text(&model->recipe, hd_uses_shipped_records() ? "shipped records" : "");
+  HD_DIGEST_ADD(&model->recipe, kernels.compiler);
   digest_sources(&model->recipe, &model->ops);
   digest_sources(&model->recipe, &model->schedules);
 }

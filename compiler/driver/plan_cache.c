@@ -54,21 +54,23 @@ void hd_plan_cache_add(hd_context *cx, hd_cache *cache, hd_digest recipe, const 
   hd_cache_write(cache, HD_ENTRY_PLAN, key_of_plan(key, inputs, count), image->bytes, image->size);
 }
 
-static hd_digest key_of_kernel(const char *text) {
-  hd_digest key = {0};
+static hd_digest key_of_kernel(const hd_kernel_cache *kernels, const char *text) {
+  hd_digest key = kernels->compiler;
   hd_digest_add_text(&key, hd_build_digest);
   hd_digest_add_text(&key, text);
   return key;
 }
 
-static bool get_kernel(void *cache, const char *key, void **out_code, size_t *out_size) {
-  return hd_cache_read(cache, HD_ENTRY_KERNEL, key_of_kernel(key), out_code, out_size);
+static bool get_kernel(void *state, const char *key, void **out_code, size_t *out_size) {
+  const hd_kernel_cache *kernels = state;
+  return hd_cache_read(kernels->cache, HD_ENTRY_KERNEL, key_of_kernel(kernels, key), out_code, out_size);
 }
 
-static void put_kernel(void *cache, const char *key, const void *code, size_t size) {
-  if (size) hd_cache_write(cache, HD_ENTRY_KERNEL, key_of_kernel(key), code, size);
+static void put_kernel(void *state, const char *key, const void *code, size_t size) {
+  const hd_kernel_cache *kernels = state;
+  if (size) hd_cache_write(kernels->cache, HD_ENTRY_KERNEL, key_of_kernel(kernels, key), code, size);
 }
 
-hd_kernel_store hd_kernel_store_in(hd_cache *cache) {
-  return (hd_kernel_store){get_kernel, put_kernel, cache};
+hd_kernel_store hd_kernel_store_in(hd_kernel_cache *kernels) {
+  return (hd_kernel_store){get_kernel, put_kernel, kernels};
 }

@@ -14,6 +14,11 @@ bool hd_plan_cache_find(hd_cache *cache, hd_digest recipe, hd_given_input *input
 void hd_plan_cache_add(hd_context *cx, hd_cache *cache, hd_digest recipe, const hd_given_input *inputs,
                        int count, const hd_plan_image *image);
 
-hd_kernel_store hd_kernel_store_in(hd_cache *cache);
+typedef struct {
+  hd_cache *cache;
+  hd_digest compiler; // see hd_compiler_identity
+} hd_kernel_cache;
+
+hd_kernel_store hd_kernel_store_in(hd_kernel_cache *kernels);
 
 #endif

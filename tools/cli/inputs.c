@@ -109,7 +109,8 @@ static bool settle_shape(const session *s, const request *r, hd_tensor *tensor) 
   *tensor = (hd_tensor){.type = r->info->type, .shape = shape};
   return settled ||
          FAIL("%s leaves the shape of input \"%s\" open (%s): give --shape, or a file with --input",
-              s->opts->model, r->info->name, r->has_shape ? io_shape_format(&r->shape).text : "any rank");
+              s->opts->model, r->info->name,
+              r->has_shape ? io_shape_format_named(&r->shape, r->info->symbols).text : "any rank");
 }
 
 // ---- Values ----
@@ -139,7 +140,7 @@ static bool load_file(session *s, const request *r, hd_tensor *tensor, bool *saw
   if (!r->has_shape || fits(&tensor->shape, &r->shape)) return true;
   return FAIL("%s has the shape %s, but input \"%s\" of %s needs %s%s", r->path,
               io_shape_format(&tensor->shape).text, r->info->name, opts->model,
-              io_shape_format(&r->shape).text,
+              io_shape_format_named(&r->shape, r->info->symbols).text,
               r->shape_text ? " by --shape"
               : opts->batch ? " with this --batch"
                             : "");

@@ -95,7 +95,8 @@ name_list list_names(const session *s, side_getter *get) {
     const hd_tensor_info *info = get(s->model, i);
     length += (size_t)snprintf(list.text + length, sizeof list.text - length, "%s\"%s\" (%s %s)",
                                i ? ", " : "", info->name, hd_dtype_name(info->type),
-                               info->has_shape ? io_shape_format(&info->shape).text : "of any shape");
+                               info->has_shape ? io_shape_format_named(&info->shape, info->symbols).text
+                                               : "of any shape");
   }
   if (length >= sizeof list.text) memcpy(list.text + sizeof list.text - sizeof "...", "...", sizeof "...");
   return list;

@@ -142,14 +142,22 @@ bool io_array_convert(io_array *array, hd_dtype type, io_error *error) {
   return true;
 }
 
-io_shape_text io_shape_format(const hd_shape *shape) {
+io_shape_text io_shape_format_named(const hd_shape *shape, const char *const *symbols) {
   io_shape_text result = {"scalar"};
-  char *at = result.text, *end = at + sizeof result.text;
+  size_t length = 0;
   for (int axis = 0; axis < shape->rank; axis++) {
-    if (axis) *at++ = 'x';
-    int64_t extent = shape->dims[axis];
-    at += extent < 0 ? snprintf(at, (size_t)(end - at), "?")
-                     : snprintf(at, (size_t)(end - at), "%" PRId64, extent);
+    const char *by = axis ? "x" : "", *symbol = symbols ? symbols[axis] : NULL;
+    char *end = result.text + length;
+    size_t room = sizeof result.text - length;
+    if (shape->dims[axis] >= 0)
+      length += (size_t)snprintf(end, room, "%s%lld", by, (long long)shape->dims[axis]);
+    else
+      length += (size_t)(symbol ? snprintf(end, room, "%s<%.*s>", by, IO_SYMBOL_CHARS, symbol)
+                                : snprintf(end, room, "%s?", by));
   }
   return result;
+}
+
+io_shape_text io_shape_format(const hd_shape *shape) {
+  return io_shape_format_named(shape, NULL);
 }

@@ -34,11 +34,16 @@ void io_array_set(io_array *array, size_t index, long double value);
 // Changes the type, in place. Floats may round to other floats; any other change of a value is a failure.
 bool io_array_convert(io_array *array, hd_dtype type, io_error *error);
 
+enum { IO_SYMBOL_CHARS = 40 };
+
 typedef struct io_shape_text {
-  char text[HD_MAX_RANK * 21 + 1];
+  char text[HD_MAX_RANK * (IO_SYMBOL_CHARS + 4)];
 } io_shape_text;
 
 // "1x3x224x224", with "?" for a free axis, or "scalar".
 io_shape_text io_shape_format(const hd_shape *shape);
+// Likewise, with the names that a model gives its open axes: "<batch>x3x?". An entry of `symbols` may be
+// NULL.
+io_shape_text io_shape_format_named(const hd_shape *shape, const char *const *symbols);
 
 #endif

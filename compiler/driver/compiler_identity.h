@@ -1,0 +1,11 @@
+// Which LLVM or NVRTC compiles, for cache keys, found without loading it.
+#ifndef HEDDLE_DRIVER_COMPILER_IDENTITY_H
+#define HEDDLE_DRIVER_COMPILER_IDENTITY_H
+
+#include "compiler/driver/cache.h"
+
+// A note holds the library's path, and the library is loaded only if that file or the variables that choose
+// it have changed. If it is gone, the noted identity stays, so that what it compiled still runs.
+hd_digest hd_compiler_identity(hd_cache *cache, hd_api api);
+
+#endif
