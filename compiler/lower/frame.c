@@ -321,7 +321,7 @@ static void allocate(hd_context *cx, const hd_target *target, hd_frame *frame, b
     space = stage->has_space ? stage->space : elements * size > STACK_BYTES ? HD_SCRATCH : HD_PRIVATE;
   if (space == HD_PRIVATE && elements * size > MAX_PRIVATE_BYTES)
     hd_raise_at(cx, stage->where, "%s needs %lld bytes for each thread, and at most %d can be private",
-                stage->path, (long long)(elements * size), MAX_PRIVATE_BYTES);
+                stage->path, (long long)elements * size, MAX_PRIVATE_BYTES);
   storage->array = HD_NEW(cx, hd_array);
   *storage->array = (hd_array){stage->func->name, stage->func->type,      space,
                                elements,          .alignment = alignment, .swizzle = swizzle};

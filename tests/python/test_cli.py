@@ -124,7 +124,9 @@ def test_an_unknown_op_is_named_with_or_without_inputs(shell):
 
 def test_a_wrong_input_shape(shell):
     file = shell.array(np.zeros((1, 1, 28, 27), np.float32))
-    shell.refused("run", LENET, "--input", file, saying=["x.npy", "1x1x28x27", '"picture"', "<batch>x1x28x28"])
+    shell.refused(
+        "run", LENET, "--input", file, saying=["x.npy", "1x1x28x27", '"picture"', "<batch>x1x28x28"]
+    )
 
 
 def test_a_typo_in_a_schedule(shell):

@@ -126,7 +126,7 @@ def test_wrong_input_shapes(heddle):
     net.check("Relu", net.feed(net.values(1, 3, 4), declared=[1, 3, "width"]))
     for shape in (2, 3, 4), (1, 4, 4), (1, 3, 4, 2):
         assert_names(
-            heddle.refusal(net, {"x0": net.values(*shape)}), "x0", "x".join(map(str, shape)), "1x3x<height>"
+            heddle.refusal(net, {"x0": net.values(*shape)}), "x0", "x".join(map(str, shape)), "1x3x<width>"
         )
 
 

@@ -72,6 +72,22 @@ const char *network_loops(hd_context *cx, const hd_target *target, const test_ne
   return hd_describe_graph(cx, build(cx, network, TO_LOWER).graph, &settings, HD_VIEW_LOOPS, NULL);
 }
 
+static void destroy_image(void *image) {
+  hd_plan_image_destroy(image);
+}
+
+const hd_plan *network_plan(hd_context *cx, const hd_target *target, const test_network *network) {
+  hd_compile_settings settings = settings_for(cx, target, network);
+  hd_plan_image *image = HD_NEW(cx, hd_plan_image);
+  *image = hd_compile_graph(cx, build(cx, network, false).graph, &settings).image;
+  hd_defer(cx, destroy_image, image);
+  hd_plan *plan;
+  const void *weights;
+  hd_check(cx, hd_plan_image_read(image, &plan, &weights));
+  hd_defer(cx, free, plan);
+  return plan;
+}
+
 static double element(hd_dtype type, const void *data, int64_t at) {
   return hd_scalar_cast(HD_F64, type, hd_scalar_read(type, data, at)).real;
 }

@@ -27,6 +27,9 @@ typedef struct {
 // interpreter's values. Returns the number of launches, or -1 without a device.
 int check_network(hd_context *cx, const workbench *bench, const test_network *network);
 
+// The plan lives as long as the context.
+const hd_plan *network_plan(hd_context *cx, const hd_target *target, const test_network *network);
+
 // The loop nests, as `heddle show loops` prints them.
 const char *network_loops(hd_context *cx, const hd_target *target, const test_network *network);
 

@@ -23,11 +23,11 @@ static void *fake_cuda;
 
 // y = (x + w) + x, through the arena, where w[i] = i. There is also an input and an output with no elements.
 typedef struct {
+  _Alignas(HD_PLAN_ALIGNMENT) float x[COUNT], y[COUNT];
   hd_device *device;
   hd_plan plan;
   hd_plan_module module;
   hd_plan_launch launches[2];
-  _Alignas(HD_PLAN_ALIGNMENT) float x[COUNT], y[COUNT];
   hd_tensor inputs[2];
   hd_buffer outputs[2];
   hd_program *program;
@@ -264,7 +264,7 @@ static void device_buffers_are_used_in_place(void **state) {
   assert_ptr_equal(*(void **)dlsym(fake_cuda, "fake_replay_stream"), f);
 
   // A run on host memory waits for those, and leaves their buffers alone.
-  float y[COUNT];
+  static float y[COUNT];
   fill(f, 4);
   f->outputs[1].data = y;
   expect_ok(run(f));
@@ -276,7 +276,7 @@ static void device_buffers_are_used_in_place(void **state) {
 static void device_buffers_that_are_not_aligned_are_copied(void **state) {
   fixture *f = set_up(state);
   expect_ok(load(f));
-  _Alignas(HD_PLAN_ALIGNMENT) float x[COUNT + 1] = {0, 5, 6}, y[COUNT + 1] = {0};
+  static _Alignas(HD_PLAN_ALIGNMENT) float x[COUNT + 1] = {0, 5, 6}, y[COUNT + 1] = {0};
   f->inputs[0].data = x + 1;
   f->outputs[1].data = y + 1;
   expect_ok(enqueue(f));
