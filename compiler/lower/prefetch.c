@@ -13,15 +13,37 @@ static hd_stmt hint_lines(hd_context *cx, hd_array *array, hd_expr first, int64_
   return hd_for(cx, line, lines <= MAX_BURST_LINES ? HD_UNROLLED : HD_SERIAL, hint);
 }
 
-// ---- A long run ----
+// Hints for all of a footprint, moved to `index`.
+static hd_stmt burst(hd_context *cx, hd_array *array, const hd_footprint *reads, hd_expr index) {
+  int64_t line = LINE_BYTES / (int64_t)hd_dtype_size(array->type), span = 1;
+  hd_exprs rows = {0};
+  HD_EACH (level, reads->levels) {
+    if (level->stride <= line) {
+      span += level->stride * (level->extent - 1);
+      continue;
+    }
+    HD_PUSH(cx, rows, hd_var(cx, "row", level->extent));
+    index = hd_add(cx, index, hd_times(cx, rows.items[rows.count - 1], level->stride));
+  }
+  int64_t lines = hd_ceil_divide(span, line);
+  hd_stmt hints = hint_lines(cx, array, index, lines);
+  HD_EACH (row, rows) {
+    lines *= (*row)->hi + 1;
+    hints = hd_for(cx, *row, lines <= MAX_BURST_LINES ? HD_UNROLLED : HD_SERIAL, hints);
+  }
+  return hints;
+}
+
+// ---- Long runs ----
 //
 // A core has few loads in flight, so a long burst of hints stalls it just as the reads would. They are dealt
 // out instead over the turns of the innermost serial loops that read the array.
 
 typedef struct {
   hd_array *array;
-  int64_t share, lines; // the elements that one turn asks for, and the hints that this takes
-  hd_expr next;         // the first element that no turn so far asks for
+  hd_footprint share; // what one turn asks for: a piece of each run
+  int64_t step;       // the length of a piece
+  hd_expr next;       // the first element that no turn so far asks for
 } dealer;
 
 static hd_exprs indices_read(hd_context *cx, hd_stmt s, const hd_array *array) {
@@ -51,33 +73,11 @@ static hd_stmt deal(hd_context *cx, hd_stmt s, void *state) {
   if (s->kind != HD_FOR) return hd_map_children(cx, s, deal, d);
   hd_expr var = s->loop.var, first = d->next;
   int64_t inner = turns_of(cx, s->loop.body, d->array);
-  d->next = hd_add(cx, first, hd_times(cx, hd_plus(cx, var, -var->lo), (inner ? inner : 1) * d->share));
-  hd_stmt body = inner ? deal(cx, s->loop.body, d)
-                       : hd_then(cx, hint_lines(cx, d->array, d->next, d->lines), s->loop.body);
-  d->next = hd_plus(cx, first, turns * d->share);
+  d->next = hd_add(cx, first, hd_times(cx, hd_plus(cx, var, -var->lo), (inner ? inner : 1) * d->step));
+  hd_stmt body =
+      inner ? deal(cx, s->loop.body, d) : hd_then(cx, burst(cx, d->array, &d->share, d->next), s->loop.body);
+  d->next = hd_plus(cx, first, turns * d->step);
   return hd_for(cx, var, s->loop.kind, body);
-}
-
-// ---- Any footprint ----
-
-static hd_stmt burst(hd_context *cx, hd_array *array, const hd_footprint *reads, hd_expr index) {
-  int64_t line = LINE_BYTES / (int64_t)hd_dtype_size(array->type), span = 1;
-  hd_exprs rows = {0};
-  HD_EACH (level, reads->levels) {
-    if (level->stride <= line) {
-      span += level->stride * (level->extent - 1);
-      continue;
-    }
-    HD_PUSH(cx, rows, hd_var(cx, "row", level->extent));
-    index = hd_add(cx, index, hd_times(cx, rows.items[rows.count - 1], level->stride));
-  }
-  int64_t lines = hd_ceil_divide(span, line);
-  hd_stmt hints = hint_lines(cx, array, index, lines);
-  HD_EACH (row, rows) {
-    lines *= (*row)->hi + 1;
-    hints = hd_for(cx, *row, lines <= MAX_BURST_LINES ? HD_UNROLLED : HD_SERIAL, hints);
-  }
-  return hints;
 }
 
 hd_stmt hd_prefetch_reads(hd_context *cx, hd_stmt body, hd_array *array, const hd_map *fixed, hd_expr var,
@@ -87,8 +87,9 @@ hd_stmt hd_prefetch_reads(hd_context *cx, hd_stmt body, hd_array *array, const h
   hd_footprint reads = hd_footprint_of(cx, indices.items, indices.count, fixed, array->elements);
   hd_expr ahead = hd_plus(cx, var, distance), first = hd_substitute(cx, reads.base, &var, &ahead, 1);
   int64_t line = LINE_BYTES / (int64_t)hd_dtype_size(array->type), turns = turns_of(cx, body, array);
-  if (!turns || !hd_footprint_is_dense(&reads) || reads.extent <= MAX_BURST_LINES * line)
+  hd_level run = reads.levels.items[0];
+  if (!turns || run.stride != 1 || run.extent <= MAX_BURST_LINES * line)
     return hd_then(cx, burst(cx, array, &reads, first), body);
-  int64_t share = hd_ceil_divide(reads.extent, turns);
-  return deal(cx, body, &(dealer){array, share, hd_ceil_divide(share, line), first});
+  int64_t step = reads.levels.items[0].extent = hd_ceil_divide(run.extent, turns);
+  return deal(cx, body, &(dealer){array, reads, step, first});
 }
