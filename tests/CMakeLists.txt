@@ -39,3 +39,6 @@ endif()
 foreach(function malloc calloc realloc aligned_alloc mmap hd_source_model_parse)
   target_link_options(test_api PRIVATE LINKER:--wrap=${function})
 endforeach()
+
+# This one makes chosen candidates crash or hang.
+target_link_options(test_tune PRIVATE LINKER:--wrap=hd_program_load)

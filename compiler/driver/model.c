@@ -128,6 +128,7 @@ static void load(hd_context *cx, void *argument) {
   model->cx = cx;
   if (!options->no_cache) hd_check(cx, hd_cache_open(options->cache_dir, &model->cache));
   hd_defer(cx, close_cache, model->cache);
+  if (options->cache_dir) model->cache_dir = hd_format(cx, "%s", options->cache_dir);
   hd_device_request wanted = {options->device, options->threads, can_compile, model->cache};
   hd_check(cx, hd_device_open(&wanted, &model->device));
   hd_defer(cx, close_device, model->device);
@@ -140,7 +141,8 @@ static void load(hd_context *cx, void *argument) {
   model->file = hd_model_file_open(cx, request->path, model->cache);
 
   hd_kernel_cache kernels = {model->cache, hd_compiler_identity(model->cache, model->device->info.api)};
-  model->store = hd_kernel_store_in(HD_COPY(cx, hd_kernel_cache, &kernels, 1));
+  model->kernels = kernels;
+  model->store = hd_kernel_store_in(&model->kernels);
   model->settings = (hd_compile_settings){.target = model->device->target,
                                           .precision = options->precision,
                                           .schedules = model->schedules.items,
@@ -235,10 +237,10 @@ hd_status hd_model_check_inputs(const hd_model *model, const hd_tensor *inputs, 
   return NULL;
 }
 
-static hd_given_input *give_inputs(hd_context *cx, const hd_model *model, const hd_tensor *inputs) {
+hd_given_input *hd_give_inputs(hd_context *cx, const hd_tensor *inputs, int count) {
   static const int64_t nothing; // the values of an empty tensor are known, with or without a buffer
-  hd_given_input *given = HD_ARRAY(cx, hd_given_input, model->file->inputs.count);
-  for (int at = 0; at < model->file->inputs.count; at++) {
+  hd_given_input *given = HD_ARRAY(cx, hd_given_input, count);
+  for (int at = 0; at < count; at++) {
     const hd_tensor *input = &inputs[at];
     given[at] = (hd_given_input){.type = input->type,
                                  .shape.rank = input->shape.rank,
@@ -248,7 +250,7 @@ static hd_given_input *give_inputs(hd_context *cx, const hd_model *model, const 
   return given;
 }
 
-static hd_graph *specialise(hd_context *cx, hd_model *model, hd_given_input *given) {
+hd_graph *hd_model_specialise(hd_context *cx, hd_model *model, hd_given_input *given) {
   const hd_library *library = hd_library_create(cx, model->ops.items, model->ops.count);
   const hd_source_model *parsed = hd_model_file_parse(cx, model->file);
   hd_subject_push(cx, model->file->path);
@@ -343,7 +345,7 @@ static void build(hd_context *cx, compile_request *request, hd_given_input *give
   hd_model *model = request->model;
   hd_compile_settings settings = model->settings;
   settings.notes = &(hd_text){.cx = cx};
-  request->compiled = hd_compile_graph(cx, specialise(cx, model, given), &settings);
+  request->compiled = hd_compile_graph(cx, hd_model_specialise(cx, model, given), &settings);
   remember_notes(model, given, settings.notes);
   hd_model_file_check_parts(cx, model->file);
   hd_plan_cache_add(cx, cache_for_plans(model), model->recipe, given, model->file->inputs.count,
@@ -354,7 +356,7 @@ static void build(hd_context *cx, compile_request *request, hd_given_input *give
 static void compile(hd_context *cx, void *argument) {
   compile_request *request = argument;
   int count = request->model->file->inputs.count;
-  hd_given_input *given = give_inputs(cx, request->model, request->inputs);
+  hd_given_input *given = hd_give_inputs(cx, request->inputs, count);
   request->from_cache = load_cached(cx, request, given);
   if (!request->from_cache) build(cx, request, given);
   HD_ASSERT(cx, hd_program_input_count(request->program) == count);
@@ -419,7 +421,8 @@ static void show(hd_context *cx, void *argument) {
   settings.notes = &(hd_text){.cx = cx};
   if (options->target)
     hd_check(cx, hd_target_parse(options->target, &model->device->target, &settings.target));
-  hd_graph *graph = specialise(cx, model, give_inputs(cx, model, request->inputs));
+  hd_graph *graph =
+      hd_model_specialise(cx, model, hd_give_inputs(cx, request->inputs, model->file->inputs.count));
   hd_view view = options->view == HD_SHOW_LOOPS ? HD_VIEW_LOOPS : HD_VIEW_SOURCE;
   request->text =
       strdup(options->view == HD_SHOW_GRAPH ? hd_graph_print(cx, graph, options->layer)

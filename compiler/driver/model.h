@@ -4,15 +4,18 @@
 
 #include "compiler/driver/compile.h"
 #include "compiler/driver/model_file.h"
+#include "compiler/driver/plan_cache.h"
 #include "heddle/heddle.h"
 #include "runtime/device.h"
 
 struct hd_model {
   hd_context *cx; // owns this struct, and all below but the programs
   hd_cache *cache;
+  const char *cache_dir; // as it was asked for
   hd_device *device;
   hd_model_file *file;
   hd_sources ops, schedules;
+  hd_kernel_cache kernels;
   hd_kernel_store store;
   hd_compile_settings settings;
   hd_digest recipe; // of all that decides a plan but its inputs
@@ -25,5 +28,7 @@ hd_status hd_protect_deeply(hd_context *cx, void (*body)(hd_context *, void *), 
 // Copies a caller's options, which may come from an older or a newer header, over zeroed ones.
 hd_status hd_read_options(const void *given, void *options, size_t size);
 hd_status hd_model_check_inputs(const hd_model *model, const hd_tensor *inputs, int count);
+hd_given_input *hd_give_inputs(hd_context *cx, const hd_tensor *inputs, int count);
+hd_graph *hd_model_specialise(hd_context *cx, hd_model *model, hd_given_input *given);
 
 #endif

@@ -39,11 +39,12 @@ static void parse_settings(hd_parser *p, hd_settings *settings) {
 
 // on STRING { (kernel STRING { settings... })... }
 void hd_parse_records(hd_parser *p, hd_records *records) {
+  hd_location block = p->next->where;
   hd_parser_expect(p, "on");
   const char *device = parse_string(p, "a device's description in quotes");
   for (hd_parser_open_block(p); hd_parser_in_block(p); hd_parser_end_statement(p)) {
     hd_record *record = HD_NEW(p->cx, hd_record);
-    *record = (hd_record){.where = p->next->where, .device = device};
+    *record = (hd_record){.where = p->next->where, .block = block, .device = device};
     hd_parser_expect(p, "kernel");
     record->key = parse_string(p, "a kernel's description in quotes");
     for (hd_parser_open_block(p); hd_parser_in_block(p); hd_parser_end_statement(p))

@@ -14,8 +14,8 @@ typedef HD_VECTOR(hd_setting) hd_settings;
 
 // tuned on "DEVICE" { kernel "KEY" { PATH: NAME = value, ... } ... }
 typedef struct {
-  hd_location where;
-  const char *device, *key;
+  hd_location where, block;
+  const char *device, *key; // records of one block share the first pointer
   hd_settings settings;
   bool is_shipped; // it is built into the library
 } hd_record;

@@ -11,7 +11,8 @@ enum { HD_MAX_LINKS = 8 };
 // The name of the choice among a chain's rules, and the value that leaves its links apart.
 #define HD_CHAIN_RULE "chain.rule"
 #define HD_NO_CHAIN "\"none\""
-// How the name of a built-in rule starts where one of the user's fits too.
+// How the name of a user's rule starts, and that of a built-in rule where one of the user's fits too.
+#define HD_OWN_RULE "own "
 #define HD_BUILT_IN_RULE "built-in "
 
 typedef HD_VECTOR(const char *) hd_space_of_values;

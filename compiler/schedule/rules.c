@@ -177,7 +177,7 @@ static const char *name_rule(hd_context *cx, const hd_rule *rule, bool has_own_r
   HD_EACH (command, rule->commands)
     if ((*command)->kind == HD_COMMAND_ALGORITHM || (!subject && (*command)->kind == HD_COMMAND_USE))
       subject = (*command)->name;
-  const char *owner = !rule->is_built_in ? "own " : has_own_rival ? HD_BUILT_IN_RULE : "";
+  const char *owner = !rule->is_built_in ? HD_OWN_RULE : has_own_rival ? HD_BUILT_IN_RULE : "";
   return hd_format(cx, "%s%s%s%s", owner, subject ? subject : "plain", rule->condition ? " when " : "",
                    rule->condition ? hd_syntax_print(cx, rule->condition) : "");
 }

@@ -78,6 +78,62 @@ typedef struct hd_show_options {
 hd_status hd_model_show(hd_model *model, const hd_tensor *inputs, int input_count,
                         const hd_show_options *options, char **out_text);
 
+// ---- Tuning. docs/tuning.md describes it. ----
+
+typedef struct hd_tune_progress {
+  const char *phase;  // "searching" or the like
+  const char *kernel; // the layer being worked on, or NULL
+  const char *event;  // what the user should be told once, such as a candidate that crashed; else NULL
+  int trials;
+  double default_ms, best_ms; // of the whole network; 0 until it has been timed
+  double seconds_left;
+} hd_tune_progress;
+
+// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding)
+typedef struct hd_tune_options {
+  size_t struct_size;
+  double budget_seconds;
+  const char *output;     // a schedule file. If it exists, tuning goes on from its records.
+  int shard, shard_count; // tunes one part of the kernels, counted from 0
+  int jobs;               // processes that compile; 0 for one a core
+  bool own_rules_only;    // where one of the user's rules fits, the built-in ones are not tried
+  // Candidates run in other processes. This is the command, ending in NULL, of a program of the same build
+  // that calls hd_tune_serve; NULL for `heddle tune-worker` on the PATH.
+  const char *const *worker;
+  // Called about ten times a second, from any thread, one call at a time. Returning false stops tuning, and
+  // keeps what has been found.
+  bool (*progress)(void *state, const hd_tune_progress *progress);
+  void *progress_state;
+} hd_tune_options;
+
+typedef struct hd_tune_report {
+  double default_ms, tuned_ms, seconds;
+  int trials, recalled; // candidates timed now, and known from earlier runs
+  int pruned;           // by a rule's `require`, or by the device's resources
+  int wrong, failed;    // gave other values; crashed, hung or faulted
+  bool is_confirmed;    // as a whole. If not, each kernel was, and tuned_ms is an estimate.
+  bool is_exhausted;    // nothing was left to try
+  bool was_stopped;
+  int kernel_count;
+} hd_tune_report;
+
+typedef struct hd_tune_kernel {
+  const char *label, *key;     // its first layer, and what its record calls it
+  int count, trials;           // how often the network has it, and its candidates that have been timed
+  double default_ms, tuned_ms; // of all `count`; 0 where fusion leaves no such kernel
+  bool is_tuned;
+} hd_tune_kernel;
+
+// Searches the choices that the schedules leave open, and writes the best to options->output. `inputs` are as
+// for hd_model_compile; those without data get random values. Load the model again to use the result. The
+// caller frees the report with free(). `out_report` may be NULL.
+hd_status hd_model_tune(hd_model *model, const hd_tensor *inputs, int input_count,
+                        const hd_tune_options *options, hd_tune_report **out_report);
+// The slowest comes first. NULL when out of range.
+const hd_tune_kernel *hd_tune_report_kernel(const hd_tune_report *report, int index);
+// Makes this process a worker for the tuner that started it, which may end it at any time.
+hd_status hd_tune_serve(void);
+
 // ---- The cache ----
 
 typedef struct hd_cache_info {

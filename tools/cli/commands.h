@@ -6,6 +6,7 @@
 
 bool run_command(const options *opts);
 bool bench_command(const options *opts);
+bool tune_command(const options *opts);
 bool show_command(const options *opts);
 bool devices_command(const options *opts);
 bool cache_command(const options *opts);

@@ -1,6 +1,7 @@
 // The heddle command. docs/command-line.md is its manual.
 #include "cli/commands.h"
 #include "cli/print.h"
+#include "heddle/heddle.h"
 
 #include <errno.h>
 #include <string.h>
@@ -10,6 +11,7 @@ enum { EXIT_OK, EXIT_FAILED, EXIT_USAGE };
 static const command commands[] = {
     {"run", FOR_RUN, NULL, true, "Compiles a model for its inputs, and runs it.", run_command},
     {"bench", FOR_BENCH, NULL, true, "Times a model, on random inputs where none are given.", bench_command},
+    {"tune", FOR_TUNE, NULL, true, "Searches for faster schedules, and writes them to a file.", tune_command},
     {"show", FOR_SHOW, "graph|loops|source", true, "Prints a model's graph, loop nests or generated code.",
      show_command},
     {"devices", FOR_DEVICES, NULL, false, "Lists the devices that --device can choose.", devices_command},
@@ -52,6 +54,7 @@ static int dispatch(int argc, char **argv) {
   const char *word = argc > 1 ? argv[1] : "";
   for (const command *cmd = commands; cmd < commands + COMMAND_COUNT; cmd++)
     if (strcmp(word, cmd->name) == 0) return execute(cmd, argc - 2, argv + 2);
+  if (strcmp(word, "tune-worker") == 0) return succeeded(hd_tune_serve()) ? EXIT_OK : EXIT_FAILED;
   if (strcmp(word, "--version") == 0) {
     printf("heddle %s\n", hd_version());
     return EXIT_OK;

@@ -15,7 +15,7 @@ typedef struct flag {
 
 enum {
   NEEDS_PICTURE = 1 << 16,
-  FOR_MODELS = FOR_RUN | FOR_BENCH | FOR_SHOW,
+  FOR_MODELS = FOR_RUN | FOR_BENCH | FOR_SHOW | FOR_TUNE,
   FOR_PICTURES = FOR_MODELS | NEEDS_PICTURE,
   FOR_ALL = FOR_MODELS | FOR_DEVICES | FOR_CACHE,
 };
@@ -32,7 +32,12 @@ static const flag flags[] = {
   {"--seconds", "S", FOR_BENCH, parse_positive, AT(seconds), "how long to measure (default 1)"},
   {"--runs", "N", FOR_BENCH, parse_count, AT(runs), "how many runs to measure, in place of --seconds"},
   {"--profile", NULL, FOR_BENCH, NULL, AT(profile), "also time each launch"},
-  {"--json", NULL, FOR_BENCH | FOR_DEVICES | FOR_CACHE, NULL, AT(json), "print JSON"},
+  {"--budget", "SECONDS", FOR_TUNE, parse_positive, AT(budget), "how long to tune; needed"},
+  {"--output", "FILE.sched", FOR_TUNE, parse_word, AT(tuned_output), "where the result goes, and what a second run goes on from; needed"},
+  {"--shard", "I/N", FOR_TUNE, parse_shard, AT(shard), "tune part I of N, counted from 1"},
+  {"--jobs", "N", FOR_TUNE, parse_count, AT(jobs), "processes that compile (default: one a core)"},
+  {"--own-rules", NULL, FOR_TUNE, NULL, AT(own_rules), "where a rule of yours fits, do not try the built-in ones"},
+  {"--json", NULL, FOR_BENCH | FOR_TUNE | FOR_DEVICES | FOR_CACHE, NULL, AT(json), "print JSON"},
   {"--layer", "NAME", FOR_SHOW, parse_word, AT(layer), "show this layer alone"},
   {"--target", "TARGET", FOR_SHOW, parse_word, AT(target), "cpu, cuda[:sm_NN] or opencl, whether or not it is present"},
   {"--shape", "[NAME=]SHAPE", FOR_MODELS, parse_shape, AT(shapes), "an input's shape, such as 1x3x224x224; repeat for several"},
@@ -60,27 +65,28 @@ static const flag flags[] = {
 
 enum { FLAG_COUNT = sizeof flags / sizeof *flags, HELP_COLUMN = 26 };
 
-static const flag *find_flag(const char *word) {
+// Two commands may each have a flag of one name. With no command, any will do.
+static const flag *find_flag(const command *cmd, const char *word) {
   if (strcmp(word, "-h") == 0) word = "--help";
   size_t length = strcspn(word, "=");
   for (const flag *f = flags; f < flags + FLAG_COUNT; f++)
-    if (strlen(f->name) == length && strncmp(f->name, word, length) == 0) return f;
+    if (strlen(f->name) == length && strncmp(f->name, word, length) == 0 && (!cmd || f->traits & cmd->bit))
+      return f;
   return NULL;
 }
 
 // Reads `--name`, `--name VALUE` or `--name=VALUE`, and leaves `*at` on the last word that it took.
 static bool parse_flag(const command *cmd, int count, char **arguments, int *at, options *opts) {
   const char *word = arguments[*at], *equals = strchr(word, '=');
-  const flag *f = find_flag(word);
-  if (!f || !(f->traits & cmd->bit))
-    return FAIL("%s has no flag %.*s", cmd->name, (int)strcspn(word, "="), word);
+  const flag *f = find_flag(cmd, word);
+  if (!f) return FAIL("%s has no flag %.*s", cmd->name, (int)strcspn(word, "="), word);
   void *field = (char *)opts + f->offset;
   if (f->traits & NEEDS_PICTURE) opts->picture_flag = f->name;
   if (!f->value) {
     *(bool *)field = true;
     return !equals || FAIL("%s takes no value", f->name);
   }
-  if (!equals && (*at + 1 == count || find_flag(arguments[*at + 1])))
+  if (!equals && (*at + 1 == count || find_flag(NULL, arguments[*at + 1])))
     return FAIL("%s needs a value: %s", f->name, f->value);
   const char *value = equals ? equals + 1 : arguments[++*at];
   const char *expected = f->parse(value, field);
@@ -110,6 +116,8 @@ static bool parse_operand(const command *cmd, const char *word, options *opts) {
 static bool check_together(const command *cmd, const options *opts) {
   if (cmd->actions && !opts->action) return FAIL("%s needs %s", cmd->name, cmd->actions);
   if (cmd->takes_model && !opts->model) return FAIL("%s needs a model file", cmd->name);
+  if (cmd->bit == FOR_TUNE && !(opts->budget > 0 && opts->tuned_output))
+    return FAIL("tune needs --budget SECONDS and --output FILE.sched");
   if (opts->runs && opts->seconds > 0) return FAIL("give --runs or --seconds, not both");
   return true;
 }

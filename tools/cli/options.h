@@ -6,7 +6,7 @@
 #include "io/prepare.h"
 
 // A bit for each command, to say which take a flag.
-enum { FOR_RUN = 1, FOR_BENCH = 2, FOR_SHOW = 4, FOR_DEVICES = 8, FOR_CACHE = 16 };
+enum { FOR_RUN = 1, FOR_BENCH = 2, FOR_SHOW = 4, FOR_DEVICES = 8, FOR_CACHE = 16, FOR_TUNE = 32 };
 
 // Zero means that a flag was not given.
 typedef struct options {
@@ -17,6 +17,11 @@ typedef struct options {
   int threads, batch, index, top, runs;
   double seconds, output_scale;
   bool json, profile, no_cache, help;
+  const char *tuned_output;
+  double budget;
+  shard shard;
+  int jobs;
+  bool own_rules;
   io_recipe recipe;
   const char *picture_flag; // the last flag given that means nothing without a picture
 } options;

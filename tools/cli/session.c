@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-static bool can_show_progress(void) {
+bool can_show_progress(void) {
   const char *terminal = getenv("TERM");
   return isatty(STDERR_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0);
 }

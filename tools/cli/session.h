@@ -18,6 +18,9 @@ typedef struct session {
   double ready_ms; // spent in loading and compiling
 } session;
 
+// Whether standard error is a terminal on which a line can rewrite itself.
+bool can_show_progress(void);
+
 // Close the session whether or not this succeeds.
 bool session_open(const options *opts, session *out_session);
 void session_close(session *s);

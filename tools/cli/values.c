@@ -69,6 +69,15 @@ const char *parse_positive(const char *text, void *field) {
   return read_number(&text, field) && !*text && *(double *)field > 0 ? NULL : "a number above 0";
 }
 
+const char *parse_shard(const char *text, void *field) {
+  int64_t part = 0, parts = 0;
+  if (!read_integer(&text, &part) || *text++ != '/' || !read_integer(&text, &parts) || *text || part < 1 ||
+      part > parts || parts > INT_MAX)
+    return "I/N with I from 1 to N, such as 2/4";
+  *(shard *)field = (shard){(int)part - 1, (int)parts};
+  return NULL;
+}
+
 const char *parse_resize(const char *text, void *field) {
   hd_shape shape;
   bool ok = read_shape(text, &shape) && (shape.rank == 1 || shape.rank == 2);

@@ -10,6 +10,11 @@ typedef struct word_list {
   int count;
 } word_list;
 
+// "2/3" is index 1 of 3.
+typedef struct shard {
+  int index, count;
+} shard;
+
 typedef const char *value_parser(const char *text, void *field);
 
 value_parser parse_word;      // const char *
@@ -17,6 +22,7 @@ value_parser parse_listed;    // word_list
 value_parser parse_count;     // int, at least 1
 value_parser parse_index;     // int, at least 0
 value_parser parse_positive;  // double, such as 0.5 or 1/255
+value_parser parse_shard;     // shard
 value_parser parse_resize;    // io_size: HxW, or N for the shorter side
 value_parser parse_crop;      // io_size: HxW, or N for a square
 value_parser parse_mean;      // io_per_channel

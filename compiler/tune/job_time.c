@@ -1,0 +1,158 @@
+// Timing kernels where they stand. The whole network runs, so each finds the caches as its neighbours left
+// them, and one plan can try a candidate at every place at once.
+#include <string.h>
+
+#include "compiler/driver/modules.h"
+#include "compiler/ir/interpret.h"
+#include "compiler/tune/values.h"
+#include "compiler/tune/worker.h"
+#include "runtime/system.h"
+
+// Rounding adds up over a network's layers, and may tip a few of its integer results.
+enum { NETWORK_SLACK = 8, TIPPED_ONE_IN = 100 };
+
+static void lower_places(hd_context *cx, hd_worker *w, hd_choices *choices, hd_loaded_plan *plan,
+                         hd_plan_parts *parts) {
+  hd_network *network = hd_worker_arrange(cx, w, choices);
+  HD_VECTOR(int) place_of = {0};
+  HD_EACH (last, w->graph->nodes) {
+    hd_nodes nodes = hd_kernel_nodes(cx, network, *last);
+    if (!nodes.count) continue;
+    const hd_choices *own = hd_kernel_choices(network, nodes);
+    int place = w->refused_place = own ? (int)(own - choices) : -1;
+    hd_launches launches = hd_lower_nodes(cx, network, nodes);
+    HD_EACH (launch, launches) {
+      HD_PUSH(cx, parts->launches, *launch);
+      HD_PUSH(cx, place_of, place);
+      if (place < 0) continue;
+      plan->timings[place].is_live = true;
+      hd_digest_add_text(&plan->timings[place].code,
+                         hd_entry_name(cx, &w->settings.target, &(*launch)->routine));
+    }
+  }
+  w->refused_place = -1;
+  plan->place_of = HD_COPY(plan->cx, int, place_of.items, place_of.count);
+}
+
+typedef struct {
+  hd_worker *w;
+  hd_loaded_plan *plan;
+  hd_choices *choices;
+  bool is_real;
+} plan_request;
+
+static void build_plan(hd_context *cx, void *state) {
+  const plan_request *request = state;
+  hd_worker *w = request->w;
+  hd_loaded_plan *plan = request->plan;
+  hd_plan_parts parts = {.fill = request->is_real ? hd_interpret : hd_fill_weight};
+  plan->timings = HD_ARRAY(plan->cx, hd_place_timing, w->places.count);
+  lower_places(cx, w, request->choices, plan, &parts);
+  hd_add_ports(cx, w->graph, &parts);
+  plan->outputs = HD_ARRAY(plan->cx, hd_buffer, parts.outputs.count);
+  for (int i = 0; i < parts.outputs.count; i++) {
+    size_t size = hd_plan_tensor_bytes(&parts.outputs.items[i]);
+    plan->outputs[i] = (hd_buffer){hd_buffer_create(plan->cx, size), size};
+  }
+  plan->program = hd_worker_load(cx, w, &parts, plan->cx);
+}
+
+// Errors are raised in the job's context, and running out of memory in the plan's.
+static void build_guarded(hd_context *plan_cx, void *state) {
+  hd_check(plan_cx, hd_protect(((plan_request *)state)->w->work, build_plan, state));
+}
+
+// The plan that the others are compared with seldom changes, so a plan stays loaded until it does.
+static void take_plan(hd_context *cx, hd_worker *w, hd_loaded_plan *plan, bool is_real) {
+  size_t start = w->request.taken;
+  hd_choices *choices = HD_ARRAY(cx, hd_choices, w->places.count);
+  for (int i = 0; i < w->places.count; i++) choices[i].record = hd_take_record(cx, w);
+  hd_digest key = hd_digest_of(w->request.bytes + start, w->request.taken - start);
+  HD_DIGEST_ADD(&key, is_real);
+  if (plan->program && hd_digest_equal(key, plan->key)) return;
+  hd_context_destroy(plan->cx);
+  *plan = (hd_loaded_plan){.cx = hd_context_create(), .key = key};
+  if (!plan->cx) hd_raise(cx, HD_OUT_OF_MEMORY, "out of host memory");
+  hd_check(cx, hd_protect(plan->cx, build_guarded, &(plan_request){w, plan, choices, is_real}));
+}
+
+static hd_tensor *complete_inputs(hd_context *cx, const hd_worker *w) {
+  hd_tensor *inputs = HD_COPY(cx, hd_tensor, w->inputs, w->file->inputs.count);
+  for (int i = 0; i < w->file->inputs.count; i++) {
+    if (inputs[i].data) continue;
+    void *data = hd_buffer_create(cx, inputs[i].size);
+    hd_fill_dense(inputs[i].type, hd_shape_elements(&inputs[i].shape), data, (uint64_t)i + 1, -1, 1);
+    inputs[i].data = data;
+  }
+  return inputs;
+}
+
+static void time_launches(hd_context *cx, hd_loaded_plan *plan, const hd_tensor *inputs, int repeats,
+                          int sample) {
+  hd_program *program = plan->program;
+  int count = hd_program_get_info(program)->launch_count;
+  double *ms = HD_ARRAY(cx, double, count);
+  hd_check(cx, hd_program_profile(program, inputs, hd_program_input_count(program), plan->outputs,
+                                  hd_program_output_count(program), repeats, ms));
+  for (int i = 0; i < count; i++)
+    if (plan->place_of[i] >= 0) plan->timings[plan->place_of[i]].ms[sample] += (float)ms[i];
+}
+
+static float time_whole(hd_context *cx, const hd_loaded_plan *plan, const hd_tensor *inputs, int repeats) {
+  hd_program *program = plan->program;
+  double *ms = HD_ARRAY(cx, double, repeats);
+  hd_check(cx, hd_program_time(program, inputs, hd_program_input_count(program), plan->outputs,
+                               hd_program_output_count(program), repeats, ms));
+  return (float)hd_median(ms, repeats);
+}
+
+static const char *compare_outputs(hd_context *cx, const hd_worker *w) {
+  for (int i = 0; i < w->graph->outputs.count; i++) {
+    const hd_value *value = w->graph->outputs.items[i].value;
+    hd_memory memory = {.type = value->type, .elements = hd_shape_elements(&value->shape)};
+    const hd_slot *slot = hd_slot_create(cx, &memory, value->shape.dims, NULL, value->shape.rank);
+    hd_view_of_slot views[] = {{slot, w->plans[0].outputs[i].data}, {slot, w->plans[1].outputs[i].data}};
+    hd_comparison result = hd_compare_views(
+        &value->shape, views, NETWORK_SLACK * hd_kernel_tolerance(value->type, w->settings.precision));
+    if (result.differing > (hd_is_float(value->type) ? 0 : result.elements / TIPPED_ONE_IN))
+      return hd_format(cx, "in output '%s', %s", w->graph->outputs.items[i].name,
+                       hd_comparison_print(cx, result));
+  }
+  return "";
+}
+
+void hd_job_time(hd_context *cx, hd_worker *w) {
+  hd_timing_request request = {0};
+  HD_TAKE(&w->request, request);
+  hd_worker_take_code(cx, w);
+  w->fills_cache = request.is_real;
+  double start_ms = hd_now_ms();
+  for (int i = 0; i < request.plans; i++) {
+    take_plan(cx, w, &w->plans[i], request.is_real);
+    for (int place = 0; place < w->places.count; place++)
+      memset(w->plans[i].timings[place].ms, 0, sizeof w->plans[i].timings[place].ms);
+  }
+  const hd_tensor *inputs = complete_inputs(cx, w);
+  for (int i = 0; i < request.plans && request.is_thorough; i++) time_whole(cx, &w->plans[i], inputs, 1);
+  double loading_ms = hd_now_ms() - start_ms;
+
+  float whole[2][HD_MAX_SAMPLES] = {{0}};
+  int samples = 0, least = request.is_thorough ? 3 : 2;
+  for (; samples < request.samples &&
+         (samples < least || hd_now_ms() - start_ms - loading_ms < request.most_ms);
+       samples++) {
+    for (int turn = 0; turn < request.plans; turn++) {
+      int i = (turn + samples) % request.plans; // each goes first as often as the other
+      time_launches(cx, &w->plans[i], inputs, request.repeats, samples);
+      if (request.is_thorough) whole[i][samples] = time_whole(cx, &w->plans[i], inputs, request.repeats);
+    }
+  }
+
+  hd_put_text(&w->reply, request.is_real && request.plans == 2 ? compare_outputs(cx, w) : "");
+  hd_put_int(&w->reply, samples);
+  HD_PUT(&w->reply, loading_ms);
+  for (int i = 0; i < request.plans; i++) {
+    HD_PUT(&w->reply, whole[i]);
+    hd_put(&w->reply, w->plans[i].timings, (size_t)w->places.count * sizeof(hd_place_timing));
+  }
+}

@@ -1,0 +1,173 @@
+// The output file. It is replaced in one step after each confirmation, so a kill leaves the last one whole.
+// Records in it for other devices, shapes or shards stay as they are.
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "compiler/lang/schedule_file.h"
+#include "compiler/tune/tuner.h"
+
+typedef struct hd_output {
+  const char *path; // with links resolved
+  hd_records earlier;
+  hd_map dropped;
+} output;
+
+// ---- Writing a file ----
+
+static bool write_all(int file, const char *text) {
+  for (size_t left = strlen(text); left;) {
+    ssize_t done = write(file, text, left);
+    if (done < 0 && errno == EINTR) continue;
+    if (done <= 0) return false;
+    text += done;
+    left -= (size_t)done;
+  }
+  return true;
+}
+
+// With no text, it only finds out whether it could.
+static void replace_file(hd_tuner *t, const char *text) {
+  const char *path = t->output->path, *partial = hd_format(t->cx, "%s.%d.part", path, (int)getpid());
+  struct stat old;
+  bool exists = stat(path, &old) == 0;
+  int file = exists && access(path, W_OK)
+                 ? -1
+                 : open(partial, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0666);
+  bool is_done = file >= 0 && (!text || (write_all(file, text) && fsync(file) == 0));
+  if (is_done && exists) fchmod(file, old.st_mode & 0777);
+  is_done = is_done && (!text || rename(partial, path) == 0);
+  int error = errno;
+  if (file >= 0) close(file);
+  if (file >= 0 && (!is_done || !text)) unlink(partial);
+  if (!is_done) hd_raise(t->cx, HD_IO, "cannot write %s: %s", t->options.output, strerror(error));
+}
+
+hd_records hd_output_open(hd_tuner *t) {
+  hd_context *cx = t->cx;
+  const char *path = t->options.output;
+  char resolved[PATH_MAX];
+  struct stat facts;
+  t->output = HD_NEW(cx, output);
+  t->output->path = realpath(path, resolved) ? hd_format(cx, "%s", resolved) : path;
+  if (stat(path, &facts) == 0) {
+    if (!S_ISREG(facts.st_mode)) hd_raise(cx, HD_INVALID, "the output %s is not a regular file", path);
+    hd_sources sources = {0};
+    hd_subject_push(cx, "the output exists, and tuning replaces only a file of tuned records");
+    hd_sources_add(cx, &sources, path, ".sched");
+    const hd_schedule_file *file = hd_schedule_file_parse(cx, &sources.items[0]);
+    if (file->rules.count || file->definitions.count)
+      hd_raise(cx, HD_INVALID, "%s has rules of its own; give it as a schedule, and tune into another file",
+               path);
+    hd_subject_pop(cx);
+    t->output->earlier = file->records;
+  }
+  replace_file(t, NULL);
+  return t->output->earlier;
+}
+
+void hd_output_drop(hd_tuner *t, const hd_record *record) {
+  hd_map_put(t->cx, &t->output->dropped, record, record);
+}
+
+// ---- This run's records ----
+
+// Names come from the model, and must not end the comment or upset a terminal.
+static const char *plain_text(hd_context *cx, const char *text) {
+  char *copy = hd_format(cx, "%s", text);
+  for (char *c = copy; *c; c++)
+    if ((unsigned char)*c < ' ' || *c == 0x7f) *c = '?';
+  return copy;
+}
+
+static bool has_record(const hd_tuner *t, const hd_site *site) {
+  return t->held[site->number] != site->preset;
+}
+
+static void add_record(hd_tuner *t, hd_text *text, const hd_site *site) {
+  hd_context *cx = t->cx;
+  const hd_trial *trial = t->held[site->number];
+  const char *others = site->places.count > 1 ? hd_format(cx, " and %d more", site->places.count - 1) : "";
+  const char *gain = trial == site->apart  ? "faster apart"
+                     : site->after_ms == 0 ? "in a chain for now"
+                     : site->before_ms == 0
+                         ? hd_format(cx, "%.3g ms, in place of other kernels", site->after_ms)
+                         : hd_format(cx, "%.3g ms -> %.3g ms", site->before_ms, site->after_ms);
+  hd_text_line(text, "# %s%s: %s", plain_text(cx, site->label), others, gain);
+  hd_record_print(text, site->key, trial->settings);
+}
+
+static void add_own_block(hd_tuner *t, hd_text *text) {
+  const hd_tune_report *report = &t->report;
+  const char *path = t->model->file->path, *slash = strrchr(path, '/');
+  hd_text_line(text, "\n# %s on %s, by Heddle %s", plain_text(t->cx, slash ? slash + 1 : path),
+               plain_text(t->cx, t->model->device->name), hd_version());
+  if (t->options.shard_count > 1)
+    hd_text_line(text, "# Shard %d of %d", t->options.shard + 1, t->options.shard_count);
+  hd_text_line(text, "# %.4g ms -> %.4g ms, %.2f times as fast%s", report->default_ms, report->tuned_ms,
+               report->tuned_ms > 0 ? report->default_ms / report->tuned_ms : 1,
+               report->is_confirmed ? "" : " (estimated: tuning had not ended)");
+  hd_text_line(text, "tuned on %s {", hd_string_print(t->cx, t->device));
+  text->indent++;
+  HD_EACH (site, t->sites)
+    if (has_record(t, *site)) add_record(t, text, *site);
+  text->indent--;
+  hd_text_line(text, "}");
+}
+
+// ---- Earlier records ----
+
+static bool is_kept(const hd_tuner *t, const hd_record *record) {
+  if (hd_map_get(&t->output->dropped, record)) return false;
+  HD_EACH (site, t->sites)
+    if (has_record(t, *site) && strcmp(record->device, t->device) == 0 &&
+        strcmp(record->key, (*site)->key) == 0)
+      return false;
+  return true;
+}
+
+// Copies the lines of comment right above a statement.
+static void add_comments(hd_text *text, hd_location where) {
+  const char *line = where.source->text, *first = NULL;
+  for (int number = 1; number < where.line; number++, line = strchr(line, '\n') + 1)
+    first = line[strspn(line, " \t")] != '#' ? NULL : first ? first : line;
+  for (; first && first < line; first = strchr(first, '\n') + 1) {
+    const char *comment = strchr(first, '#');
+    hd_text_line(text, "%.*s", (int)strcspn(comment, "\r\n"), comment);
+  }
+}
+
+// A block's own comment gives its gain, which is no longer true once it has lost a record.
+static void add_earlier_block(const hd_tuner *t, hd_text *text, hd_record *const *records, int count) {
+  int kept = 0;
+  for (int i = 0; i < count; i++) kept += is_kept(t, records[i]);
+  if (!kept) return;
+  hd_text_add(text, "\n");
+  if (kept == count) add_comments(text, records[0]->block);
+  hd_text_line(text, "tuned on %s {", hd_string_print(t->cx, records[0]->device));
+  text->indent++;
+  for (int i = 0; i < count; i++) {
+    if (!is_kept(t, records[i])) continue;
+    add_comments(text, records[i]->where);
+    hd_record_print(text, records[i]->key, records[i]->settings);
+  }
+  text->indent--;
+  hd_text_line(text, "}");
+}
+
+void hd_output_write(hd_tuner *t) {
+  hd_text text = {.cx = t->cx};
+  hd_text_line(&text, "version 1");
+  add_own_block(t, &text);
+  hd_records earlier = t->output->earlier;
+  for (int first = 0, end = 0; first < earlier.count; first = end) {
+    while (end < earlier.count && earlier.items[end]->device == earlier.items[first]->device) end++;
+    add_earlier_block(t, &text, &earlier.items[first], end - first);
+  }
+  replace_file(t, hd_text_string(&text));
+}
