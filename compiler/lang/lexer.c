@@ -147,9 +147,14 @@ static void read_newline(lexer *lx) {
   lx->where.line++;
 }
 
+// A no-break space, which text pasted from a page has, counts too.
+static int space_length(const char *at) {
+  return *at == ' ' || *at == '\t' || *at == '\r' ? 1 : strncmp(at, "\xC2\xA0", 2) == 0 ? 2 : 0;
+}
+
 static const hd_token *read_tokens(lexer *lx) {
   for (;;) {
-    while (*lx->at == ' ' || *lx->at == '\t' || *lx->at == '\r') lx->at++;
+    for (int length; (length = space_length(lx->at));) lx->at += length;
     if (lx->line_start) lx->where.column = (int)(lx->at - lx->line_start) + 1;
     char c = *lx->at;
     if (!c) break;
@@ -167,6 +172,11 @@ static const hd_token *read_tokens(lexer *lx) {
 }
 
 const hd_token *hd_tokenize(hd_context *cx, const hd_source *source) {
+  // A carriage return alone ends a line too, or a comment would swallow the rest of such a file.
+  char *text = hd_format(cx, "%s", source->text);
+  for (char *c = text; (c = strchr(c, '\r')); c++)
+    if (c[1] != '\n') *c = '\n';
+  source = HD_COPY(cx, hd_source, (&(hd_source){source->path, text}), 1);
   const char *start = source->text + (strncmp(source->text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0);
   return read_tokens(&(lexer){.cx = cx, .at = start, .line_start = start, .where = {source, 1, 1}});
 }

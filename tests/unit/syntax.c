@@ -184,6 +184,8 @@ CONTEXT_TEST(files_read_alike_however_they_are_saved) {
                  "\ty[i] =\r\n\t\tx[i] +  # more\r\n\t\t1\r\n\t\t- (2\r\n)\r\n}",
                  "f"),
       "op f(x[I]) -> y[I] {\n  y[i] = x[i] + 1 - 2\n}\n");
+  assert_string_equal(reprint_op(cx, "# old\rop f(x[I]) -> y[I] {\r\xC2\xA0y[i] = x[i]\r}\r", "f"),
+                      "op f(x[I]) -> y[I] {\n  y[i] = x[i]\n}\n");
   assert_string_equal(
       reprint_schedules(cx, "\xEF\xBB\xBFschedule * on cpu\r\n  when a {\r\n\ty.a(i)\r\n\t # why\r\n\r\n"
                             "\t .b(j)\r\n\tif a { z.c() }\r\n\telse { use d }\r\n}\r\n"),
