@@ -170,6 +170,7 @@ void hd_assign_slots(hd_context *cx, hd_network *network) {
       } else if (facts->is_stored && !facts->is_port) {
         facts->slot = own_slot(cx, network, *value);
       }
+      if (facts->slot) (*value)->func->strides = facts->slot->strides;
     }
   }
 }

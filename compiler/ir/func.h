@@ -48,8 +48,9 @@ typedef struct hd_func {
   HD_VECTOR(hd_assignment) assignments;
 
   const void
-      *data;     // dense, last axis fastest, perhaps unaligned. The interpreter also reads it for an INPUT.
-  bool is_table; // data written in an op file
+      *data; // dense, last axis fastest, perhaps unaligned. The interpreter also reads it for an INPUT.
+  const int64_t *strides; // of an INPUT in memory, once its layout is chosen; until then NULL
+  bool is_table;          // data written in an op file
   hd_location where;
 } hd_func;
 

@@ -117,6 +117,24 @@ static bool reads_no_input(hd_context *cx, hd_func *func, hd_map *seen) {
   return true;
 }
 
+// Whether the func's last axis walks along the memory of the tensor that it first reads.
+static bool is_dense(hd_context *cx, hd_func *func) {
+  if (!func->axes.count) return false;
+  hd_expr last = func->axes.vars[func->axes.count - 1], read = hd_call(cx, func, func->axes.vars), rest;
+  while (read->kind == HD_CALL && read->func->kind == HD_FUNC_PURE) {
+    hd_exprs calls = {0};
+    hd_collect(cx, read->func->body, HD_CALL, &calls);
+    if (!calls.count) return false;
+    read = hd_substitute(cx, calls.items[0], read->func->axes.vars, read->args, read->count);
+  }
+  if (read->kind != HD_CALL || read->func->kind != HD_FUNC_INPUT) return false;
+  const hd_func *tensor = read->func;
+  hd_expr address = tensor->strides ? hd_sum(cx, read->args, tensor->strides, read->count, 0)
+                                    : hd_ravel(cx, read->args, tensor->axes.extents, read->count);
+  int64_t stride;
+  return hd_split_stride(cx, address, last, &stride, &rest) && stride == 1;
+}
+
 static void add_own_facts(hd_context *cx, const hd_instance *instance, const char *prefix,
                           hd_bindings *values) {
   HD_EACH (binding, instance->bindings)
@@ -124,6 +142,8 @@ static void add_own_facts(hd_context *cx, const hd_instance *instance, const cha
   HD_EACH (input, instance->inputs) {
     hd_constant is_constant = hd_constant_integer(cx, reads_no_input(cx, input->func, &(hd_map){0}));
     HD_PUSH(cx, *values, (hd_binding){hd_format(cx, "%s%s_is_constant", prefix, input->name), is_constant});
+    hd_constant dense = hd_constant_integer(cx, !is_constant.integers[0] && is_dense(cx, input->func));
+    HD_PUSH(cx, *values, (hd_binding){hd_format(cx, "%s%s_is_dense", prefix, input->name), dense});
   }
 }
 

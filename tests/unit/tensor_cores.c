@@ -15,6 +15,7 @@ static const char *const group_tilings[] = {
 static void check_tiling(hd_context *cx, const workbench *bench, const char *type, const char *tiling) {
   test_network network = {
       .layers = {{"dense", hd_format(cx, "%s[75, 328]; const %s[328, 72]", type, type), NULL, true},
+                 {"dense", hd_format(cx, "%s[35, 40]; %s[40, 48]", type, type), NULL, true},
                  {"conv", hd_format(cx, "%s[2, 24, 7, 5]; const %s[21, 24, 3, 3]", type, type), "before = 1",
                   false}},
       .schedule = hd_format(cx,
