@@ -45,7 +45,7 @@ static void take_code(hd_tuner *t) {
     HD_PUSH(t->cx, t->compiled, entry);
     hd_map_put(t->cx, &t->code, name, entry);
     entry->bytes = malloc(size);
-    if (!entry->bytes) hd_check(t->cx, hd_out_of_memory());
+    if (!entry->bytes) hd_raise(t->cx, HD_OUT_OF_MEMORY, "out of memory");
     memcpy(entry->bytes, bytes, size);
     t->code_bytes += entry->size = size;
   }

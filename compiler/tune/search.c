@@ -260,7 +260,7 @@ bool hd_propose(hd_tuner *t, hd_site *site, hd_order *out_order) {
   qsort(site->trials.items, (size_t)site->trials.count, sizeof(hd_trial *), fastest_first);
   int timed = 0;
   HD_EACH (trial, site->trials) timed += (*trial)->timings && !(*trial)->is_dismissed;
-  proposal p;
+  proposal p = {0};
   bool is_found = (by_chance(t, 40) && try_borrowed(t, site, &p)) ||
                   (by_chance(t, 30) && try_other_rule(t, site->plain, &p)) ||
                   (by_chance(t, 8) && try_other_rule(t, site->trials.items[0], &p)) ||
