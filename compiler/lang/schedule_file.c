@@ -148,12 +148,13 @@ static void parse_subject(hd_parser *p, hd_rule *rule) {
   } while (hd_parser_accept(p, ">"));
 }
 
-// subject on DEVICE, ... [when expression] block
+// subject [as NAME] on DEVICE, ... [when expression] block
 static hd_rule *parse_rule(hd_parser *p, hd_location where) {
   static const char devices[] = "a device (cpu, cuda or opencl)";
   hd_rule *rule = HD_NEW(p->cx, hd_rule);
   rule->where = where;
   parse_subject(p, rule);
+  if (hd_parser_accept_below(p, "as")) rule->name = hd_parse_name(p, "a name for the rule")->text;
   if (!hd_parser_accept_below(p, "on")) hd_parser_fail(p, "'on' and a device");
   do {
     if (!hd_token_is(p->next, "cpu") && !hd_token_is(p->next, "cuda") && !hd_token_is(p->next, "opencl"))
@@ -262,6 +263,7 @@ static void add_rule(hd_text *text, const hd_rule *rule) {
     if (strcmp(link->name, link->op) != 0) hd_text_add(text, "%s: ", link->name);
     hd_text_add(text, "%s", link->op);
   }
+  if (rule->name) hd_text_add(text, " as %s", rule->name);
   hd_text_add(text, " on %s", hd_syntaxes_print(text->cx, rule->devices));
   if (rule->condition) hd_text_add(text, " when %s", hd_syntax_print(text->cx, rule->condition));
   add_block(text, rule->commands);

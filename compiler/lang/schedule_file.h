@@ -33,11 +33,13 @@ typedef struct {
   hd_location where;
 } hd_link;
 
-// schedule (* | layer "NAME" | LINK [> LINK]...) on DEVICE [, DEVICE]... [when CONDITION] { commands }
+// schedule (* | layer "NAME" | LINK [> LINK]...) [as NAME] on DEVICE [, DEVICE]...
+//     [when CONDITION] { commands }
 typedef struct {
   hd_location where;
   HD_VECTOR(hd_link) chain; // empty for * and for a layer
   const char *layer;
+  const char *name;           // for tuned records; may be NULL
   hd_syntaxes devices;        // NAMEs: cpu, cuda or opencl
   const hd_syntax *condition; // or NULL
   hd_commands commands;

@@ -16,7 +16,7 @@ hd_choices *hd_choices_for(const hd_choosing *choosing, const hd_instance *insta
 const char *hd_instance_path(hd_context *cx, const hd_instance *instance) {
   if (instance->parent) return hd_format(cx, "%s.%s", hd_instance_path(cx, instance->parent), instance->name);
   if (instance->op) return hd_op_name(instance->op);
-  return is_chain(instance) ? "chain" : hd_format(cx, "generic.%s", instance->name);
+  return is_chain(instance) ? "chain" : hd_format(cx, HD_GENERIC_PATH "%s", instance->name);
 }
 
 int hd_space_find(hd_space_of_values space, const char *value) {

@@ -8,6 +8,8 @@
 
 enum { HD_MAX_LINKS = 8 };
 
+// How the names of the choices of a `schedule *` rule start.
+#define HD_GENERIC_PATH "generic."
 // The name of the choice among a chain's rules, and the value that leaves its links apart.
 #define HD_CHAIN_RULE "chain.rule"
 #define HD_NO_CHAIN "\"none\""

@@ -271,21 +271,23 @@ static hd_scope branch(hd_context *cx, hd_scope scope) {
   return scope;
 }
 
-static hd_delegation *take_delegation(const hd_instance *instance) {
+static hd_delegation *find_delegation(const hd_instance *instance) {
   const hd_recipe *caller = instance->parent ? instance->parent->rule : NULL;
   if (!caller) return NULL;
-  HD_EACH (each, caller->delegations) {
-    if ((*each)->is_taken || strcmp((*each)->use->value->text, instance->name) != 0) continue;
-    (*each)->is_taken = true;
-    return *each;
-  }
+  HD_EACH (each, caller->delegations)
+    if (!(*each)->is_taken && strcmp((*each)->use->value->text, instance->name) == 0) return *each;
   return NULL;
+}
+
+bool hd_is_delegated(const hd_instance *instance) {
+  return find_delegation(instance);
 }
 
 hd_recipe *hd_recipe_read(hd_context *cx, const hd_schedules *schedules, hd_instance *instance,
                           const hd_rule *rule) {
   hd_recipe *recipe = HD_NEW(cx, hd_recipe);
-  const hd_delegation *delegation = take_delegation(instance);
+  hd_delegation *delegation = find_delegation(instance);
+  if (delegation) delegation->is_taken = true;
   instance->rule = recipe;
   if (delegation)
     *recipe = (hd_recipe){commands_of(schedules, delegation->use), delegation->use->where,

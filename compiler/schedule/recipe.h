@@ -70,6 +70,8 @@ const hd_rule *hd_match_generic_rule(hd_context *cx, const hd_schedules *schedul
 // The device's facts, the instance's bindings, and NAME_is_constant for each of its tensors.
 hd_bindings hd_instance_facts(hd_context *cx, const hd_schedules *schedules, const hd_instance *instance);
 
+// Whether its caller's rule uses a definition on it, in place of any rule of its own.
+bool hd_is_delegated(const hd_instance *instance);
 // Reads the graph part of what applies to `instance`: a definition that its caller uses on it, else `rule`,
 // which may be NULL.
 hd_recipe *hd_recipe_read(hd_context *cx, const hd_schedules *schedules, hd_instance *instance,

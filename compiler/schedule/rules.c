@@ -189,8 +189,8 @@ static bool names_fit(const hd_rule *rule, hd_instance *instance, const char *la
 
 typedef HD_VECTOR(const hd_rule *) rule_list;
 
-// A rule has no name of its own, so a record calls it by its algorithm, or first definition, and its
-// condition. A user's rule is never mistaken for a built-in one, and a record made without it cannot override
+// A record calls a rule with no name by its algorithm or its first definition, which outlast edits to its
+// condition. A user's rule is never mistaken for a built-in one, so a record made without it cannot override
 // it.
 static const char *name_rule(hd_context *cx, const hd_rule *rule, bool has_own_rival) {
   const char *subject = NULL;
@@ -198,8 +198,7 @@ static const char *name_rule(hd_context *cx, const hd_rule *rule, bool has_own_r
     if ((*command)->kind == HD_COMMAND_ALGORITHM || (!subject && (*command)->kind == HD_COMMAND_USE))
       subject = (*command)->name;
   const char *owner = !rule->is_built_in ? HD_OWN_RULE : has_own_rival ? HD_BUILT_IN_RULE : "";
-  return hd_format(cx, "%s%s%s%s", owner, subject ? subject : "plain", rule->condition ? " when " : "",
-                   rule->condition ? hd_syntax_print(cx, rule->condition) : "");
+  return hd_format(cx, "%s%s", owner, rule->name ? rule->name : subject ? subject : "plain");
 }
 
 static hd_space_of_values name_rules(hd_context *cx, rule_list rules) {
@@ -237,6 +236,7 @@ static const hd_rule *choose_rule(hd_context *cx, const hd_schedules *schedules,
 
 const hd_rule *hd_match_rule(hd_context *cx, const hd_schedules *schedules, hd_instance *instance,
                              const char *layer, int links) {
+  if (hd_is_delegated(instance)) return NULL;
   hd_choosing *choosing = schedules->choosing;
   bool wants_all = hd_choices_for(choosing, instance);
   rule_list rules = {0};

@@ -255,6 +255,8 @@ static void take_figures(hd_tuner *t, const comparison *c) {
       site->before_ms += hd_typical_ms(timing->places[0][*place].ms, timing->samples);
       site->after_ms += hd_typical_ms(timing->places[1][*place].ms, timing->samples);
     }
+    // Samples taken in pairs tell a ratio better than two medians do.
+    if (is_alone(t, c, site)) site->after_ms = site->before_ms * judge_group(t, c, site).ratio;
   }
 }
 

@@ -87,15 +87,20 @@ static hd_tensor *complete_inputs(hd_context *cx, const hd_worker *w) {
   return inputs;
 }
 
-static void time_launches(hd_context *cx, hd_loaded_plan *plan, const hd_tensor *inputs, int repeats,
-                          int sample) {
+// Returns their sum.
+static float time_launches(hd_context *cx, hd_loaded_plan *plan, const hd_tensor *inputs, int repeats,
+                           int sample) {
   hd_program *program = plan->program;
   int count = hd_program_get_info(program)->launch_count;
   double *ms = HD_ARRAY(cx, double, count);
   hd_check(cx, hd_program_profile(program, inputs, hd_program_input_count(program), plan->outputs,
                                   hd_program_output_count(program), repeats, ms));
-  for (int i = 0; i < count; i++)
+  double total = 0;
+  for (int i = 0; i < count; i++) {
+    total += ms[i];
     if (plan->place_of[i] >= 0) plan->timings[plan->place_of[i]].ms[sample] += (float)ms[i];
+  }
+  return (float)total;
 }
 
 static float time_whole(hd_context *cx, const hd_loaded_plan *plan, const hd_tensor *inputs, int repeats) {
@@ -143,8 +148,10 @@ void hd_job_time(hd_context *cx, hd_worker *w) {
        samples++) {
     for (int turn = 0; turn < request.plans; turn++) {
       int i = (turn + samples) % request.plans; // each goes first as often as the other
-      time_launches(cx, &w->plans[i], inputs, request.repeats, samples);
-      if (request.is_thorough) whole[i][samples] = time_whole(cx, &w->plans[i], inputs, request.repeats);
+      whole[i][samples] = time_launches(cx, &w->plans[i], inputs, request.repeats, samples);
+      // On the CPU a run is the sum of its launches. Elsewhere they overlap, or have gaps between them.
+      if (request.is_thorough && w->settings.target.api != HD_CPU)
+        whole[i][samples] = time_whole(cx, &w->plans[i], inputs, request.repeats);
     }
   }
 

@@ -14,7 +14,11 @@ enum {
   MOST_TRIALS = 4000, // of a site
   MOST_REFUSED = 24,  // that the cost model is told of
   SIMILAR_SITES = 4,  // whose winners are tried
+  MOST_FAMILIES = 32,
+  YOUNG_FAMILY = 8, // one with fewer trials takes long steps
 };
+// How much a family of one trial may yet gain, as a logarithm.
+static const double family_optimism = 3;
 // The cost model is told of nothing slower than this, since how slow a loser is says little.
 static const double worst_cost = 0.9, refused_cost = 0.35;
 static const double timing_noise = 0.04 * 0.04, refused_noise = 0.15;
@@ -36,6 +40,10 @@ static bool by_chance(hd_tuner *t, int percent) {
 bool hd_is_exhausted(const hd_site *site) {
   return !site->is_in_shard || !site->plain || site->misses >= MOST_MISSES ||
          site->trials.count >= MOST_TRIALS;
+}
+
+static bool is_timed(const hd_trial *trial) {
+  return trial->timings && !trial->is_dismissed;
 }
 
 // ---- What has been tried ----
@@ -78,6 +86,19 @@ static digest_text code_of(const hd_trial *trial) {
   return text_of(digest);
 }
 
+static bool is_rule(const hd_decision *decision) {
+  return strcmp(strrchr(decision->setting.name, '.'), ".rule") == 0;
+}
+
+// The generic rules are left out: they schedule copies, and seldom decide what the other params should be.
+static hd_digest family_of(hd_decisions decisions) {
+  hd_digest family = {0};
+  HD_EACH (decision, decisions)
+    if (is_rule(decision) && strncmp(decision->setting.name, HD_GENERIC_PATH, strlen(HD_GENERIC_PATH)) != 0)
+      hd_digest_add_text(&family, decision->setting.value);
+  return family;
+}
+
 hd_trial *hd_find_twin(hd_tuner *t, const hd_trial *trial) {
   hd_point point = point_of(t, trial->site, trial->decisions);
   mark_tried(t, trial->site, &point);
@@ -89,16 +110,13 @@ hd_trial *hd_add_trial(hd_tuner *t, hd_trial *trial) {
   hd_trial *twin = hd_find_twin(t, trial);
   if (twin) return twin;
   trial->point = point_of(t, site, trial->decisions);
+  trial->family = family_of(trial->decisions);
   hd_map_put(t->cx, &site->by_code, hd_format(t->cx, "%s", code_of(trial).text), trial);
   HD_PUSH(t->cx, site->trials, trial);
   return trial;
 }
 
 // ---- Changing a trial ----
-
-static bool is_rule(const hd_decision *decision) {
-  return strcmp(strrchr(decision->setting.name, '.'), ".rule") == 0;
-}
 
 static bool is_allowed(const hd_tuner *t, const char *value) {
   return strcmp(value, HD_NO_CHAIN) != 0 &&
@@ -128,12 +146,15 @@ static void change(hd_tuner *t, const hd_trial *parent, int which, const char *v
     if (decisions[i].space.count > 1) set(t, parent->site, &p->asked, decisions[i].setting.name, NULL);
 }
 
-static proposal mutate(hd_tuner *t, const hd_trial *parent) {
+// `boldness` is the chance of each further change, in percent.
+static proposal mutate(hd_tuner *t, const hd_trial *parent, int boldness) {
   proposal p = {parent->point, parent->point};
   int open[HD_MAX_AXES], count = 0, changes = 1;
   for (int i = 0; i < parent->decisions.count && count < HD_MAX_AXES; i++)
-    if (parent->decisions.items[i].space.count > 1) open[count++] = i;
-  while (changes < count && by_chance(t, 45)) changes++;
+    if (parent->decisions.items[i].space.count > 1 &&
+        (!is_rule(&parent->decisions.items[i]) || by_chance(t, 15)))
+      open[count++] = i;
+  while (changes < count && by_chance(t, boldness)) changes++;
   bool frees_rest = by_chance(t, 25);
   for (int i = 0; i < count && changes; i++) {
     if (hd_random_below(t, count - i) >= changes) continue;
@@ -172,54 +193,73 @@ static double unlikeness(const hd_site *a, const hd_site *b) {
   return distance;
 }
 
-// What won on a similar shape.
-static bool try_borrowed(hd_tuner *t, hd_site *site, proposal *out) {
+// What won on a similar shape: among one family if that is given, else outright.
+static bool try_borrowed(hd_tuner *t, hd_site *site, const hd_digest *family, proposal *out) {
   bool *is_asked = HD_ARRAY(t->cx, bool, t->sites.count);
-  for (int rank = 0; rank < SIMILAR_SITES; rank++) {
+  for (int asked = 0; asked < SIMILAR_SITES;) {
     const hd_site *nearest = site;
     HD_EACH (other, t->sites)
       if (!is_asked[(*other)->number] && unlikeness(site, *other) < unlikeness(site, nearest))
         nearest = *other;
     if (nearest == site) return false;
     is_asked[nearest->number] = true;
-    const hd_trial *winner = hd_best_trial(nearest);
+    const hd_trial *winner = NULL;
+    HD_EACH (trial, nearest->trials)
+      if (is_timed(*trial) && (!family || hd_digest_equal((*trial)->family, *family)) &&
+          (!winner || (*trial)->ms < winner->ms))
+        winner = *trial;
     if (!winner || winner == nearest->plain) continue;
+    asked++;
     out->asked = out->expected = point_of(t, site, winner->decisions);
     if (!was_tried(site, &out->asked)) return true;
   }
   return false;
 }
 
+// ---- Families: the trials that chose the same rules ----
+
+typedef struct {
+  hd_trial *trials[MOST_TRIALS]; // those that have been timed, fastest first
+  int count;
+} family;
+
 static int fastest_first(const void *left, const void *right) {
   const hd_trial *a = *(hd_trial *const *)left, *b = *(hd_trial *const *)right;
-  double x = a->timings && !a->is_dismissed ? a->ms : INFINITY,
-         y = b->timings && !b->is_dismissed ? b->ms : INFINITY;
+  double x = is_timed(a) ? a->ms : INFINITY, y = is_timed(b) ? b->ms : INFINITY;
   return (x > y) - (x < y);
 }
 
-static bool has_same_rules(const hd_trial *a, const hd_trial *b) {
-  HD_EACH (x, a->decisions)
-    HD_EACH (y, b->decisions)
-      if (is_rule(x) && strcmp(x->setting.name, y->setting.name) == 0 &&
-          strcmp(x->setting.value, y->setting.value) != 0)
-        return false;
-  return true;
+// A rule's defaults may do it no justice. So a family that is behind is searched for as long as it could
+// still win, and the more of it has been seen, the nearer the leader it has to be. The trials are sorted.
+static hd_digest choose_family(hd_tuner *t, const hd_site *site) {
+  struct {
+    const hd_trial *best;
+    int count;
+  } seen[MOST_FAMILIES] = {{site->trials.items[0], 0}};
+  int count = 1, chosen = 0;
+  HD_EACH (trial, site->trials) {
+    int i = 0;
+    while (i < count && !hd_digest_equal(seen[i].best->family, (*trial)->family)) i++;
+    if (i == count && count < MOST_FAMILIES && is_timed(*trial)) seen[count++].best = *trial;
+    if (i < count) seen[i].count++;
+  }
+  double least = by_chance(t, 50) ? 0 : -INFINITY;
+  for (int i = 1; i < count; i++) {
+    double hope = log(seen[i].best->ms / seen[0].best->ms) - family_optimism / sqrt(seen[i].count);
+    if (hope >= least) continue;
+    least = hope;
+    chosen = i;
+  }
+  return seen[chosen].best->family;
 }
 
-// One of the fastest. Now and then, the fastest of another rule, whose defaults may have done it no justice.
-static const hd_trial *choose_parent(hd_tuner *t, const hd_site *site, int timed, bool *out_is_outsider) {
-  hd_trial *const *trials = site->trials.items;
-  if (!timed || site->misses > MOST_MISSES / 4) return trials[hd_random_below(t, site->trials.count)];
-  if (out_is_outsider) {
-    const hd_trial *sample = trials[hd_random_below(t, timed)];
-    int first = 0;
-    while (!has_same_rules(trials[first], sample)) first++;
-    *out_is_outsider = first && trials[first]->ms < 2 * trials[0]->ms;
-    if (*out_is_outsider) return trials[first];
-  }
+// One of the fastest, or any trial at all when those have no new neighbours.
+static const hd_trial *choose_parent(hd_tuner *t, const hd_site *site, const family *f) {
+  if (!f->count || site->misses > MOST_MISSES / 4)
+    return site->trials.items[hd_random_below(t, site->trials.count)];
   int rank = 0;
-  while (rank + 1 < timed && by_chance(t, 55)) rank++;
-  return trials[rank];
+  while (rank + 1 < f->count && by_chance(t, 55)) rank++;
+  return f->trials[rank];
 }
 
 static void observe(hd_predictor *p, const hd_point *point, double cost, double noise) {
@@ -227,26 +267,30 @@ static void observe(hd_predictor *p, const hd_point *point, double cost, double 
 }
 
 // With too many trials, it is fitted to the fastest and to a sample of the others.
-static void fit(hd_tuner *t, const hd_site *site, int timed) {
+static void fit(hd_tuner *t, const hd_site *site, const family *f) {
   hd_predictor *p = t->predictor;
-  hd_trial *const *trials = site->trials.items;
   p->axes = &site->axes;
   p->count = 0;
   for (int i = site->refused.count - 1; i >= 0 && p->count < MOST_REFUSED; i--)
     observe(p, &site->refused.items[i], refused_cost, refused_noise);
-  for (int i = 0; i < timed && p->count < HD_MAX_OBSERVATIONS; i++)
-    if (i < HD_MAX_OBSERVATIONS / 3 || hd_random_below(t, timed - i) < HD_MAX_OBSERVATIONS - p->count)
-      observe(p, &trials[i]->point, log(trials[i]->ms / trials[0]->ms), timing_noise / trials[i]->timings);
+  for (int i = 0; i < f->count && p->count < HD_MAX_OBSERVATIONS; i++) {
+    const hd_trial *trial = f->trials[i];
+    if (i < HD_MAX_OBSERVATIONS / 3 || hd_random_below(t, f->count - i) < HD_MAX_OBSERVATIONS - p->count)
+      observe(p, &trial->point, log(trial->ms / f->trials[0]->ms), timing_noise / trial->timings);
+  }
   hd_predictor_fit(p);
 }
 
-static bool try_mutant(hd_tuner *t, const hd_site *site, int timed, proposal *out) {
-  bool is_outsider = false, is_guided = timed >= 3 && by_chance(t, 85);
-  const hd_trial *outsider = by_chance(t, 30) ? choose_parent(t, site, timed, &is_outsider) : NULL;
-  if (is_guided) fit(t, site, timed);
+static bool try_mutant(hd_tuner *t, const hd_site *site, hd_digest which, proposal *out) {
+  family f = {.count = 0};
+  HD_EACH (trial, site->trials)
+    if (is_timed(*trial) && hd_digest_equal((*trial)->family, which) && f.count < MOST_TRIALS)
+      f.trials[f.count++] = *trial;
+  bool is_guided = f.count >= 3 && by_chance(t, 85);
+  if (is_guided) fit(t, site, &f);
   double least = INFINITY;
   for (int i = 0; i < POOL && (is_guided || least == INFINITY); i++) {
-    proposal p = mutate(t, is_outsider ? outsider : choose_parent(t, site, timed, NULL));
+    proposal p = mutate(t, choose_parent(t, site, &f), f.count < YOUNG_FAMILY && i < POOL / 2 ? 70 : 45);
     if (was_tried(site, &p.asked)) continue;
     double hope = is_guided ? hd_predictor_hope(t->predictor, &p.expected) : 0;
     if (hope >= least) continue;
@@ -256,16 +300,21 @@ static bool try_mutant(hd_tuner *t, const hd_site *site, int timed, proposal *ou
   return least < INFINITY;
 }
 
-bool hd_propose(hd_tuner *t, hd_site *site, hd_order *out_order) {
+// ---- Proposing ----
+
+static bool find_proposal(hd_tuner *t, hd_site *site, proposal *out) {
   qsort(site->trials.items, (size_t)site->trials.count, sizeof(hd_trial *), fastest_first);
-  int timed = 0;
-  HD_EACH (trial, site->trials) timed += (*trial)->timings && !(*trial)->is_dismissed;
+  hd_digest which = choose_family(t, site);
+  const hd_trial *any = site->trials.items[hd_random_below(t, site->trials.count)];
+  return (by_chance(t, 35) && try_borrowed(t, site, by_chance(t, 50) ? &which : NULL, out)) ||
+         (by_chance(t, 30) && try_other_rule(t, site->plain, out)) ||
+         (by_chance(t, 10) && try_other_rule(t, by_chance(t, 70) ? site->trials.items[0] : any, out)) ||
+         try_mutant(t, site, which, out);
+}
+
+bool hd_propose(hd_tuner *t, hd_site *site, hd_order *out_order) {
   proposal p = {0};
-  bool is_found = (by_chance(t, 40) && try_borrowed(t, site, &p)) ||
-                  (by_chance(t, 30) && try_other_rule(t, site->plain, &p)) ||
-                  (by_chance(t, 8) && try_other_rule(t, site->trials.items[0], &p)) ||
-                  try_mutant(t, site, timed, &p);
-  if (!is_found) {
+  if (!find_proposal(t, site, &p)) {
     site->misses += 4;
     return false;
   }

@@ -22,7 +22,8 @@ typedef struct hd_trial {
   hd_point point;
   hd_space_of_values entries;
   hd_digest layouts;
-  double ms; // of one launch of it, averaged over `timings`, at the machine's speed when tuning began
+  hd_digest family; // of the rules that it chose
+  double ms;        // of one launch of it, averaged over `timings`, at the machine's speed when tuning began
   int timings, strikes;
   bool is_checked, is_dismissed;
 } hd_trial;

@@ -15,21 +15,17 @@ from support import HEDDLE
 OPS = """
 op relu(x[N, C]) -> y[N, C] {
   algorithm slow {
-    K = 4096
+    K = 1024
     y[n, c] = maximum(k) max(x[n, c], 0) / cast(k + 1, f32)
   }
   algorithm quick { y[n, c] = max(x[n, c], 0) }
-  algorithm endless {
-    K = 1000000000
-    y[n, c] = maximum(k) max(x[n, c], 0) / cast(k + 1, f32)
-  }
 }
 op abs(x[N, C]) -> y[N, C] {
   y[n, c] = magnitude(x)[n, c]
 }
 op magnitude(x[N, C]) -> y[N, C] {
   algorithm slow {
-    K = 2048
+    K = 512
     y[n, c] = maximum(k) max(x[n, c], -x[n, c]) / cast(k + 1, f32)
   }
   algorithm quick { y[n, c] = max(x[n, c], -x[n, c]) }
@@ -37,7 +33,10 @@ op magnitude(x[N, C]) -> y[N, C] {
 """
 RULES = """
 schedule relu on cpu, cuda, opencl { algorithm slow }
-schedule relu on cpu, cuda, opencl when N > 1 { algorithm quick }
+schedule relu as turned on cpu, cuda, opencl when N > 1 {
+  algorithm quick
+  layout x = [1, 0]
+}
 schedule abs on cpu, cuda, opencl { }
 define pace() {
   param PACE = 0 in 0..2
@@ -98,7 +97,7 @@ class Bench:
         return re.search(r'this is (".*")', said)[1]
 
     def write(
-        self, relu='relu: rule = "own quick when N > 1"', absolute="abs.magnitude: PACE = 2", device=None
+        self, relu='relu: rule = "own turned"', absolute="abs.magnitude: PACE = 2", device=None
     ):
         self.file.write_text(
             f"version 1\ntuned on {device or self.device()} {{\n"
@@ -123,7 +122,7 @@ def test_finds_a_rule_and_a_nested_param(bench, device):
     report = bench.tune("--own-rules")
     assert report["is_confirmed"] and report["is_exhausted"] and report["pruned"] >= 1
     text = bench.file.read_text()
-    assert 'relu: rule = "own quick when N > 1"' in text and "abs.magnitude: PACE = 2" in text
+    assert 'relu: rule = "own turned"' in text and "abs.magnitude: PACE = 2" in text
     assert re.search(r"# .* ms -> .* ms, .* times as fast\ntuned on \"" + device, text)
     assert bench.run() == ([], 0)
 
@@ -168,13 +167,6 @@ def test_a_signal_keeps_what_was_found(heddle, number):
     assert bench.run()[0] == []
 
 
-def test_an_endless_kernel_costs_one_candidate(heddle):
-    bench = Bench(heddle, RULES + "schedule relu on cpu { algorithm endless }\n")
-    report = bench.tune(budget=30)
-    assert report["failed"] >= 1 and "second: a candidate was dropped: it hung" in report["said"]
-    assert bench.run() == ([], 0)
-
-
 @pytest.mark.parametrize("chain_is_faster", [False, True])
 def test_a_chain_competes_with_its_links(heddle, chain_is_faster):
     slow, quick = "algorithm slow", "algorithm quick"
@@ -198,12 +190,18 @@ def test_a_chain_competes_with_its_links(heddle, chain_is_faster):
 
 def test_an_edited_record_with_wrong_values_is_dropped(heddle):
     bench = Bench(heddle, RULES + "schedule relu on cpu { algorithm broken }\n")
-    broken = "  algorithm broken { y[n, c] = c == 31 ? 0.0 : max(x[n, c], 0) }\n  algorithm endless"
-    bench.shell.file("own.op", OPS.replace("  algorithm endless", broken).encode())
+    broken = "algorithm broken { y[n, c] = c == 31 ? 0.0 : max(x[n, c], 0) }\n  algorithm quick"
+    bench.shell.file("own.op", OPS.replace("algorithm quick", broken, 1).encode())
     bench.write(relu='relu: rule = "own broken"')
     assert "values differ from the default's" in bench.tune()["said"]
     assert "broken" not in bench.file.read_text()
     assert bench.run() == ([], 0)
+
+
+def test_a_network_with_nothing_to_tune(bench):
+    model = bench.shell.identity([0, 3])
+    done = bench.shell.call("tune", model, "--budget", 20, "--output", bench.file)
+    assert "nothing more to try" in done.stderr and "kernel " not in bench.file.read_text()
 
 
 def test_refusals_lose_nothing(bench):

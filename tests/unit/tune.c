@@ -22,11 +22,11 @@ enum { ROWS = 1024, COLUMNS = 4 };
 static const char ops[] =
     "op mul(a[N, C], b[C]) -> y[N, C] {\n"
     "  algorithm slow {\n"
-    "    K = 8192\n"
+    "    K = 1024\n"
     "    y[n, c] = maximum(k) a[n, c] * b[c] / (a[n, c] * b[c] > 0 ? cast(k, f32) + 1 : 1)\n"
     "  }\n"
     "  algorithm fair {\n"
-    "    K = 64\n"
+    "    K = 32\n"
     "    y[n, c] = maximum(k) a[n, c] * b[c] / (a[n, c] * b[c] > 0 ? cast(k, f32) + 1 : 1)\n"
     "  }\n"
     "  algorithm wrong { y[n, c] = n == 77 ? 0.0 : a[n, c] * b[c] }\n"
@@ -113,7 +113,7 @@ static void expect_right_and_fair(const char *device) {
   hd_program *program;
   expect_ok(hd_model_compile(model, &input, 1, &program));
   assert_string_equal(hd_model_notes(model), "");
-  assert_int_equal(hd_program_launch(program, 0)->operations / (ROWS * COLUMNS) / 64, 1);
+  assert_int_equal(hd_program_launch(program, 0)->operations / (ROWS * COLUMNS) / 32, 1);
   expect_ok(hd_program_run(program, &input, 1, &(hd_buffer){y, sizeof y}, 1));
   for (int i = 0; i < ROWS * COLUMNS; i++) assert_float_equal(y[i], x[i] * (float)(i % COLUMNS + 1), 1e-5);
   hd_model_destroy(model);
