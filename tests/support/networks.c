@@ -4,9 +4,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "compiler/driver/kernels.h"
+#include "compiler/driver/tuned.h"
+#include "compiler/ir/interpret.h"
 #include "compiler/ir/scalar.h"
 #include "runtime/program.h"
 #include "tests/support/op_runner.h"
+#include "tests/support/simulator.h"
 
 typedef enum {
   TO_RUN,
@@ -92,14 +96,14 @@ static double element(hd_dtype type, const void *data, int64_t at) {
   return hd_scalar_cast(HD_F64, type, hd_scalar_read(type, data, at)).real;
 }
 
-static void compare(hd_context *cx, const hd_port *reference, const void *got) {
+static void compare(hd_context *cx, const hd_port *reference, const void *got, hd_precision precision) {
   hd_dtype type = reference->value->type;
   const void *want = hd_value_data(cx, reference->value);
   int64_t count = hd_shape_elements(&reference->value->shape);
-  double largest = 1e-3, tolerance = type == HD_BF16     ? 0x1p-7
-                                     : type == HD_F16    ? 0x1p-10
-                                     : hd_is_float(type) ? 2e-5
-                                                         : 0;
+  double largest = 1e-3, tolerance = type == HD_BF16                                    ? 0x1p-7
+                                     : type == HD_F16 || precision == HD_PRECISION_TF32 ? 0x1p-10
+                                     : hd_is_float(type)                                ? 2e-5
+                                                                                        : 0;
   for (int64_t at = 0; at < count; at++)
     if (isfinite(element(type, want, at))) largest = fmax(largest, fabs(element(type, want, at)));
   for (int64_t at = 0; at < count; at++) {
@@ -135,7 +139,41 @@ int check_network(hd_context *cx, const workbench *bench, const test_network *ne
   // The second run starts from what the first left in the arena.
   for (int run = 0; run < 2; run++) {
     hd_check(cx, hd_program_run(program, b.inputs.items, b.inputs.count, outputs, count));
-    for (int i = 0; i < count; i++) compare(cx, &folded->outputs.items[i], outputs[i].data);
+    for (int i = 0; i < count; i++)
+      compare(cx, &folded->outputs.items[i], outputs[i].data, network->precision);
   }
   return hd_program_get_info(program)->launch_count;
+}
+
+static void *memory_for(hd_context *cx, const built *b, hd_map *memories, void **outputs,
+                        const hd_memory *memory) {
+  void *data = hd_map_get(memories, memory);
+  if (data) return data;
+  if (memory->place.region == HD_REGION_INPUT) return (void *)b->inputs.items[memory->place.index].data;
+  size_t size = (size_t)memory->elements * hd_dtype_size(memory->type);
+  data = memset(hd_alloc(cx, size, 1), 0xFF, size);
+  if (memory->contents) hd_interpret(cx, memory->contents, data);
+  if (memory->place.region == HD_REGION_OUTPUT) outputs[memory->place.index] = data;
+  hd_map_put(cx, memories, memory, data);
+  return data;
+}
+
+void simulate_network(hd_context *cx, const hd_target *target, const test_network *network) {
+  built b = build(cx, network, TO_RUN);
+  hd_compile_settings settings = settings_for(cx, target, network);
+  hd_lowered_graph lowered =
+      hd_lower_graph(cx, b.graph, hd_prepare_graph(cx, b.graph, &settings), &settings, NULL);
+  void **outputs = HD_ARRAY(cx, void *, b.graph->outputs.count);
+  hd_map memories = {0};
+  HD_EACH (kernel, lowered.kernels) {
+    HD_EACH (launch, kernel->launches) {
+      HD_VECTOR(void *) arguments = {0};
+      HD_EACH (memory, (*launch)->memories)
+        HD_PUSH(cx, arguments, memory_for(cx, &b, &memories, outputs, *memory));
+      simulate_routine(cx, &(*launch)->routine, arguments.items);
+    }
+  }
+  const hd_graph *folded = build(cx, network, TO_FOLD).graph;
+  for (int i = 0; i < folded->outputs.count; i++)
+    compare(cx, &folded->outputs.items[i], outputs[i], network->precision);
 }

@@ -30,6 +30,9 @@ int check_network(hd_context *cx, const workbench *bench, const test_network *ne
 // The plan lives as long as the context.
 const hd_plan *network_plan(hd_context *cx, const hd_target *target, const test_network *network);
 
+// The same check for a CUDA target that is absent, on the simulator.
+void simulate_network(hd_context *cx, const hd_target *target, const test_network *network);
+
 // The loop nests, as `heddle show loops` prints them.
 const char *network_loops(hd_context *cx, const hd_target *target, const test_network *network);
 

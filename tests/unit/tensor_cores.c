@@ -1,5 +1,5 @@
-// Tensorized products against the interpreter. Without tensor cores the same tiles run as scalar code, which
-// checks their layouts and swizzles, and NVRTC checks that the instructions assemble.
+// Tensorized products against the interpreter: on a GPU, on the simulator, and as scalar code on OpenCL,
+// which checks their barriers. With no GPU, NVRTC still checks that the instructions assemble.
 #include <string.h>
 
 #include "compiler/driver/targets.h"
@@ -12,6 +12,11 @@ static const char *const warp_tilings[] = {"64, 64, 32, 32, 32", "16, 24, 16, 16
 static const char *const group_tilings[] = {
     "64, 64, 64, 64, 64, 4, 1, 1, 2", "128, 32, 32, 64, 32, 4, 1, 2, 3", "128, 48, 16, 128, 48, 4, 1, 1, 4"};
 
+static int check(hd_context *cx, const workbench *bench, const test_network *network) {
+  if (!bench->device) simulate_network(cx, &bench->target, network);
+  return check_network(cx, bench, network);
+}
+
 static void check_tiling(hd_context *cx, const workbench *bench, const char *type, const char *tiling) {
   test_network network = {
       .layers = {{"dense", hd_format(cx, "%s[75, 328]; const %s[328, 72]", type, type), NULL, true},
@@ -22,20 +27,30 @@ static void check_tiling(hd_context *cx, const workbench *bench, const char *typ
                             "schedule matmul on cuda, opencl { use tensor_tiles(%s) }\n"
                             "schedule conv on cuda, opencl { algorithm gemm }",
                             tiling)};
+  if (strcmp(type, "f32") == 0) network.precision = HD_PRECISION_TF32;
   hd_subject_push(cx, hd_format(cx, "%s, %s", type, tiling));
-  check_network(cx, bench, &network);
+  check(cx, bench, &network);
   hd_subject_pop(cx);
 }
 
 BACK_END_TEST(warps_multiply) {
   for (int i = 0; i < HD_COUNT(warp_tilings); i++)
     check_tiling(cx, bench, i == 1 ? "bf16" : "f16", warp_tilings[i]);
+  check_tiling(cx, bench, "f32", "32, 32, 32, 16, 32, 1, 2");
 }
 
 BACK_END_TEST(groups_of_warps_multiply) {
   if (bench->target.sm >= 80 && bench->target.sm != 90) skip();
   for (int i = 0; i < HD_COUNT(group_tilings); i++)
     check_tiling(cx, bench, i == 1 ? "bf16" : "f16", group_tilings[i]);
+}
+
+BACK_END_TEST(few_channels_are_padded_to_runs) {
+  test_network network = {.layers = {{"conv", "f16[1, 3, 21, 19]; const f16[16, 3, 7, 7]",
+                                      "stride = 2, before = 3, after = 3", true},
+                                     {"conv", "f16[2, 6, 9, 8]; const f16[9, 6, 3, 3]", "before = 1", false}},
+                          .schedule = "schedule conv on opencl { algorithm runs }"};
+  check(cx, bench, &network);
 }
 
 BACK_END_TEST(attention_is_one_launch) {
@@ -47,7 +62,7 @@ BACK_END_TEST(attention_is_one_launch) {
                  {"batch_matmul", "^; f16[3, 45, 48]", NULL, false}},
       .schedule = "schedule qk: batch_matmul > softmax > pv: batch_matmul on opencl {\n"
                   "  use attention(16, 2)\n}"};
-  int launches = check_network(cx, bench, &network);
+  int launches = check(cx, bench, &network);
   assert_true(launches == 1 || !bench->device);
 }
 
@@ -105,6 +120,9 @@ int main(int argc, char **argv) {
       ON("opencl", groups_of_warps_multiply),
       ON("cuda", groups_of_warps_multiply),
       ON("sm_90", groups_of_warps_multiply),
+      ON("opencl", few_channels_are_padded_to_runs),
+      ON("cuda", few_channels_are_padded_to_runs),
+      ON("sm_90", few_channels_are_padded_to_runs),
       ON("opencl", attention_is_one_launch),
       ON("cuda", attention_is_one_launch),
       ON("sm_80", attention_is_one_launch),
