@@ -260,23 +260,18 @@ static void take_figures(hd_tuner *t, const comparison *c) {
   }
 }
 
-// Runs a config in turns with the default, on real weights, and holds it if it is right and no slower.
-// Returns whether there are timings.
+// Runs a config in turns with the default, on real weights. Returns whether it ran, and gave the same
+// outputs.
 static bool confirm_whole(hd_tuner *t, comparison *c, double ms) {
-  hd_answer answer = compare(t, c, HD_MAX_SAMPLES, ms - 2 * t->loading_ms, true);
+  hd_answer answer = compare(t, c, HD_MAX_SAMPLES, fmax(ms - 2 * t->loading_ms, ms / 3), true);
   if (answer.outcome == HD_LATE) return false;
   t->held = c->to;
   t->report.is_confirmed = true;
-  if (answer.outcome != HD_DONE) {
-    give_up(t, hd_format(t->cx, "failed: %s", answer.message));
-    return false;
-  }
-  take_figures(t, c);
-  if (*c->timing.difference)
-    give_up(t, hd_format(t->cx, "is wrong: %s", c->timing.difference));
-  else if (judge_whole(c).ratio > 1)
-    give_up(t, "is no faster");
-  return true;
+  if (answer.outcome == HD_DONE) take_figures(t, c);
+  if (answer.outcome == HD_DONE && !*c->timing.difference) return true;
+  give_up(t, answer.outcome == HD_DONE ? hd_format(t->cx, "is wrong: %s", c->timing.difference)
+                                       : hd_format(t->cx, "failed: %s", answer.message));
+  return false;
 }
 
 void hd_confirm_finally(hd_tuner *t, double ms) {
@@ -285,10 +280,13 @@ void hd_confirm_finally(hd_tuner *t, double ms) {
   comparison c = {.from = t->preset, .to = t->held};
   t->report.is_confirmed = !count_changes(t, c.from, c.to);
   if (t->report.is_confirmed || !confirm_whole(t, &c, 0.6 * ms)) return;
-  // Gains that were each measured against the last can add up to a loss.
-  comparison pruned = {.from = t->preset, .to = hd_config_copy(t, c.to)};
+  // Gains that were each measured against the last can add up to a loss. And one disturbed measurement should
+  // not cost the whole run, so a loss is measured again.
+  comparison again = {.from = t->preset, .to = hd_config_copy(t, c.to)};
   HD_EACH (site, t->sites)
-    if (judge_group(t, &c, *site).is_slower) pruned.to[(*site)->number] = (*site)->preset;
-  if (count_changes(t, c.to, pruned.to) && count_changes(t, t->preset, pruned.to))
-    confirm_whole(t, &pruned, end_ms - hd_now_ms());
+    if (judge_group(t, &c, *site).is_slower) again.to[(*site)->number] = (*site)->preset;
+  if ((count_changes(t, c.to, again.to) || judge_whole(&c).ratio > 1) &&
+      count_changes(t, t->preset, again.to))
+    confirm_whole(t, &again, fmax(end_ms - hd_now_ms(), 0.4 * ms));
+  if (t->report.tuned_ms > t->report.default_ms) give_up(t, "is no faster");
 }

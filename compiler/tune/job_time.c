@@ -142,7 +142,7 @@ void hd_job_time(hd_context *cx, hd_worker *w) {
   double loading_ms = hd_now_ms() - start_ms;
 
   float whole[2][HD_MAX_SAMPLES] = {{0}};
-  int samples = 0, least = request.is_thorough ? 3 : 2;
+  int samples = 0, least = request.is_thorough ? 4 : 2;
   for (; samples < request.samples &&
          (samples < least || hd_now_ms() - start_ms - loading_ms < request.most_ms);
        samples++) {

@@ -10,7 +10,13 @@
 static const double overrun = 0.07, sampling_share = 0.04;
 // Searching goes on for this many times as long as a confirmation took, before the next.
 static const double search_per_confirmation = 5;
-enum { LEAST_PATIENCE_MS = 1500, MOST_PATIENCE_MS = 20000, MOST_SAMPLING_MS = 8000, LAST_CONFIRMATIONS = 4 };
+enum {
+  LEAST_PATIENCE_MS = 1500,
+  MOST_PATIENCE_MS = 20000,
+  MOST_SAMPLING_MS = 8000,
+  LEAST_FINISH_MS = 600,
+  LAST_CONFIRMATIONS = 4
+};
 
 // ---- The start ----
 
@@ -227,8 +233,9 @@ static void tune(hd_context *cx, void *tuner) {
   hd_output_write(t);
   search(t);
   t->deadline_ms = hard_end_ms;
-  double finish_ms = t->report.is_exhausted ? fmin(finishing_ms(t), 4 * (t->loading_ms + 10 * t->network_ms))
-                                            : 3 * finishing_ms(t);
+  double finish_ms = t->report.is_exhausted
+                         ? fmin(finishing_ms(t), LEAST_FINISH_MS + 4 * (t->loading_ms + 10 * t->network_ms))
+                         : 3 * finishing_ms(t);
   if (!t->is_stopped) hd_confirm_finally(t, fmin(t->end_ms - hd_now_ms(), finish_ms));
   hd_output_write(t);
   fill_report(t);

@@ -96,9 +96,7 @@ class Bench:
         said = self.shell.call("show", "loops", *self.model, "--schedule", self.file).stderr
         return re.search(r'this is (".*")', said)[1]
 
-    def write(
-        self, relu='relu: rule = "own turned"', absolute="abs.magnitude: PACE = 2", device=None
-    ):
+    def write(self, relu='relu: rule = "own turned"', absolute="abs.magnitude: PACE = 2", device=None):
         self.file.write_text(
             f"version 1\ntuned on {device or self.device()} {{\n"
             f'  # mine\n  kernel "relu(f32[64x32])" {{ {relu} }}\n'
