@@ -1,8 +1,8 @@
 // A plan's launches as a CUDA graph.
 //
-// From sm_90 on, the edges are programmatic: a kernel may start while those that it depends on still run.
-// Every thread of such a kernel waits for them to end before it touches anything but weights. No kernel can
-// therefore end before its dependencies, so the edges that a plan leaves out as implied still hold.
+// From sm_90 on, the edges into short kernels are programmatic: such a kernel may start while those that it
+// depends on still run. Every thread waits for them to end before it touches anything but weights. No kernel
+// can therefore end before its dependencies, so the edges that a plan leaves out as implied still hold.
 #include "runtime/cuda_executable.h"
 #include "runtime/system.h"
 
@@ -11,6 +11,10 @@
 #include <string.h>
 
 enum { FIRST_PROGRAMMATIC_SM = 90 };
+
+// Blocks that start early crowd onto whichever multiprocessors have room. That costs a longer kernel more
+// than the early start saves.
+#define MOST_EARLY_OPERATIONS 48000000
 
 // What may run at once: a launch and its dependencies, and launches that do not depend on each other.
 typedef struct {
@@ -88,8 +92,8 @@ static hd_status prepare_launch(hd_cuda_executable *self, uint32_t index, overla
   // An NVRTC that predates the device compiles for an earlier one, and such code does not wait.
   int compiled_for;
   HD_TRY(HD_CUDA(cuFuncGetAttribute, &compiled_for, HD_CU_FUNC_ATTRIBUTE_PTX_VERSION, kernel->function));
-  launch->starts_early =
-      allowed.launches && hd_cuda.cuGraphAddDependencies_v2 && compiled_for >= FIRST_PROGRAMMATIC_SM;
+  launch->starts_early = allowed.launches && planned->operations <= MOST_EARLY_OPERATIONS &&
+                         hd_cuda.cuGraphAddDependencies_v2 && compiled_for >= FIRST_PROGRAMMATIC_SM;
   return prepare_function(planned, kernel->function);
 }
 
