@@ -122,6 +122,13 @@ const char *hd_file_read(hd_context *cx, int file, const char *path, size_t *out
   return map->pages;
 }
 
+const char *hd_file_read_path(hd_context *cx, const char *path, size_t *out_size) {
+  int *file = open_file(cx, path);
+  const char *bytes = hd_file_read(cx, *file, path, out_size);
+  close_file(file);
+  return bytes;
+}
+
 hd_digest hd_file_digest(hd_context *cx, const char *path) {
   int *file = open_file(cx, path);
   size_t size = (size_t)hd_stamp_of_file(*file).size, room = size < PIECE_BYTES ? size : PIECE_BYTES;

@@ -24,6 +24,8 @@ bool hd_stamp_is_settled(hd_stamp stamp, int64_t since_ns);
 int hd_file_open(hd_context *cx, const char *path);
 // The whole file, followed by a NUL.
 const char *hd_file_read(hd_context *cx, int file, const char *path, size_t *out_size);
+// The same, for a file that need not stay open.
+const char *hd_file_read_path(hd_context *cx, const char *path, size_t *out_size);
 // Of a file's contents, read a piece at a time.
 hd_digest hd_file_digest(hd_context *cx, const char *path);
 

@@ -138,7 +138,9 @@ static void load(hd_context *cx, void *argument) {
     add_sources(cx, &model->ops, options->op_paths, at, ".op");
   for (int at = options->schedule_path_count; at > 0; at--)
     add_sources(cx, &model->schedules, options->schedule_paths, at - 1, ".sched");
-  model->file = hd_model_file_open(cx, request->path, model->cache);
+  model->file = hd_model_file_open(cx, request->path, options->weights, model->cache);
+  if (model->file->has_random_weights && !options->allow_random_weights)
+    hd_raise(cx, HD_INVALID, "%s has no weights: name their file with --weights", request->path);
 
   hd_kernel_cache kernels = {model->cache, hd_compiler_identity(model->cache, model->device->info.api)};
   model->kernels = kernels;
@@ -187,6 +189,10 @@ void hd_model_destroy(hd_model *model) {
 
 const hd_device_info *hd_model_device(const hd_model *model) {
   return &model->device->info;
+}
+
+bool hd_model_has_random_weights(const hd_model *model) {
+  return model->file->has_random_weights;
 }
 
 int hd_model_input_count(const hd_model *model) {

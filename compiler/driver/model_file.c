@@ -45,6 +45,8 @@ static void transfer_tensor(stream *s, hd_tensor_info *tensor) {
   TRANSFER(s, tensor->type);
   TRANSFER(s, tensor->has_shape);
   TRANSFER(s, tensor->shape.rank);
+  TRANSFER(s, tensor->usual_shape);
+  TRANSFER(s, tensor->needs_usual_size);
   for (int axis = 0; axis < tensor->shape.rank; axis++) {
     TRANSFER(s, tensor->shape.dims[axis]);
     transfer_text(s, &tensor->symbols[axis]);
@@ -53,6 +55,7 @@ static void transfer_tensor(stream *s, hd_tensor_info *tensor) {
 
 static void transfer_model(stream *s, hd_model_file *model) {
   TRANSFER(s, model->content);
+  TRANSFER(s, model->has_random_weights);
   TRANSFER_COUNT(s, model->inputs);
   HD_EACH (tensor, model->inputs) transfer_tensor(s, tensor);
   TRANSFER_COUNT(s, model->outputs);
@@ -95,18 +98,29 @@ static void write_index(hd_context *cx, hd_cache *cache, hd_digest key, hd_model
 // ---- Parsing ----
 
 typedef struct {
+  hd_model_source source; // first, so that read_part finds the rest
   const hd_model_file *model;
   const hd_source_model *parsed;
   hd_digest content;
   HD_VECTOR(hd_model_part) parts;
 } reading;
 
+static const char *read_part(hd_context *cx, hd_model_source *source, const char *path, size_t *out_size) {
+  reading *r = (reading *)source;
+  HD_PUSH(cx, r->parts, (hd_model_part){hd_format(cx, "%s", path), hd_stamp_of_path(path)});
+  const char *bytes = hd_file_read_path(cx, path, out_size);
+  hd_digest digest = hd_digest_of(bytes, *out_size);
+  HD_DIGEST_ADD(&r->content, digest);
+  return bytes;
+}
+
 static void read_model(hd_context *cx, void *argument) {
   reading *r = argument;
   size_t size;
   const char *bytes = hd_file_read(cx, r->model->file, r->model->path, &size);
   r->content = hd_digest_of(bytes, size);
-  r->parsed = hd_source_model_parse(cx, r->model->path, bytes, size);
+  r->source = (hd_model_source){r->model->path, bytes, size, r->model->weights_path, read_part};
+  r->parsed = hd_source_model_parse(cx, &r->source);
   HD_EACH (path, r->parsed->other_files) {
     HD_PUSH(cx, r->parts, (hd_model_part){*path, hd_stamp_of_path(*path)});
     hd_digest digest = hd_file_digest(cx, *path);
@@ -128,7 +142,9 @@ static hd_tensor_info copy_declaration(hd_context *cx, const hd_declaration *dec
   hd_tensor_info info = {.name = hd_format(cx, "%s", declared->name),
                          .type = declared->type,
                          .shape = declared->shape,
-                         .has_shape = declared->has_shape};
+                         .has_shape = declared->has_shape,
+                         .usual_shape = declared->usual_shape,
+                         .needs_usual_size = declared->needs_usual_size};
   for (int axis = 0; axis < info.shape.rank; axis++)
     if (declared->symbols[axis]) info.symbols[axis] = hd_format(cx, "%s", declared->symbols[axis]);
   return info;
@@ -138,6 +154,7 @@ static void learn(hd_context *cx, hd_model_file *model, int64_t start_ns) {
   reading r = read_anew(cx, model);
   model->parsed = r.parsed;
   model->content = r.content;
+  model->has_random_weights = r.parsed->has_random_weights;
   HD_EACH (input, r.parsed->inputs) HD_PUSH(cx, model->inputs, copy_declaration(cx, input));
   HD_EACH (output, r.parsed->outputs) HD_PUSH(cx, model->outputs, copy_declaration(cx, output));
   HD_EACH (part, r.parts) {
@@ -150,17 +167,20 @@ static void forget(void *model) {
   hd_model_file_forget(model);
 }
 
-hd_model_file *hd_model_file_open(hd_context *cx, const char *path, hd_cache *cache) {
+hd_model_file *hd_model_file_open(hd_context *cx, const char *path, const char *weights_path,
+                                  hd_cache *cache) {
   int64_t start_ns = hd_wall_clock_ns();
   hd_model_file *model = HD_NEW(cx, hd_model_file);
   hd_defer(cx, forget, model);
   model->path = hd_format(cx, "%s", path);
+  model->weights_path = weights_path ? hd_format(cx, "%s", weights_path) : hd_default_weights(cx, path);
   model->file = hd_file_open(cx, path);
 
   hd_stamp stamp = hd_stamp_of_file(model->file);
   hd_digest key = {0};
   hd_digest_add_text(&key, hd_build_digest);
   hd_digest_add_text(&key, hd_absolute_path(cx, path));
+  hd_digest_add_text(&key, model->weights_path ? hd_absolute_path(cx, model->weights_path) : "");
   HD_DIGEST_ADD(&key, stamp);
   if (read_index(cx, cache, key, model)) return model;
 

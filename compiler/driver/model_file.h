@@ -15,10 +15,12 @@ typedef struct {
 
 typedef struct {
   const char *path;
-  int file;          // kept open, so that renaming or deleting the file does not take the model away
-  hd_digest content; // of the file and its parts
+  const char *weights_path; // as given or found, or NULL
+  int file;                 // kept open, so that renaming or deleting the file does not take the model away
+  hd_digest content;        // of the file and its parts
   // A part was written so lately that `content` may not be what the importer saw. Cache no plans by it.
   bool is_uncertain;
+  bool has_random_weights;
   HD_VECTOR(hd_tensor_info) inputs, outputs;
   HD_VECTOR(hd_model_part) parts;
 
@@ -26,8 +28,9 @@ typedef struct {
   const hd_source_model *parsed;
 } hd_model_file;
 
-// It lives as long as `cx`.
-hd_model_file *hd_model_file_open(hd_context *cx, const char *path, hd_cache *cache);
+// It lives as long as `cx`. `weights_path` is NULL for the format's default.
+hd_model_file *hd_model_file_open(hd_context *cx, const char *path, const char *weights_path,
+                                  hd_cache *cache);
 
 // Parses the file again if need be, and raises in `cx` if it no longer holds what it did when opened.
 const hd_source_model *hd_model_file_parse(hd_context *cx, hd_model_file *model);

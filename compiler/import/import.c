@@ -6,6 +6,9 @@
 
 #include <string.h>
 #include <strings.h>
+#include <unistd.h>
+
+// ---- Files that are no model ----
 
 // Files that are often passed in place of a model, by the bytes that they hold at an offset.
 static const struct {
@@ -23,8 +26,6 @@ static const struct {
     {0, "\x93NUMPY", "a NumPy array"},
     {0, "\x89PNG", "a PNG image"},
     {0, "\xff\xd8\xff", "a JPEG image"},
-    {0, "<!doctype html", "a web page"},
-    {0, "<html", "a web page"},
     {8, "{\"", "a safetensors file, which holds weights alone"},
 };
 
@@ -38,27 +39,99 @@ static bool starts_as_text(const unsigned char *bytes, size_t size) {
   return true;
 }
 
-static void refuse_other_formats(hd_context *cx, const char *bytes, size_t size) {
+void hd_refuse_failed_download(hd_context *cx, const char *bytes, size_t size) {
   if (!size) hd_raise(cx, HD_INVALID, "the file is empty");
-  if (bytes[0] == '\x08') return; // the field that writers of ONNX put first
-
   size_t start = has_mark(bytes, size, 0, "\xef\xbb\xbf") ? 3 : 0;
   if (has_mark(bytes, size, start, "version https://git-lfs"))
     hd_raise(cx, HD_INVALID, "this is a Git LFS pointer, not the model itself; fetch it with `git lfs pull`");
+  while (start < size && bytes[start] && strchr(" \t\r\n", bytes[start])) start++;
+  if (has_mark(bytes, size, start, "<!doctype html") || has_mark(bytes, size, start, "<html"))
+    hd_raise(cx, HD_INVALID, "this is a web page, not the model itself; download the raw file");
+}
+
+static void refuse_other_formats(hd_context *cx, const char *bytes, size_t size) {
+  if (bytes[0] == '\x08') return; // the field that writers of ONNX put first
   for (int row = 0; row < HD_COUNT(signatures); row++)
-    if (has_mark(bytes, size, start + signatures[row].offset, signatures[row].mark))
+    if (has_mark(bytes, size, signatures[row].offset, signatures[row].mark))
       hd_raise(cx, HD_UNSUPPORTED, "not an ONNX model: it is %s", signatures[row].what);
   if (starts_as_text((const unsigned char *)bytes, size))
     hd_raise(cx, HD_UNSUPPORTED, "not an ONNX model: it is a text file");
 }
 
-hd_source_model *hd_source_model_parse(hd_context *cx, const char *path, const void *bytes, size_t size) {
-  hd_subject_push(cx, path ? path : "the model in memory");
-  refuse_other_formats(cx, bytes, size);
-  hd_source_model *model = hd_onnx_parse(cx, path, (hd_bytes){bytes, size});
+// ---- Formats ----
+
+static hd_source_model *parse_onnx(hd_context *cx, hd_model_source *source) {
+  hd_subject_push(cx, source->path);
+  refuse_other_formats(cx, source->bytes, source->size);
+  hd_source_model *model =
+      hd_onnx_parse(cx, source->path, (hd_bytes){(const uint8_t *)source->bytes, source->size});
   hd_subject_pop(cx);
   return model;
 }
+
+typedef struct {
+  const char *extensions;
+  bool (*recognise)(const char *bytes, size_t size); // for a file with another extension; may be NULL
+  hd_source_model *(*parse)(hd_context *cx, hd_model_source *source); // its errors name the file
+  bool takes_weights;
+  const char *weights_extension; // of the file beside it that holds them by default, or NULL
+} format;
+
+// The first also takes whatever no other does.
+static const format formats[] = {
+    {".onnx", NULL, parse_onnx, false, NULL},
+};
+
+static const char *extension_of(const char *path) {
+  const char *dot = strrchr(path, '.');
+  return dot && !strchr(dot, '/') ? dot : path + strlen(path);
+}
+
+bool hd_has_extension(const char *path, const char *extensions) {
+  const char *own = extension_of(path);
+  for (size_t length = 0; *extensions; extensions += length + (extensions[length] == ' ')) {
+    length = strcspn(extensions, " ");
+    if (strlen(own) == length && !strncasecmp(own, extensions, length)) return true;
+  }
+  return false;
+}
+
+static const format *format_by_extension(const char *path) {
+  for (const format *row = formats; row < formats + HD_COUNT(formats); row++)
+    if (hd_has_extension(path, row->extensions)) return row;
+  return NULL;
+}
+
+static const format *find_format(const hd_model_source *source) {
+  const format *named = format_by_extension(source->path);
+  for (const format *row = formats; !named && row < formats + HD_COUNT(formats); row++)
+    if (row->recognise && row->recognise(source->bytes, source->size)) return row;
+  return named ? named : formats;
+}
+
+const char *hd_default_weights(hd_context *cx, const char *path) {
+  const format *row = format_by_extension(path);
+  if (!row || !row->weights_extension) return NULL;
+  int stem = (int)(extension_of(path) - path);
+  char *beside = hd_format(cx, "%.*s%s", stem, path, row->weights_extension);
+  if (access(beside, F_OK) == 0) return beside;
+  for (char *c = beside + stem; *c; c++)
+    if (*c >= 'a' && *c <= 'z') *c += 'A' - 'a';
+  return access(beside, F_OK) == 0 ? beside : NULL;
+}
+
+hd_source_model *hd_source_model_parse(hd_context *cx, hd_model_source *source) {
+  hd_subject_push(cx, source->path);
+  hd_refuse_failed_download(cx, source->bytes, source->size);
+  hd_subject_pop(cx);
+  const format *row = find_format(source);
+  hd_source_model *model = row->parse(cx, source);
+  if (source->weights_path && !row->takes_weights)
+    hd_raise(cx, HD_INVALID, "%s holds its own weights, so --weights does not apply", source->path);
+  return model;
+}
+
+// ---- Inputs ----
 
 // "f32[batch, 3, ?, ?]"
 static const char *describe(hd_context *cx, const hd_declaration *declared) {

@@ -11,6 +11,8 @@ typedef struct {
   bool has_shape;
   hd_shape shape;                   // -1 where any extent is allowed
   const char *symbols[HD_MAX_RANK]; // the names of such axes, or NULL
+  hd_shape usual_shape;             // these two are as in hd_tensor_info
+  bool needs_usual_size;
 } hd_declaration;
 
 // An input as a run gives it.
@@ -26,13 +28,30 @@ typedef struct {
 typedef struct hd_source_model {
   HD_VECTOR(hd_declaration) inputs, outputs;
   HD_VECTOR(const char *) other_files; // the paths of all else that was read, such as external weights
+  bool has_random_weights;             // it came with none. The driver refuses that, unless it is allowed.
   hd_graph *(*specialise)(hd_context *cx, const struct hd_source_model *model, const hd_library *library,
                           hd_given_input *inputs);
 } hd_source_model;
 
-// `bytes` are the contents of `path`, and must outlive the context. `path` gives the format, the name in
-// messages and the folder of external data; it is NULL for an ONNX model that is in memory alone.
-hd_source_model *hd_source_model_parse(hd_context *cx, const char *path, const void *bytes, size_t size);
+// What an importer is given.
+typedef struct hd_model_source {
+  const char *path;  // gives the name in messages, and the folder of other files
+  const char *bytes; // followed by a NUL, and alive as long as the context
+  size_t size;
+  const char *weights_path; // NULL if none was given or found
+  // Reads another file in the same way, and makes it a part of the model, which need not be in `other_files`.
+  const char *(*read)(hd_context *cx, struct hd_model_source *source, const char *path, size_t *out_size);
+} hd_model_source;
+
+// The extension gives the format, or failing that the contents.
+hd_source_model *hd_source_model_parse(hd_context *cx, hd_model_source *source);
+
+// The file beside `path` in which its format keeps weights by default, or NULL if there is no such file.
+const char *hd_default_weights(hd_context *cx, const char *path);
+// Whether `path` ends in one of `extensions`, such as ".h5 .keras", in any case.
+bool hd_has_extension(const char *path, const char *extensions);
+// Refuses what a failed download leaves: an empty file, a Git LFS pointer or a web page.
+void hd_refuse_failed_download(hd_context *cx, const char *bytes, size_t size);
 
 // `inputs` has an entry for each declared input. A type or shape that the model does not allow is an error.
 // The graph lives in `cx`, which need not be the model's context but must not outlive it.

@@ -73,6 +73,7 @@ void hd_put_setup(hd_message *m, const hd_model *model, const hd_tensor *inputs,
   hd_put_int(m, model->cache != NULL);
   hd_put_text(m, model->cache_dir ? model->cache_dir : "");
   hd_put_text(m, model->file->path);
+  hd_put_text(m, model->file->weights_path ? model->file->weights_path : "");
   HD_PUT(m, model->file->content);
   HD_PUT(m, model->kernels.compiler);
   hd_put_text(m, model->device->id);
@@ -108,7 +109,8 @@ static void set_up(hd_context *cx, hd_worker *w) {
   bool has_cache = hd_take_int(m);
   const char *cache_dir = hd_take_text(m);
   if (has_cache) hd_check(cx, hd_cache_open(*cache_dir ? cache_dir : NULL, &w->kernels.cache));
-  w->file = hd_model_file_open(cx, hd_take_text(m), w->kernels.cache);
+  const char *path = hd_take_text(m), *weights_path = hd_take_text(m);
+  w->file = hd_model_file_open(cx, path, *weights_path ? weights_path : NULL, w->kernels.cache);
   hd_digest content = {0};
   HD_TAKE(m, content);
   HD_TAKE(m, w->kernels.compiler);

@@ -37,12 +37,17 @@ typedef struct hd_model_options {
   void (*progress)(void *state, const char *phase, int done, int total);
   void *progress_state;
   hd_precision precision;
+  const char *weights; // for a format that keeps them apart; NULL for its default, such as NAME.caffemodel
+  // A model that comes with no weights gets seeded random ones, which serve for timing. Else it is refused.
+  bool allow_random_weights;
 } hd_model_options;
 
 // `options` may be NULL, and need not outlive the call.
 hd_status hd_model_load(const char *path, const hd_model_options *options, hd_model **out_model);
 // Destroys its programs too. Tolerates NULL.
 void hd_model_destroy(hd_model *model);
+
+bool hd_model_has_random_weights(const hd_model *model);
 
 // These pointers live as long as the model; an index out of range gives NULL.
 const hd_device_info *hd_model_device(const hd_model *model);

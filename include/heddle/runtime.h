@@ -104,6 +104,9 @@ typedef struct hd_tensor_info {
   const char *symbols[HD_MAX_RANK]; // a model's names for its free axes, or NULL
   size_t size;                      // a program's: bytes
   bool is_pinned; // a program's input whose values decided a shape: it runs with those values alone
+  // What a model suggests for an input with free axes, as a Caffe net does; else of rank 0.
+  hd_shape usual_shape;
+  bool needs_usual_size; // its weights fit about that height and width alone, so resize pictures to them
 } hd_tensor_info;
 
 // ---- Devices ----

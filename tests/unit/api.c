@@ -34,8 +34,7 @@ COUNT_CALLS(allocations, calloc, void *, (size_t a, size_t b), (a, b))
 COUNT_CALLS(allocations, realloc, void *, (void *a, size_t b), (a, b))
 COUNT_CALLS(allocations, aligned_alloc, void *, (size_t a, size_t b), (a, b))
 COUNT_CALLS(allocations, mmap, void *, (void *a, size_t b, int c, int d, int e, off_t f), (a, b, c, d, e, f))
-COUNT_CALLS(parses, hd_source_model_parse, hd_source_model *,
-            (hd_context * a, const char *b, const void *c, size_t d), (a, b, c, d))
+COUNT_CALLS(parses, hd_source_model_parse, hd_source_model *, (hd_context * a, hd_model_source *b), (a, b))
 // NOLINTEND(bugprone-reserved-identifier)
 
 // ---- Helpers ----

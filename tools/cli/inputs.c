@@ -87,8 +87,8 @@ static bool assign_batch(const session *s, request *requests) {
               s->opts->shapes.count ? "--shape" : s->opts->model, list_names(s, hd_model_input).text);
 }
 
-// A free axis takes its extent from an input at hand that has the same symbol, and a free first axis is
-// else 1.
+// A free axis takes its extent from an input at hand that has the same symbol, or from the usual shape. A
+// free first axis is else 1.
 static int64_t infer_extent(const session *s, const request *r, int axis) {
   const char *symbol = r->info->symbols[axis];
   for (int i = 0; symbol && i < s->input_count; i++) {
@@ -96,6 +96,7 @@ static int64_t infer_extent(const session *s, const request *r, int axis) {
     for (int k = 0; k < other->shape.rank && k < s->inputs[i].shape.rank; k++)
       if (other->symbols[k] && strcmp(other->symbols[k], symbol) == 0) return s->inputs[i].shape.dims[k];
   }
+  if (r->info->usual_shape.rank == r->shape.rank) return r->info->usual_shape.dims[axis];
   return axis == 0 ? 1 : -1;
 }
 
@@ -126,10 +127,20 @@ static bool fits(const hd_shape *shape, const hd_shape *pattern) {
   return same;
 }
 
+// A picture gets the usual channels, and the usual size where the model needs that.
+static hd_shape shape_for_pictures(const request *r) {
+  hd_shape shape = r->shape;
+  const hd_shape *usual = &r->info->usual_shape;
+  for (int axis = 1; usual->rank == shape.rank && axis < shape.rank; axis++)
+    if (shape.dims[axis] < 0 && (axis == 1 || r->info->needs_usual_size))
+      shape.dims[axis] = usual->dims[axis];
+  return shape;
+}
+
 static bool load_file(session *s, const request *r, hd_tensor *tensor, bool *saw_idx) {
   const options *opts = s->opts;
-  io_request wanted = {r->info->type, r->has_shape ? &r->shape : NULL, opts->recipe, opts->index,
-                       opts->batch};
+  hd_shape shape = shape_for_pictures(r);
+  io_request wanted = {r->info->type, r->has_shape ? &shape : NULL, opts->recipe, opts->index, opts->batch};
   io_loaded loaded;
   io_error error;
   if (!io_load(r->path, &wanted, &loaded, &error)) return FAIL("%s: %s", r->path, error.message);
@@ -171,8 +182,9 @@ static bool fail_missing(session *s, const request *requests, const request *abs
     if (requests[i].path) continue;
     s->inputs[i] = (hd_tensor){.type = requests[i].info->type, .shape = requests[i].shape};
     hd_shape *shape = &s->inputs[i].shape;
+    const hd_shape *usual = &requests[i].info->usual_shape;
     for (int axis = 0; axis < shape->rank; axis++)
-      if (shape->dims[axis] < 0) shape->dims[axis] = 1;
+      if (shape->dims[axis] < 0) shape->dims[axis] = usual->rank == shape->rank ? usual->dims[axis] : 1;
   }
   hd_show_options view = {.struct_size = sizeof view, .view = HD_SHOW_GRAPH};
   char *text = NULL;

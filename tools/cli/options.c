@@ -45,7 +45,7 @@ static const flag flags[] = {
   {"--device", "DEVICE", FOR_MODELS, parse_word, AT(device), "cpu, cuda[:N] or opencl[:N] (default: the best present)"},
   {"--threads", "N", FOR_MODELS, parse_count, AT(threads), "threads of the cpu device (default: all)"},
   {"--precision", "P", FOR_MODELS, parse_precision, AT(precision), "f32 (default), tf32, f16 or bf16; sums are always f32"},
-  {"--weights", "FILE", FOR_MODELS, parse_word, AT(weights), "for a format that keeps its weights apart; ONNX does not"},
+  {"--weights", "FILE", FOR_MODELS, parse_word, AT(weights), "for a format that keeps them apart, such as a .caffemodel"},
   {"--ops", "PATH", FOR_MODELS, parse_listed, AT(ops), "your own op file, or a folder of them; may repeat"},
   {"--schedule", "PATH", FOR_MODELS, parse_listed, AT(schedules), "your own schedule file, or a folder of them; may repeat"},
   {"--no-cache", NULL, FOR_MODELS, NULL, AT(no_cache), "neither read nor write the cache"},
@@ -124,7 +124,7 @@ static bool check_together(const command *cmd, const options *opts) {
 
 bool options_parse(const command *cmd, int count, char **arguments, options *out_options) {
   options *opts = out_options;
-  *opts = (options){0};
+  *opts = (options){.may_lack_weights = cmd->bit & MAY_LACK_WEIGHTS};
   word_list *lists[] = {&opts->inputs, &opts->shapes, &opts->outputs, &opts->ops, &opts->schedules};
   for (size_t i = 0; i < sizeof lists / sizeof(word_list *); i++)
     lists[i]->items = allocate((size_t)count, sizeof(char *));

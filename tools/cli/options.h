@@ -8,6 +8,9 @@
 // A bit for each command, to say which take a flag.
 enum { FOR_RUN = 1, FOR_BENCH = 2, FOR_SHOW = 4, FOR_DEVICES = 8, FOR_CACHE = 16, FOR_TUNE = 32 };
 
+// The commands that make do with random weights.
+enum { MAY_LACK_WEIGHTS = FOR_BENCH | FOR_SHOW | FOR_TUNE };
+
 // Zero means that a flag was not given.
 typedef struct options {
   const char *action, *model; // the operands: `show ACTION MODEL`
@@ -16,7 +19,7 @@ typedef struct options {
   hd_precision precision;
   int threads, batch, index, top, runs;
   double seconds, output_scale;
-  bool json, profile, no_cache, help;
+  bool json, profile, no_cache, help, may_lack_weights;
   const char *tuned_output;
   double budget;
   shard shard;

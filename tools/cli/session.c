@@ -26,10 +26,13 @@ bool session_open(const options *opts, session *out_session) {
       .progress = can_show_progress() ? progress_show : NULL,
       .progress_state = &s->start_ms,
       .precision = opts->precision,
+      .weights = opts->weights,
+      .allow_random_weights = opts->may_lack_weights,
   };
   if (!succeeded(hd_model_load(opts->model, &model_options, &s->model))) return false;
   s->ready_ms = now_ms() - s->start_ms;
-  if (opts->weights) return FAIL("%s holds its own weights, so --weights does not apply", opts->model);
+  if (hd_model_has_random_weights(s->model))
+    note("%s has no weights, so it gets random ones; --weights names their file", opts->model);
 
   s->input_count = hd_model_input_count(s->model);
   s->output_count = hd_model_output_count(s->model);
