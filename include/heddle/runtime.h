@@ -72,6 +72,14 @@ typedef enum hd_precision {
 // "f32", "tf32", "f16" or "bf16".
 const char *hd_precision_name(hd_precision precision);
 
+// What runs a layer. docs/engines.md has the rest.
+typedef enum hd_engine {
+  HD_ENGINE_DEFAULT, // whatever else asks for, and if nothing does, HD_ENGINE_HEDDLE
+  HD_ENGINE_HEDDLE,  // a generated kernel
+  HD_ENGINE_CUDNN,
+  HD_ENGINE_COUNT,
+} hd_engine;
+
 #define HD_MAX_RANK 12
 
 typedef struct hd_shape {
@@ -140,6 +148,9 @@ typedef struct hd_device_info {
   int32_t units; // as in hd_target
   bool is_gpu;
   const char *unavailable; // NULL for a device. Else why the API has none, and `id` is the API's name.
+  const char *features;    // words with spaces between: "f64 f16 tensor-cores"
+  const char *uuid;        // in hexadecimal with hyphens, or "" where the driver gives none
+  const char *platform;    // OpenCL's, or ""
 } hd_device_info;
 
 // Every device present, and one entry for each API that has none. Listing loads the GPU drivers.
