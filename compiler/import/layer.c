@@ -69,17 +69,24 @@ static hd_value *empty(hd_layer *layer, hd_dtype type, const hd_shape *shape) {
   return hd_value_constant(layer->cx, type, shape, hd_alloc(layer->cx, 0, 1));
 }
 
-hd_value *hd_layer_apply(hd_layer *layer, const char *op, hd_value *const *inputs,
-                         const hd_binding *attributes) {
+hd_values hd_layer_apply_all(hd_layer *layer, const char *op, hd_value *const *inputs,
+                             const hd_binding *attributes) {
   int count = 0;
   while (inputs[count]) count++;
   hd_bindings *bindings = HD_NEW(layer->cx, hd_bindings);
   for (; attributes && attributes->name; attributes++) HD_PUSH(layer->cx, *bindings, *attributes);
 
-  hd_value *result =
-      hd_graph_apply(layer->cx, layer->graph, layer->name, op, inputs, count, bindings).items[0];
-  hd_shape_check(layer->cx, &result->shape);
-  return hd_shape_elements(&result->shape) ? result : empty(layer, result->type, &result->shape);
+  hd_values results = hd_graph_apply(layer->cx, layer->graph, layer->name, op, inputs, count, bindings);
+  HD_EACH (result, results) {
+    hd_shape_check(layer->cx, &(*result)->shape);
+    if (!hd_shape_elements(&(*result)->shape)) *result = empty(layer, (*result)->type, &(*result)->shape);
+  }
+  return results;
+}
+
+hd_value *hd_layer_apply(hd_layer *layer, const char *op, hd_value *const *inputs,
+                         const hd_binding *attributes) {
+  return hd_layer_apply_all(layer, op, inputs, attributes).items[0];
 }
 
 hd_binding hd_layer_integer(hd_layer *layer, const char *name, int64_t value) {

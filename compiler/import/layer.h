@@ -20,6 +20,10 @@ typedef struct {
 hd_value *hd_layer_apply(hd_layer *layer, const char *op, hd_value *const *inputs,
                          const hd_binding *attributes);
 
+// All of its results.
+hd_values hd_layer_apply_all(hd_layer *layer, const char *op, hd_value *const *inputs,
+                             const hd_binding *attributes);
+
 // hd_layer_apply(layer, "softmax", HD_INPUTS(x), HD_ATTRIBUTES(hd_layer_integer(layer, "axis", 1)))
 #define HD_INPUTS(...) ((hd_value *const[]){__VA_ARGS__, NULL})
 #define HD_ATTRIBUTES(...) ((const hd_binding[]){__VA_ARGS__, {0}})

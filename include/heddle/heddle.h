@@ -14,6 +14,9 @@ extern "C" {
 // Success if the library that compiles for `api` (LLVM, NVRTC) can be loaded; else a status that names it.
 hd_status hd_compiler_check(hd_api api);
 
+// The supported layers of each model format, as Markdown. The caller frees the text with free().
+hd_status hd_layers_describe(char **out_text);
+
 // ---- Models ----
 
 // A model file, a device, and the programs compiled so far. One thread at a time uses a model and its

@@ -15,6 +15,7 @@ static const command commands[] = {
     {"show", FOR_SHOW, "graph|loops|source", true, "Prints a model's graph, loop nests or generated code.",
      show_command},
     {"devices", FOR_DEVICES, NULL, false, "Lists the devices that --device can choose.", devices_command},
+    {"layers", FOR_LAYERS, NULL, false, "Lists the supported layers of each model format.", layers_command},
     {"cache", FOR_CACHE, "info|clear", false, "Describes or empties the cache of compiled code.",
      cache_command},
 };

@@ -6,7 +6,15 @@
 #include "io/prepare.h"
 
 // A bit for each command, to say which take a flag.
-enum { FOR_RUN = 1, FOR_BENCH = 2, FOR_SHOW = 4, FOR_DEVICES = 8, FOR_CACHE = 16, FOR_TUNE = 32 };
+enum {
+  FOR_RUN = 1,
+  FOR_BENCH = 2,
+  FOR_SHOW = 4,
+  FOR_DEVICES = 8,
+  FOR_CACHE = 16,
+  FOR_TUNE = 32,
+  FOR_LAYERS = 1 << 12
+};
 
 // The commands that make do with random weights.
 enum { MAY_LACK_WEIGHTS = FOR_BENCH | FOR_SHOW | FOR_TUNE };

@@ -2,6 +2,7 @@
 #include "compiler/import/onnx/model.h"
 
 #include "compiler/base/text.h"
+#include "compiler/import/onnx/operators.h"
 #include "compiler/import/onnx/parsed.h"
 
 #include <string.h>
@@ -10,25 +11,7 @@ typedef Hd__Onnx__GraphProto graph_proto;
 
 enum { NEWEST_OPSET = 29, GRAPH_FIELD = 7, INITIALISER_FIELD = 5 };
 
-static const hd_onnx_operator *const families[] = {
-    hd_onnx_constant_operators, hd_onnx_elementwise_operators, hd_onnx_index_operators,
-    hd_onnx_matrix_operators,   hd_onnx_normalise_operators,   hd_onnx_reduce_operators,
-    hd_onnx_resize_operators,   hd_onnx_shape_operators,       hd_onnx_window_operators,
-};
-
-static bool is_standard_domain(const char *domain) {
-  return !*domain || !strcmp(domain, "ai.onnx");
-}
-
 // ---- Operators ----
-
-static const hd_onnx_operator *find_operator(const hd_onnx_node_proto *proto) {
-  if (!is_standard_domain(proto->domain)) return NULL;
-  for (int family = 0; family < HD_COUNT(families); family++)
-    for (const hd_onnx_operator *row = families[family]; row->name; row++)
-      if (!strcmp(row->name, proto->op_type)) return row;
-  return NULL;
-}
 
 typedef struct {
   const char *type;
@@ -53,7 +36,8 @@ static void refuse_unknown_operators(hd_context *cx, const hd_onnx_step *steps, 
   for (const hd_onnx_step *step = steps; step < steps + count; step++) {
     if (step->row) continue;
     const char *type = step->proto->op_type;
-    if (!is_standard_domain(step->proto->domain)) type = hd_format(cx, "%s.%s", step->proto->domain, type);
+    if (!hd_onnx_is_standard_domain(step->proto->domain))
+      type = hd_format(cx, "%s.%s", step->proto->domain, type);
     unknown_operator *unknown = hd_map_get(&by_type, type);
     if (!unknown) {
       unknown = HD_NEW(cx, unknown_operator);
@@ -75,7 +59,7 @@ static hd_onnx_step *read_steps(hd_context *cx, const graph_proto *graph) {
   for (size_t at = 0; at < graph->n_node; at++) {
     const hd_onnx_node_proto *proto = graph->node[at];
     const char *name = *proto->name || !proto->n_output ? proto->name : proto->output[0];
-    steps[at] = (hd_onnx_step){proto, find_operator(proto), name};
+    steps[at] = (hd_onnx_step){proto, hd_onnx_find_operator(proto->domain, proto->op_type), name};
   }
   refuse_unknown_operators(cx, steps, graph->n_node);
   return steps;
@@ -83,7 +67,7 @@ static hd_onnx_step *read_steps(hd_context *cx, const graph_proto *graph) {
 
 static int read_opset(hd_context *cx, const Hd__Onnx__ModelProto *proto) {
   for (size_t at = 0; at < proto->n_opset_import; at++) {
-    if (!is_standard_domain(proto->opset_import[at]->domain)) continue;
+    if (!hd_onnx_is_standard_domain(proto->opset_import[at]->domain)) continue;
     int64_t version = proto->opset_import[at]->version;
     if (version >= 1 && version <= NEWEST_OPSET) return (int)version;
     hd_raise(cx, HD_UNSUPPORTED, "opset %lld is not supported; Heddle reads opsets up to %d",

@@ -29,20 +29,15 @@ typedef struct {
 
 // ---- Operators ----
 
+// A row in one of the tables that operators.c lists.
 struct hd_onnx_operator {
-  const char *name;
+  const char *name;                        // after its domain and a dot, unless that is the standard one
   hd_value *(*import)(hd_onnx_node *node); // gives the first output
   int least_inputs, most_inputs;
   const char *op; // for an importer that serves several operators
 };
 
 #define HD_ONNX_ANY_COUNT INT_MAX
-
-// Each family's table ends with a row that has no name.
-extern const hd_onnx_operator hd_onnx_constant_operators[], hd_onnx_elementwise_operators[],
-    hd_onnx_index_operators[], hd_onnx_matrix_operators[], hd_onnx_normalise_operators[],
-    hd_onnx_reduce_operators[], hd_onnx_resize_operators[], hd_onnx_shape_operators[],
-    hd_onnx_window_operators[];
 
 // ---- Inputs ----
 

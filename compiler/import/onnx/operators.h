@@ -1,0 +1,12 @@
+// All the ONNX operators that have an importer.
+#ifndef HEDDLE_IMPORT_ONNX_OPERATORS_H
+#define HEDDLE_IMPORT_ONNX_OPERATORS_H
+
+#include "compiler/import/catalogue.h"
+
+bool hd_onnx_is_standard_domain(const char *domain);
+// NULL when there is none.
+const struct hd_onnx_operator *hd_onnx_find_operator(const char *domain, const char *type);
+void hd_onnx_list_layers(hd_context *cx, hd_layer_names *out_names);
+
+#endif
