@@ -5,7 +5,11 @@
 #include "compiler/import/layer.h"
 
 static void specialise_for(hd_context *cx, void *given) {
-  hd_declaration image = {"image", HD_F32, true, {4, {1, 3, -1, -1}}, {NULL, NULL, "height", NULL}};
+  hd_declaration image = {.name = "image",
+                          .type = HD_F32,
+                          .has_shape = true,
+                          .shape = {4, {1, 3, -1, -1}},
+                          .symbols = {NULL, NULL, "height", NULL}};
   hd_source_model model = {.inputs = {&image, 1, 1}};
   hd_source_model_specialise(cx, &model, NULL, given);
 }
