@@ -6,10 +6,12 @@
 #define PADDED "before = 1, after = 1"
 
 // `mark` is in the loops only if the rule that the case is about was taken.
-static const struct {
+typedef struct {
   const char *about, *mark;
   test_network network;
-} cases[] = {
+} rule_case;
+
+static const rule_case cases[] = {
     {"Winograd with 6 points, a batch and an epilogue",
      "half_o",
      {.layers = {{"conv", "f32[2, 19, 17, 14]; const f32[83, 19, 3, 3]", PADDED, false},
@@ -56,6 +58,12 @@ static const struct {
      "[conv.padded]",
      {.layers = {{"conv", "f32[1, 1, 12, 11]; const f32[9, 1, 5, 5]", PADDED, false},
                  {"average_pool", "^", "window = 2, stride = 2, before = 1", false}}}},
+    {"a stem in the strips of overlapping windows",
+     "% 4)",
+     {.layers = {{"conv", "f32[1, 3, 69, 43]; const f32[32, 3, 5, 5]", "stride = 2, before = 2, after = 2",
+                  false},
+                 {"tanh", "^", NULL, false},
+                 {"max_pool", "^", "window = 3, stride = 2, " PADDED, false}}}},
     {"a transposed convolution inside the tiles of a convolution",
      "scratch padded",
      {.layers = {{"conv_transpose", "f32[1, 3, 21, 53]; const f32[3, 16, 3, 3]", "stride = 2, " PADDED,
@@ -106,17 +114,34 @@ static const struct {
                  {"log_softmax", "^", "axis = 2", false}}}},
 };
 
+static const rule_case cases_for_a_large_cache[] = {
+    {"Winograd's tiles inside a maximum that overhangs",
+     "private o",
+     {.layers = {{"conv", "f32[2, 17, 15, 19]; const f32[35, 17, 3, 3]", PADDED, false},
+                 {"add_channels", "^; const f32[35]", NULL, false},
+                 {"max_pool", "^", "window = 2, stride = 2, ceil_mode = true", false}}}},
+    {"Winograd's tiles inside a maximum that drops the last row",
+     "private o",
+     {.layers = {{"conv", "f32[2, 16, 17, 21]; const f32[16, 16, 3, 3]", NULL, false},
+                 {"max_pool", "^", "window = 2, stride = 2", false}}}},
+};
+
+static void check_case(hd_context *cx, workbench *bench, const rule_case *c) {
+  hd_subject_push(cx, c->about);
+  if (!strstr(network_loops(cx, &bench->target, &c->network), c->mark))
+    fail_msg("%s took another rule", c->about);
+  check_network(cx, bench, &c->network);
+  hd_subject_pop(cx);
+}
+
 BACK_END_TEST(rules_give_the_definition) {
   // A small cache brings the rules for large layers within the interpreter's reach.
   bench->target.l2_bytes = 1 << 16;
   bench->target.units = 2;
-  for (int i = 0; i < HD_COUNT(cases); i++) {
-    hd_subject_push(cx, cases[i].about);
-    if (!strstr(network_loops(cx, &bench->target, &cases[i].network), cases[i].mark))
-      fail_msg("%s took another rule", cases[i].about);
-    check_network(cx, bench, &cases[i].network);
-    hd_subject_pop(cx);
-  }
+  for (int i = 0; i < HD_COUNT(cases); i++) check_case(cx, bench, &cases[i]);
+  bench->target.l2_bytes = 1 << 20;
+  for (int i = 0; i < HD_COUNT(cases_for_a_large_cache); i++)
+    check_case(cx, bench, &cases_for_a_large_cache[i]);
 }
 
 int main(void) {
