@@ -11,7 +11,7 @@ hd_schedules *hd_prepare_graph(hd_context *cx, hd_graph *graph, const hd_compile
   hd_graph_prune(cx, graph);
   hd_fold_batch_norm(cx, graph);
   hd_sink_scales(cx, graph);
-  hd_narrow_graph(cx, graph, settings->precision);
+  hd_narrow_graph(cx, graph, schedules);
   return schedules;
 }
 
@@ -38,12 +38,15 @@ hd_choices *hd_kernel_choices(const hd_network *network, hd_nodes nodes) {
   return own && chain ? own->chains[chain->anchors.count] : own;
 }
 
-// The layers of a kernel, each once.
-static const char *label_of(hd_context *cx, hd_nodes nodes) {
+static const char *name_of(const hd_node *node) {
+  return node->name && *node->name ? node->name : hd_op_name(node->op);
+}
+
+const char *hd_kernel_label(hd_context *cx, hd_nodes nodes) {
   hd_text label = {.cx = cx};
   const char *previous = "";
   HD_EACH (node, nodes) {
-    const char *name = (*node)->name && *(*node)->name ? (*node)->name : hd_op_name((*node)->op);
+    const char *name = name_of(*node);
     if (strcmp(name, previous) != 0) hd_text_item(&label, name);
     previous = name;
   }
@@ -58,8 +61,15 @@ hd_launches hd_lower_nodes(hd_context *cx, hd_network *network, hd_nodes nodes) 
   hd_launches launches = hd_lower_kernel(cx, hd_kernel_create(cx, network, nodes));
   if (choices) hd_choices_check_used(cx, choices);
   hd_subject_pop(cx);
-  const char *layers = label_of(cx, nodes);
-  HD_EACH (launch, launches)
-    (*launch)->label = (*launch)->label ? hd_format(cx, "%s [%s]", layers, (*launch)->label) : layers;
+  const char *layers = hd_kernel_label(cx, nodes);
+  const hd_node *main = hd_main_node(network, nodes);
+  HD_EACH (each, launches) {
+    hd_launch *launch = *each;
+    launch->label = launch->label ? hd_format(cx, "%s [%s]", layers, launch->label) : layers;
+    launch->layer = name_of(main);
+    if (choices && choices->record)
+      launch->rules =
+          hd_format(cx, "%s%s", launch->rules, hd_rule_line(cx, "tuned record", choices->record->where));
+  }
   return launches;
 }

@@ -15,6 +15,8 @@ hd_network *hd_arrange_network(hd_context *cx, hd_graph *graph, const hd_schedul
 
 // Its first anchor, else its last node.
 hd_node *hd_main_node(const hd_network *network, hd_nodes nodes);
+// Its layers, each once.
+const char *hd_kernel_label(hd_context *cx, hd_nodes nodes);
 // NULL where the network's schedules have no choices for it.
 hd_choices *hd_kernel_choices(const hd_network *network, hd_nodes nodes);
 hd_launches hd_lower_nodes(hd_context *cx, hd_network *network, hd_nodes nodes);

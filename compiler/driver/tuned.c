@@ -155,6 +155,7 @@ hd_lowered_graph hd_lower_graph(hd_context *cx, hd_graph *graph, const hd_schedu
   HD_EACH (record, schedules->records) has_records |= is_for_device(&l, *record);
   if (has_records) l.places = hd_find_places(cx, graph, schedules);
   while (!attempt(cx, &l)) continue;
+  l.result.network = l.network;
   l.result.notes = notes_of(cx, &l);
   return l.result;
 }

@@ -11,6 +11,7 @@ typedef struct {
 
 typedef struct {
   HD_VECTOR(hd_lowered_kernel) kernels;
+  hd_network *network;
   const char *notes; // lines about records that were passed over; may be empty
 } hd_lowered_graph;
 

@@ -11,6 +11,7 @@ typedef struct {
   hd_instance *chain;
   // Of the node being expanded:
   const hd_node_facts *facts;
+  bool keeps_f32;
   int link;
 } builder;
 
@@ -19,6 +20,7 @@ static const char *choose_algorithm(hd_context *cx, hd_instance *instance, void 
   const builder *b = state;
   const hd_schedules *schedules = b->network->schedules;
   bool is_top = !instance->parent;
+  instance->keeps_f32 = b->keeps_f32;
   if (is_top && b->facts->chain) {
     instance->parent = b->chain;
     instance->name = b->facts->chain->rule->chain.items[b->link].name;
@@ -70,6 +72,7 @@ static hd_instance *expand(hd_context *cx, builder *b, const hd_node *node) {
   hd_func **inputs = HD_ARRAY(cx, hd_func *, node->inputs.count);
   for (int i = 0; i < node->inputs.count; i++) inputs[i] = func_for(cx, b, node->inputs.items[i]);
   b->facts = hd_facts_of_node(b->network, node);
+  b->keeps_f32 = node->definition->keeps_f32;
   if (b->facts->chain) {
     if (!b->chain) b->chain = start_chain(cx, b->network, b->facts->chain);
     for (b->link = 0; b->facts->chain->anchors.items[b->link] != node;) b->link++;

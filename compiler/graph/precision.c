@@ -4,7 +4,6 @@
 
 #include <string.h>
 
-// A rounding error in these ops' inputs can grow to a whole step or period.
 static const char *const abrupt_ops[] = {"floor",     "ceil", "round", "remainder", "modulo",
                                          "whole_pow", "sin",  "cos",   "tan"};
 // These ops' results leave f16's range, though their inputs are well inside it.
@@ -12,12 +11,16 @@ static const char *const growing_ops[] = {"square",        "cube",           "po
                                           "exp",           "reciprocal",     "reduce_sum",
                                           "reduce_l1",     "reduce_product", "reduce_sum_square",
                                           "cumulative_sum"};
+// And these ops' results are inside it, however large their inputs.
+static const char *const bounded_ops[] = {"sigmoid", "hard_sigmoid", "tanh",         "softsign",
+                                          "softmax", "layer_norm",   "instance_norm"};
 
 typedef struct {
   bool is_factor;   // of some product
   bool is_output;   // the model gives out these very numbers
   bool is_exact;    // it decides an index, a comparison or the like
-  hd_value *halved; // a 16-bit copy, for the products that read a value that stays f32
+  bool is_wide;     // it comes from a layer that a rule keeps in f32, so it may not fit 16 bits
+  hd_value *recast; // a copy in the other type, for the products whose factors have that
 } usage;
 
 typedef struct {
@@ -35,6 +38,12 @@ static bool is_among(const hd_node *node, const char *const *ops, int count) {
   for (int i = 0; i < count; i++)
     if (strcmp(hd_op_name(node->op), ops[i]) == 0) return true;
   return false;
+}
+
+bool hd_is_abrupt(const hd_node *node) {
+  HD_EACH (output, node->outputs)
+    if (!hd_is_float((*output)->type)) return true;
+  return is_among(node, abrupt_ops, HD_COUNT(abrupt_ops));
 }
 
 // ---- What a node does with its inputs ----
@@ -90,28 +99,29 @@ static const bool *factors_of(hd_context *cx, const hd_node *node) {
 }
 
 static void find_usages(hd_context *cx, narrowing *n, const hd_node *node, const bool *is_factor) {
-  bool is_exact = is_among(node, abrupt_ops, HD_COUNT(abrupt_ops)), is_output = false;
+  bool is_exact = hd_is_abrupt(node), is_output = false;
   HD_EACH (output, node->outputs) {
-    is_exact |= usage_of(cx, n, *output)->is_exact || !hd_is_float((*output)->type);
+    is_exact |= usage_of(cx, n, *output)->is_exact;
     is_output |= usage_of(cx, n, *output)->is_output;
   }
   is_output = is_output && only_moves(cx, node);
   for (int i = 0; i < node->inputs.count; i++) {
     usage *use = usage_of(cx, n, node->inputs.items[i]);
     use->is_factor |= is_factor && is_factor[i];
-    use->is_exact |= is_exact && !is_factor;
+    use->is_exact |= (is_exact && !is_factor) || node->definition->keeps_f32;
     use->is_output |= is_output;
   }
 }
 
 // ---- Changing types ----
 
-static hd_value *halve(hd_context *cx, narrowing *n, const char *layer, hd_value *value) {
+static hd_value *recast(hd_context *cx, narrowing *n, const char *layer, hd_value *value) {
   usage *use = usage_of(cx, n, value);
-  if (use->halved) return use->halved;
+  if (use->recast) return use->recast;
   hd_bindings to = {0};
-  HD_PUSH(cx, to, (hd_binding){"to", hd_constant_word(cx, hd_dtype_name(n->half))});
-  return use->halved = hd_graph_apply(cx, n->graph, layer, "cast_to", &value, 1, &to).items[0];
+  HD_PUSH(cx, to,
+          (hd_binding){"to", hd_constant_word(cx, hd_dtype_name(value->is_narrowed ? HD_F32 : n->half))});
+  return use->recast = hd_graph_apply(cx, n->graph, layer, "cast_to", &value, 1, &to).items[0];
 }
 
 // `is_downstream` says that the node reads 16-bit numbers.
@@ -119,8 +129,8 @@ static void narrow_result(hd_context *cx, narrowing *n, hd_value *value, bool is
   usage *use = usage_of(cx, n, value);
   bool spreads = is_downstream && hd_shape_elements(&value->shape) > 1 &&
                  !is_among(value->producer, growing_ops, HD_COUNT(growing_ops));
-  value->is_narrowed =
-      value->type == HD_F32 && !use->is_output && !use->is_exact && (use->is_factor || spreads);
+  value->is_narrowed = value->type == HD_F32 && !use->is_output && !use->is_exact && !use->is_wide &&
+                       (use->is_factor || spreads);
   if (!value->is_narrowed) return;
   value->type = n->half;
   value->func = hd_func_create(cx, HD_FUNC_INPUT, value->func->name, n->half, value->func->axes);
@@ -128,30 +138,41 @@ static void narrow_result(hd_context *cx, narrowing *n, hd_value *value, bool is
 
 static void narrow_node(hd_context *cx, narrowing *n, hd_node *node, const bool *is_factor) {
   hd_func **funcs = HD_ARRAY(cx, hd_func *, node->inputs.count);
-  bool is_downstream = false;
+  bool is_downstream = false, is_kept = node->definition->keeps_f32, is_wide = is_kept;
+  for (int i = 0; i < node->inputs.count; i++)
+    is_wide |= (!is_factor || is_factor[i]) && usage_of(cx, n, node->inputs.items[i])->is_wide;
   for (int i = 0; i < node->inputs.count; i++) {
     hd_value **input = &node->inputs.items[i];
-    bool needs_cast = is_factor && is_factor[i] && (*input)->type == HD_F32;
-    if (needs_cast) *input = halve(cx, n, node->name, *input);
+    bool needs_cast =
+        is_factor && is_factor[i] && (is_wide ? (*input)->is_narrowed : (*input)->type == HD_F32);
     is_downstream |= needs_cast || (*input)->is_narrowed;
+    if (needs_cast) *input = recast(cx, n, node->name, *input);
     funcs[i] = (*input)->func;
   }
   hd_dtype *types = HD_ARRAY(cx, hd_dtype, node->outputs.count);
   node->is_retyped = is_downstream;
   for (int i = 0; i < node->outputs.count; i++) {
     hd_value *value = node->outputs.items[i];
-    narrow_result(cx, n, value, is_downstream);
+    // The next product still takes f32 factors, and 16 bits start again at its result.
+    usage_of(cx, n, value)->is_wide =
+        is_kept || (is_wide && !is_factor && !is_among(node, bounded_ops, HD_COUNT(bounded_ops)));
+    narrow_result(cx, n, value, is_downstream || is_wide);
     node->is_retyped |= value->is_narrowed;
     types[i] = value->type;
   }
   if (node->is_retyped)
     node->definition = hd_instantiate_as(cx, n->graph->library, node->op, funcs, node->inputs.count,
                                          &node->attributes, NULL, types);
+  node->definition->keeps_f32 = is_kept;
   HD_PUSH(cx, n->graph->nodes, node);
 }
 
-void hd_narrow_graph(hd_context *cx, hd_graph *graph, hd_precision precision) {
-  if (precision != HD_PRECISION_F16 && precision != HD_PRECISION_BF16) return;
+void hd_narrow_graph(hd_context *cx, hd_graph *graph, const hd_schedules *schedules) {
+  hd_precision precision = schedules->precision;
+  if (precision == HD_PRECISION_F32) return;
+  HD_EACH (node, graph->nodes)
+    (*node)->definition->keeps_f32 = hd_keeps_f32(cx, schedules, (*node)->definition, (*node)->name);
+  if (precision == HD_PRECISION_TF32) return;
   narrowing n = {.graph = graph, .half = precision == HD_PRECISION_F16 ? HD_F16 : HD_BF16};
   hd_nodes nodes = graph->nodes;
   const bool **factors = HD_ARRAY(cx, const bool *, nodes.count);

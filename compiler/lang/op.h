@@ -42,6 +42,7 @@ typedef struct hd_instance {
   // group is named as its variable was written.
   HD_VECTOR(hd_named_stage) stages;
 
+  bool keeps_f32;   // a rule exempts its layer from the precision asked for
   const void *rule; // for the chooser's own use
 } hd_instance;
 

@@ -1,5 +1,7 @@
 #include "compiler/lower/lower.h"
 
+#include <string.h>
+
 #include "compiler/base/text.h"
 #include "compiler/lower/nest.h"
 #include "compiler/lower/passes.h"
@@ -54,6 +56,56 @@ static void measure(hd_context *cx, const hd_nester *nester, const hd_frame *roo
   routine->thread = target->api == HD_CPU ? NULL : hd_var(cx, "thread", routine->threads);
 }
 
+// ---- What reports say of it ----
+
+static void count_reads(hd_context *cx, const hd_nester *nester, const hd_frame *root, const hd_func *reader,
+                        hd_map *unread) {
+  double each = (double)hd_domain_points(&reader->axes) * (double)hd_domain_points(&reader->steps);
+  hd_exprs calls = hd_func_calls(cx, reader);
+  HD_EACH (call, calls) {
+    const hd_func *func = (*call)->func;
+    const hd_stage *stage = hd_map_get(&nester->kernel->stage_of, func);
+    const hd_frame *frame = stage ? hd_map_get(nester->frames, stage) : NULL;
+    if (frame && frame->root == root) continue;
+    if (!hd_map_get(unread, func))
+      hd_map_put(cx, unread, func, HD_COPY(cx, double, &(double){(double)hd_domain_points(&func->axes)}, 1));
+    double *left = hd_map_get(unread, func), read = each < *left ? each : *left;
+    *left -= read;
+    nester->launch->bytes += (uint64_t)read * hd_dtype_size(func->type);
+  }
+}
+
+// A look-up in a large table counts only for what it can read.
+static void count_bytes(hd_context *cx, const hd_nester *nester, const hd_frame *root) {
+  const hd_func *result = root->stage->result->func;
+  hd_map unread = {0};
+  nester->launch->bytes = (uint64_t)hd_domain_points(&result->axes) * hd_dtype_size(result->type);
+  HD_EACH (stage, nester->kernel->stages)
+    if (((const hd_frame *)hd_map_get(nester->frames, *stage))->root == root)
+      count_reads(cx, nester, root, (*stage)->func, &unread);
+}
+
+const char *hd_rule_line(hd_context *cx, const char *name, hd_location where) {
+  const char *path = where.source ? where.source->path : "";
+  return hd_format(cx, "%d\t%s\t%.*s\n", where.line, name, (int)strcspn(path, "\n"), path);
+}
+
+static const char *list_rules(hd_context *cx, const hd_nester *nester, const hd_frame *root) {
+  hd_text own = {.cx = cx}, generic = {.cx = cx};
+  for (int i = nester->kernel->rules.count; i-- > 0;) {
+    hd_applied_rule applied = nester->kernel->rules.items[i];
+    const hd_rule *rule = applied.rule;
+    if (applied.stage && applied.stage != root->stage) continue;
+    hd_text name = {.cx = cx};
+    HD_EACH (link, rule->chain) hd_text_add(&name, "%s%s", name.length ? " > " : "", link->op);
+    if (!name.length) hd_text_add(&name, "%s", rule->layer ? "layer" : "*");
+    if (rule->name) hd_text_add(&name, " as %s", rule->name);
+    const char *line = hd_rule_line(cx, hd_text_string(&name), rule->where);
+    if (!strstr(hd_text_string(&own), line)) hd_text_add(applied.stage ? &generic : &own, "%s", line);
+  }
+  return hd_format(cx, "%s%s", hd_text_string(&own), hd_text_string(&generic));
+}
+
 // ---- Memory ----
 
 static _Noreturn void refuse_shared_memory(hd_context *cx, const hd_nester *nester, const hd_frame *root) {
@@ -78,6 +130,8 @@ static hd_launch *lower_root(hd_context *cx, hd_kernel *kernel, const hd_map *fr
   hd_routine *routine = &nester.launch->routine;
   const hd_target *target = kernel->target;
   measure(cx, &nester, root);
+  count_bytes(cx, &nester, root);
+  nester.launch->rules = list_rules(cx, &nester, root);
   routine->body = hd_build_nest(cx, &nester, root);
   for (int i = 0; i < HD_COUNT(passes); i++)
     if (target->api == HD_CPU ? passes[i].is_for_cpus : passes[i].is_for_gpus)

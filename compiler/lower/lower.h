@@ -8,6 +8,9 @@ typedef struct {
   hd_routine routine;
   HD_VECTOR(hd_memory *) memories; // one for each of the routine's arguments
   uint64_t operations;
+  uint64_t bytes;    // of the tensors that it reads and writes, each element once
+  const char *layer; // of its anchor; lowering gives NULL
+  const char *rules; // those that shaped it, callers first, as hd_rule_line writes them
   const char *label; // lowering gives the stage's name, or NULL for the kernel's result
 } hd_launch;
 
@@ -15,5 +18,8 @@ typedef HD_VECTOR(hd_launch *) hd_launches;
 
 // One launch for each root stage that is computed when the plan runs, in order.
 hd_launches hd_lower_kernel(hd_context *cx, hd_kernel *kernel);
+
+// "LINE\tNAME\tFILE\n", where only the file's name may hold a tab.
+const char *hd_rule_line(hd_context *cx, const char *name, hd_location where);
 
 #endif

@@ -159,5 +159,7 @@ void hd_apply_generic_rule(hd_context *cx, const hd_schedules *schedules, hd_ker
   describe_reduction(cx, kernel, stage, facts);
 
   hd_scope scope = {.instance = facts, .values = hd_instance_facts(cx, schedules, facts)};
-  hd_commands_apply(cx, schedules, kernel, scope, &hd_match_generic_rule(cx, schedules, &scope)->commands);
+  const hd_rule *rule = hd_match_generic_rule(cx, schedules, &scope);
+  HD_PUSH(cx, kernel->rules, (hd_applied_rule){rule, stage});
+  hd_commands_apply(cx, schedules, kernel, scope, &rule->commands);
 }

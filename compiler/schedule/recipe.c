@@ -250,6 +250,7 @@ static void run(hd_context *cx, runner *r, hd_scope *scope, const hd_commands *c
     case HD_COMMAND_LAYOUT:
       if (r->reading) read_layout(cx, r->reading, scope, command);
       break;
+    case HD_COMMAND_PRECISION: break; // hd_keeps_f32 has read it
     case HD_COMMAND_IF:
       run(cx, r, scope,
           hd_syntax_integer(cx, command->value, &scope->values) ? &command->then : &command->otherwise);
@@ -295,7 +296,7 @@ hd_recipe *hd_recipe_read(hd_context *cx, const hd_schedules *schedules, hd_inst
                           .is_used_by_caller = true};
   else if (rule)
     *recipe =
-        (hd_recipe){&rule->commands, rule->where,
+        (hd_recipe){&rule->commands, rule->where, .rule = rule,
                     .scope = {.instance = instance, .values = hd_instance_facts(cx, schedules, instance)}};
   else
     return recipe;
@@ -315,5 +316,6 @@ void hd_recipe_apply(hd_context *cx, const hd_schedules *schedules, hd_kernel *k
                      hd_instance *instance) {
   const hd_recipe *recipe = instance->rule;
   apply_children(cx, schedules, kernel, instance);
+  if (recipe->rule) HD_PUSH(cx, kernel->rules, (hd_applied_rule){recipe->rule, NULL});
   if (recipe->commands) hd_commands_apply(cx, schedules, kernel, recipe->scope, recipe->commands);
 }

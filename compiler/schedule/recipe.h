@@ -53,6 +53,7 @@ typedef struct hd_recipe {
   const hd_commands *commands; // NULL when no rule applies
   hd_location where;
   hd_scope scope;
+  const hd_rule *rule;    // NULL also for a definition
   bool is_used_by_caller; // it runs where its caller's rule says `use ... on`, and not before that rule
   const char *algorithm;
   hd_location algorithm_where;
@@ -67,6 +68,9 @@ const hd_rule *hd_match_rule(hd_context *cx, const hd_schedules *schedules, hd_i
                              const char *layer, int links);
 // Likewise for the `schedule *` rules.
 const hd_rule *hd_match_generic_rule(hd_context *cx, const hd_schedules *schedules, const hd_scope *scope);
+// Whether a rule that fits the instance, or its layer, says `precision f32`.
+bool hd_keeps_f32(hd_context *cx, const hd_schedules *schedules, const hd_instance *instance,
+                  const char *layer);
 // The device's facts, the instance's bindings, and NAME_is_constant for each of its tensors.
 hd_bindings hd_instance_facts(hd_context *cx, const hd_schedules *schedules, const hd_instance *instance);
 

@@ -8,15 +8,19 @@
 
 static const char *const device_names[] = {[HD_CPU] = "cpu", [HD_CUDA] = "cuda", [HD_OPENCL] = "opencl"};
 
-static void check_commands(hd_context *cx, const hd_schedules *schedules, const hd_commands *commands) {
+// `is_whole_rule` says that the commands are those of a rule for one op or layer, and in no `if`.
+static void check_commands(hd_context *cx, const hd_schedules *schedules, const hd_commands *commands,
+                           bool is_whole_rule) {
   HD_EACH (each, *commands) {
     const hd_command *command = *each;
+    if (command->kind == HD_COMMAND_PRECISION && !is_whole_rule)
+      hd_raise_at(cx, command->where, "'precision' stands in a rule for one op or layer, and in no 'if'");
     if (command->kind == HD_COMMAND_USE && !hd_map_get(&schedules->definitions, command->name))
       hd_raise_at(cx, command->where, "no schedule file has 'define %s'", command->name);
     if (command->kind == HD_COMMAND_DIRECTIVES)
       HD_EACH (call, command->items) hd_directive_check(cx, *call);
-    check_commands(cx, schedules, &command->then);
-    check_commands(cx, schedules, &command->otherwise);
+    check_commands(cx, schedules, &command->then, false);
+    check_commands(cx, schedules, &command->otherwise, false);
   }
 }
 
@@ -40,12 +44,12 @@ static int precedence(const hd_rule *rule) {
 // Adds the file's rules among those from `first` on: by precedence, then in the order written.
 static void add_rules(hd_context *cx, hd_schedules *schedules, const hd_library *library,
                       const hd_schedule_file *file, int first) {
-  HD_EACH (definition, file->definitions) check_commands(cx, schedules, &(*definition)->commands);
+  HD_EACH (definition, file->definitions) check_commands(cx, schedules, &(*definition)->commands, false);
   HD_EACH (each, file->rules) {
     hd_rule *rule = *each;
     HD_EACH (link, rule->chain)
       if (!hd_library_find(library, link->op)) hd_raise_at(cx, link->where, "there is no op '%s'", link->op);
-    check_commands(cx, schedules, &rule->commands);
+    check_commands(cx, schedules, &rule->commands, rule->layer || rule->chain.count == 1);
     if (!is_for_device(cx, rule, schedules->target->api)) continue;
     HD_PUSH(cx, schedules->rules, rule);
     hd_rule **rules = schedules->rules.items;
@@ -152,8 +156,10 @@ hd_bindings hd_instance_facts(hd_context *cx, const hd_schedules *schedules, con
   const hd_instance *first = is_chain ? instance->children.items[0] : instance;
   hd_bindings values = hd_device_facts(cx, schedules->target,
                                        first->inputs.count ? first->inputs.items[0].func->type : HD_F32);
-  HD_PUSH(cx, values,
-          (hd_binding){"precision", hd_constant_word(cx, hd_precision_name(schedules->precision))});
+  hd_precision precision = instance->keeps_f32 ? HD_PRECISION_F32 : schedules->precision;
+  HD_EACH (child, instance->children)
+    if ((*child)->keeps_f32) precision = HD_PRECISION_F32;
+  HD_PUSH(cx, values, (hd_binding){"precision", hd_constant_word(cx, hd_precision_name(precision))});
   HD_PUSH(cx, values, (hd_binding){"tf32", hd_constant_word(cx, "tf32")}); // the other precisions are types
   add_own_facts(cx, instance, "", &values);
   if (is_chain)
@@ -174,10 +180,31 @@ static bool reads_empty_tensor(const hd_instance *instance) {
   return false;
 }
 
+static int count_precisions(const hd_rule *rule) {
+  int count = 0;
+  HD_EACH (command, rule->commands) count += (*command)->kind == HD_COMMAND_PRECISION;
+  return count;
+}
+
+static bool is_for_one(const hd_rule *rule, const hd_instance *instance, const char *layer) {
+  if (rule->layer) return layer && strcmp(rule->layer, layer) == 0;
+  return rule->chain.count == 1 && strcmp(rule->chain.items[0].op, hd_op_name(instance->op)) == 0;
+}
+
+bool hd_keeps_f32(hd_context *cx, const hd_schedules *schedules, const hd_instance *instance,
+                  const char *layer) {
+  HD_EACH (rule, schedules->rules) {
+    if (!count_precisions(*rule) || !is_for_one(*rule, instance, layer)) continue;
+    hd_bindings values = hd_instance_facts(cx, schedules, instance);
+    if (holds(cx, *rule, &values)) return true;
+  }
+  return false;
+}
+
 static bool names_fit(const hd_rule *rule, hd_instance *instance, const char *layer, int links) {
-  if (!links && reads_empty_tensor(instance)) return false;
-  if (!links && rule->layer) return layer && strcmp(rule->layer, layer) == 0;
-  if (!links) return rule->chain.count == 1 && strcmp(rule->chain.items[0].op, hd_op_name(instance->op)) == 0;
+  // A rule that only sets the precision leaves the loops to the next one.
+  if (rule->commands.count && count_precisions(rule) == rule->commands.count) return false;
+  if (!links) return !reads_empty_tensor(instance) && is_for_one(rule, instance, layer);
   if (rule->chain.count != links) return false;
   for (int i = 0; i < links; i++) {
     hd_instance *link = instance->children.items[i];

@@ -4,6 +4,7 @@
 
 #include "compiler/ir/func.h"
 #include "compiler/ir/stmt.h"
+#include "compiler/lang/schedule_file.h"
 #include "runtime/plan.h"
 
 // ---- Memory that outlives a launch ----
@@ -109,11 +110,17 @@ typedef struct hd_stage {
 typedef HD_VECTOR(hd_stage *) hd_stages;
 
 typedef struct {
+  const hd_rule *rule;
+  const hd_stage *stage; // the one that a generic rule saw; else NULL
+} hd_applied_rule;
+
+typedef struct {
   const hd_target *target;
   hd_stages stages; // after hd_place_stages: those with loops of their own, producers first
   hd_map stage_of;  // from funcs. A func that is absent is read from a slot, or is a constant of the model.
   hd_map slot_of;   // from the funcs of its inputs and outputs
   hd_map *weights;  // from constant funcs to their slots, shared by all of a plan's kernels
+  HD_VECTOR(hd_applied_rule) rules; // callees first
 } hd_kernel;
 
 // Adds a stage for `func`, whose producers have theirs already.

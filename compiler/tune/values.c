@@ -8,7 +8,7 @@
 #include "compiler/ir/scalar.h"
 #include "runtime/system.h"
 
-enum { PALETTE = 1024, WEIGHT_PERIOD = 4099, SCALE_SAMPLES = 8192 };
+enum { PALETTE = 1024, WEIGHT_PERIOD = 4099, SCALE_SAMPLES = 8192, MOST_SPREAD = 16 };
 
 char *hd_buffer_create(hd_context *cx, size_t size) {
   char *bytes = hd_alloc(cx, size + HD_PLAN_ALIGNMENT, 1);
@@ -71,6 +71,51 @@ static inline void set_bits(char *bytes, int64_t at, size_t size, uint64_t bits)
     memcpy(bytes + (size_t)at * size, &bits, size);
 }
 
+static inline double number_at(const hd_view_of_slot *view, int64_t at) {
+  hd_dtype type = view->slot->memory->type;
+  if (type == HD_F32) {
+    float single;
+    memcpy(&single, view->bytes + 4 * at, 4);
+    return single;
+  }
+  hd_scalar value = hd_scalar_read(type, view->bytes, at);
+  return hd_is_float(type) ? value.real : (double)value.integer;
+}
+
+hd_view_of_slot hd_dense_view(hd_context *cx, hd_dtype type, const hd_shape *shape, const int *order,
+                              const void *bytes) {
+  hd_memory *memory = hd_memory_create(cx, type, hd_shape_elements(shape), NULL);
+  return (hd_view_of_slot){hd_slot_create(cx, memory, shape->dims, order, shape->rank), (char *)bytes};
+}
+
+void hd_copy_view(const hd_shape *shape, const hd_view_of_slot views[2]) {
+  hd_dtype to = views[0].slot->memory->type, from = views[1].slot->memory->type;
+  size_t size = hd_dtype_size(to);
+  walk w = start_walk(shape, views);
+  for (int64_t left = hd_shape_elements(shape); left > 0; left--, step(&w)) {
+    if (to == from)
+      set_bits(views[0].bytes, w.at[0], size, bits_at(views[1].bytes, w.at[1], size));
+    else
+      hd_scalar_write(to, views[0].bytes, w.at[0],
+                      hd_scalar_cast(to, from, hd_scalar_read(from, views[1].bytes, w.at[1])));
+  }
+}
+
+double hd_largest_magnitude(hd_dtype type, const void *data, int64_t elements, bool *out_is_finite) {
+  hd_view_of_slot view = {&(hd_slot){.memory = &(hd_memory){.type = type}}, (char *)data};
+  double largest = 0;
+  bool is_finite = true;
+  for (int64_t at = 0; at < elements; at++) {
+    double magnitude = fabs(number_at(&view, at));
+    if (!isfinite(magnitude))
+      is_finite = false;
+    else if (magnitude > largest)
+      largest = magnitude;
+  }
+  if (out_is_finite) *out_is_finite = is_finite;
+  return largest;
+}
+
 // ---- Filling ----
 
 static inline uint32_t next_random(uint64_t *state) {
@@ -121,12 +166,6 @@ double hd_kernel_tolerance(hd_dtype type, hd_precision precision) {
   return type == HD_F16 || precision != HD_PRECISION_F32 ? 1e-2 : 5e-4;
 }
 
-static double number_at(const hd_view_of_slot *view, int64_t at) {
-  hd_dtype type = view->slot->memory->type;
-  hd_scalar value = hd_scalar_read(type, view->bytes, at);
-  return hd_is_float(type) ? value.real : (double)value.integer;
-}
-
 // The mean magnitude of the nonzero values in a sample. Unlike a mean square, one outlier hardly moves it.
 static double typical_size(const hd_shape *shape, const hd_view_of_slot *view, bool *out_is_blind) {
   uint64_t seed = 1;
@@ -146,27 +185,38 @@ static double typical_size(const hd_shape *shape, const hd_view_of_slot *view, b
   return nonzero ? sum / nonzero : 0;
 }
 
-static bool are_close(double expected, double found, double tolerance, double scale) {
-  if (!isfinite(expected)) return expected == found || (isnan(expected) && isnan(found));
-  return fabs(found - expected) <= tolerance * (fabs(expected) + scale);
+static double gap_between(double expected, double found) {
+  if (isfinite(expected) && isfinite(found)) return fabs(found - expected);
+  return expected == found || (isnan(expected) && isnan(found)) ? 0 : INFINITY;
 }
 
-hd_comparison hd_compare_views(const hd_shape *shape, const hd_view_of_slot views[2], double tolerance) {
+hd_comparison hd_compare_real_views(const hd_shape *shape, const hd_view_of_slot views[2], double tolerance,
+                                    double largest, double grain) {
   hd_comparison result = {.elements = hd_shape_elements(shape)};
   if (!result.elements) return result;
   hd_dtype type = views[0].slot->memory->type;
   size_t size = hd_dtype_size(type);
-  double scale = typical_size(shape, &views[0], &result.is_blind);
+  bool is_float = hd_is_float(type);
+  double typical = typical_size(shape, &views[0], &result.is_blind);
+  // A sample may miss all of the few values that are not zero.
+  double scale = typical > 0 ? fmax(typical, fmin(largest, MOST_SPREAD * typical)) : largest;
   walk w = start_walk(shape, views);
   for (int64_t left = result.elements; left > 0; left--, step(&w)) {
     if (bits_at(views[0].bytes, w.at[0], size) == bits_at(views[1].bytes, w.at[1], size)) continue;
     double expected = number_at(&views[0], w.at[0]), found = number_at(&views[1], w.at[1]);
-    if (hd_is_float(type) && are_close(expected, found, tolerance, scale)) continue;
+    double gap = gap_between(expected, found);
+    if (gap > result.gap) result.gap = gap;
+    if (is_float && isfinite(gap) && (gap <= grain || gap <= tolerance * (fabs(expected) + scale))) continue;
     if (result.differing++) continue;
     result.expected = expected;
     result.found = found;
+    result.at = w.at[0];
   }
   return result;
+}
+
+hd_comparison hd_compare_views(const hd_shape *shape, const hd_view_of_slot views[2], double tolerance) {
+  return hd_compare_real_views(shape, views, tolerance, 0, 0);
 }
 
 const char *hd_comparison_print(hd_context *cx, hd_comparison comparison) {
