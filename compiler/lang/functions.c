@@ -162,6 +162,17 @@ static hd_operand cast(const hd_scope *scope, const hd_syntax *call) {
   return value;
 }
 
+static hd_operand bit_cast(const hd_scope *scope, const hd_syntax *call) {
+  hd_term value = hd_evaluate_term(scope, call->items[0]);
+  hd_dtype own = hd_term_type(scope, value), type = hd_evaluate_type(scope, call->items[1]);
+  if (own == HD_INDEX) own = HD_I64;
+  if (hd_dtype_size(own) != hd_dtype_size(type) || own == HD_BOOL || type == HD_BOOL)
+    hd_refuse(scope, call->where, "the bits of %s cannot be read as %s", hd_type_name(own),
+              hd_type_name(type));
+  return hd_operand_single(scope->cx,
+                           hd_term_expr(hd_bitcast(scope->cx, type, hd_term_cast(scope, value, own)), true));
+}
+
 static hd_operand type_of(const hd_scope *scope, const hd_syntax *call) {
   hd_dtype type = hd_term_type(scope, hd_evaluate_term(scope, call->items[0]));
   return hd_operand_word(hd_type_name(type == HD_INDEX ? HD_I64 : type));
@@ -191,6 +202,7 @@ static const function functions[] = {
     {"ravel", 2, 2, .whole = ravel},
     {"unravel", 2, 2, .whole = unravel},
     {"cast", 2, 2, .whole = cast},
+    {"bit_cast", 2, 2, .whole = bit_cast},
     {"typeof", 1, 1, .whole = type_of},
     {"lowest", 1, 1, limit, .kind = HD_MIN},
     {"highest", 1, 1, limit, .kind = HD_MAX},

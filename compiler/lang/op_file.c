@@ -54,7 +54,9 @@ static void parse_for(hd_parser *p, hd_statement *statement) {
   statement->kind = HD_STATEMENT_FOR;
   statement->items = hd_parse_expressions(p);
   statement->body = parse_block(p, IN_FOR);
-  if (!statement->body.count) hd_raise_at(p->cx, statement->where, "this 'for' has no assignment");
+  int count = statement->body.count;
+  if (!count || statement->body.items[count - 1]->kind != HD_STATEMENT_STAGE)
+    hd_raise_at(p->cx, statement->where, "this 'for' has no assignment");
 }
 
 // algorithm NAME [when expression] block
@@ -104,13 +106,21 @@ static hd_statement *parse_statement(hd_parser *p) {
   return statement;
 }
 
+static void check_place_in_for(hd_context *cx, const hd_statement *statement, hd_statements earlier) {
+  const hd_statement *last = earlier.count ? earlier.items[earlier.count - 1] : NULL;
+  const char *updated = last && last->kind == HD_STATEMENT_STAGE ? last->name : NULL;
+  bool is_value = statement->kind == HD_STATEMENT_DEFINE && statement->items.count == 1;
+  if (statement->kind != HD_STATEMENT_STAGE && (updated || !is_value))
+    hd_raise_at(cx, statement->where,
+                "a 'for' holds only named values, and then assignments such as f[i] = value");
+  if (updated && strcmp(statement->name, updated) != 0)
+    hd_raise_at(cx, statement->where, "a 'for' updates one stage, and this one updates '%s' already",
+                updated);
+}
+
 static void check_place(hd_context *cx, const hd_statement *statement, hd_statements earlier,
                         block_kind kind) {
-  if (kind == IN_FOR && statement->kind != HD_STATEMENT_STAGE)
-    hd_raise_at(cx, statement->where, "a 'for' holds only assignments such as f[i] = value");
-  if (kind == IN_FOR && earlier.count && strcmp(statement->name, earlier.items[0]->name) != 0)
-    hd_raise_at(cx, statement->where, "a 'for' updates one stage, and this one updates '%s' already",
-                earlier.items[0]->name);
+  if (kind == IN_FOR) check_place_in_for(cx, statement, earlier);
   if (statement->kind != HD_STATEMENT_ALGORITHM) return;
   if (kind != IN_OP) hd_raise_at(cx, statement->where, "algorithms do not nest");
   HD_EACH (other, earlier) {

@@ -138,15 +138,44 @@ static hd_expr_kind combiner_of(const char *name, hd_dtype type) {
   return strcmp(name, "every") == 0 ? HD_AND : HD_OR;
 }
 
-static void check_independent_of_holder(const hd_site *site, const hd_syntax *syntax, hd_expr body) {
+static bool reads_holder(const hd_site *site, hd_expr body) {
   hd_exprs calls = {0};
   if (site->holder->func) hd_collect(site->scope.cx, body, HD_CALL, &calls);
   HD_EACH (call, calls)
-    if ((*call)->func == site->holder->func)
-      hd_raise_at(
-          site->scope.cx, syntax->where,
-          "a reduction cannot read '%s' while it is being updated; make its indices steps of the 'for'",
-          site->holder->name);
+    if ((*call)->func == site->holder->func) return true;
+  return false;
+}
+
+// The terms from `first` up to `end`, in a balanced tree.
+static hd_expr combine_terms(hd_context *cx, hd_expr_kind combiner, hd_expr body, const hd_domain *steps,
+                             int64_t first, int64_t end) {
+  if (end == first) return hd_combiner_identity(cx, combiner, body->type);
+  if (end - first > 1) {
+    hd_expr left = combine_terms(cx, combiner, body, steps, first, (first + end) / 2);
+    return hd_binary(cx, combiner, left, combine_terms(cx, combiner, body, steps, (first + end) / 2, end));
+  }
+  hd_expr *at = HD_ARRAY(cx, hd_expr, steps->count);
+  hd_unravel(cx, hd_index(cx, first), steps->extents, steps->count, at);
+  return hd_substitute(cx, body, steps->vars, at, steps->count);
+}
+
+static void count_node(hd_context *cx, hd_expr e, void *count) {
+  (void)cx, (void)e;
+  ++*(int64_t *)count;
+}
+
+// A reduction that reads the stage being updated can be no func of its own, so it becomes a formula.
+static hd_expr write_out(const hd_site *site, hd_location where, hd_expr_kind combiner, hd_expr body,
+                         const hd_domain *steps) {
+  enum { MAX_TERMS = 4096 };
+  int64_t terms = hd_domain_points(steps), nodes = 0;
+  if (terms > MAX_TERMS)
+    hd_refuse(&site->scope, where,
+              "a reduction that reads '%s' while it is being updated has at most %d terms",
+              site->holder->name, MAX_TERMS);
+  hd_visit(site->scope.cx, body, count_node, &nodes);
+  hd_effort_spend(&site->scope, where, terms * nodes);
+  return combine_terms(site->scope.cx, combiner, body, steps, 0, terms);
 }
 
 // Lifts the reduction into a func of its own, and reads that.
@@ -164,7 +193,9 @@ static hd_term evaluate_reduction(const hd_site *site, const hd_syntax *syntax) 
   bool is_logic = combiner == HD_AND || combiner == HD_OR, is_count = !is_logic && type == HD_BOOL;
   type = is_logic ? HD_BOOL : is_count ? HD_I64 : type;
   hd_expr body = hd_term_cast(&site->scope, term, type);
-  check_independent_of_holder(site, syntax, body);
+  bool is_firm = term.is_firm && !is_count;
+  if (reads_holder(site, body))
+    return hd_term_expr(write_out(site, syntax->where, combiner, body, &steps.domain), is_firm);
 
   const char *name =
       hd_format(cx, "%s.acc%s", site->holder->name, number > 1 ? hd_format(cx, "%d", number) : "");
@@ -175,7 +206,7 @@ static hd_term evaluate_reduction(const hd_site *site, const hd_syntax *syntax) 
   func->body = hd_substitute(cx, body, site->around.vars, func->axes.vars, func->axes.count);
   func->where = syntax->where;
   hd_add_stage(site->expansion, name, func);
-  return hd_term_expr(hd_call(cx, func, site->around.vars), term.is_firm && !is_count);
+  return hd_term_expr(hd_call(cx, func, site->around.vars), is_firm);
 }
 
 // ---- Elementwise ops ----

@@ -11,11 +11,30 @@ static bool mentions(const hd_syntax *syntax, const char *name) {
   return false;
 }
 
+// A loop's named values come first, and its assignments follow.
+static hd_statements assignments_of(const hd_statement *loop) {
+  hd_statements rest = loop->body;
+  for (; rest.items[0]->kind != HD_STATEMENT_STAGE; rest.count--) rest.items++;
+  return rest;
+}
+
+static void name_values(hd_site *site, const hd_statement *loop) {
+  for (int at = 0; loop->body.items[at]->kind != HD_STATEMENT_STAGE; at++) {
+    const hd_statement *line = loop->body.items[at];
+    const char *name = line->items.items[0]->text;
+    if (hd_locals_find(site->scope.locals, name) || hd_find_tensor(site->expansion, name))
+      hd_raise_at(site->scope.cx, line->where, "'%s' is defined already", name);
+    hd_operand value = hd_evaluate_numbers(&site->scope, line->value);
+    site->scope.locals = hd_locals_add(site->scope.cx, site->scope.locals, name, value);
+  }
+}
+
 // Whether the stage's own index is written in a subscript on the left.
 static bool is_kept(const hd_statement *loop, const hd_indices *steps, const char *name) {
   HD_EACH (step, steps->names)
     if (strcmp(step->name, name) == 0) return false;
-  HD_EACH (assignment, loop->body)
+  hd_statements assignments = assignments_of(loop);
+  HD_EACH (assignment, assignments)
     HD_EACH (item, (*assignment)->items)
       if (mentions(*item, name)) return true;
   return false;
@@ -49,7 +68,9 @@ static hd_term probe_type(const hd_site *site, const hd_statement *loop) {
   probe.scope.is_empty = true; // the first value is no real divisor or index
   int stages = instance->stages.count, reductions = stage->reductions;
   hd_term unknown = hd_term_expr(hd_below(site->scope.cx, hd_var(site->scope.cx, "either", 2), 1), false);
-  HD_EACH (assignment, loop->body)
+  name_values(&probe, loop);
+  hd_statements assignments = assignments_of(loop);
+  HD_EACH (assignment, assignments)
     met = hd_term_select(&site->scope, (*assignment)->where, unknown, met,
                          hd_evaluate_term(&probe.scope, (*assignment)->value));
   instance->stages.count = stages;
@@ -108,7 +129,8 @@ static void check_stands_alone(hd_context *cx, const hd_func *func, int axis, co
 void hd_define_updates(hd_expansion *expansion, const hd_statement *loop) {
   hd_site outer = hd_site_of(expansion);
   hd_context *cx = outer.scope.cx;
-  const hd_statement *first = loop->body.items[0];
+  hd_statements assignments = assignments_of(loop);
+  const hd_statement *first = assignments.items[0];
   hd_tensor_name *stage = hd_find_tensor(expansion, first->name);
   if (!stage || !stage->is_stage)
     hd_raise_at(cx, first->where, "'%s' must be defined first, as %s[indices] = value", first->name,
@@ -123,7 +145,8 @@ void hd_define_updates(hd_expansion *expansion, const hd_statement *loop) {
   stage->is_firm = met.is_firm;
   hd_func *func = stage->func;
   func->steps = steps.domain;
-  HD_EACH (slot, loop->body) {
+  name_values(&site, loop);
+  HD_EACH (slot, assignments) {
     const hd_statement *line = *slot;
     hd_expr *at = hd_evaluate_subscripts(&site, line->where, stage, line->items.items, line->items.count);
     hd_expr value =
@@ -132,8 +155,8 @@ void hd_define_updates(hd_expansion *expansion, const hd_statement *loop) {
   }
   for (int axis = 0; axis < func->axes.count; axis++) {
     if (!uses(cx, func, func->axes.vars[axis])) continue;
-    for (int i = 0; i < loop->body.count; i++)
-      check_stands_alone(cx, func, axis, &func->assignments.items[i], loop->body.items[i]->where);
+    for (int i = 0; i < assignments.count; i++)
+      check_stands_alone(cx, func, axis, &func->assignments.items[i], assignments.items[i]->where);
   }
   stage->value = hd_term_expr(func->body, stage->is_firm);
   hd_add_stage(expansion, stage->name, func);

@@ -38,7 +38,8 @@ static const mistake op_mistakes[] = {
     {BODY("algorithm a {}\nalgorithm a {}"), "3:1: there are two algorithms called 'a'"},
     {BODY("algorithm a {}\nN = 1\nalgorithm b {}"), "4:1: an op's algorithms must follow one another"},
     {BODY("algorithm a { algorithm b {} }"), "2:15: algorithms do not nest"},
-    {BODY("for i { N = 1 }"), "2:9: a 'for' holds only assignments"},
+    {BODY("for i { require 1 }"), "2:9: a 'for' holds only named values, and then assignments"},
+    {BODY("for i { N = 1 }"), "2:1: this 'for' has no assignment"},
     {BODY("for i {\na[i] = 1\nb[i] = 1\n}"), "4:1: a 'for' updates one stage"},
 
     {BODY(""), "1:15: the output 'y' is never defined"},
@@ -73,7 +74,9 @@ static const mistake op_mistakes[] = {
     {BODY("for i { y[i] = 0 }"), "2:9: 'y' must be defined first"},
     {BODY("y[i] = x[i]\nfor t < 2 { y[i] = y[I - 1 - i] }"),
      "3:13: the index 'i' must stand alone in its own place"},
-    {BODY("y[i] = x[i]\nfor t < 2 { y[t] = sum(j < I) y[j] }"), "3:20: a reduction cannot read 'y' while"},
+    {BODY("y[i] = x[i]\nfor t < 2 { y[t] = sum(j < 5000) y[j % I] }"), "has at most 4096 terms"},
+    {BODY("y[i] = x[i]\nfor t < 2 {\n t = 1\n y[t] = 0 }"), "4:2: 't' is defined already"},
+    {BODY("y[i] = bit_cast(x[i], i64)"), "the bits of f32 cannot be read as i64"},
     {BODY("y[i] = x[i]\nfor t < 2 { y[t] = neg(y)[t] }"), "3:20: call neg before the 'for'"},
 
     {BODY("y[i] = x[i] + cast(i, i32)"),

@@ -116,6 +116,10 @@ static const example examples[] = {
      "f32[2] 1 2", "", "f32[2] 101 2"},
     {"a reduction in an update", ANY_OP("x[A, T, K]", "y[a] = 1\n for t { y[a] = y[a] * sum(k) x[a, t, k] }"),
      "f32[2, 2, 2] 1 2 3 4 5 6 7 8", "", "f32[2] 21 165"},
+    {"named values, and a reduction of the updated stage",
+     VECTOR_OP("y[i] = x[i]\n for t < 2 {\n whole = sum(j < I) y[j]\n y[t] = whole\n y[2] = -whole\n }"),
+     "f32[3] 1 2 4", "", "f32[3] 7 2 -2"},
+    {"the bits of a float", VECTOR_OP("y[i] = bit_cast(x[i], i32)"), "f32[1] 2", "", "i32[1] 1073741824"},
     {"no steps", VECTOR_OP("y[i] = x[i]\n for t < -1 { y[t] = 0 }"), "f32[1] 3", "", "f32[1] 3"},
 
     // Calls and algorithms

@@ -1,9 +1,11 @@
 #include "compiler/import/onnx/node.h"
 
 #include "compiler/base/text.h"
+#include "compiler/import/onnx/operators.h"
 #include "compiler/ir/scalar.h"
 
 #include <string.h>
+#include <strings.h>
 
 typedef Hd__Onnx__AttributeProto attribute_proto;
 
@@ -19,6 +21,35 @@ const hd_shape *hd_onnx_shape(hd_onnx_node *node, int at, int least_rank) {
     hd_raise(node->cx, HD_INVALID, "input '%s' is %s, and needs a rank of at least %d",
              node->proto->input[at], hd_shape_text(node->cx, shape), least_rank);
   return shape;
+}
+
+const hd_shape *hd_onnx_ranked(hd_onnx_node *node, int at, int rank) {
+  const hd_shape *shape = &node->inputs[at]->shape;
+  if (shape->rank != rank)
+    hd_raise(node->cx, HD_INVALID, "input '%s' is %s, and needs a rank of %d", node->proto->input[at],
+             hd_shape_text(node->cx, shape), rank);
+  return shape;
+}
+
+hd_value *hd_onnx_shaped(hd_onnx_node *node, int at, const hd_shape *shape, hd_dtype type, double fallback) {
+  hd_value *value = hd_onnx_input(node, at);
+  if (!value) return hd_layer_filled(node->layer, type, shape, fallback);
+  if (!hd_shape_same(&value->shape, shape))
+    hd_raise(node->cx, HD_INVALID, "input '%s' is %s, and must be %s", node->proto->input[at],
+             hd_shape_text(node->cx, &value->shape), hd_shape_text(node->cx, shape));
+  return hd_layer_cast(node->layer, value, type);
+}
+
+static hd_value *one_element(hd_onnx_node *node, int at) {
+  hd_value *value = node->inputs[at];
+  if (hd_shape_elements(&value->shape) != 1)
+    hd_raise(node->cx, HD_INVALID, "input '%s' is %s, and must be a single value", node->proto->input[at],
+             hd_shape_text(node->cx, &value->shape));
+  return value;
+}
+
+hd_value *hd_onnx_single(hd_onnx_node *node, int at) {
+  return hd_layer_reshape(node->layer, one_element(node, at), &(hd_shape){0});
 }
 
 hd_value *hd_onnx_floats_only(hd_onnx_node *node, hd_value *value) {
@@ -77,13 +108,15 @@ hd_constant hd_onnx_known_reals(hd_onnx_node *node, int at) {
 }
 
 hd_constant hd_onnx_known_scalar(hd_onnx_node *node, int at) {
-  const hd_value *value = node->inputs[at];
-  if (hd_shape_elements(&value->shape) != 1)
-    hd_raise(node->cx, HD_INVALID, "input '%s' is %s, and must be a single value", node->proto->input[at],
-             hd_shape_text(node->cx, &value->shape));
-  hd_constant scalar = known_list(node, at, hd_is_float(value->type) ? HD_F64 : HD_I64);
+  hd_constant scalar = known_list(node, at, hd_is_float(one_element(node, at)->type) ? HD_F64 : HD_I64);
   scalar.is_list = false;
   return scalar;
+}
+
+int64_t hd_onnx_known_integer(hd_onnx_node *node, int at, int64_t fallback) {
+  if (!hd_onnx_input(node, at)) return fallback;
+  one_element(node, at);
+  return hd_onnx_known_integers(node, at).integers[0];
 }
 
 hd_constant hd_onnx_moved_integers(hd_onnx_node *node, const char *attribute, int input, int since_opset) {
@@ -103,11 +136,24 @@ hd_shape hd_onnx_to_shape(hd_onnx_node *node, hd_constant list) {
 // ---- Attributes ----
 
 // The numbers are those of AttributeProto.AttributeType.
-typedef enum { REAL = 1, INTEGER = 2, STRING = 3, TENSOR = 4, REALS = 6, INTEGERS = 7 } attribute_type;
+typedef enum {
+  REAL = 1,
+  INTEGER = 2,
+  STRING = 3,
+  TENSOR = 4,
+  REALS = 6,
+  INTEGERS = 7,
+  STRINGS = 8
+} attribute_type;
 
 static const char *const attribute_type_names[] = {
-    [REAL] = "a float",    [INTEGER] = "an integer",     [STRING] = "a string",
-    [TENSOR] = "a tensor", [REALS] = "a list of floats", [INTEGERS] = "a list of integers",
+    [REAL] = "a float",
+    [INTEGER] = "an integer",
+    [STRING] = "a string",
+    [TENSOR] = "a tensor",
+    [REALS] = "a list of floats",
+    [INTEGERS] = "a list of integers",
+    [STRINGS] = "a list of strings",
 };
 
 static int place_of(const hd_onnx_node *node, const char *name) {
@@ -170,16 +216,34 @@ hd_value *hd_onnx_tensor_attribute(hd_onnx_node *node, const char *name) {
   return hd_value_constant(node->cx, tensor->type, &tensor->shape, tensor->data);
 }
 
-int hd_onnx_choice(hd_onnx_node *node, const char *name, const char *const *choices) {
+const char *hd_onnx_string(hd_onnx_node *node, const char *name) {
   const attribute_proto *attribute = read_attribute(node, name, STRING);
-  if (!attribute || !*attribute->s) return 0;
+  return attribute ? attribute->s : "";
+}
+
+static int find_choice(hd_onnx_node *node, const char *name, const char *word, const char *const *choices,
+                       int (*compare)(const char *, const char *)) {
   hd_text all = {.cx = node->cx};
   for (int at = 0; choices[at]; at++) {
-    if (!strcmp(choices[at], attribute->s)) return at;
+    if (!compare(choices[at], word)) return at;
     hd_text_item(&all, choices[at]);
   }
-  hd_raise(node->cx, HD_UNSUPPORTED, "%s '%s' is not supported; the choices are %s", name, attribute->s,
+  hd_raise(node->cx, HD_UNSUPPORTED, "%s '%s' is not supported; the choices are %s", name, word,
            hd_text_string(&all));
+}
+
+int hd_onnx_choice(hd_onnx_node *node, const char *name, const char *const *choices) {
+  const char *word = hd_onnx_string(node, name);
+  return *word ? find_choice(node, name, word, choices, strcmp) : 0;
+}
+
+hd_constant hd_onnx_choices(hd_onnx_node *node, const char *name, const char *const *choices) {
+  const attribute_proto *attribute = read_attribute(node, name, STRINGS);
+  int count = attribute ? (int)attribute->n_strings : 0;
+  int64_t *places = HD_ARRAY(node->cx, int64_t, count);
+  for (int at = 0; at < count; at++)
+    places[at] = find_choice(node, name, attribute->strings[at], choices, strcasecmp);
+  return hd_constant_integers(node->cx, places, count);
 }
 
 int64_t hd_onnx_bounded(hd_onnx_node *node, const char *name, int64_t value) {
@@ -188,4 +252,22 @@ int64_t hd_onnx_bounded(hd_onnx_node *node, const char *name, int64_t value) {
     hd_raise(node->cx, HD_UNSUPPORTED, "'%s' holds %lld; the limit is %lld", name, (long long)value,
              (long long)limit);
   return value;
+}
+
+int64_t hd_onnx_count(hd_onnx_node *node, const char *name, int64_t fallback) {
+  if (!fallback) hd_onnx_need(node, name);
+  int64_t count = hd_onnx_bounded(node, name, hd_onnx_integer(node, name, fallback));
+  if (count < 1) hd_raise(node->cx, HD_INVALID, "'%s' must be positive", name);
+  return count;
+}
+
+// ---- One operator in terms of another ----
+
+hd_value *hd_onnx_import_as(const hd_onnx_node *node, const char *type, hd_value *const *inputs) {
+  hd_onnx_node other = *node;
+  other.row = hd_onnx_find_operator("", type);
+  for (other.input_count = 0; inputs[other.input_count];) other.input_count++;
+  other.inputs = HD_COPY(node->cx, hd_value *, inputs, other.input_count + 1);
+  other.output_count = 1;
+  return other.row->import(&other);
 }

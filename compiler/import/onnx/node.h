@@ -45,6 +45,12 @@ struct hd_onnx_operator {
 hd_value *hd_onnx_input(const hd_onnx_node *node, int at);
 // The shape of an input that must have `least_rank` axes or more.
 const hd_shape *hd_onnx_shape(hd_onnx_node *node, int at, int least_rank);
+// An input that must have this shape. If it is absent, the result is filled with `fallback`, in `type`.
+hd_value *hd_onnx_shaped(hd_onnx_node *node, int at, const hd_shape *shape, hd_dtype type, double fallback);
+// The shape of an input that must have exactly `rank` axes.
+const hd_shape *hd_onnx_ranked(hd_onnx_node *node, int at, int rank);
+// An input of one element, with no axes.
+hd_value *hd_onnx_single(hd_onnx_node *node, int at);
 // Refuses a value that is not of a float type, or not of an integer type.
 hd_value *hd_onnx_floats_only(hd_onnx_node *node, hd_value *value);
 hd_value *hd_onnx_integers_only(hd_onnx_node *node, hd_value *value);
@@ -59,6 +65,7 @@ hd_constant hd_onnx_known_integers(hd_onnx_node *node, int at);
 hd_constant hd_onnx_known_reals(hd_onnx_node *node, int at);
 // An input of one element: an integer or a real, as its type is.
 hd_constant hd_onnx_known_scalar(hd_onnx_node *node, int at);
+int64_t hd_onnx_known_integer(hd_onnx_node *node, int at, int64_t fallback);
 // Many lists began as attributes, and are inputs from some opset on.
 hd_constant hd_onnx_moved_integers(hd_onnx_node *node, const char *attribute, int input, int since_opset);
 // A list with an entry for each axis of some tensor.
@@ -78,9 +85,20 @@ hd_constant hd_onnx_reals(hd_onnx_node *node, const char *name);
 hd_value *hd_onnx_tensor_attribute(hd_onnx_node *node, const char *name); // NULL when absent
 // The place of a string attribute among `choices`, which end with NULL. The first is the default.
 int hd_onnx_choice(hd_onnx_node *node, const char *name, const char *const *choices);
+// Likewise for each of a list of strings, without regard to case.
+hd_constant hd_onnx_choices(hd_onnx_node *node, const char *name, const char *const *choices);
+const char *hd_onnx_string(hd_onnx_node *node, const char *name); // "" when absent
 #define HD_ONNX_CHOICES(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 // Refuses a size, stride or amount of padding so large that arithmetic on it could overflow.
 int64_t hd_onnx_bounded(hd_onnx_node *node, const char *name, int64_t value);
+// An attribute that counts something, and so is from 1 up to that limit. With a fallback of 0, it is
+// required.
+int64_t hd_onnx_count(hd_onnx_node *node, const char *name, int64_t fallback);
+
+// ---- One operator in terms of another ----
+
+// What the standard operator `type` gives for `inputs`, which end with NULL, and this node's attributes.
+hd_value *hd_onnx_import_as(const hd_onnx_node *node, const char *type, hd_value *const *inputs);
 
 #endif

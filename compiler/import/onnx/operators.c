@@ -11,6 +11,7 @@
   X(index)                                                                                                   \
   X(matrix)                                                                                                  \
   X(normalise)                                                                                               \
+  X(recurrent)                                                                                               \
   X(reduce)                                                                                                  \
   X(resize)                                                                                                  \
   X(shape)                                                                                                   \
