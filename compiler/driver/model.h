@@ -27,6 +27,8 @@ struct hd_model {
 hd_status hd_protect_deeply(hd_context *cx, void (*body)(hd_context *, void *), void *argument);
 // Copies a caller's options, which may come from an older or a newer header, over zeroed ones.
 hd_status hd_read_options(const void *given, void *options, size_t size);
+// Drops the cache's note that the device's compiler can be loaded.
+void hd_model_forget_compiler(hd_model *model);
 hd_status hd_model_check_inputs(const hd_model *model, const hd_tensor *inputs, int count);
 hd_given_input *hd_give_inputs(hd_context *cx, const hd_tensor *inputs, int count);
 hd_graph *hd_model_specialise(hd_context *cx, hd_model *model, hd_given_input *given);

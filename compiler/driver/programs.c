@@ -1,0 +1,248 @@
+// The functions of heddle/heddle.h that compile and show models.
+#include "compiler/driver/model.h"
+
+#include "compiler/driver/targets.h"
+#include "runtime/program.h"
+#include "runtime/system.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+// ---- What compiling and showing share ----
+
+static hd_status check_input(const char *name, const hd_tensor *input) {
+  if ((unsigned)input->type >= HD_DTYPE_COUNT)
+    return hd_status_make(HD_INVALID, "input '%s' has the unknown type %d", name, input->type);
+  if (input->shape.rank < 0 || input->shape.rank > HD_MAX_RANK)
+    return hd_status_make(HD_INVALID, "input '%s' has %d axes; the limit is %d", name, input->shape.rank,
+                          HD_MAX_RANK);
+  for (int axis = 0; axis < input->shape.rank; axis++)
+    if (input->shape.dims[axis] < 0)
+      return hd_status_make(HD_INVALID, "input '%s' has a negative extent on axis %d", name, axis);
+  uint64_t size = hd_plan_tensor_bytes(&(hd_plan_tensor){name, input->type, input->shape});
+  if (size >> 48) return hd_status_make(HD_INVALID, "input '%s' is larger than any memory", name);
+  if (!input->data || !size) return NULL;
+  if (input->size < size)
+    return hd_status_make(HD_INVALID, "input '%s' needs %zu bytes, but its buffer has %zu", name,
+                          (size_t)size, input->size);
+  if ((uintptr_t)input->data % hd_dtype_size(input->type) == 0) return NULL;
+  return hd_status_make(HD_INVALID, "the buffer of input '%s' is not aligned to %zu bytes", name,
+                        hd_dtype_size(input->type));
+}
+
+hd_status hd_model_check_inputs(const hd_model *model, const hd_tensor *inputs, int count) {
+  if (!model || (count && !inputs)) return hd_status_make(HD_INVALID, "the model or its inputs are NULL");
+  int expected = model->file->inputs.count;
+  if (count != expected)
+    return hd_status_make(HD_INVALID, "%s has %d input%s, but was given %d", model->file->path, expected,
+                          expected == 1 ? "" : "s", count);
+  for (int at = 0; at < count; at++) HD_TRY(check_input(model->file->inputs.items[at].name, &inputs[at]));
+  return NULL;
+}
+
+hd_given_input *hd_give_inputs(hd_context *cx, const hd_tensor *inputs, int count) {
+  static const int64_t nothing; // the values of an empty tensor are known, with or without a buffer
+  hd_given_input *given = HD_ARRAY(cx, hd_given_input, count);
+  for (int at = 0; at < count; at++) {
+    const hd_tensor *input = &inputs[at];
+    given[at] = (hd_given_input){.type = input->type,
+                                 .shape.rank = input->shape.rank,
+                                 .data = hd_shape_elements(&input->shape) ? input->data : &nothing};
+    memcpy(given[at].shape.dims, input->shape.dims, (size_t)input->shape.rank * sizeof(int64_t));
+  }
+  return given;
+}
+
+hd_graph *hd_model_specialise(hd_context *cx, hd_model *model, hd_given_input *given) {
+  const hd_library *library = hd_library_create(cx, model->ops.items, model->ops.count);
+  const hd_source_model *parsed = hd_model_file_parse(cx, model->file);
+  hd_subject_push(cx, model->file->path);
+  hd_graph *graph = hd_source_model_specialise(cx, parsed, library, given);
+  hd_subject_pop(cx);
+  return graph;
+}
+
+// Runs `body` in a context of its own, and then frees all that the compiler used.
+static hd_status work_on(hd_model *model, void (*body)(hd_context *, void *), void *argument) {
+  hd_context *cx = hd_context_create();
+  if (!cx) return hd_out_of_memory();
+  hd_status status = hd_protect_deeply(cx, body, argument);
+  hd_context_destroy(cx);
+  hd_model_file_forget(model->file);
+  if (hd_status_code(status) == HD_UNAVAILABLE) hd_model_forget_compiler(model);
+  hd_cache_trim(model->cache);
+  return status;
+}
+
+// ---- Notes ----
+
+const char *hd_model_notes(const hd_model *model) {
+  return model->notes ? model->notes : "";
+}
+
+static void keep_notes(hd_model *model, char *notes) {
+  free(model->notes);
+  model->notes = notes;
+}
+
+// Only tuned records give notes. They name files, so the key has the paths, which a plan's has not.
+static bool may_have_notes(const hd_model *model, const hd_given_input *given, hd_digest *out_key) {
+  bool has_records = false;
+  *out_key = model->recipe;
+  HD_EACH (source, model->schedules) {
+    has_records |= strstr(source->text, "tuned") != NULL;
+    hd_digest_add_text(out_key, source->path);
+  }
+  for (int at = 0; at < model->file->inputs.count; at++)
+    hd_digest_add(out_key, given[at].shape.dims, (size_t)given[at].shape.rank * sizeof(int64_t));
+  return has_records;
+}
+
+// A cached plan serves only with its notes, so that a warm start says what a cold one does.
+static bool recall_notes(hd_model *model, const hd_given_input *given) {
+  hd_digest key;
+  void *notes;
+  size_t size;
+  if (!may_have_notes(model, given, &key)) return true;
+  if (!hd_cache_read(model->cache, HD_ENTRY_NOTE, key, &notes, &size)) return false;
+  ((char *)notes)[size - 1] = '\0';
+  keep_notes(model, notes);
+  return true;
+}
+
+static void remember_notes(hd_model *model, const hd_given_input *given, const hd_text *notes) {
+  hd_digest key;
+  keep_notes(model, strdup(hd_text_string(notes)));
+  if (may_have_notes(model, given, &key))
+    hd_cache_write(model->cache, HD_ENTRY_NOTE, key, hd_text_string(notes), notes->length + 1);
+}
+
+// ---- Compiling ----
+
+typedef struct {
+  hd_model *model;
+  const hd_tensor *inputs;
+  hd_compiled compiled; // its image is zero once a program has it
+  hd_program *program;
+  bool from_cache;
+} compile_request;
+
+static hd_cache *cache_for_plans(const hd_model *model) {
+  return model->file->is_uncertain ? NULL : model->cache;
+}
+
+static bool load_cached(hd_context *cx, compile_request *request, hd_given_input *given) {
+  hd_model *model = request->model;
+  hd_plan_image image;
+  if (!recall_notes(model, given) ||
+      !hd_plan_cache_find(cache_for_plans(model), model->recipe, given, model->file->inputs.count, &image))
+    return false;
+  hd_status status = hd_program_load(model->device, &image, &request->program);
+  if (hd_status_code(status) == HD_OUT_OF_MEMORY) hd_check(cx, status);
+  hd_status_free(status); // any other fault may be the entry's, so build it again
+  return request->program != NULL;
+}
+
+static void build(hd_context *cx, compile_request *request, hd_given_input *given) {
+  hd_model *model = request->model;
+  hd_compile_settings settings = model->settings;
+  settings.notes = &(hd_text){.cx = cx};
+  request->compiled = hd_compile_graph(cx, hd_model_specialise(cx, model, given), &settings);
+  remember_notes(model, given, settings.notes);
+  hd_model_file_check_parts(cx, model->file);
+  hd_plan_cache_add(cx, cache_for_plans(model), model->recipe, given, model->file->inputs.count,
+                    &request->compiled.image);
+  hd_check(cx, hd_program_load(model->device, &request->compiled.image, &request->program));
+}
+
+static void compile(hd_context *cx, void *argument) {
+  compile_request *request = argument;
+  int count = request->model->file->inputs.count;
+  hd_given_input *given = hd_give_inputs(cx, request->inputs, count);
+  request->from_cache = load_cached(cx, request, given);
+  if (!request->from_cache) build(cx, request, given);
+  HD_ASSERT(cx, hd_program_input_count(request->program) == count);
+  for (int at = 0; at < count; at++)
+    if (given[at].is_pinned) hd_check(cx, hd_program_pin(request->program, at, given[at].data));
+}
+
+static void keep_program(hd_context *cx, void *argument) {
+  compile_request *request = argument;
+  HD_PUSH(cx, request->model->programs, request->program);
+}
+
+hd_status hd_model_compile(hd_model *model, const hd_tensor *inputs, int input_count,
+                           hd_program **out_program) {
+  if (!out_program) return hd_status_make(HD_INVALID, "the place for the program is NULL");
+  *out_program = NULL;
+  HD_TRY(hd_model_check_inputs(model, inputs, input_count));
+  keep_notes(model, NULL);
+  HD_EACH (program, model->programs) {
+    if (!hd_program_accepts(*program, inputs)) continue;
+    *out_program = *program;
+    return NULL;
+  }
+  double start = hd_now_ms();
+  compile_request request = {.model = model, .inputs = inputs};
+  hd_status status = work_on(model, compile, &request);
+  hd_plan_image_destroy(&request.compiled.image);
+  if (!status) status = hd_protect(model->cx, keep_program, &request);
+  if (status) {
+    hd_program_destroy(request.program);
+    return status;
+  }
+  hd_program_set_origin(request.program, hd_now_ms() - start, request.compiled.kernels_compiled,
+                        request.from_cache);
+  *out_program = request.program;
+  return NULL;
+}
+
+void hd_model_discard(hd_model *model, hd_program *program) {
+  HD_EACH (kept, model->programs) {
+    if (*kept != program) continue;
+    *kept = model->programs.items[--model->programs.count];
+    hd_program_destroy(program);
+    return;
+  }
+}
+
+// ---- Showing ----
+
+typedef struct {
+  hd_model *model;
+  const hd_tensor *inputs;
+  hd_show_options options;
+  char *text;
+} show_request;
+
+static void show(hd_context *cx, void *argument) {
+  show_request *request = argument;
+  hd_model *model = request->model;
+  const hd_show_options *options = &request->options;
+  hd_compile_settings settings = model->settings;
+  settings.notes = &(hd_text){.cx = cx};
+  if (options->target)
+    hd_check(cx, hd_target_parse(options->target, &model->device->target, &settings.target));
+  hd_graph *graph =
+      hd_model_specialise(cx, model, hd_give_inputs(cx, request->inputs, model->file->inputs.count));
+  hd_view view = options->view == HD_SHOW_LOOPS ? HD_VIEW_LOOPS : HD_VIEW_SOURCE;
+  request->text =
+      strdup(options->view == HD_SHOW_GRAPH ? hd_graph_print(cx, graph, options->layer)
+                                            : hd_describe_graph(cx, graph, &settings, view, options->layer));
+  if (!request->text) hd_check(cx, hd_out_of_memory());
+  keep_notes(model, strdup(hd_text_string(settings.notes)));
+}
+
+hd_status hd_model_show(hd_model *model, const hd_tensor *inputs, int input_count,
+                        const hd_show_options *options, char **out_text) {
+  if (!out_text) return hd_status_make(HD_INVALID, "the place for the text is NULL");
+  *out_text = NULL;
+  show_request request = {.model = model, .inputs = inputs};
+  HD_TRY(hd_model_check_inputs(model, inputs, input_count));
+  HD_TRY(hd_read_options(options, &request.options, sizeof request.options));
+  if ((unsigned)request.options.view > HD_SHOW_SOURCE)
+    return hd_status_make(HD_INVALID, "there is no view number %d", request.options.view);
+  hd_status status = work_on(model, show, &request);
+  *out_text = request.text;
+  return status;
+}
