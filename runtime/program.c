@@ -10,13 +10,13 @@
 #include <unistd.h>
 
 struct hd_program {
-  hd_program_info info;
+  hd_program_outline *outline; // `own`, or the composite's
+  hd_program_outline own;
+  hd_composite *composite; // in place of the plan and its executable
   hd_plan_image image;
   hd_plan *plan;
   const hd_driver *driver;
   hd_executable *executable;
-  hd_tensor_info *inputs, *outputs;
-  hd_launch_info *launches;
   void **pinned; // for each input, its values or NULL
 };
 
@@ -77,15 +77,17 @@ static hd_status load(hd_program *program, hd_device *device) {
   HD_TRY(hd_plan_image_read(&program->image, &plan, &weights));
   program->plan = plan;
   HD_TRY(check_target(device, &plan->target));
-  program->info = (hd_program_info){.device = &device->info,
-                                    .launch_count = (int)plan->launch_count,
-                                    .arena_bytes = plan->arena_bytes,
-                                    .weight_bytes = plan->weight_bytes};
-  program->inputs = describe_tensors(plan->inputs, plan->input_count);
-  program->outputs = describe_tensors(plan->outputs, plan->output_count);
-  program->launches = describe_launches(plan);
+  program->own.info = (hd_program_info){.device = &device->info,
+                                        .launch_count = (int)plan->launch_count,
+                                        .arena_bytes = plan->arena_bytes,
+                                        .weight_bytes = plan->weight_bytes};
+  program->own.input_count = plan->input_count;
+  program->own.output_count = plan->output_count;
+  program->own.inputs = describe_tensors(plan->inputs, plan->input_count);
+  program->own.outputs = describe_tensors(plan->outputs, plan->output_count);
+  program->own.launches = describe_launches(plan);
   program->pinned = calloc(plan->input_count + 1, sizeof *program->pinned);
-  if (!program->inputs || !program->outputs || !program->launches || !program->pinned)
+  if (!program->own.inputs || !program->own.outputs || !program->own.launches || !program->pinned)
     return hd_out_of_memory();
 
   program->driver = device->driver;
@@ -104,6 +106,7 @@ hd_status hd_program_load(hd_device *device, hd_plan_image *image, hd_program **
     hd_plan_image_destroy(image);
     return hd_out_of_memory();
   }
+  program->outline = &program->own;
   program->image = *image;
   *image = (hd_plan_image){0};
   hd_status status = load(program, device);
@@ -114,22 +117,39 @@ hd_status hd_program_load(hd_device *device, hd_plan_image *image, hd_program **
   return status;
 }
 
+hd_status hd_program_compose(hd_composite *composite, hd_program **out_program) {
+  hd_program *program = calloc(1, sizeof *program);
+  void **pinned = calloc(composite->outline.input_count + 1, sizeof *pinned);
+  *out_program = NULL;
+  if (!program || !pinned) {
+    free(program);
+    free(pinned);
+    composite->destroy(composite);
+    return hd_out_of_memory();
+  }
+  *program = (hd_program){.outline = &composite->outline, .composite = composite, .pinned = pinned};
+  *out_program = program;
+  return NULL;
+}
+
 void hd_program_destroy(hd_program *program) {
   if (!program) return;
   if (program->executable) program->driver->unload(program->executable);
-  for (uint32_t at = 0; program->pinned && at < program->plan->input_count; at++) free(program->pinned[at]);
+  for (uint32_t at = 0; program->pinned && at < program->outline->input_count; at++)
+    free(program->pinned[at]);
   free(program->pinned);
+  if (program->composite) program->composite->destroy(program->composite);
   free(program->executable);
-  free(program->launches);
-  free(program->outputs);
-  free(program->inputs);
+  free(program->own.launches);
+  free(program->own.outputs);
+  free(program->own.inputs);
   free(program->plan);
   hd_plan_image_destroy(&program->image);
   free(program);
 }
 
 hd_status hd_program_pin(hd_program *program, int input, const void *data) {
-  hd_tensor_info *info = &program->inputs[input];
+  hd_tensor_info *info = &program->outline->inputs[input];
   info->is_pinned = true;
   if (!info->size) return NULL;
   program->pinned[input] = malloc(info->size);
@@ -139,35 +159,41 @@ hd_status hd_program_pin(hd_program *program, int input, const void *data) {
 }
 
 void hd_program_set_origin(hd_program *program, double compile_ms, int kernels_compiled, bool from_cache) {
-  program->info.compile_ms = compile_ms;
-  program->info.kernels_compiled = kernels_compiled;
-  program->info.from_cache = from_cache;
+  program->outline->info.compile_ms = compile_ms;
+  program->outline->info.kernels_compiled = kernels_compiled;
+  program->outline->info.from_cache = from_cache;
 }
 
 // ---- Asking ----
 
 int hd_program_input_count(const hd_program *program) {
-  return (int)program->plan->input_count;
+  return (int)program->outline->input_count;
 }
 
 int hd_program_output_count(const hd_program *program) {
-  return (int)program->plan->output_count;
+  return (int)program->outline->output_count;
 }
 
 const hd_tensor_info *hd_program_input(const hd_program *program, int index) {
-  return (unsigned)index < program->plan->input_count ? &program->inputs[index] : NULL;
+  return (unsigned)index < program->outline->input_count ? &program->outline->inputs[index] : NULL;
 }
 
 const hd_tensor_info *hd_program_output(const hd_program *program, int index) {
-  return (unsigned)index < program->plan->output_count ? &program->outputs[index] : NULL;
+  return (unsigned)index < program->outline->output_count ? &program->outline->outputs[index] : NULL;
+}
+
+const hd_tensor *hd_program_result(const hd_program *program, int index) {
+  const hd_tensor_info *info = hd_program_output(program, index);
+  return info && info->is_dynamic && program->outline->results ? &program->outline->results[index] : NULL;
 }
 
 const hd_launch_info *hd_program_launch(const hd_program *program, int index) {
-  return (unsigned)index < program->plan->launch_count ? &program->launches[index] : NULL;
+  return index >= 0 && index < program->outline->info.launch_count ? &program->outline->launches[index]
+                                                                   : NULL;
 }
 
 const hd_program_info *hd_program_get_info(const hd_program *program) {
-  return &program->info;
+  return &program->outline->info;
 }
 
 // ---- Checking a run's buffers ----
@@ -178,14 +204,14 @@ static bool has_form(const hd_tensor *given, const hd_tensor_info *info) {
 }
 
 static bool has_pinned_values(const hd_program *program, uint32_t input, const hd_tensor *given) {
-  size_t size = program->inputs[input].size;
+  size_t size = program->outline->inputs[input].size;
   return !program->pinned[input] ||
          (given->data && given->size >= size && memcmp(given->data, program->pinned[input], size) == 0);
 }
 
 bool hd_program_accepts(const hd_program *program, const hd_tensor *inputs) {
-  for (uint32_t at = 0; at < program->plan->input_count; at++)
-    if (!has_form(&inputs[at], &program->inputs[at]) || !has_pinned_values(program, at, &inputs[at]))
+  for (uint32_t at = 0; at < program->outline->input_count; at++)
+    if (!has_form(&inputs[at], &program->outline->inputs[at]) || !has_pinned_values(program, at, &inputs[at]))
       return false;
   return true;
 }
@@ -218,7 +244,7 @@ static hd_status check_memory(const char *role, const hd_tensor_info *info, cons
 }
 
 static hd_status check_input(const hd_program *program, uint32_t index, const hd_tensor *given) {
-  const hd_tensor_info *info = &program->inputs[index];
+  const hd_tensor_info *info = &program->outline->inputs[index];
   if (!has_form(given, info))
     return hd_status_make(HD_INVALID, "input '%s' is %s, but the program was compiled for %s", info->name,
                           format_form(given->type, &given->shape).text,
@@ -238,17 +264,17 @@ static bool overlap(const void *a, size_t a_size, const void *b, size_t b_size) 
 // CPU kernels work in the caller's buffers. Other devices refuse too, so that a caller can change device.
 static hd_status check_output(const hd_program *program, uint32_t index, const hd_tensor *inputs,
                               const hd_buffer *outputs) {
-  const hd_tensor_info *info = &program->outputs[index];
+  const hd_tensor_info *info = &program->outline->outputs[index];
   const void *data = outputs[index].data;
   HD_TRY(check_memory("output", info, data, outputs[index].size));
-  for (uint32_t at = 0; at < program->plan->input_count; at++)
-    if (overlap(data, info->size, inputs[at].data, program->inputs[at].size))
+  for (uint32_t at = 0; at < program->outline->input_count; at++)
+    if (overlap(data, info->size, inputs[at].data, program->outline->inputs[at].size))
       return hd_status_make(HD_INVALID, "output '%s' overlaps input '%s'", info->name,
-                            program->inputs[at].name);
+                            program->outline->inputs[at].name);
   for (uint32_t at = 0; at < index; at++)
-    if (overlap(data, info->size, outputs[at].data, program->outputs[at].size))
+    if (overlap(data, info->size, outputs[at].data, program->outline->outputs[at].size))
       return hd_status_make(HD_INVALID, "output '%s' overlaps output '%s'", info->name,
-                            program->outputs[at].name);
+                            program->outline->outputs[at].name);
   return NULL;
 }
 
@@ -256,26 +282,22 @@ static hd_status check_run(const hd_program *program, const hd_tensor *inputs, i
                            const hd_buffer *outputs, int output_count) {
   if (!program || (input_count && !inputs) || (output_count && !outputs))
     return hd_status_make(HD_INVALID, "the program, its inputs or its outputs are NULL");
-  const hd_plan *plan = program->plan;
-  if (input_count != (int)plan->input_count || output_count != (int)plan->output_count)
+  const hd_program_outline *outline = program->outline;
+  if (input_count != (int)outline->input_count || output_count != (int)outline->output_count)
     return hd_status_make(HD_INVALID, "the program has %u inputs and %u outputs, but was given %d and %d",
-                          plan->input_count, plan->output_count, input_count, output_count);
+                          outline->input_count, outline->output_count, input_count, output_count);
   for (int at = 0; at < input_count; at++) HD_TRY(check_input(program, (uint32_t)at, &inputs[at]));
   for (int at = 0; at < output_count; at++) HD_TRY(check_output(program, (uint32_t)at, inputs, outputs));
   return NULL;
-}
-
-static hd_status bind(hd_program *program, const hd_tensor *inputs, int input_count, const hd_buffer *outputs,
-                      int output_count) {
-  HD_TRY(check_run(program, inputs, input_count, outputs, output_count));
-  return program->driver->bind(program->executable, inputs, outputs);
 }
 
 // ---- Running ----
 
 hd_status hd_program_run(hd_program *program, const hd_tensor *inputs, int input_count,
                          const hd_buffer *outputs, int output_count) {
-  HD_TRY(bind(program, inputs, input_count, outputs, output_count));
+  HD_TRY(check_run(program, inputs, input_count, outputs, output_count));
+  if (program->composite) return program->composite->run(program->composite, inputs, outputs);
+  HD_TRY(program->driver->bind(program->executable, inputs, outputs));
   HD_TRY(program->driver->launch(program->executable, NULL));
   return program->driver->finish(program->executable, outputs);
 }
@@ -283,9 +305,12 @@ hd_status hd_program_run(hd_program *program, const hd_tensor *inputs, int input
 hd_status hd_program_enqueue(hd_program *program, const hd_tensor *inputs, int input_count,
                              const hd_buffer *outputs, int output_count, void *stream) {
   HD_TRY(check_run(program, inputs, input_count, outputs, output_count));
+  if (program->composite)
+    return hd_status_make(HD_UNSUPPORTED, "hd_program_enqueue takes one plan on one device, and %s",
+                          program->composite->description);
   if (!program->driver->enqueue)
     return hd_status_make(HD_UNSUPPORTED, "hd_program_enqueue is for cuda devices, and the program is on %s",
-                          program->info.device->id);
+                          program->outline->info.device->id);
   return program->driver->enqueue(program->executable,
                                   &(hd_device_run){inputs, program->pinned, outputs, stream});
 }
@@ -298,7 +323,10 @@ static hd_status check_repeats(int repeats, const double *out_ms) {
 hd_status hd_program_time(hd_program *program, const hd_tensor *inputs, int input_count,
                           const hd_buffer *outputs, int output_count, int repeats, double *out_ms) {
   HD_TRY(check_repeats(repeats, out_ms));
-  HD_TRY(bind(program, inputs, input_count, outputs, output_count));
+  HD_TRY(check_run(program, inputs, input_count, outputs, output_count));
+  if (program->composite)
+    return program->composite->time(program->composite, inputs, outputs, repeats, out_ms);
+  HD_TRY(program->driver->bind(program->executable, inputs, outputs));
   for (int at = 0; at < repeats; at++) HD_TRY(program->driver->launch(program->executable, &out_ms[at]));
   return program->driver->finish(program->executable, outputs);
 }
@@ -326,7 +354,10 @@ static hd_status take_medians(hd_program *program, size_t repeats, double *sampl
 hd_status hd_program_profile(hd_program *program, const hd_tensor *inputs, int input_count,
                              const hd_buffer *outputs, int output_count, int repeats, double *out_ms) {
   HD_TRY(check_repeats(repeats, out_ms));
-  HD_TRY(bind(program, inputs, input_count, outputs, output_count));
+  HD_TRY(check_run(program, inputs, input_count, outputs, output_count));
+  if (program->composite)
+    return program->composite->profile(program->composite, inputs, outputs, repeats, out_ms);
+  HD_TRY(program->driver->bind(program->executable, inputs, outputs));
   double *samples = calloc((size_t)repeats * program->plan->launch_count + 1, sizeof *samples);
   if (!samples) return hd_out_of_memory();
   hd_status status = take_medians(program, (size_t)repeats, samples, out_ms);

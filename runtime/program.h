@@ -9,6 +9,32 @@ hd_status hd_program_load(hd_device *device, hd_plan_image *image, hd_program **
 // Tolerates NULL.
 void hd_program_destroy(hd_program *program);
 
+// What a program says of itself, and checks a run's buffers against.
+typedef struct {
+  hd_program_info info;
+  uint32_t input_count, output_count;
+  hd_tensor_info *inputs, *outputs;
+  hd_launch_info *launches; // info.launch_count of them
+  const hd_tensor *results; // of the latest run, where outputs are dynamic; else NULL
+} hd_program_outline;
+
+// A program that is made of others. Its maker puts this first in a struct of its own, owns all that the
+// outline points to, and may change the outline during a run. The functions are those of heddle/runtime.h,
+// and are called once the buffers have been checked.
+typedef struct hd_composite {
+  hd_program_outline outline;
+  const char *description; // for messages: "this program runs on several devices"
+  hd_status (*run)(struct hd_composite *self, const hd_tensor *inputs, const hd_buffer *outputs);
+  hd_status (*time)(struct hd_composite *self, const hd_tensor *inputs, const hd_buffer *outputs, int repeats,
+                    double *out_ms);
+  hd_status (*profile)(struct hd_composite *self, const hd_tensor *inputs, const hd_buffer *outputs,
+                       int repeats, double *out_ms);
+  void (*destroy)(struct hd_composite *self);
+} hd_composite;
+
+// Takes over the composite, even on failure.
+hd_status hd_program_compose(hd_composite *composite, hd_program **out_program);
+
 // Copies an input's values. The program then refuses any others.
 hd_status hd_program_pin(hd_program *program, int input, const void *data);
 // Whether it is the right program for these inputs, of which only the pinned ones need data.

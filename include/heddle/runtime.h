@@ -111,7 +111,8 @@ typedef struct hd_tensor_info {
   bool has_shape;                   // false where a model does not even declare a rank
   const char *symbols[HD_MAX_RANK]; // a model's names for its free axes, or NULL
   size_t size;                      // a program's: bytes
-  bool is_pinned; // a program's input whose values decided a shape: it runs with those values alone
+  bool is_pinned;  // a program's input whose values decided a shape: it runs with those values alone
+  bool is_dynamic; // a program's output whose shape only a run tells: `size` is 0, and see hd_program_result
   // What a model suggests for an input with free axes, as a Caffe net does; else of rank 0.
   hd_shape usual_shape;
   bool needs_usual_size; // its weights fit about that height and width alone, so resize pictures to them
@@ -179,6 +180,11 @@ const hd_tensor_info *hd_program_output(const hd_program *program, int index);
 // small or misaligned, and an output that overlaps an input or another output. It allocates nothing.
 hd_status hd_program_run(hd_program *program, const hd_tensor *inputs, int input_count,
                          const hd_buffer *outputs, int output_count);
+
+// A dynamic output of the latest run, with its shape, in memory that the program owns until it runs again.
+// The run ignores that output's buffer, and does allocate. NULL for other outputs, and unless the run
+// succeeded.
+const hd_tensor *hd_program_result(const hd_program *program, int index);
 
 // For cuda devices: queues a run on `stream`, a CUstream or cudaStream_t, and returns at once. The buffers
 // are device memory, but for pinned inputs, which stay on the host. Kernels work in those that are aligned to
