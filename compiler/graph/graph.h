@@ -13,7 +13,10 @@ typedef struct hd_value {
   hd_func *func;
   bool is_constant;
   bool is_narrowed;         // f32 in the model, and 16 bits by the precision asked for
+  bool is_unseen;           // an input of a later stage that is only handed on, so that any shape would do
   struct hd_node *producer; // NULL for inputs and constants
+  // Set for a result of a step on the host (import/host.h). Its shape is not known, so no op can take it.
+  struct hd_host_step *host_step;
 } hd_value;
 
 typedef HD_VECTOR(hd_value *) hd_values;
@@ -38,6 +41,9 @@ typedef struct {
   const hd_library *library;
   HD_VECTOR(hd_port) inputs, outputs;
   hd_nodes nodes; // producers first
+  // Both are NULL unless the graph is one stage of a model that is more than one static plan.
+  const char *dynamic_cause;    // "node 'n' (NonZero) gives a result whose size depends on data"
+  struct hd_handover *handover; // what follows its nodes; see import/host.h
 } hd_graph;
 
 hd_graph *hd_graph_create(hd_context *cx, const hd_library *library);

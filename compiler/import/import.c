@@ -2,6 +2,7 @@
 #include "compiler/import/import.h"
 
 #include "compiler/base/text.h"
+#include "compiler/import/host.h"
 #include "compiler/import/onnx/model.h"
 
 #include <string.h>
@@ -172,6 +173,7 @@ hd_graph *hd_source_model_specialise(hd_context *cx, const hd_source_model *mode
     inputs[at].is_pinned = false;
   }
   hd_graph *graph = model->specialise(cx, model, library, inputs);
+  hd_graph_hand_over(cx, graph);
   hd_graph_prune(cx, graph);
   return graph;
 }
