@@ -44,6 +44,7 @@ static bool fold(hd_context *cx, hd_graph *graph, const hd_map *uses, hd_node *n
                     shift, NULL);
     hd_value *product =
         apply(cx, graph, anchor->name, foldable[i].op, anchor->inputs.items[0], weights, &anchor->attributes);
+    product->producer->engine = anchor->engine;
     hd_node *last = apply(cx, graph, norm->name, "add_channels", product, shift, NULL)->producer;
     last->outputs = norm->outputs;
     last->outputs.items[0]->producer = last;

@@ -28,6 +28,7 @@ typedef struct hd_node {
   hd_bindings attributes;
   hd_instance *definition; // over the inputs' funcs
   bool is_retyped;         // by the precision asked for, so its results' types are not the op's own
+  hd_engine engine;        // that the model asks for
 } hd_node;
 
 typedef HD_VECTOR(hd_node *) hd_nodes;
