@@ -7,6 +7,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 // Threads' scratch areas share no page, so that one's prefetcher leaves the next one's lines alone.
@@ -29,6 +30,14 @@ static hd_status enumerate(hd_device_list *list, int threads) {
   hd_host_name(device->name, sizeof device->name);
   snprintf(device->details, sizeof device->details, "%s, %s, %d thread%s", device->target.arch, level,
            device->target.units, device->target.units == 1 ? "" : "s");
+  device->kind = "cpu";
+  hd_device_add_feature(device, true, "f64");
+  for (const char *rest = device->target.features; (rest = strchr(rest, '+'));) {
+    char word[32];
+    rest++;
+    snprintf(word, sizeof word, "%.*s", (int)strcspn(rest, ","), rest);
+    hd_device_add_feature(device, true, word);
+  }
   device->info.memory_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
   return NULL;
 }

@@ -50,6 +50,12 @@ static hd_status describe(hd_device *device) {
   snprintf(target->arch, sizeof target->arch, "sm_%d", target->sm);
   snprintf(device->details, sizeof device->details, "sm_%d, %d multiprocessors", target->sm, target->units);
   device->info.memory_bytes = memory;
+  device->kind = "gpu";
+  hd_device_add_feature(device, true, "f64 f16");
+  hd_device_add_feature(device, target->sm >= 80, "bf16 tf32");
+  hd_device_add_feature(device, target->sm >= 70, "tensor-cores");
+  hd_cu_uuid uuid;
+  if (!hd_cuda.cuDeviceGetUuid_v2(&uuid, ordinal)) hd_device_set_uuid(device, uuid.bytes);
   return NULL;
 }
 

@@ -24,6 +24,10 @@ typedef struct {
   void **arguments, **extra;
 } hd_cu_kernel_node;
 
+typedef struct {
+  unsigned char bytes[16];
+} hd_cu_uuid;
+
 // CUgraphEdgeData
 typedef struct {
   unsigned char from_port, to_port, type, reserved[5];
@@ -62,6 +66,7 @@ enum { HD_CUDA_CONSTANTS(HD_CUDA_ENUMERATOR) };
   X(cuDeviceGetCount, int *) \
   X(cuDeviceGet, int *, int) \
   X(cuDeviceGetName, char *, int, int) \
+  X(cuDeviceGetUuid_v2, hd_cu_uuid *, int) \
   X(cuDeviceGetAttribute, int *, unsigned, int) \
   X(cuDeviceTotalMem_v2, size_t *, int) \
   X(cuDevicePrimaryCtxRetain, hd_cu_context *, int) \

@@ -12,7 +12,8 @@ typedef struct hd_device {
   void *handle; // the driver's name for it
   void *state;  // the driver's, while it is open
   struct hd_device *next;
-  char id[24], name[128], details[512];
+  const char *kind; // "cpu", "gpu" or "acc"
+  char id[24], name[128], details[512], features[256], uuid[40], platform[128];
 } hd_device;
 
 // Opens the device that `text` names. Without text: that of HEDDLE_DEVICE, else the best one present for
@@ -72,5 +73,8 @@ extern const hd_driver hd_cpu_driver, hd_cuda_driver, hd_opencl_driver;
 
 // Appends a device with its id and index set, for the driver to fill in. NULL when out of memory.
 hd_device *hd_device_add(hd_device_list *list, const hd_driver *driver);
+// All zeros is no UUID.
+void hd_device_set_uuid(hd_device *device, const unsigned char bytes[16]);
+void hd_device_add_feature(hd_device *device, bool is_present, const char *word);
 
 #endif

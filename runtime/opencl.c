@@ -40,6 +40,23 @@ static uint64_t ask_number(const hd_device *device, uint32_t name) {
   return value;
 }
 
+static void describe_extensions(hd_device *device) {
+  size_t size = 0;
+  hd_opencl.clGetDeviceInfo(device->handle, HD_CL_DEVICE_EXTENSIONS, 0, NULL, &size);
+  char *names = calloc(size + 1, 1), version[256] = "", standard[16] = "";
+  if (!names) return;
+  ask(device, HD_CL_DEVICE_EXTENSIONS, names, size);
+  ask(device, HD_CL_DEVICE_VERSION, version, sizeof version - 1); // "OpenCL 3.0 ..."
+  snprintf(standard, sizeof standard, "opencl-%.3s", version + strlen("OpenCL "));
+  hd_device_add_feature(device, device->target.has_f64, "f64");
+  hd_device_add_feature(device, strstr(names, "cl_khr_fp16"), "f16");
+  hd_device_add_feature(device, *version, standard);
+  unsigned char uuid[16] = {0};
+  if (strstr(names, "cl_khr_device_uuid")) ask(device, HD_CL_DEVICE_UUID_KHR, uuid, sizeof uuid);
+  hd_device_set_uuid(device, uuid);
+  free(names);
+}
+
 static void describe(hd_device *device, hd_cl_platform platform) {
   hd_target *target = &device->target;
   uint64_t type = ask_number(device, HD_CL_DEVICE_TYPE);
@@ -63,6 +80,10 @@ static void describe(hd_device *device, hd_cl_platform platform) {
   ask(device, HD_CL_DEVICE_NAME, name, sizeof name - 1);
   hd_opencl.clGetPlatformInfo(platform, HD_CL_PLATFORM_NAME, sizeof platform_name - 1, platform_name, NULL);
   snprintf(device->name, sizeof device->name, "%.*s", (int)sizeof device->name - 1, name);
+  snprintf(device->platform, sizeof device->platform, "%.*s", (int)sizeof device->platform - 1,
+           platform_name);
+  device->kind = type & HD_CL_DEVICE_TYPE_GPU ? "gpu" : type & HD_CL_DEVICE_TYPE_CPU ? "cpu" : "acc";
+  describe_extensions(device);
   snprintf(device->details, sizeof device->details, "%s, %s, %d compute units", platform_name,
            target->is_gpu ? "GPU" : "CPU", target->units);
 }

@@ -32,9 +32,12 @@ typedef struct _cl_event *hd_cl_event;
   X(CL_DEVICE_GLOBAL_MEM_SIZE, 0x101F)                                                                       \
   X(CL_DEVICE_LOCAL_MEM_SIZE, 0x1023)                                                                        \
   X(CL_DEVICE_NAME, 0x102B)                                                                                  \
+  X(CL_DEVICE_VERSION, 0x102F)                                                                               \
+  X(CL_DEVICE_EXTENSIONS, 0x1030)                                                                            \
   X(CL_DEVICE_PLATFORM, 0x1031)                                                                              \
   X(CL_DEVICE_DOUBLE_FP_CONFIG, 0x1032)                                                                      \
   X(CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT, 0x103A)                                                             \
+  X(CL_DEVICE_UUID_KHR, 0x106A)                                                                              \
   X(CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT, 0x80)                                                               \
   X(CL_CONTEXT_PLATFORM, 0x1084)                                                                             \
   X(CL_QUEUE_PROFILING_ENABLE, 2)                                                                            \

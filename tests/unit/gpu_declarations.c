@@ -30,7 +30,10 @@ static void cuda_matches_its_header(void **state) {
   assert_int_equal(offsetof(hd_cu_kernel_node, arguments), offsetof(theirs, kernelParams));
   assert_int_equal(offsetof(hd_cu_kernel_node, extra), offsetof(theirs, extra));
 
+  assert_int_equal(sizeof(hd_cu_uuid), sizeof(CUuuid));
+
 #define hd_cu_kernel_node theirs
+#define hd_cu_uuid CUuuid
 #define SAME_CUDA_TYPE(name, ...) SAME_TYPE(name, hd_cu_result (*)(__VA_ARGS__))
   HD_CUDA_FUNCTIONS(SAME_CUDA_TYPE)
 
@@ -48,6 +51,7 @@ static void cuda_matches_its_header(void **state) {
 #if __has_include(<CL/cl.h>)
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl.h>
+#include <CL/cl_ext.h>
 
 static void opencl_matches_its_header(void **state) {
   (void)state;

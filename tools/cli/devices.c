@@ -8,6 +8,9 @@ static json_t *device_as_json(const hd_device_info *device) {
   json_object_set_new(entry, "api", json_string(hd_api_name(device->api)));
   json_object_set_new(entry, "name", json_name(device->name));
   json_object_set_new(entry, "details", json_name(device->details));
+  json_object_set_new(entry, "features", json_name(device->features));
+  json_object_set_new(entry, "uuid", json_name(device->uuid));
+  json_object_set_new(entry, "platform", json_name(device->platform));
   json_object_set_new(entry, "is_gpu", json_boolean(device->is_gpu));
   json_object_set_new(entry, "units", json_integer(device->units));
   json_object_set_new(entry, "memory_bytes", json_integer((json_int_t)device->memory_bytes));
@@ -24,6 +27,13 @@ static json_t *list_as_json(const hd_device_list *list) {
   return entries;
 }
 
+static void print_fact(const char *what, const char *text) {
+  if (!*text) return;
+  printf("%-10s%s: ", "", what);
+  print_name(stdout, text);
+  putchar('\n');
+}
+
 static void print_device(const hd_device_info *device) {
   printf("%-10s", device->id);
   if (device->unavailable) {
@@ -36,11 +46,10 @@ static void print_device(const hd_device_info *device) {
   fputs(" (", stdout);
   print_name(stdout, device->details);
   printf("), %.1f GiB\n", (double)device->memory_bytes / (1 << 30));
+  print_fact("features", device->features);
+  print_fact("UUID", device->uuid);
   hd_status status = hd_compiler_check(device->api);
-  if (!status) return;
-  printf("%-10scannot compile: ", "");
-  print_name(stdout, hd_status_message(status));
-  putchar('\n');
+  print_fact("cannot compile", hd_status_message(status));
   hd_status_free(status);
 }
 
