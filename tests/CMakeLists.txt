@@ -42,3 +42,5 @@ endforeach()
 
 # This one makes chosen candidates crash or hang.
 target_link_options(test_tune PRIVATE LINKER:--wrap=hd_program_load)
+
+add_subdirectory(fuzz)

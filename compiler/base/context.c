@@ -7,6 +7,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+// GCC and Clang each have their own way of telling.
+#ifdef __SANITIZE_ADDRESS__
+#define HAS_ADDRESS_SANITISER
+#elif defined(__has_feature)
+#if __has_feature(address_sanitizer)
+#define HAS_ADDRESS_SANITISER
+#endif
+#endif
+
 enum { CHUNK_BYTES = 1 << 18, ALIGNMENT = 16 };
 
 typedef struct chunk {
@@ -80,10 +89,10 @@ void *hd_alloc(hd_context *cx, size_t count, size_t size) {
   size_t bytes;
   if (__builtin_mul_overflow(count, size, &bytes) || bytes > SIZE_MAX / 4)
     hd_raise(cx, HD_OUT_OF_MEMORY, "out of host memory: %zu items of %zu bytes were needed", count, size);
-  bytes = bytes ? (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT : ALIGNMENT;
-#ifdef __SANITIZE_ADDRESS__
+#ifdef HAS_ADDRESS_SANITISER
   return add_chunk(cx, bytes); // so that the sanitiser sees each allocation's end
 #else
+  bytes = bytes ? (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT : ALIGNMENT;
   if (bytes > CHUNK_BYTES / 4) return add_chunk(cx, bytes);
   if (bytes > cx->left) {
     cx->next = add_chunk(cx, CHUNK_BYTES);

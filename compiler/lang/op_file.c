@@ -268,6 +268,17 @@ hd_library *hd_library_create(hd_context *cx, const hd_source *user_files, int c
   return library;
 }
 
+hd_library *hd_library_extend(hd_context *cx, const hd_library *base, const hd_source *file) {
+  hd_library *library = HD_NEW(cx, hd_library);
+  library->by_name.by_text = true;
+  HD_EACH (op, base->ops) {
+    hd_map_put(cx, &library->by_name, (*op)->name, *op);
+    HD_PUSH(cx, library->ops, *op);
+  }
+  add_file(cx, library, file);
+  return library;
+}
+
 const hd_op *hd_library_find(const hd_library *library, const char *name) {
   return hd_map_get(&library->by_name, name);
 }

@@ -50,6 +50,9 @@ struct hd_op {
   hd_statements body;
 };
 
+// A new library with the ops of `base`, which must outlive it, and then those of `file`.
+hd_library *hd_library_extend(hd_context *cx, const hd_library *base, const hd_source *file);
+
 // Every op of the library, in the order in which their names first appeared.
 const hd_op *const *hd_library_ops(const hd_library *library, int *out_count);
 

@@ -99,7 +99,7 @@ class Net:
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads = 1
-        options.log_severity_level = 3
+        options.log_severity_level = 4
         session = onnxruntime.InferenceSession(
             self.model().SerializeToString(), options, ["CPUExecutionProvider"]
         )

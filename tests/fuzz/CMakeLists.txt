@@ -1,0 +1,12 @@
+file(GLOB target_sources CONFIGURE_DEPENDS *.c)
+add_library(fuzz_targets OBJECT ${target_sources})
+target_include_directories(fuzz_targets PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(fuzz_targets PUBLIC heddle heddle_io)
+target_link_libraries(test_fuzz_inputs PRIVATE fuzz_targets)
+
+if(HEDDLE_SANITIZE MATCHES fuzzer-no-link)
+  target_compile_definitions(fuzz_targets PRIVATE FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION)
+  add_executable(heddle-fuzz $<TARGET_OBJECTS:fuzz_targets>)
+  target_link_libraries(heddle-fuzz PRIVATE heddle heddle_io)
+  target_link_options(heddle-fuzz PRIVATE -fsanitize=fuzzer)
+endif()

@@ -1,0 +1,48 @@
+// The importers. A model that parses is specialised to small inputs.
+#include "compiler/import/import.h"
+#include "tests/fuzz/targets.h"
+
+// No file can lie below this one, so a model that names others reads none.
+#define FOLDER "/dev/null/"
+
+// The one other file that a model can read, whatever it calls it.
+typedef struct {
+  hd_model_source source; // first, so that read_weights finds the rest
+  fuzz_input weights;
+} model_files;
+
+static const char *read_weights(hd_context *cx, hd_model_source *source, const char *path, size_t *out_size) {
+  fuzz_input weights = ((model_files *)source)->weights;
+  if (!weights.bytes) hd_raise(cx, HD_IO, "cannot read %s", path);
+  *out_size = weights.size;
+  return weights.bytes;
+}
+
+static hd_graph *import(hd_context *cx, const char *path, fuzz_input model, const char *weights_path,
+                        fuzz_input weights) {
+  model_files *files = HD_NEW(cx, model_files);
+  *files = (model_files){{.path = path,
+                          .bytes = model.bytes,
+                          .size = model.size,
+                          .weights_path = weights_path,
+                          .read = read_weights},
+                         weights};
+  const hd_source_model *parsed = hd_source_model_parse(cx, &files->source);
+  hd_given_input *given = HD_ARRAY(cx, hd_given_input, parsed->inputs.count);
+  for (int at = 0; at < parsed->inputs.count; at++) {
+    const hd_declaration *declared = &parsed->inputs.items[at];
+    given[at] = (hd_given_input){.type = declared->type, .shape = declared->shape};
+    for (int axis = 0; axis < declared->shape.rank; axis++)
+      if (declared->shape.dims[axis] < 0) given[at].shape.dims[axis] = axis ? 8 : 1;
+  }
+  return hd_source_model_specialise(cx, parsed, fuzz_library(), given);
+}
+
+static void import_and_lower(hd_context *cx, const char *path, fuzz_input model) {
+  hd_graph *graph = import(cx, path, model, NULL, (fuzz_input){0});
+  if (fuzz_goes_deep(model)) fuzz_lower(cx, graph, NULL, model);
+}
+
+void fuzz_onnx(hd_context *cx, fuzz_input input) {
+  import_and_lower(cx, FOLDER "fuzz.onnx", input);
+}
