@@ -29,6 +29,9 @@ hd_status hd_protect_deeply(hd_context *cx, void (*body)(hd_context *, void *), 
 hd_status hd_read_options(const void *given, void *options, size_t size);
 // Drops the cache's note that the device's compiler can be loaded.
 void hd_model_forget_compiler(hd_model *model);
+// Runs `body` in a context of its own, and then frees all that the compiler used.
+hd_status hd_model_work(hd_model *model, void (*body)(hd_context *, void *), void *argument);
+hd_status hd_check_input(const char *name, const hd_tensor *input);
 hd_status hd_model_check_inputs(const hd_model *model, const hd_tensor *inputs, int count);
 hd_given_input *hd_give_inputs(hd_context *cx, const hd_tensor *inputs, int count);
 hd_graph *hd_model_specialise(hd_context *cx, hd_model *model, hd_given_input *given);

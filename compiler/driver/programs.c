@@ -10,7 +10,7 @@
 
 // ---- What compiling and showing share ----
 
-static hd_status check_input(const char *name, const hd_tensor *input) {
+hd_status hd_check_input(const char *name, const hd_tensor *input) {
   if ((unsigned)input->type >= HD_DTYPE_COUNT)
     return hd_status_make(HD_INVALID, "input '%s' has the unknown type %d", name, input->type);
   if (input->shape.rank < 0 || input->shape.rank > HD_MAX_RANK)
@@ -36,7 +36,7 @@ hd_status hd_model_check_inputs(const hd_model *model, const hd_tensor *inputs, 
   if (count != expected)
     return hd_status_make(HD_INVALID, "%s has %d input%s, but was given %d", model->file->path, expected,
                           expected == 1 ? "" : "s", count);
-  for (int at = 0; at < count; at++) HD_TRY(check_input(model->file->inputs.items[at].name, &inputs[at]));
+  for (int at = 0; at < count; at++) HD_TRY(hd_check_input(model->file->inputs.items[at].name, &inputs[at]));
   return NULL;
 }
 
@@ -62,8 +62,7 @@ hd_graph *hd_model_specialise(hd_context *cx, hd_model *model, hd_given_input *g
   return graph;
 }
 
-// Runs `body` in a context of its own, and then frees all that the compiler used.
-static hd_status work_on(hd_model *model, void (*body)(hd_context *, void *), void *argument) {
+hd_status hd_model_work(hd_model *model, void (*body)(hd_context *, void *), void *argument) {
   hd_context *cx = hd_context_create();
   if (!cx) return hd_out_of_memory();
   hd_status status = hd_protect_deeply(cx, body, argument);
@@ -184,7 +183,7 @@ hd_status hd_model_compile(hd_model *model, const hd_tensor *inputs, int input_c
   }
   double start = hd_now_ms();
   compile_request request = {.model = model, .inputs = inputs};
-  hd_status status = work_on(model, compile, &request);
+  hd_status status = hd_model_work(model, compile, &request);
   hd_plan_image_destroy(&request.compiled.image);
   if (!status) status = hd_protect(model->cx, keep_program, &request);
   if (status) {
@@ -242,7 +241,7 @@ hd_status hd_model_show(hd_model *model, const hd_tensor *inputs, int input_coun
   HD_TRY(hd_read_options(options, &request.options, sizeof request.options));
   if ((unsigned)request.options.view > HD_SHOW_SOURCE)
     return hd_status_make(HD_INVALID, "there is no view number %d", request.options.view);
-  hd_status status = work_on(model, show, &request);
+  hd_status status = hd_model_work(model, show, &request);
   *out_text = request.text;
   return status;
 }

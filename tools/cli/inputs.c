@@ -12,6 +12,8 @@
 typedef struct request {
   const hd_tensor_info *info;
   const char *path, *shape_text;
+  const io_array *array; // stands in for a file, and lies in the archive at `archive_path`
+  const char *archive_path;
   bool has_shape;
   hd_shape shape; // the model's, with what --shape and --batch fix
 } request;
@@ -157,6 +159,16 @@ static bool load_file(session *s, const request *r, hd_tensor *tensor, bool *saw
                             : "");
 }
 
+static bool take_array(const request *r, hd_tensor *tensor) {
+  io_array array;
+  io_error error;
+  if (!io_array_create(r->array->type, &r->array->shape, &array, &error)) return FAIL("%s", error.message);
+  if (array.size) memcpy(array.data, r->array->data, array.size);
+  bool ok = io_array_convert(&array, r->info->type, &error);
+  *tensor = as_tensor(array);
+  return ok || FAIL("%s: \"%s\": %s", r->archive_path, r->info->name, error.message);
+}
+
 // Floats lie in [-1, 1) and bytes cover their range. Other integers are 0 or 1, which is safe as an index.
 static bool fill_randomly(const request *r, int seed, hd_tensor *tensor) {
   io_array array;
@@ -200,9 +212,16 @@ static bool gather(session *s, request *requests, missing_input missing) {
   if (!assign_files(s, requests) || !assign_shapes(s, requests) || !assign_batch(s, requests)) return false;
   bool saw_idx = false;
   for (int i = 0; i < s->input_count; i++)
-    if (requests[i].path && !load_file(s, &requests[i], &s->inputs[i], &saw_idx)) return false;
+    if (requests[i].path ? !load_file(s, &requests[i], &s->inputs[i], &saw_idx)
+                         : requests[i].array && !take_array(&requests[i], &s->inputs[i]))
+      return false;
   for (int i = 0; i < s->input_count; i++) {
-    if (requests[i].path) continue;
+    if (requests[i].path || requests[i].array) continue;
+    if (requests[i].archive_path)
+      return FAIL(
+          "the expected tensors need the inputs that they came from: put input \"%s\" into %s, or give "
+          "it with --input",
+          requests[i].info->name, requests[i].archive_path);
     if (missing == MISSING_IS_ERROR) return fail_missing(s, requests, &requests[i]);
     if (!settle_shape(s, &requests[i], &s->inputs[i])) return false;
     if (missing == MISSING_IS_RANDOM && !fill_randomly(&requests[i], i, &s->inputs[i])) return false;
@@ -212,13 +231,24 @@ static bool gather(session *s, request *requests, missing_input missing) {
   return !s->opts->index || saw_idx || FAIL("--index is for IDX files, and no input is one");
 }
 
-bool inputs_gather(session *s, missing_input missing) {
+static bool gather_with(session *s, missing_input missing, const io_archive *archive, const char *path) {
   request *requests = allocate((size_t)s->input_count, sizeof *requests);
   for (int i = 0; i < s->input_count; i++) {
     const hd_tensor_info *info = hd_model_input(s->model, i);
-    requests[i] = (request){.info = info, .has_shape = info->has_shape, .shape = info->shape};
+    requests[i] =
+        (request){.info = info, .has_shape = info->has_shape, .shape = info->shape, .archive_path = path};
+    for (int j = 0; j < archive->count; j++)
+      if (strcmp(archive->names[j], info->name) == 0) requests[i].array = &archive->arrays[j];
   }
   bool ok = gather(s, requests, missing);
   free(requests);
   return ok;
+}
+
+bool inputs_gather(session *s, missing_input missing) {
+  return gather_with(s, missing, &(io_archive){0}, NULL);
+}
+
+bool inputs_gather_from(session *s, const io_archive *archive, const char *archive_path) {
+  return gather_with(s, MISSING_IS_ERROR, archive, archive_path);
 }

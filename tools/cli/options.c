@@ -15,7 +15,7 @@ typedef struct flag {
 
 enum {
   NEEDS_PICTURE = 1 << 16,
-  FOR_MODELS = FOR_RUN | FOR_BENCH | FOR_SHOW | FOR_TUNE,
+  FOR_MODELS = FOR_RUN | FOR_BENCH | FOR_SHOW | FOR_TUNE | FOR_VERIFY | FOR_EXPLAIN,
   FOR_PICTURES = FOR_MODELS | NEEDS_PICTURE,
   FOR_ALL = FOR_MODELS | FOR_DEVICES | FOR_CACHE | FOR_LAYERS,
 };
@@ -37,7 +37,14 @@ static const flag flags[] = {
   {"--shard", "I/N", FOR_TUNE, parse_shard, AT(shard), "tune part I of N, counted from 1"},
   {"--jobs", "N", FOR_TUNE, parse_count, AT(jobs), "processes that compile (default: one a core)"},
   {"--own-rules", NULL, FOR_TUNE, NULL, AT(own_rules), "where a rule of yours fits, do not try the built-in ones"},
-  {"--json", NULL, FOR_BENCH | FOR_TUNE | FOR_DEVICES | FOR_CACHE, NULL, AT(json), "print JSON"},
+  {"--expected", "FILE.npz", FOR_VERIFY, parse_word, AT(expected), "the training framework's tensors, and its inputs, by name"},
+  {"--tolerance", "X", FOR_VERIFY, parse_positive, AT(tolerance), "the relative error allowed (default: by the precision)"},
+  {"--interpret", NULL, FOR_VERIFY, NULL, AT(interpret), "interpret large layers too, in double, which is slow"},
+  {"--reproducer", "FOLDER", FOR_VERIFY, parse_word, AT(reproducer), "write the first layer that departs as a small model"},
+  {"--seconds", "S", FOR_EXPLAIN, parse_positive, AT(seconds), "how long to measure (default 0.5)"},
+  {"--html", "FILE", FOR_EXPLAIN, parse_word, AT(html), "write a page with plots, loop nests and source"},
+  {"--trace", "FILE", FOR_EXPLAIN, parse_word, AT(trace), "write a timeline for Perfetto"},
+  {"--json", NULL, FOR_BENCH | FOR_TUNE | FOR_VERIFY | FOR_EXPLAIN | FOR_DEVICES | FOR_CACHE, NULL, AT(json), "print JSON"},
   {"--layer", "NAME", FOR_SHOW, parse_word, AT(layer), "show this layer alone"},
   {"--target", "TARGET", FOR_SHOW, parse_word, AT(target), "cpu, cuda[:sm_NN] or opencl, whether or not it is present"},
   {"--shape", "[NAME=]SHAPE", FOR_MODELS, parse_shape, AT(shapes), "an input's shape, such as 1x3x224x224; repeat for several"},

@@ -13,11 +13,13 @@ enum {
   FOR_DEVICES = 8,
   FOR_CACHE = 16,
   FOR_TUNE = 32,
+  FOR_VERIFY = 1 << 10,
+  FOR_EXPLAIN = 1 << 11,
   FOR_LAYERS = 1 << 12
 };
 
 // The commands that make do with random weights.
-enum { MAY_LACK_WEIGHTS = FOR_BENCH | FOR_SHOW | FOR_TUNE };
+enum { MAY_LACK_WEIGHTS = FOR_BENCH | FOR_SHOW | FOR_TUNE | FOR_VERIFY | FOR_EXPLAIN };
 
 // Zero means that a flag was not given.
 typedef struct options {
@@ -33,6 +35,9 @@ typedef struct options {
   shard shard;
   int jobs;
   bool own_rules;
+  const char *expected, *reproducer, *html, *trace;
+  double tolerance;
+  bool interpret;
   io_recipe recipe;
   const char *picture_flag; // the last flag given that means nothing without a picture
 } options;

@@ -15,4 +15,14 @@ bool io_npy_encode(const io_array *array, io_bytes *out_bytes, io_error *error);
 bool io_npz_encode(const char *const *names, const io_array *arrays, int count, io_bytes *out_bytes,
                    io_error *error);
 
+typedef struct io_archive {
+  int count;
+  char **names; // without ".npy"
+  io_array *arrays;
+} io_archive;
+
+// Compressed or not. Free the archive whether or not this succeeds.
+bool io_npz_decode(io_bytes bytes, io_archive *out_archive, io_error *error);
+void io_archive_free(io_archive *archive);
+
 #endif

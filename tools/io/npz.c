@@ -3,7 +3,10 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <zip.h>
+
+// ---- Writing ----
 
 static bool add_array(zip_t *archive, const char *name, const io_array *array, io_error *error) {
   io_bytes bytes;
@@ -54,4 +57,67 @@ bool io_npz_encode(const char *const *names, const io_array *arrays, int count, 
   ok = ok && read_back(memory, out_bytes, error);
   zip_source_free(memory);
   return ok;
+}
+
+// ---- Reading ----
+
+// Deflate shrinks nothing by more than this, so a larger claim is a lie, and gets no memory.
+enum { MOST_COMPRESSION = 1100 };
+
+static bool read_array(zip_t *archive, const zip_stat_t *entry, io_array *out_array, io_error *error) {
+  io_bytes bytes = {calloc(entry->size + 1, 1), entry->size};
+  if (!bytes.data) return IO_FAIL(error, "out of memory");
+  zip_file_t *file = zip_fopen_index(archive, entry->index, 0);
+  bool ok = file || IO_FAIL(error, "%s", zip_strerror(archive));
+  // Reading past the end compares the checksum.
+  ok = ok && ((zip_fread(file, bytes.data, bytes.size + 1) == (zip_int64_t)bytes.size &&
+               zip_fread(file, &(char){0}, 1) == 0) ||
+              IO_FAIL(error, "it is damaged"));
+  if (file) zip_fclose(file);
+  ok = ok && (io_file_format(bytes) == IO_NPY || IO_FAIL(error, "it is not a .npy file"));
+  ok = ok && io_npy_decode(bytes, out_array, error);
+  free(bytes.data);
+  return ok;
+}
+
+static bool add_entry(zip_t *archive, zip_uint64_t index, size_t archive_size, io_archive *all,
+                      io_error *error) {
+  zip_stat_t entry;
+  if (zip_stat_index(archive, index, 0, &entry) < 0) return IO_FAIL(error, "%s", zip_strerror(archive));
+  size_t length = strlen(entry.name);
+  if (length && entry.name[length - 1] == '/') return true;
+  if (entry.size / MOST_COMPRESSION > archive_size) return IO_FAIL(error, "\"%s\" is damaged", entry.name);
+  io_error cause;
+  if (!read_array(archive, &entry, &all->arrays[all->count], &cause))
+    return IO_FAIL(error, "\"%s\": %s", entry.name, cause.message);
+  if (length >= 4 && strcmp(entry.name + length - 4, ".npy") == 0) length -= 4;
+  return (all->names[all->count++] = strndup(entry.name, length)) || IO_FAIL(error, "out of memory");
+}
+
+bool io_npz_decode(io_bytes bytes, io_archive *out_archive, io_error *error) {
+  *out_archive = (io_archive){0};
+  zip_source_t *memory = zip_source_buffer_create(bytes.data, bytes.size, false, NULL);
+  zip_t *archive = memory ? zip_open_from_source(memory, ZIP_RDONLY, NULL) : NULL;
+  if (!archive) {
+    zip_source_free(memory);
+    return IO_FAIL(error, "%s",
+                   io_file_format(bytes) == IO_ZIP ? "it is damaged or cut short"
+                                                   : "it is not a .npz file, as numpy.savez writes");
+  }
+  size_t count = (size_t)zip_get_num_entries(archive, 0);
+  out_archive->names = calloc(count + 1, sizeof *out_archive->names);
+  out_archive->arrays = calloc(count + 1, sizeof *out_archive->arrays);
+  bool ok = (out_archive->names && out_archive->arrays) || IO_FAIL(error, "out of memory");
+  for (size_t i = 0; ok && i < count; i++) ok = add_entry(archive, i, bytes.size, out_archive, error);
+  zip_discard(archive);
+  return ok;
+}
+
+void io_archive_free(io_archive *archive) {
+  for (int i = 0; i < archive->count; i++) {
+    free(archive->names[i]);
+    free(archive->arrays[i].data);
+  }
+  free(archive->names);
+  free(archive->arrays);
 }

@@ -1,0 +1,78 @@
+#include "compiler/ir/interpret.h"
+#include "compiler/verify/verifier.h"
+#include "runtime/program.h"
+
+#include <string.h>
+
+static void destroy_program(void *program) {
+  hd_program_destroy(program);
+}
+
+// Only a memory's place changes, of which a kernel's code knows nothing.
+static void expose_values(hd_context *cx, hd_network *network, hd_plan_parts *parts) {
+  HD_EACH (node, network->graph->nodes) {
+    HD_EACH (value, (*node)->outputs) {
+      const hd_slot *slot = hd_facts_of_value(cx, network, *value)->slot;
+      if (!slot || slot->memory->place.region != HD_REGION_ARENA) continue;
+      slot->memory->place = (hd_plan_argument){HD_REGION_OUTPUT, (uint32_t)parts->outputs.count, 0};
+      HD_PUSH(cx, parts->outputs, (hd_plan_tensor){"", slot->memory->type, {1, {slot->memory->elements}}});
+    }
+  }
+}
+
+static void keep_values(hd_context *cx, hd_verifier *v, const hd_buffer *outputs) {
+  hd_network *network = v->lowered.network;
+  HD_EACH (node, network->graph->nodes) {
+    HD_EACH (value, (*node)->outputs) {
+      const hd_slot *slot = hd_facts_of_value(cx, network, *value)->slot;
+      if (!slot) continue;
+      const hd_value *twin = hd_original_of(cx, &v->original, *value);
+      char *dense = hd_alloc(cx, hd_value_bytes(twin) + 1, 1);
+      hd_view_of_slot views[] = {hd_dense_view(cx, twin->type, &twin->shape, NULL, dense),
+                                 {slot, outputs[slot->memory->place.index].data}};
+      hd_copy_view(&twin->shape, views);
+      hd_map_put(cx, &v->local->given, twin, dense);
+      hd_map_put(cx, &v->orders, twin, hd_facts_of_value(cx, network, *value)->order);
+    }
+  }
+}
+
+static void lower(hd_context *cx, hd_verifier *v, hd_graph *graph) {
+  v->lowered = hd_lower_graph(cx, graph, hd_prepare_graph(cx, graph, &v->settings), &v->settings, NULL);
+  int kept = 0;
+  HD_EACH (kernel, v->lowered.kernels)
+    if (kernel->nodes.count) v->lowered.kernels.items[kept++] = *kernel;
+  v->lowered.kernels.count = kept;
+}
+
+void hd_capture_run(hd_context *cx, hd_verifier *v, hd_graph *graph, const hd_tensor *inputs) {
+  hd_graph_prune(cx, graph);
+  v->original = hd_original_create(cx, graph);
+  lower(cx, v, graph);
+  hd_plan_parts parts = {.fill = hd_interpret};
+  HD_EACH (kernel, v->lowered.kernels)
+    HD_EACH (launch, kernel->launches) HD_PUSH(cx, parts.launches, *launch);
+  hd_add_ports(cx, graph, &parts);
+  expose_values(cx, v->lowered.network, &parts);
+  hd_compiled compiled = hd_assemble_plan(cx, &parts, &v->settings);
+  hd_check(cx, hd_program_load(v->model->device, &compiled.image, &v->program));
+  hd_defer(cx, destroy_program, v->program);
+
+  hd_buffer *outputs = HD_ARRAY(cx, hd_buffer, parts.outputs.count);
+  for (int i = 0; i < parts.outputs.count; i++) {
+    size_t size = hd_plan_tensor_bytes(&parts.outputs.items[i]);
+    outputs[i] =
+        (hd_buffer){memset(hd_buffer_create(cx, size), 0xff, size), size}; // NaNs show a missing store
+  }
+  hd_check(cx, hd_program_run(v->program, inputs, graph->inputs.count, outputs, parts.outputs.count));
+
+  v->local = hd_evaluation_create(cx, v->referee);
+  v->whole = hd_evaluation_create(cx, v->referee);
+  for (int i = 0; i < graph->inputs.count; i++) {
+    const hd_value *input = v->original.graph->inputs.items[i].value;
+    const void *data = inputs[i].data ? inputs[i].data : "";
+    hd_map_put(cx, &v->local->given, input, data);
+    hd_map_put(cx, &v->whole->given, input, data);
+  }
+  keep_values(cx, v, outputs);
+}

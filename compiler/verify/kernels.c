@@ -1,0 +1,209 @@
+// Each kernel's reference is given the very inputs that the kernel had, so one fault blames one kernel.
+#include "compiler/graph/precision.h"
+#include "compiler/verify/verifier.h"
+
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+#define LARGEST_F16 65504.0
+
+// ---- Comparing ----
+
+hd_difference hd_difference_of(hd_context *cx, const hd_value *value, const void *expected, const void *found,
+                               double tolerance, hd_dtype stored) {
+  hd_view_of_slot views[] = {hd_dense_view(cx, value->type, &value->shape, NULL, expected),
+                             hd_dense_view(cx, value->type, &value->shape, NULL, found)};
+  double largest = hd_largest_magnitude(value->type, expected, hd_shape_elements(&value->shape), NULL);
+  // The smallest numbers have few digits, and devices may flush them to zero.
+  double grain = stored == HD_F16 ? 0x1p-24 : stored == HD_F64 ? DBL_MIN : FLT_MIN;
+  hd_comparison comparison = hd_compare_real_views(&value->shape, views, tolerance, largest, grain);
+  return (hd_difference){comparison, comparison.gap / (largest > 0 ? largest : 1)};
+}
+
+const char *hd_difference_print(hd_context *cx, const hd_value *value, hd_difference difference) {
+  const hd_comparison *c = &difference.comparison;
+  int64_t indices[HD_MAX_RANK], rest = c->at;
+  for (int axis = value->shape.rank; axis-- > 0; rest /= value->shape.dims[axis])
+    indices[axis] = rest % value->shape.dims[axis];
+  return hd_format(cx, "%lld of %lld values differ, such as %g for %g at %s", (long long)c->differing,
+                   (long long)c->elements, c->found, c->expected,
+                   hd_format_list(cx, indices, value->shape.rank));
+}
+
+double hd_drift_limit(const hd_verifier *v, hd_dtype type) {
+  hd_precision precision = v->settings.precision;
+  if (v->options->tolerance > 0) return v->options->tolerance;
+  if (precision == HD_PRECISION_BF16 || type == HD_BF16) return 1e-1;
+  if (precision == HD_PRECISION_F16 || type == HD_F16) return 3e-2;
+  return precision == HD_PRECISION_TF32 ? 1e-2 : 1e-3;
+}
+
+// ---- One kernel ----
+
+static double tolerance_of(const hd_verifier *v, hd_nodes nodes, const hd_value *result) {
+  if (v->options->tolerance > 0) return v->options->tolerance;
+  hd_precision precision = v->settings.precision;
+  double tolerance = hd_kernel_tolerance(result->type, precision);
+  HD_EACH (node, nodes)
+    HD_EACH (value, (*node)->outputs)
+      if (hd_is_float((*value)->type))
+        tolerance = fmax(tolerance, hd_kernel_tolerance((*value)->type, precision));
+  return tolerance;
+}
+
+static double magnitude_of(hd_context *cx, hd_verifier *v, hd_value *value, bool *out_is_finite) {
+  hd_value *twin = hd_original_of(cx, &v->original, value);
+  const void *data = twin->producer ? hd_recompute(cx, v->local, twin) : hd_reference_of(cx, v->local, twin);
+  return hd_largest_magnitude(twin->type, data, hd_shape_elements(&twin->shape), out_is_finite);
+}
+
+static bool is_finite(hd_context *cx, hd_verifier *v, hd_value *value) {
+  hd_value *twin = hd_original_of(cx, &v->original, value);
+  bool all;
+  hd_largest_magnitude(twin->type, hd_reference_of(cx, v->local, twin), hd_shape_elements(&twin->shape),
+                       &all);
+  return all;
+}
+
+static bool reads_finite_tensors(hd_context *cx, hd_verifier *v, hd_nodes nodes) {
+  HD_EACH (node, nodes)
+    HD_EACH (input, (*node)->inputs)
+      if (hd_facts_of_value(cx, v->lowered.network, *input)->is_stored && !is_finite(cx, v, *input))
+        return false;
+  return true;
+}
+
+// Blames the first layer whose values are too large, provided that some such values are rounded to f16.
+static bool find_overflow(hd_context *cx, hd_verifier *v, hd_nodes nodes, hd_check_result *result) {
+  const hd_node *first = NULL;
+  const char *details = NULL;
+  if (v->settings.precision != HD_PRECISION_F16) return false;
+  HD_EACH (each, nodes) {
+    const hd_node *node = *each;
+    const hd_dtype *types = hd_fused_result_types(cx, v->lowered.network, node);
+    bool is_cast = strcmp(hd_op_name(node->op), "cast_to") == 0, overflows = false;
+    HD_EACH (input, node->inputs) {
+      if (!(*input)->is_constant || (*input)->type != HD_F16 || is_finite(cx, v, *input)) continue;
+      overflows = true;
+      first = node;
+      details = "some of its weights are beyond 65504, where f16 ends";
+    }
+    for (int i = 0; i < node->outputs.count; i++) {
+      if (node->outputs.items[i]->type != HD_F16) continue;
+      double largest = magnitude_of(cx, v, is_cast ? node->inputs.items[0] : node->outputs.items[i], NULL);
+      if (largest <= LARGEST_F16) continue;
+      overflows |= !types || types[i] == HD_F16;
+      if (first) continue;
+      first = node;
+      details =
+          hd_format(cx, "its %s reach %.3g, and f16 ends at 65504", is_cast ? "inputs" : "values", largest);
+    }
+    if (!overflows) continue;
+    result->verdict = HD_OVERFLOWS;
+    result->layer = hd_layer_of(first);
+    result->details = details;
+    return true;
+  }
+  return false;
+}
+
+// Whether the kernel rounds or compares floats that it computed. Their last bit then decides a whole step.
+static bool may_tip(const hd_nodes nodes) {
+  for (int i = 1; i < nodes.count; i++)
+    HD_EACH (input, nodes.items[i]->inputs)
+      if (hd_is_float((*input)->type) && hd_is_abrupt(nodes.items[i])) return true;
+  return false;
+}
+
+static void judge_value(hd_context *cx, hd_verifier *v, hd_nodes nodes, hd_value *value,
+                        hd_check_result *result) {
+  hd_value *twin = hd_original_of(cx, &v->original, value);
+  double tolerance = tolerance_of(v, nodes, value);
+  hd_difference difference = hd_difference_of(cx, twin, hd_recompute(cx, v->local, twin),
+                                              hd_map_get(&v->local->given, twin), tolerance, value->type);
+  const hd_comparison *c = &difference.comparison;
+  result->error = fmax(result->error, difference.error);
+  if (result->verdict == HD_DEPARTS || result->verdict == HD_OVERFLOWS) return;
+  if (c->differing ? !reads_finite_tensors(cx, v, nodes) : c->is_blind) {
+    result->verdict = HD_NOT_CHECKED;
+    result->details = c->differing ? "its inputs are not finite" : "most of its reference is not finite";
+  } else if (c->differing && !find_overflow(cx, v, nodes, result)) {
+    bool is_ties =
+        may_tip(nodes) && isfinite(c->gap) && (double)c->differing <= tolerance * (double)c->elements;
+    result->verdict = is_ties ? HD_AGREES : HD_DEPARTS;
+    result->details = hd_format(cx, "%s%s", hd_difference_print(cx, twin, difference),
+                                is_ties ? "; so few may be ties, which rounding tips" : "");
+  }
+}
+
+hd_check_result hd_judge_kernel(hd_context *cx, hd_verifier *v, const hd_lowered_kernel *kernel) {
+  hd_nodes nodes = kernel->nodes;
+  hd_check_result result = {.name = hd_kernel_label(cx, nodes),
+                            .layer = hd_layer_of(hd_main_node(v->lowered.network, nodes)),
+                            .details = ""};
+  HD_EACH (value, nodes.items[nodes.count - 1]->outputs) judge_value(cx, v, nodes, *value, &result);
+  result.is_interpreted = !v->local->has_compiled;
+  hd_forget_computed(v->local);
+  return result;
+}
+
+// ---- All of them ----
+
+static double drift_of(hd_context *cx, hd_verifier *v, hd_value *twin, const void *found) {
+  return hd_difference_of(cx, twin, hd_kept_reference_of(cx, v->whole, twin), found, 0, twin->type).error;
+}
+
+hd_check_results hd_judge_kernels(hd_context *cx, hd_verifier *v) {
+  hd_check_results results = {0};
+  HD_EACH (kernel, v->lowered.kernels) {
+    hd_check_result result = hd_judge_kernel(cx, v, kernel);
+    HD_EACH (value, kernel->nodes.items[kernel->nodes.count - 1]->outputs) {
+      hd_value *twin = hd_original_of(cx, &v->original, *value);
+      result.drift = fmax(result.drift, drift_of(cx, v, twin, hd_map_get(&v->local->given, twin)));
+    }
+    hd_forget_computed(v->whole);
+    HD_PUSH(cx, results, result);
+    if (v->settings.progress)
+      v->settings.progress(v->settings.progress_state, "checking kernels", results.count,
+                           v->lowered.kernels.count);
+  }
+  return results;
+}
+
+// The report would be about other code than the user's, were the two not the same.
+static void check_same_code(hd_context *cx, const hd_program *captured, const hd_program *shipped) {
+  int count = hd_program_get_info(captured)->launch_count;
+  HD_ASSERT(cx, hd_program_get_info(shipped)->launch_count == count);
+  for (int i = 0; i < count; i++)
+    HD_ASSERT(cx, strcmp(hd_program_launch(captured, i)->entry, hd_program_launch(shipped, i)->entry) == 0);
+}
+
+hd_check_results hd_judge_outputs(hd_context *cx, hd_verifier *v, hd_program *shipped,
+                                  const hd_tensor *inputs) {
+  const hd_graph *graph = v->lowered.network->graph;
+  check_same_code(cx, v->program, shipped);
+  hd_buffer *outputs = HD_ARRAY(cx, hd_buffer, graph->outputs.count);
+  for (int i = 0; i < graph->outputs.count; i++) {
+    size_t size = hd_value_bytes(graph->outputs.items[i].value);
+    outputs[i] = (hd_buffer){hd_buffer_create(cx, size), size};
+  }
+  hd_check(cx, hd_program_run(shipped, inputs, graph->inputs.count, outputs, graph->outputs.count));
+  hd_check_results results = {0};
+  for (int i = 0; i < graph->outputs.count; i++) {
+    const hd_port *port = &graph->outputs.items[i];
+    hd_value *twin = hd_original_of(cx, &v->original, port->value);
+    hd_difference difference =
+        hd_difference_of(cx, twin, hd_map_get(&v->local->given, twin), outputs[i].data,
+                         hd_kernel_tolerance(twin->type, v->settings.precision), twin->type);
+    bool departs = difference.comparison.differing;
+    HD_PUSH(cx, results,
+            (hd_check_result){.name = port->name,
+                              .layer = hd_layer_of(port->value->producer),
+                              .verdict = departs ? HD_DEPARTS : HD_AGREES,
+                              .error = difference.error,
+                              .drift = drift_of(cx, v, twin, outputs[i].data),
+                              .details = departs ? hd_difference_print(cx, twin, difference) : ""});
+  }
+  return results;
+}
