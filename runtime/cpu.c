@@ -64,6 +64,9 @@ static hd_status load(hd_executable *base) {
   stride = hd_round_up(stride, SCRATCH_ALIGNMENT);
   uint64_t arena_bytes = hd_round_up(plan->arena_bytes, SCRATCH_ALIGNMENT);
   self->memory_bytes = arena_bytes + stride * (uint64_t)base->device->target.units;
+  uint64_t written = self->memory_bytes;
+  for (uint32_t at = 0; at < plan->output_count; at++) written += hd_plan_tensor_bytes(&plan->outputs[at]);
+  HD_TRY(hd_host_check_memory(written, "intermediate tensors and outputs"));
   void *memory;
   HD_TRY(hd_pages_map(self->memory_bytes, "intermediate tensors", &memory));
   self->memory = memory;

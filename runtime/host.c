@@ -3,11 +3,13 @@
 #include "runtime/pool.h"
 #include "runtime/system.h"
 
+#include <inttypes.h>
 #include <limits.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/sysinfo.h>
 #include <unistd.h>
 
 typedef struct {
@@ -140,41 +142,94 @@ static int64_t cache_bytes(int cache_level) {
   return kib * 1024;
 }
 
-int hd_control_group_limit(const char *root, const char *group) {
+// ---- Control groups ----
+
+// The limit that one group's own folder sets, or LLONG_MAX.
+typedef long long own_limit(const char *folder);
+
+static long long own_processors(const char *folder) {
+  long long quota[2]; // and its period
+  read_numbers(folder, "cpu.max", quota, 2);
+  if (quota[0] <= 0) { // the first version of control groups
+    read_numbers(folder, "cpu.cfs_quota_us", &quota[0], 1);
+    read_numbers(folder, "cpu.cfs_period_us", &quota[1], 1);
+  }
+  return quota[0] > 0 && quota[1] > 0 ? (quota[0] - 1) / quota[1] + 1 : LLONG_MAX;
+}
+
+static long long own_memory(const char *folder) {
+  long long bytes;
+  read_numbers(folder, "memory.max", &bytes, 1);
+  if (bytes <= 0) read_numbers(folder, "memory.limit_in_bytes", &bytes, 1);
+  return bytes > 0 ? bytes : LLONG_MAX;
+}
+
+static long long tightest_limit(const char *root, const char *group, own_limit *read, long long limit) {
   char folder[PATH_MAX];
   snprintf(folder, sizeof folder, "%s%s", root, group);
-  long long limit = INT_MAX;
   for (;;) {
-    long long quota[2]; // and its period
-    read_numbers(folder, "cpu.max", quota, 2);
-    if (quota[0] <= 0) { // the first version of control groups
-      read_numbers(folder, "cpu.cfs_quota_us", &quota[0], 1);
-      read_numbers(folder, "cpu.cfs_period_us", &quota[1], 1);
-    }
-    long long share = quota[0] > 0 && quota[1] > 0 ? (quota[0] - 1) / quota[1] + 1 : INT_MAX;
-    if (share < limit) limit = share;
+    long long own = read(folder);
+    if (own < limit) limit = own;
     char *slash = strrchr(folder, '/');
-    if (!slash || (size_t)(slash - folder) < strlen(root)) return (int)limit;
+    if (!slash || (size_t)(slash - folder) < strlen(root)) return limit;
     *slash = 0;
   }
 }
 
-static int allowed_threads(void) {
-  cpu_set_t allowed;
-  long count = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed)
-                                                                   : sysconf(_SC_NPROCESSORS_ONLN);
+int hd_control_group_limit(const char *root, const char *group) {
+  return (int)tightest_limit(root, group, own_processors, INT_MAX);
+}
+
+uint64_t hd_control_group_memory(const char *root, const char *group) {
+  return (uint64_t)tightest_limit(root, group, own_memory, LLONG_MAX);
+}
+
+static bool names_controller(char *list, const char *controller) {
+  while (list)
+    if (strcmp(strsep(&list, ","), controller) == 0) return true;
+  return false;
+}
+
+// `limit`, or what this process's groups allow if that is less.
+static long long within_groups(const char *controller, own_limit *read, long long limit) {
   FILE *groups = fopen("/proc/self/cgroup", "re");
   // Each line is NUMBER:CONTROLLERS:GROUP, with no controllers in the second version.
-  for (char line[PATH_MAX]; groups && fgets(line, sizeof line, groups);) {
+  for (char line[PATH_MAX], root[64]; groups && fgets(line, sizeof line, groups);) {
     line[strcspn(line, "\n")] = 0;
-    const char *controllers = strchr(line, ':'), *group = controllers ? strchr(controllers + 1, ':') : NULL;
+    char *controllers = strchr(line, ':'), *group = controllers ? strchr(++controllers, ':') : NULL;
     if (!group) continue;
-    bool is_unified = group == controllers + 1;
-    if (!is_unified && !strstr(line, "cpu:") && !strstr(line, "cpu,")) continue;
-    int limit = hd_control_group_limit(is_unified ? "/sys/fs/cgroup" : "/sys/fs/cgroup/cpu", group + 1);
-    if (limit < count) count = limit;
+    *group++ = 0;
+    bool is_unified = !*controllers;
+    snprintf(root, sizeof root, "/sys/fs/cgroup%s%s", is_unified ? "" : "/", is_unified ? "" : controller);
+    if (is_unified || names_controller(controllers, controller))
+      limit = tightest_limit(root, group, read, limit);
   }
   if (groups) fclose(groups);
+  return limit;
+}
+
+// ---- Memory and threads ----
+
+enum { SMALL_BYTES = 64 << 20 }; // not worth reading files for
+
+hd_status hd_host_check_memory(uint64_t size, const char *purpose) {
+  struct sysinfo facts;
+  if (size < SMALL_BYTES || sysinfo(&facts) != 0) return NULL;
+  uint64_t most = (uint64_t)within_groups("memory", own_memory, (long long)facts.totalram * facts.mem_unit) +
+                  (uint64_t)facts.totalswap * facts.mem_unit;
+  if (size <= most) return NULL;
+  return hd_status_make(HD_OUT_OF_MEMORY,
+                        "out of host memory: %" PRIu64
+                        " bytes were needed for %s, and this process can have %" PRIu64,
+                        size, purpose, most);
+}
+
+static int allowed_threads(void) {
+  cpu_set_t allowed;
+  long long count =
+      within_groups("cpu", own_processors,
+                    sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed)
+                                                                        : sysconf(_SC_NPROCESSORS_ONLN));
   return count < 1 ? 1 : count > HD_MAX_THREADS ? HD_MAX_THREADS : (int)count;
 }
 

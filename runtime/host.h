@@ -13,6 +13,12 @@ void hd_host_name(char *out_name, size_t size);
 // The processors' worth of time that the control group at `group` under `root`, and those above it, allow.
 // INT_MAX if there is no limit.
 int hd_control_group_limit(const char *root, const char *group);
+// Likewise for memory, in bytes. INT64_MAX if there is no limit.
+uint64_t hd_control_group_memory(const char *root, const char *group);
+
+// Fails if `size` is more than the machine or its control groups allow, with swap. Linux may well grant such
+// a request, and kill the process when it uses the pages.
+hd_status hd_host_check_memory(uint64_t size, const char *purpose);
 
 // Sets what kernels assume on this thread: round to nearest, no traps, and denormals flushed to zero.
 // Returns the state before, exception flags included.

@@ -88,6 +88,16 @@ static void describe(hd_device *device, hd_cl_platform platform) {
            target->is_gpu ? "GPU" : "CPU", target->units);
 }
 
+// A driver of OpenCL 1.1 has no clEnqueueFillBuffer, and the loader would call through a null pointer.
+static bool is_usable(hd_cl_device handle) {
+  const hd_device probe = {.handle = handle};
+  char version[256] = "";
+  ask(&probe, HD_CL_DEVICE_VERSION, version, sizeof version - 1);
+  return strverscmp(version, "OpenCL 1.2") >= 0 && ask_number(&probe, HD_CL_DEVICE_AVAILABLE) &&
+         ask_number(&probe, HD_CL_DEVICE_COMPILER_AVAILABLE) &&
+         ask_number(&probe, HD_CL_DEVICE_ENDIAN_LITTLE);
+}
+
 static hd_status enumerate_platforms(hd_device_list *list) {
   hd_cl_platform platforms[MAX_PLATFORMS];
   uint32_t platform_count = 0, found = 0;
@@ -99,14 +109,18 @@ static hd_status enumerate_platforms(hd_device_list *list) {
     if (hd_opencl.clGetDeviceIDs(platforms[platform], (uint32_t)HD_CL_DEVICE_TYPE_ALL, MAX_DEVICES, handles,
                                  &count))
       continue; // a driver whose hardware is absent
-    for (uint32_t at = 0; at < count && at < MAX_DEVICES; at++, found++) {
+    for (uint32_t at = 0; at < count && at < MAX_DEVICES; at++) {
+      if (!is_usable(handles[at])) continue;
+      found++;
       hd_device *device = hd_device_add(list, &hd_opencl_driver);
       if (!device) return hd_out_of_memory();
       device->handle = handles[at];
       describe(device, platforms[platform]);
     }
   }
-  return found ? NULL : hd_status_make(HD_UNAVAILABLE, "no OpenCL driver finds a device");
+  return found
+             ? NULL
+             : hd_status_make(HD_UNAVAILABLE, "no OpenCL driver finds a device that can compile OpenCL 1.2");
 }
 
 static hd_status enumerate(hd_device_list *list, int threads) {

@@ -31,6 +31,9 @@ typedef struct _cl_event *hd_cl_event;
   X(CL_DEVICE_GLOBAL_MEM_CACHE_SIZE, 0x101E)                                                                 \
   X(CL_DEVICE_GLOBAL_MEM_SIZE, 0x101F)                                                                       \
   X(CL_DEVICE_LOCAL_MEM_SIZE, 0x1023)                                                                        \
+  X(CL_DEVICE_ENDIAN_LITTLE, 0x1026)                                                                         \
+  X(CL_DEVICE_AVAILABLE, 0x1027)                                                                             \
+  X(CL_DEVICE_COMPILER_AVAILABLE, 0x1028)                                                                    \
   X(CL_DEVICE_NAME, 0x102B)                                                                                  \
   X(CL_DEVICE_VERSION, 0x102F)                                                                               \
   X(CL_DEVICE_EXTENSIONS, 0x1030)                                                                            \

@@ -1,5 +1,7 @@
 #include "runtime/system.h"
 
+#include "runtime/host.h"
+
 #include <ctype.h>
 #include <dlfcn.h>
 #include <inttypes.h>
@@ -26,6 +28,7 @@ hd_status hd_out_of_memory(void) {
 }
 
 hd_status hd_pages_map(uint64_t size, const char *purpose, void **out_pages) {
+  HD_TRY(hd_host_check_memory(size, purpose));
   // A huge page starts at a multiple of its size, so map more than is needed and trim both ends.
   size_t slack = size >= HUGE_PAGE_BYTES ? HUGE_PAGE_BYTES : 0;
   size_t length = hd_round_up(size ? size : 1, (uint64_t)sysconf(_SC_PAGESIZE));

@@ -43,4 +43,7 @@ endforeach()
 # This one makes chosen candidates crash or hang.
 target_link_options(test_tune PRIVATE LINKER:--wrap=hd_program_load)
 
+# This one is killed in a write, or finds the disk full.
+target_link_options(test_stress PRIVATE LINKER:--wrap=write)
+
 add_subdirectory(fuzz)

@@ -96,7 +96,7 @@ hd_compiled hd_assemble_plan(hd_context *cx, const hd_plan_parts *parts,
 }
 
 hd_compiled hd_compile_graph(hd_context *cx, hd_graph *graph, const hd_compile_settings *settings) {
-  hd_plan_parts parts = {.launches = lower_graph(cx, graph, settings, NULL), .fill = hd_interpret};
+  hd_plan_parts parts = {.launches = lower_graph(cx, graph, settings, NULL), .fill = hd_interpret_constant};
   hd_add_ports(cx, graph, &parts);
   return hd_assemble_plan(cx, &parts, settings);
 }

@@ -8,7 +8,13 @@
 #include "compiler/graph/network.h"
 #include "compiler/ir/invert.h"
 
+// The first two bound sums of `share`, and so keep a kernel within the 64 tensors that OpenCL promises it.
 enum { MAX_ATTACHED = 24, MAX_INLINED = 32, MAX_CHAIN = 8 };
+
+// The operands that a node adds to its kernel, and at least 1.
+static int share(const hd_node *node) {
+  return node->inputs.count > 2 ? node->inputs.count - 1 : 1;
+}
 
 static int64_t elements(const hd_value *value) {
   return hd_shape_elements(&value->shape);
@@ -77,13 +83,14 @@ static bool reads_in_place(hd_context *cx, const hd_network *network, hd_nodes g
 // result.
 static hd_value *attach_epilogue(hd_context *cx, hd_network *network, hd_node *anchor) {
   hd_nodes group = {0};
-  int kept = 1;
+  int kept = 1, shares = 0;
   for (hd_node *next = anchor; next;) {
     int needed;
     HD_PUSH(cx, group, next);
     next = next_consumer(cx, network, group, &needed);
     if (needed == 1) kept = group.count;
-    if (next && (group.count > MAX_ATTACHED || !can_attach(cx, network, group, next))) next = NULL;
+    if (next) shares += share(next);
+    if (next && (shares > MAX_ATTACHED || !can_attach(cx, network, group, next))) next = NULL;
   }
   for (int i = 1; i < kept; i++) {
     hd_facts_of_node(network, group.items[i])->is_attached = true;
@@ -237,7 +244,7 @@ static void place_producer(hd_context *cx, hd_network *network, hd_map *destinat
   if (!result->is_stored) to = gather_consumers(cx, network, destinations, node->outputs.items[0]);
   if (!result->is_stored && !facts->is_anchor && !facts->is_attached) {
     if (to.last && !hd_map_get(sizes, to.last)) hd_map_put(cx, sizes, to.last, HD_NEW(cx, int));
-    bool fits = to.last ? ++*(int *)hd_map_get(sizes, to.last) <= MAX_INLINED
+    bool fits = to.last ? (*(int *)hd_map_get(sizes, to.last) += share(node)) <= MAX_INLINED
                         : node->inputs.count == 1 && to.depth <= MAX_INLINED;
     bool is_cheap =
         facts->is_move ? !to.feeds_anchor || is_free_view(cx, network, node) : to.last && !to.is_reread;

@@ -40,6 +40,11 @@ static hd_value *create_value(hd_context *cx, hd_func_kind kind, hd_dtype type, 
   return value;
 }
 
+void hd_check_node_count(hd_context *cx, size_t count) {
+  if (count > HD_MAX_NODES)
+    hd_raise(cx, HD_UNSUPPORTED, "the model has more than %d nodes, which is the limit", HD_MAX_NODES);
+}
+
 hd_graph *hd_graph_create(hd_context *cx, const hd_library *library) {
   hd_graph *graph = HD_NEW(cx, hd_graph);
   graph->library = library;
@@ -70,7 +75,7 @@ const void *hd_value_data(hd_context *cx, hd_value *value) {
   hd_func *func = value->func;
   if (func->kind == HD_FUNC_DATA) return func->data;
   void *data = hd_alloc(cx, (size_t)hd_shape_elements(&value->shape), hd_dtype_size(value->type));
-  hd_interpret(cx, func, data);
+  hd_interpret_constant(cx, func, data);
   *func = (hd_func){HD_FUNC_DATA, func->name, func->type, func->axes, .data = data, .where = func->where};
   return data;
 }
@@ -86,6 +91,7 @@ static hd_value *folded_value(hd_context *cx, hd_func *func) {
 
 hd_values hd_graph_apply(hd_context *cx, hd_graph *graph, const char *layer, const char *op,
                          hd_value *const *inputs, int input_count, const hd_bindings *attributes) {
+  hd_check_node_count(cx, (size_t)++graph->applied);
   hd_node *node = HD_NEW(cx, hd_node);
   *node = (hd_node){.name = layer, .op = hd_library_find(graph->library, op)};
   if (!node->op) hd_raise(cx, HD_UNSUPPORTED, "there is no op called '%s'", op);

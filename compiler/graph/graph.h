@@ -42,10 +42,15 @@ typedef struct {
   const hd_library *library;
   HD_VECTOR(hd_port) inputs, outputs;
   hd_nodes nodes; // producers first
+  int applied;    // ops, with those that folded or were pruned
   // Both are NULL unless the graph is one stage of a model that is more than one static plan.
   const char *dynamic_cause;    // "node 'n' (NonZero) gives a result whose size depends on data"
   struct hd_handover *handover; // what follows its nodes; see import/host.h
 } hd_graph;
+
+enum { HD_MAX_NODES = 100000 };
+// Refuses more than that. hd_graph_apply does so too, but an importer that calls this first refuses sooner.
+void hd_check_node_count(hd_context *cx, size_t count);
 
 hd_graph *hd_graph_create(hd_context *cx, const hd_library *library);
 hd_value *hd_graph_input(hd_context *cx, hd_graph *graph, const char *name, hd_dtype type,

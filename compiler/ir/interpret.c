@@ -4,10 +4,12 @@
 #include "compiler/ir/interpret_sweep.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum {
+  CONSTANT_STEP_BITS = 36,
   MAX_INLINED_NODES = 200, // which also bounds the depth of expressions, however long a chain of funcs is
   REUSE_WORTH_KEEPING = 4, // reads of each element
 };
@@ -29,6 +31,7 @@ typedef struct {
   plan *plans; // producers first
   int count;
   hd_map by_func, elements;
+  double steps; // evaluations of all bodies
 } interpretation;
 
 static bool is_given(const hd_func *func) {
@@ -52,6 +55,7 @@ static void choose_inlined(hd_context *cx, interpretation *in) {
       p->is_inlined = only_moves || p->reads < REUSE_WORTH_KEEPING * points;
     }
     double evaluations = p->is_inlined ? p->reads : points * (double)hd_domain_points(&func->steps);
+    if (!is_given(func)) in->steps += evaluations;
     hd_exprs calls = hd_func_calls(cx, func);
     HD_EACH (call, calls) plan_of(in, (*call)->func)->reads += evaluations;
   }
@@ -144,7 +148,7 @@ static void compute_all(hd_context *cx, void *argument) {
     if (in->plans[i].readers) compute(cx, in, &in->plans[i]);
 }
 
-void hd_interpret(hd_context *cx, hd_func *func, void *out) {
+static void interpret(hd_context *cx, hd_func *func, bool is_limited, void *out) {
   hd_map seen = {0};
   hd_funcs order = {0};
   hd_func_order(cx, func, &seen, &order);
@@ -154,10 +158,21 @@ void hd_interpret(hd_context *cx, hd_func *func, void *out) {
     hd_map_put(cx, &in.by_func, order.items[i], &in.plans[i]);
   }
   choose_inlined(cx, &in);
+  if (is_limited && in.steps > ldexp(1, CONSTANT_STEP_BITS))
+    hd_raise(cx, HD_UNSUPPORTED, "a constant would take %.2g steps to compute, and the limit is 2^%d",
+             in.steps, CONSTANT_STEP_BITS);
   for (int i = 0; i < in.count; i++)
     if (!is_given(in.plans[i].func)) flatten(cx, &in, &in.plans[i]);
   count_readers(cx, &in);
   hd_status status = hd_protect(cx, compute_all, &in);
   for (int i = 0; i < in.count; i++) release(&in.plans[i]);
   hd_check(cx, status);
+}
+
+void hd_interpret(hd_context *cx, hd_func *func, void *out) {
+  interpret(cx, func, false, out);
+}
+
+void hd_interpret_constant(hd_context *cx, hd_func *func, void *out) {
+  interpret(cx, func, true, out);
 }

@@ -7,5 +7,7 @@
 
 // Writes every element of `func` to `out`, dense and in its type. Each INPUT that it reads must have `data`.
 void hd_interpret(hd_context *cx, hd_func *func, void *out);
+// Likewise, for a constant of a model. A few nodes can define one that would take days, which is refused.
+void hd_interpret_constant(hd_context *cx, hd_func *func, void *out);
 
 #endif

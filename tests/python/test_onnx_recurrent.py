@@ -24,7 +24,9 @@ def test_recurrences(heddle, device, way):
     net, steps = Net(), STEPS[way]
     x, first = net.input(steps, 3, 4), net.input(1, 3, 5)
     lengths = net.feed(np.int32([steps, 1, steps - 1]))
-    add_recurrence(net, "LSTM", x, 5, lengths, first, net.input(1, 3, 5), net.weight(1, 15), direction="reverse")
+    add_recurrence(
+        net, "LSTM", x, 5, lengths, first, net.input(1, 3, 5), net.weight(1, 15), direction="reverse"
+    )
     add_recurrence(net, "GRU", x, 5, lengths, first)
     heddle.compare(net, device)
 
@@ -34,7 +36,9 @@ def test_attributes(heddle, way):
     net = Net()
     x = net.input(STEPS[way], 2, 3)
     tuned = {"activation_alpha": [0.3, 0.9], "activation_beta": [0.4, 1.2], "clip": 0.6}
-    add_recurrence(net, "LSTM", x, 4, input_forget=1, activations=["HardSigmoid", "ScaledTanh", "Softsign"], **tuned)
+    add_recurrence(
+        net, "LSTM", x, 4, input_forget=1, activations=["HardSigmoid", "ScaledTanh", "Softsign"], **tuned
+    )
     add_recurrence(net, "GRU", x, 4, linear_before_reset=1)
     add_recurrence(net, "RNN", x, 4, direction="bidirectional", activations=["Relu", "Tanh"])
     heddle.compare(net)

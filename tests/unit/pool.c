@@ -148,6 +148,13 @@ static void the_tightest_control_group_counts(void **state) {
   write_text("cpu.cfs_quota_us", "50000\n");
   write_text("cpu.cfs_period_us", "100000\n");
   assert_int_equal(hd_control_group_limit(".", "/outer/inner"), 1);
+
+  write_text("outer/inner/memory.max", "max\n");
+  assert_int_equal(hd_control_group_memory(".", "/outer/inner"), INT64_MAX);
+  write_text("outer/memory.max", "8589934592\n");
+  assert_int_equal(hd_control_group_memory(".", "/outer/inner"), INT64_C(8) << 30);
+  write_text("outer/inner/memory.limit_in_bytes", "1048576\n");
+  assert_int_equal(hd_control_group_memory(".", "/outer/inner"), 1 << 20);
 }
 
 int main(void) {

@@ -95,7 +95,9 @@ bool io_array_create(hd_dtype type, const hd_shape *shape, io_array *out_array, 
   size_t size = 0;
   if (!io_array_size(type, shape, &size, error)) return false;
   void *data = calloc(size ? size : 1, 1);
-  if (!data) return IO_FAIL(error, "the shape %s does not fit in memory", io_shape_format(shape).text);
+  if (!data)
+    return IO_FAIL(error, "the shape %s does not fit in memory: %zu bytes were needed",
+                   io_shape_format(shape).text, size);
   *out_array = (io_array){type, *shape, data, size};
   return true;
 }

@@ -13,5 +13,7 @@ void io_error_format(io_error *error, const char *format, ...) __attribute__((fo
 
 // Sets the message, and is false.
 #define IO_FAIL(error, ...) (io_error_format(error, __VA_ARGS__), false)
+#define IO_OUT_OF_MEMORY(error, size)                                                                        \
+  IO_FAIL(error, "out of host memory: %zu bytes were needed", (size_t)(size))
 
 #endif

@@ -6,10 +6,18 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 #include <zlib.h>
 
-enum { FIRST_CAPACITY = 1 << 16, LARGEST_READ = 1 << 30 };
+enum { FIRST_CAPACITY = 1 << 16, LARGEST_READ = 1 << 24, FREE_UNPACKING = 1 << 28, MOST_EXPANSION = 100 };
+
+bool io_check_unpacking(uint64_t packed, uint64_t unpacked, io_error *error) {
+  return unpacked <= FREE_UNPACKING || unpacked / MOST_EXPANSION <= packed ||
+         IO_FAIL(error,
+                 "it unpacks to more than %d MiB and %d times its size, which is the limit; unpack it first",
+                 FREE_UNPACKING >> 20, MOST_EXPANSION);
+}
 
 static bool read_all(gzFile file, io_bytes *bytes, io_error *error) {
   size_t capacity = 0;
@@ -18,12 +26,15 @@ static bool read_all(gzFile file, io_bytes *bytes, io_error *error) {
     if (bytes->size == capacity) {
       capacity = capacity ? 2 * capacity : FIRST_CAPACITY;
       uint8_t *grown = realloc(bytes->data, capacity);
-      if (!grown) return IO_FAIL(error, "it does not fit in memory");
+      if (!grown) return IO_OUT_OF_MEMORY(error, capacity);
       bytes->data = grown;
     }
     size_t room = capacity - bytes->size;
     count = gzread(file, bytes->data + bytes->size, room < LARGEST_READ ? (unsigned)room : LARGEST_READ);
     if (count > 0) bytes->size += (size_t)count;
+    z_off_t packed = gzoffset(file); // negative for a pipe
+    if (!gzdirect(file) && !io_check_unpacking(packed > 0 ? (uint64_t)packed : 0, bytes->size, error))
+      return false;
   } while (count > 0);
   bytes->data[bytes->size] = 0;
 
@@ -37,7 +48,7 @@ static bool read_all(gzFile file, io_bytes *bytes, io_error *error) {
 
 bool io_file_read(const char *path, io_bytes *out_bytes, io_error *error) {
   *out_bytes = (io_bytes){0};
-  gzFile file = gzopen(path, "rb"); // zlib passes other formats through
+  gzFile file = gzopen(path, "rbe"); // zlib passes other formats through
   if (!file) return IO_FAIL(error, "%s", strerror(errno));
   bool ok = read_all(file, out_bytes, error);
   gzclose(file);
@@ -56,9 +67,12 @@ bool io_file_write(const char *path, io_bytes bytes, io_error *error) {
   bool exists = stat(path, &old) == 0;
   if (exists && !S_ISREG(old.st_mode)) return IO_FAIL(error, "it is not a regular file");
 
-  char partial[PATH_MAX + 32];
-  snprintf(partial, sizeof partial, "%s.%ld.partial", path, (long)getpid());
-  FILE *file = fopen(partial, "wbx");
+  // Containers repeat process numbers, so the number alone could be that of a file that a killed run left.
+  char partial[PATH_MAX + 64];
+  struct timespec now;
+  clock_gettime(CLOCK_REALTIME, &now);
+  snprintf(partial, sizeof partial, "%s.%ld-%lx.partial", path, (long)getpid(), now.tv_nsec);
+  FILE *file = fopen(partial, "wbxe");
   if (!file) return IO_FAIL(error, "%s", strerror(errno));
   if (exists) fchmod(fileno(file), old.st_mode & 0777);
   bool written = fwrite(bytes.data, 1, bytes.size, file) == bytes.size;

@@ -16,6 +16,9 @@ typedef struct io_bytes {
 // Reads a file or a pipe, and unpacks it if it is in gzip format. A zero byte follows the data.
 bool io_file_read(const char *path, io_bytes *out_bytes, io_error *error);
 
+// Fails if packed data grows by far more than real data does, as a file made to exhaust memory would.
+bool io_check_unpacking(uint64_t packed, uint64_t unpacked, io_error *error);
+
 // `path` ends up with all of the bytes, or as it was.
 bool io_file_write(const char *path, io_bytes bytes, io_error *error);
 

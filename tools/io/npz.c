@@ -35,7 +35,7 @@ static bool read_back(zip_source_t *memory, io_bytes *out_bytes, io_error *error
   zip_source_close(memory);
   if (!ok) {
     free(data);
-    return IO_FAIL(error, "out of memory");
+    return IO_OUT_OF_MEMORY(error, facts.size);
   }
   *out_bytes = (io_bytes){data, facts.size};
   return true;
@@ -66,7 +66,7 @@ enum { MOST_COMPRESSION = 1100 };
 
 static bool read_array(zip_t *archive, const zip_stat_t *entry, io_array *out_array, io_error *error) {
   io_bytes bytes = {calloc(entry->size + 1, 1), entry->size};
-  if (!bytes.data) return IO_FAIL(error, "out of memory");
+  if (!bytes.data) return IO_OUT_OF_MEMORY(error, entry->size);
   zip_file_t *file = zip_fopen_index(archive, entry->index, 0);
   bool ok = file || IO_FAIL(error, "%s", zip_strerror(archive));
   // Reading past the end compares the checksum.

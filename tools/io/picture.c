@@ -11,9 +11,10 @@
 bool io_picture_create(io_size size, int channels, io_picture *out_picture, io_error *error) {
   if (size.height < 1 || size.width < 1 || size.height > MOST_PIXELS / size.width)
     return IO_FAIL(error, "a picture of %" PRId64 "x%" PRId64 " pixels is %s", size.height, size.width,
-                   size.height < 1 || size.width < 1 ? "empty" : "too large");
-  float *samples = calloc((size_t)(size.height * size.width * channels), sizeof *samples);
-  if (!samples) return IO_FAIL(error, "the picture does not fit in memory");
+                   size.height < 1 || size.width < 1 ? "empty" : "too large: the limit is 2^28");
+  size_t count = (size_t)(size.height * size.width * channels);
+  float *samples = calloc(count, sizeof *samples);
+  if (!samples) return IO_OUT_OF_MEMORY(error, count * sizeof *samples);
   *out_picture = (io_picture){.size = size, .channels = channels, .samples = samples};
   return true;
 }

@@ -72,7 +72,7 @@ static bool read_picture(decoder *d) {
   int stride = png_get_channels(d->png, d->info);
   if (!io_picture_create(size, stride < 3 ? 1 : 3, d->picture, d->error)) return false;
   d->raw = calloc((size_t)size.height, png_get_rowbytes(d->png, d->info));
-  if (!d->raw) return IO_FAIL(d->error, "the picture does not fit in memory");
+  if (!d->raw) return IO_OUT_OF_MEMORY(d->error, (size_t)size.height * png_get_rowbytes(d->png, d->info));
   for (int pass = 0; pass < passes; pass++)
     for (int64_t y = 0; y < size.height; y++)
       png_read_row(d->png, (uint8_t *)(d->raw + y * size.width * stride), NULL);

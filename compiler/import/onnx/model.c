@@ -55,6 +55,7 @@ static void refuse_unknown_operators(hd_context *cx, const hd_onnx_step *steps, 
 }
 
 static hd_onnx_step *read_steps(hd_context *cx, const graph_proto *graph) {
+  hd_check_node_count(cx, graph->n_node);
   hd_onnx_step *steps = HD_ARRAY(cx, hd_onnx_step, graph->n_node);
   for (size_t at = 0; at < graph->n_node; at++) {
     const hd_onnx_node_proto *proto = graph->node[at];
