@@ -53,6 +53,14 @@ static void close_device(hd_device *device) {
   hd_pool_destroy(device->state);
 }
 
+static void *find_weight(hd_weights weights, uint64_t offset) {
+  if (!weights.count) return NULL;
+  const hd_weight_run *run = weights.runs;
+  for (uint32_t count = weights.count; count > 1; count -= count / 2)
+    if (run[count / 2].offset <= offset) run += count / 2;
+  return (char *)run->data + (offset - run->offset);
+}
+
 static hd_status load(hd_executable *base) {
   executable *self = (executable *)base;
   const hd_plan *plan = base->plan;
@@ -82,7 +90,9 @@ static hd_status load(hd_executable *base) {
     hd_cpu_kernel *kernel = hd_object_find(self->objects[launch->module], launch->entry);
     if (!kernel) return hd_status_make(HD_INVALID, "the plan has no kernel '%s'", launch->entry);
     self->jobs[at] = (hd_job){kernel, arguments, (int64_t)launch->tasks, self->memory + arena_bytes, stride};
-    arguments += launch->argument_count;
+    for (uint32_t index = 0; index < launch->argument_count; index++, arguments++)
+      if (launch->arguments[index].region == HD_REGION_WEIGHTS)
+        *arguments = find_weight(base->weights, launch->arguments[index].offset);
   }
   return NULL;
 }
@@ -104,7 +114,7 @@ static void *locate(const executable *self, const hd_plan_argument *argument, co
   case HD_REGION_INPUT: start = inputs[argument->index].data; break;
   case HD_REGION_OUTPUT: start = outputs[argument->index].data; break;
   case HD_REGION_ARENA: start = self->memory; break;
-  case HD_REGION_WEIGHTS: start = self->base.weights; break;
+  case HD_REGION_WEIGHTS: break; // found once, at loading
   }
   return start ? (void *)(start + argument->offset) : NULL;
 }
@@ -115,6 +125,7 @@ static hd_status bind(hd_executable *base, const hd_tensor *inputs, const hd_buf
   for (uint32_t at = 0; at < base->plan->launch_count; at++) {
     const hd_plan_launch *launch = &base->plan->launches[at];
     for (uint32_t index = 0; index < launch->argument_count; index++, pointer++) {
+      if (launch->arguments[index].region == HD_REGION_WEIGHTS) continue;
       void *address = locate(self, &launch->arguments[index], inputs, outputs);
       if (*pointer != address) *pointer = address; // a needless store would evict it from the workers' caches
     }

@@ -139,9 +139,12 @@ static hd_status allocate_memory(executable *self) {
                           "%" PRIu64 " bytes of pinned host memory were needed", staged));
   self->staging = staging;
   if (weights) HD_TRY(HD_CUDA(cuMemsetD8Async, self->memory, 0, weights, self->stream));
-  if (!plan->weight_bytes) return NULL;
-  return HD_CUDA(cuMemcpyHtoDAsync_v2, self->memory + weights, self->base.weights, plan->weight_bytes,
-                 self->stream);
+  for (uint32_t at = 0; at < self->base.weights.count; at++) {
+    const hd_weight_run *run = &self->base.weights.runs[at];
+    HD_TRY(HD_CUDA(cuMemcpyHtoDAsync_v2, self->memory + weights + run->offset, run->data, run->size,
+                   self->stream));
+  }
+  return NULL;
 }
 
 static size_t region_count(const hd_plan *plan) {

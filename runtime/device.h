@@ -4,6 +4,8 @@
 
 #include "runtime/plan.h"
 
+#include <limits.h>
+
 typedef struct hd_device {
   hd_device_info info; // its strings are the arrays below
   hd_target target;
@@ -14,6 +16,7 @@ typedef struct hd_device {
   struct hd_device *next;
   const char *kind; // "cpu", "gpu" or "acc"
   char id[24], name[128], details[512], features[256], uuid[40], platform[128];
+  char binary_cache[PATH_MAX - 64]; // the folder in which an OpenCL driver's programs are kept, or ""
 } hd_device;
 
 // Opens the device that `text` names. Without text: that of HEDDLE_DEVICE, else the best one present for
@@ -35,7 +38,7 @@ void hd_device_close(hd_device *device);
 typedef struct {
   hd_device *device;
   const hd_plan *plan;
-  const void *weights; // after `load`, only the cpu driver may read them
+  hd_weights weights; // after `load`, only the cpu driver may read them
 } hd_executable;
 
 // A run on the caller's device memory.

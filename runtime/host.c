@@ -12,25 +12,13 @@
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
-typedef struct {
-  const char *name, *features;
-  int vector_bytes, vector_registers;
-} level;
-
-// ---- What differs by architecture. Each level includes those before it. ----
+// ---- What differs by architecture. The highest level is counted from the architecture's first. ----
 
 #if defined(__x86_64__)
 #include <cpuid.h>
 #include <xmmintrin.h>
 
-#define AVX2_FEATURES "+sse2,+sse4.2,+avx,+avx2,+fma,+f16c"
 static const char architecture[] = "x86_64";
-static const level levels[] = {
-    {"sse2", "+sse2", 16, 16},
-    {"sse4", "+sse2,+sse4.2", 16, 16},
-    {"avx2", AVX2_FEATURES, 32, 16},
-    {"avx512", AVX2_FEATURES ",+avx512f,+avx512bw,+avx512dq,+avx512vl", 64, 32},
-};
 
 static bool has_all(unsigned bits, unsigned wanted) {
   return (bits & wanted) == wanted;
@@ -76,7 +64,6 @@ void hd_float_state_restore(uint64_t state) {
 #elif defined(__aarch64__)
 
 static const char architecture[] = "aarch64";
-static const level levels[] = {{"neon", "+neon", 16, 32}};
 
 static int highest_level(void) {
   return 0;
@@ -102,13 +89,15 @@ void hd_float_state_restore(uint64_t state) {
 #error "Heddle runs on x86-64 and AArch64"
 #endif
 
-static hd_status choose_level(const level **out_level) {
+static hd_status choose_level(const hd_cpu_level **out_level) {
+  const hd_cpu_level *levels = hd_cpu_levels;
+  while (strcmp(levels->arch, architecture) != 0) levels++;
   const char *cap = hd_environment("HEDDLE_CPU_LEVEL");
   int highest = highest_level();
   *out_level = &levels[highest];
   if (!cap) return NULL;
   char names[64] = "";
-  for (int at = 0, used = 0; at < (int)(sizeof levels / sizeof *levels); at++) {
+  for (int at = 0, used = 0; levels[at].name && strcmp(levels[at].arch, architecture) == 0; at++) {
     if (strcmp(cap, levels[at].name) == 0) {
       *out_level = &levels[at < highest ? at : highest];
       return NULL;
@@ -250,18 +239,12 @@ static hd_status choose_threads(int *threads) {
 }
 
 hd_status hd_host_target(int threads, hd_target *out_target, const char **out_level) {
-  const level *chosen;
+  const hd_cpu_level *chosen;
   HD_TRY(choose_level(&chosen));
   HD_TRY(choose_threads(&threads));
-  *out_target = (hd_target){.api = HD_CPU,
-                            .units = threads,
-                            .has_f64 = 1,
-                            .vector_bytes = chosen->vector_bytes,
-                            .vector_registers = chosen->vector_registers,
-                            .l1_bytes = cache_bytes(1),
-                            .l2_bytes = cache_bytes(2)};
-  snprintf(out_target->arch, sizeof out_target->arch, "%s", architecture);
-  snprintf(out_target->features, sizeof out_target->features, "%s", chosen->features);
+  *out_target = (hd_target){
+      .api = HD_CPU, .units = threads, .has_f64 = 1, .l1_bytes = cache_bytes(1), .l2_bytes = cache_bytes(2)};
+  hd_cpu_level_apply(chosen, out_target);
   if (out_level) *out_level = chosen->name;
   return NULL;
 }

@@ -4,6 +4,18 @@
 
 #include "runtime/status.h"
 
+typedef struct {
+  const char *name, *arch, *features;
+  int vector_bytes, vector_registers;
+} hd_cpu_level;
+
+// Of all architectures. Each includes those of its own before it, and a row of zeros ends the list.
+extern const hd_cpu_level hd_cpu_levels[];
+
+void hd_cpu_level_apply(const hd_cpu_level *level, hd_target *target);
+// Whether `here` has the architecture and every feature of `wanted`.
+bool hd_cpu_has(const hd_target *here, const hd_target *wanted);
+
 // `threads` is 0 for HEDDLE_NUM_THREADS, else HL_NUM_THREADS, else what affinity and control groups allow.
 // HEDDLE_CPU_LEVEL caps the instruction set. `out_level` is that set's name, and may be NULL.
 hd_status hd_host_target(int threads, hd_target *out_target, const char **out_level);

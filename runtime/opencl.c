@@ -1,7 +1,7 @@
 // OpenCL devices. Each launch has a kernel object of its own, so its arguments are set once, and a run only
 // queues them in order.
 #include "runtime/device.h"
-#include "runtime/opencl_api.h"
+#include "runtime/opencl_binary.h"
 #include "runtime/system.h"
 
 #include <inttypes.h>
@@ -170,8 +170,11 @@ static hd_cl_buffer *buffer_of(const executable *self, hd_region region, uint32_
 static hd_status fill_buffer(executable *self, hd_region region, hd_cl_buffer buffer, size_t size) {
   const uint8_t zero = 0;
   hd_cl_queue queue = self->link.queue;
-  if (region == HD_REGION_WEIGHTS)
-    return HD_CL(clEnqueueWriteBuffer, queue, buffer, true, 0, size, self->base.weights, 0, NULL, NULL);
+  for (uint32_t at = 0; region == HD_REGION_WEIGHTS && at < self->base.weights.count; at++) {
+    const hd_weight_run *run = &self->base.weights.runs[at];
+    HD_TRY(
+        HD_CL(clEnqueueWriteBuffer, queue, buffer, true, run->offset, run->size, run->data, 0, NULL, NULL));
+  }
   if (region != HD_REGION_ARENA) return NULL;
   HD_TRY(HD_CL(clEnqueueFillBuffer, queue, buffer, &zero, sizeof zero, 0, size, 0, NULL, NULL));
   return HD_CL(clFinish, queue);
@@ -227,11 +230,15 @@ static hd_status build_program(executable *self, const char *source, hd_cl_progr
   snprintf(options, sizeof options, "-cl-std=CL1.2 -w%s%s",
            is_exact ? " -cl-fp32-correctly-rounded-divide-sqrt" : "",
            device->target.is_gpu ? "" : " -cl-denorms-are-zero");
+  *out_program = hd_opencl_recall(device, self->link.context, source, options);
+  if (*out_program) return NULL;
   int32_t result;
   *out_program = hd_opencl.clCreateProgramWithSource(self->link.context, 1, &source, NULL, &result);
   HD_TRY(hd_opencl_check(result, "clCreateProgramWithSource"));
   hd_status status = HD_CL(clBuildProgram, *out_program, 1, &handle, options, NULL, NULL);
-  return status ? with_build_log(status, device, *out_program) : NULL;
+  if (status) return with_build_log(status, device, *out_program);
+  hd_opencl_remember(device, *out_program, source, options);
+  return NULL;
 }
 
 static hd_status create_kernel(executable *self, const hd_plan_launch *launch, hd_cl_kernel *out_kernel) {

@@ -35,8 +35,9 @@ typedef struct _cl_event *hd_cl_event;
   X(CL_DEVICE_AVAILABLE, 0x1027)                                                                             \
   X(CL_DEVICE_COMPILER_AVAILABLE, 0x1028)                                                                    \
   X(CL_DEVICE_NAME, 0x102B)                                                                                  \
-  X(CL_DEVICE_VERSION, 0x102F)                                                                               \
-  X(CL_DEVICE_EXTENSIONS, 0x1030)                                                                            \
+  X(CL_DRIVER_VERSION, 0x102D) \
+  X(CL_DEVICE_VERSION, 0x102F) \
+  X(CL_DEVICE_EXTENSIONS, 0x1030) \
   X(CL_DEVICE_PLATFORM, 0x1031)                                                                              \
   X(CL_DEVICE_DOUBLE_FP_CONFIG, 0x1032)                                                                      \
   X(CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT, 0x103A)                                                             \
@@ -46,6 +47,8 @@ typedef struct _cl_event *hd_cl_event;
   X(CL_QUEUE_PROFILING_ENABLE, 2)                                                                            \
   X(CL_MEM_READ_WRITE, 1)                                                                                    \
   X(CL_MEM_READ_ONLY, 4)                                                                                     \
+  X(CL_PROGRAM_BINARY_SIZES, 0x1165)                                                                         \
+  X(CL_PROGRAM_BINARIES, 0x1166)                                                                             \
   X(CL_PROGRAM_BUILD_LOG, 0x1183)                                                                            \
   X(CL_PROFILING_COMMAND_START, 0x1282)                                                                      \
   X(CL_PROFILING_COMMAND_END, 0x1283)
@@ -90,6 +93,9 @@ enum { HD_OPENCL_CONSTANTS(HD_OPENCL_ENUMERATOR) HD_OPENCL_ERRORS(HD_OPENCL_ENUM
   X(clReleaseMemObject, int32_t, hd_cl_buffer) \
   X(clCreateProgramWithSource, hd_cl_program, hd_cl_context, uint32_t, const char **, const size_t *, \
     int32_t *) \
+  X(clCreateProgramWithBinary, hd_cl_program, hd_cl_context, uint32_t, const hd_cl_device *, const size_t *, \
+    const unsigned char **, int32_t *, int32_t *) \
+  X(clGetProgramInfo, int32_t, hd_cl_program, uint32_t, size_t, void *, size_t *) \
   X(clBuildProgram, int32_t, hd_cl_program, uint32_t, const hd_cl_device *, const char *, \
     void (*)(hd_cl_program, void *), void *) \
   X(clGetProgramBuildInfo, int32_t, hd_cl_program, hd_cl_device, uint32_t, size_t, void *, size_t *) \

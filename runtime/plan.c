@@ -1,7 +1,11 @@
 // The image is little-endian, and every reference in it is a span from its start:
 //   header | tensor, module and launch records | names, code, arguments, dependencies | weights
+//
+// Bundles hold these images, and later releases must read them. So fields are only ever added, at the end of
+// hd_target and of launch_record. The header has the sizes of both, and what an image lacks reads as zero.
 #include "runtime/plan.h"
 
+#include "runtime/span.h"
 #include "runtime/system.h"
 
 #include <stdlib.h>
@@ -9,7 +13,6 @@
 
 enum {
   VERSION = 1,
-  ITEM_ALIGNMENT = 16,
   PAGE_ALIGNMENT = 1 << 16, // the largest page of any supported system
 };
 static const char magic[8] = "HDPLAN\r\n";
@@ -17,30 +20,30 @@ static const char magic[8] = "HDPLAN\r\n";
 static const uint64_t max_bytes = (uint64_t)1 << 48;
 
 typedef struct {
-  uint64_t offset, count; // bytes, and items
-} span;
-
-typedef struct {
   char magic[8];
   uint64_t version, size, arena_bytes;
-  hd_target target;
-  span inputs, outputs, modules, launches, weights;
+  uint64_t launch_bytes; // of one record
+  hd_span target;        // counts bytes
+  hd_span inputs, outputs, modules, launches;
+  hd_span weights; // at 0 in a bare image
 } header;
 
 typedef struct {
-  span name;
+  hd_span name;
   uint32_t type, rank;
   int64_t dims[HD_MAX_RANK];
 } tensor_record;
 
 typedef struct {
-  span label, entry, arguments, dependencies;
+  hd_span label, entry, arguments, dependencies;
   uint32_t module, threads;
-  uint64_t shared_bytes, scratch_bytes, tasks, operations;
+  uint64_t shared_bytes, scratch_bytes, tasks, operations, bytes;
+  hd_span rules;
 } launch_record;
 
-_Static_assert(sizeof(header) == 440 && sizeof(tensor_record) == 120 && sizeof(launch_record) == 104,
-               "a change to the records or to hd_target needs a new VERSION");
+_Static_assert(sizeof(header) == 136 && sizeof(tensor_record) == 120 &&
+                   offsetof(launch_record, operations) == 96 && offsetof(hd_target, l2_bytes) == 320,
+               "bundles that exist have their fields at these places");
 
 uint64_t hd_plan_tensor_bytes(const hd_plan_tensor *tensor) {
   uint64_t bytes;
@@ -48,55 +51,31 @@ uint64_t hd_plan_tensor_bytes(const hd_plan_tensor *tensor) {
   return __builtin_mul_overflow(elements, hd_dtype_size(tensor->type), &bytes) ? UINT64_MAX : bytes;
 }
 
-// ---- Writing. It runs twice: first with no bytes, to measure. ----
+// ---- Writing ----
 
-typedef struct {
-  char *bytes;
-  uint64_t size;
-} writer;
-
-static span reserve(writer *w, uint64_t count, size_t item_size) {
-  span reserved = {hd_round_up(w->size, ITEM_ALIGNMENT), count};
-  w->size = reserved.offset + count * item_size;
-  return reserved;
-}
-
-static void store(writer *w, span array, uint64_t index, const void *item, size_t size) {
-  if (w->bytes && size) memcpy(w->bytes + array.offset + index * size, item, size);
-}
-
-static span write_array(writer *w, const void *items, uint64_t count, size_t item_size) {
-  span array = reserve(w, count, item_size);
-  store(w, array, 0, items, count * item_size);
-  return array;
-}
-
-static span write_text(writer *w, const char *text) {
-  return write_array(w, text ? text : "", text ? strlen(text) + 1 : 1, 1);
-}
-
-static span write_tensors(writer *w, const hd_plan_tensor *tensors, uint32_t count) {
-  span array = reserve(w, count, sizeof(tensor_record));
+static hd_span write_tensors(hd_span_writer *w, const hd_plan_tensor *tensors, uint32_t count) {
+  hd_span array = hd_span_reserve(w, count, sizeof(tensor_record));
   for (uint32_t at = 0; at < count; at++) {
     const hd_plan_tensor *tensor = &tensors[at];
-    tensor_record record = {write_text(w, tensor->name), tensor->type, (uint32_t)tensor->shape.rank, {0}};
+    tensor_record record = {
+        hd_span_write_text(w, tensor->name), tensor->type, (uint32_t)tensor->shape.rank, {0}};
     for (int axis = 0; axis < tensor->shape.rank; axis++) record.dims[axis] = tensor->shape.dims[axis];
-    store(w, array, at, &record, sizeof record);
+    hd_span_store(w, array, at, &record, sizeof record);
   }
   return array;
 }
 
-static span write_modules(writer *w, const hd_plan *plan) {
-  span array = reserve(w, plan->module_count, sizeof(span));
+static hd_span write_modules(hd_span_writer *w, const hd_plan *plan) {
+  hd_span array = hd_span_reserve(w, plan->module_count, sizeof(hd_span));
   for (uint32_t at = 0; at < plan->module_count; at++) {
-    span code = write_array(w, plan->modules[at].code, plan->modules[at].size, 1);
-    store(w, array, at, &code, sizeof code);
+    hd_span code = hd_span_write(w, plan->modules[at].code, plan->modules[at].size, 1);
+    hd_span_store(w, array, at, &code, sizeof code);
   }
   return array;
 }
 
-static span write_launches(writer *w, const hd_plan *plan) {
-  span array = reserve(w, plan->launch_count, sizeof(launch_record));
+static hd_span write_launches(hd_span_writer *w, const hd_plan *plan) {
+  hd_span array = hd_span_reserve(w, plan->launch_count, sizeof(launch_record));
   for (uint32_t at = 0; at < plan->launch_count; at++) {
     const hd_plan_launch *launch = &plan->launches[at];
     launch_record record = {.module = launch->module,
@@ -104,42 +83,54 @@ static span write_launches(writer *w, const hd_plan *plan) {
                             .shared_bytes = launch->shared_bytes,
                             .scratch_bytes = launch->scratch_bytes,
                             .tasks = launch->tasks,
-                            .operations = launch->operations};
-    record.label = write_text(w, launch->label);
-    record.entry = write_text(w, launch->entry);
-    record.arguments = write_array(w, launch->arguments, launch->argument_count, sizeof(hd_plan_argument));
-    record.dependencies = write_array(w, launch->dependencies, launch->dependency_count, sizeof(uint32_t));
-    store(w, array, at, &record, sizeof record);
+                            .operations = launch->operations,
+                            .bytes = launch->bytes};
+    record.label = hd_span_write_text(w, launch->label);
+    record.entry = hd_span_write_text(w, launch->entry);
+    record.rules = hd_span_write_text(w, launch->rules);
+    record.arguments = hd_span_write(w, launch->arguments, launch->argument_count, sizeof(hd_plan_argument));
+    record.dependencies = hd_span_write(w, launch->dependencies, launch->dependency_count, sizeof(uint32_t));
+    hd_span_store(w, array, at, &record, sizeof record);
   }
   return array;
 }
 
-static header write_plan(writer *w, const hd_plan *plan) {
-  header head = {.version = VERSION, .arena_bytes = plan->arena_bytes, .target = plan->target};
+static header write_plan(hd_span_writer *w, const hd_plan *plan, bool is_bare) {
+  header head = {.version = VERSION, .arena_bytes = plan->arena_bytes, .launch_bytes = sizeof(launch_record)};
   memcpy(head.magic, magic, sizeof magic);
-  span start = reserve(w, 1, sizeof head);
+  hd_span start = hd_span_reserve(w, 1, sizeof head);
+  head.target = hd_span_write(w, &plan->target, sizeof plan->target, 1);
   head.inputs = write_tensors(w, plan->inputs, plan->input_count);
   head.outputs = write_tensors(w, plan->outputs, plan->output_count);
   head.modules = write_modules(w, plan);
   head.launches = write_launches(w, plan);
   // Small weights share a page with the rest, so that a tiny plan is a tiny file.
   uint64_t alignment = plan->weight_bytes >= PAGE_ALIGNMENT ? PAGE_ALIGNMENT : HD_PLAN_ALIGNMENT;
-  head.weights = (span){hd_round_up(w->size, alignment), plan->weight_bytes};
-  head.size = hd_round_up(head.weights.offset + plan->weight_bytes, HD_PLAN_ALIGNMENT);
-  store(w, start, 0, &head, sizeof head);
+  head.weights = (hd_span){is_bare ? 0 : hd_round_up(w->size, alignment), plan->weight_bytes};
+  head.size = hd_round_up(is_bare ? w->size : head.weights.offset + plan->weight_bytes, HD_PLAN_ALIGNMENT);
+  hd_span_store(w, start, 0, &head, sizeof head);
   return head;
 }
 
-hd_status hd_plan_image_create(const hd_plan *plan, hd_plan_image *out_image, void **out_weights) {
+// With no `out_weights`, it is bare.
+static hd_status create(const hd_plan *plan, hd_plan_image *out_image, void **out_weights) {
   if (plan->weight_bytes > max_bytes || plan->arena_bytes > max_bytes)
     return hd_status_make(HD_OUT_OF_MEMORY, "the plan needs more than 256 TiB of memory");
-  header head = write_plan(&(writer){0}, plan);
+  header head = write_plan(&(hd_span_writer){0}, plan, !out_weights);
   void *bytes;
   HD_TRY(hd_pages_map(head.size, "the plan and its weights", &bytes));
-  write_plan(&(writer){.bytes = bytes}, plan);
+  write_plan(&(hd_span_writer){.bytes = bytes}, plan, !out_weights);
   *out_image = (hd_plan_image){bytes, head.size};
-  *out_weights = (char *)bytes + head.weights.offset;
+  if (out_weights) *out_weights = (char *)bytes + head.weights.offset;
   return NULL;
+}
+
+hd_status hd_plan_image_create(const hd_plan *plan, hd_plan_image *out_image, void **out_weights) {
+  return create(plan, out_image, out_weights);
+}
+
+hd_status hd_plan_image_create_bare(const hd_plan *plan, hd_plan_image *out_image) {
+  return create(plan, out_image, NULL);
 }
 
 void hd_plan_image_destroy(hd_plan_image *image) {
@@ -153,19 +144,6 @@ static hd_status damaged(const char *part) {
   return hd_status_make(HD_INVALID, "the plan is damaged: %s", part);
 }
 
-// NULL unless the whole array lies in the image.
-static const void *find_array(const hd_plan_image *image, span array, size_t item_size) {
-  if (array.offset % ITEM_ALIGNMENT || array.offset > image->size) return NULL;
-  if (array.count > (image->size - array.offset) / item_size) return NULL;
-  if (item_size > 1 && array.count > INT32_MAX) return NULL;
-  return (const char *)image->bytes + array.offset;
-}
-
-static const char *find_text(const hd_plan_image *image, span text) {
-  const char *chars = find_array(image, text, 1);
-  return chars && text.count && !chars[text.count - 1] ? chars : NULL;
-}
-
 static hd_status check_header(const hd_plan_image *image) {
   const header *head = image->bytes;
   if (image->size < sizeof *head || memcmp(head->magic, magic, sizeof magic) != 0)
@@ -175,26 +153,24 @@ static hd_status check_header(const hd_plan_image *image) {
                           "the plan has format version %llu, and this Heddle reads version %d",
                           (unsigned long long)head->version, VERSION);
   if (head->size != image->size) return damaged("its length is not the one that it records");
-  const hd_target *target = &head->target;
-  if ((unsigned)target->api > HD_OPENCL || target->arch[sizeof target->arch - 1] ||
-      target->features[sizeof target->features - 1])
-    return damaged("its target is malformed");
-  if (!find_array(image, head->inputs, sizeof(tensor_record)) ||
-      !find_array(image, head->outputs, sizeof(tensor_record)) ||
-      !find_array(image, head->modules, sizeof(span)) ||
-      !find_array(image, head->launches, sizeof(launch_record)))
+  if (head->launch_bytes <= offsetof(launch_record, operations) || !hd_span_find(image, head->target, 1) ||
+      !hd_span_find(image, head->inputs, sizeof(tensor_record)) ||
+      !hd_span_find(image, head->outputs, sizeof(tensor_record)) ||
+      !hd_span_find(image, head->modules, sizeof(hd_span)) ||
+      !hd_span_find(image, head->launches, head->launch_bytes))
     return damaged("a table lies outside it");
-  if (!find_array(image, head->weights, 1) || head->weights.offset % HD_PLAN_ALIGNMENT)
+  if ((head->weights.offset && !hd_span_find(image, head->weights, 1)) || head->weights.count > max_bytes ||
+      head->weights.offset % HD_PLAN_ALIGNMENT)
     return damaged("its weights are misplaced");
   return head->arena_bytes > max_bytes ? damaged("its arena is too large") : NULL;
 }
 
-static hd_status read_tensors(const hd_plan_image *image, span array, hd_plan_tensor *tensors) {
-  const tensor_record *records = find_array(image, array, sizeof *records);
+static hd_status read_tensors(const hd_plan_image *image, hd_span array, hd_plan_tensor *tensors) {
+  const tensor_record *records = hd_span_find(image, array, sizeof *records);
   for (uint64_t at = 0; at < array.count; at++) {
     const tensor_record *record = &records[at];
     hd_plan_tensor *tensor = &tensors[at];
-    tensor->name = find_text(image, record->name);
+    tensor->name = hd_span_find_text(image, record->name);
     if (!tensor->name || record->type >= HD_DTYPE_COUNT || record->rank > HD_MAX_RANK)
       return damaged("a tensor is malformed");
     tensor->type = (hd_dtype)record->type;
@@ -208,14 +184,24 @@ static hd_status read_tensors(const hd_plan_image *image, span array, hd_plan_te
   return NULL;
 }
 
-static hd_status read_modules(const hd_plan_image *image, const header *head, hd_plan_module *modules) {
-  const span *records = find_array(image, head->modules, sizeof *records);
+static hd_status read_target(const hd_plan_image *image, hd_span stored, hd_target *target) {
+  memcpy(target, hd_span_find(image, stored, 1),
+         stored.count < sizeof *target ? stored.count : sizeof *target);
+  if ((unsigned)target->api > HD_OPENCL || target->arch[sizeof target->arch - 1] ||
+      target->features[sizeof target->features - 1])
+    return damaged("its target is malformed");
+  return NULL;
+}
+
+static hd_status read_modules(const hd_plan_image *image, const header *head, hd_api api,
+                              hd_plan_module *modules) {
+  const hd_span *records = hd_span_find(image, head->modules, sizeof *records);
   for (uint64_t at = 0; at < head->modules.count; at++) {
-    const char *code = find_array(image, records[at], 1);
-    if (!code) return damaged("a module lies outside it");
+    const char *code = hd_span_find(image, records[at], 1);
+    if (!code || !records[at].count) return damaged("a module lies outside it");
     // The drivers read source up to its NUL, and take no length.
     bool is_object = records[at].count >= 4 && memcmp(code, "\177ELF", 4) == 0;
-    if ((!is_object || head->target.api == HD_OPENCL) && !find_text(image, records[at]))
+    if ((!is_object || api == HD_OPENCL) && !hd_span_find_text(image, records[at]))
       return damaged("a module is neither an object nor text");
     modules[at] = (hd_plan_module){code, records[at].count};
   }
@@ -237,19 +223,21 @@ static bool is_in_region(const hd_plan *plan, const hd_plan_argument *argument) 
 
 static hd_status read_launch(const hd_plan_image *image, const hd_plan *plan, const launch_record *record,
                              uint32_t index, hd_plan_launch *launch) {
-  *launch = (hd_plan_launch){.label = find_text(image, record->label),
-                             .entry = find_text(image, record->entry),
+  *launch = (hd_plan_launch){.label = hd_span_find_text(image, record->label),
+                             .entry = hd_span_find_text(image, record->entry),
                              .module = record->module,
                              .threads = record->threads,
                              .shared_bytes = (uint32_t)record->shared_bytes,
                              .scratch_bytes = record->scratch_bytes,
                              .tasks = record->tasks,
                              .operations = record->operations,
+                             .bytes = record->bytes,
+                             .rules = hd_span_find_text(image, record->rules),
                              .argument_count = (uint32_t)record->arguments.count,
                              .dependency_count = (uint32_t)record->dependencies.count,
-                             .arguments = find_array(image, record->arguments, sizeof(hd_plan_argument)),
-                             .dependencies = find_array(image, record->dependencies, sizeof(uint32_t))};
-  if (!launch->label || !launch->entry || !launch->arguments || !launch->dependencies)
+                             .arguments = hd_span_find(image, record->arguments, sizeof(hd_plan_argument)),
+                             .dependencies = hd_span_find(image, record->dependencies, sizeof(uint32_t))};
+  if (!launch->label || !launch->entry || !launch->rules || !launch->arguments || !launch->dependencies)
     return damaged("a part of a launch lies outside it");
   if (launch->module >= plan->module_count) return damaged("a launch names no module");
   if (!launch->tasks || launch->tasks > max_bytes || launch->scratch_bytes > max_bytes ||
@@ -267,8 +255,7 @@ static hd_status read_plan(const hd_plan_image *image, const header *head, hd_pl
   hd_plan_tensor *inputs = (hd_plan_tensor *)(plan + 1), *outputs = inputs + head->inputs.count;
   hd_plan_module *modules = (hd_plan_module *)(outputs + head->outputs.count);
   hd_plan_launch *launches = (hd_plan_launch *)(modules + head->modules.count);
-  *plan = (hd_plan){.target = head->target,
-                    .input_count = (uint32_t)head->inputs.count,
+  *plan = (hd_plan){.input_count = (uint32_t)head->inputs.count,
                     .output_count = (uint32_t)head->outputs.count,
                     .module_count = (uint32_t)head->modules.count,
                     .launch_count = (uint32_t)head->launches.count,
@@ -278,12 +265,17 @@ static hd_status read_plan(const hd_plan_image *image, const header *head, hd_pl
                     .launches = launches,
                     .arena_bytes = head->arena_bytes,
                     .weight_bytes = head->weights.count};
+  HD_TRY(read_target(image, head->target, &plan->target));
   HD_TRY(read_tensors(image, head->inputs, inputs));
   HD_TRY(read_tensors(image, head->outputs, outputs));
-  HD_TRY(read_modules(image, head, modules));
-  const launch_record *records = find_array(image, head->launches, sizeof *records);
-  for (uint32_t at = 0; at < plan->launch_count; at++)
-    HD_TRY(read_launch(image, plan, &records[at], at, &launches[at]));
+  HD_TRY(read_modules(image, head, plan->target.api, modules));
+  const char *records = hd_span_find(image, head->launches, head->launch_bytes);
+  for (uint32_t at = 0; at < plan->launch_count; at++) {
+    launch_record record = {0};
+    memcpy(&record, records + at * head->launch_bytes,
+           head->launch_bytes < sizeof record ? head->launch_bytes : sizeof record);
+    HD_TRY(read_launch(image, plan, &record, at, &launches[at]));
+  }
   return NULL;
 }
 
@@ -300,6 +292,6 @@ hd_status hd_plan_image_read(const hd_plan_image *image, hd_plan **out_plan, con
     return status;
   }
   *out_plan = plan;
-  *out_weights = find_array(image, head->weights, 1);
+  *out_weights = head->weights.offset ? hd_span_find(image, head->weights, 1) : NULL;
   return NULL;
 }

@@ -46,6 +46,8 @@ typedef struct {
   uint32_t argument_count, dependency_count;
   const hd_plan_argument *arguments;
   const uint32_t *dependencies; // earlier launches that must have ended; running in order is always right
+  uint64_t bytes;               // of the tensors that it reads and writes, for reports
+  const char *rules;            // the schedule rules that made it, for people; NULL is written as ""
 } hd_plan_launch;
 
 typedef struct {
@@ -65,11 +67,26 @@ typedef struct {
 
 // Writes `plan` into a new image. Its weights are zero, and the caller fills them through `out_weights`.
 hd_status hd_plan_image_create(const hd_plan *plan, hd_plan_image *out_image, void **out_weights);
+// Likewise, but with no room for the weights, which a bundle keeps apart.
+hd_status hd_plan_image_create_bare(const hd_plan *plan, hd_plan_image *out_image);
 // Tolerates an image that is all zero.
 void hd_plan_image_destroy(hd_plan_image *image);
 
 // Checks an image and gives its plan, which points into the image and which the caller frees with free().
+// A bare image gives NULL for its weights.
 hd_status hd_plan_image_read(const hd_plan_image *image, hd_plan **out_plan, const void **out_weights);
+
+// Some of a plan's weights, which are at `data` on the host. No argument reaches from one run into the next.
+typedef struct {
+  uint64_t offset, size;
+  const void *data;
+} hd_weight_run;
+
+// All of them, in order, with no gaps and none empty.
+typedef struct {
+  const hd_weight_run *runs;
+  uint32_t count;
+} hd_weights;
 
 // UINT64_MAX if it overflows.
 uint64_t hd_plan_tensor_bytes(const hd_plan_tensor *tensor);

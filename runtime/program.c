@@ -1,5 +1,6 @@
 #include "runtime/program.h"
 
+#include "runtime/host.h"
 #include "runtime/system.h"
 
 #include <inttypes.h>
@@ -13,7 +14,8 @@ struct hd_program {
   hd_program_outline *outline; // `own`, or the composite's
   hd_program_outline own;
   hd_composite *composite; // in place of the plan and its executable
-  hd_plan_image image;
+  hd_plan_image image;     // zero where it is borrowed
+  hd_weight_run weights;   // those in it
   hd_plan *plan;
   const hd_driver *driver;
   hd_executable *executable;
@@ -22,23 +24,10 @@ struct hd_program {
 
 // ---- Loading ----
 
-// Whether each of the comma-separated `needed` is among `present`.
-static bool has_features(const char *present, const char *needed) {
-  char list[sizeof((hd_target *)0)->features + 2], item[sizeof list];
-  snprintf(list, sizeof list, ",%s,", present);
-  for (size_t length; (length = strcspn(needed, ",")); needed += length + (needed[length] == ',')) {
-    snprintf(item, sizeof item, ",%.*s,", (int)length, needed);
-    if (!strstr(list, item)) return false;
-  }
-  return true;
-}
-
 static hd_status check_target(const hd_device *device, const hd_target *wanted) {
   const hd_target *here = &device->target;
   // A GPU's driver judges its own code, and PTX runs on later architectures.
-  if (wanted->api == here->api && (here->api != HD_CPU || (strcmp(wanted->arch, here->arch) == 0 &&
-                                                           has_features(here->features, wanted->features))))
-    return NULL;
+  if (wanted->api == here->api && (here->api != HD_CPU || hd_cpu_has(here, wanted))) return NULL;
   return hd_status_make(HD_UNSUPPORTED, "the plan is for %s (%s %s), but the device is %s (%s %s)",
                         hd_api_name(wanted->api), wanted->arch, wanted->features, device->id, here->arch,
                         here->features);
@@ -71,11 +60,15 @@ static void release_weights(const void *weights, uint64_t size) {
   if ((uintptr_t)weights % page == 0) madvise((void *)weights, size / page * page, MADV_DONTNEED);
 }
 
-static hd_status load(hd_program *program, hd_device *device) {
+// `apart` is NULL where the image has the weights.
+static hd_status load(hd_program *program, hd_device *device, const hd_plan_image *image,
+                      const hd_weights *apart) {
   const void *weights;
   hd_plan *plan;
-  HD_TRY(hd_plan_image_read(&program->image, &plan, &weights));
+  HD_TRY(hd_plan_image_read(image, &plan, &weights));
   program->plan = plan;
+  if (!apart && !weights) return hd_status_make(HD_INVALID, "the plan is damaged: it has no weights");
+  program->weights = (hd_weight_run){0, plan->weight_bytes, weights};
   HD_TRY(check_target(device, &plan->target));
   program->own.info = (hd_program_info){.device = &device->info,
                                         .launch_count = (int)plan->launch_count,
@@ -93,28 +86,41 @@ static hd_status load(hd_program *program, hd_device *device) {
   program->driver = device->driver;
   program->executable = calloc(1, device->driver->executable_size);
   if (!program->executable) return hd_out_of_memory();
-  *program->executable = (hd_executable){device, plan, weights};
+  *program->executable = (hd_executable){
+      device, plan, apart ? *apart : (hd_weights){&program->weights, plan->weight_bytes != 0}};
   HD_TRY(hd_status_prefix(device->driver->load(program->executable), "device %s", device->id));
-  if (plan->target.api != HD_CPU) release_weights(weights, plan->weight_bytes);
+  if (!apart && plan->target.api != HD_CPU) release_weights(weights, plan->weight_bytes);
   return NULL;
 }
 
-hd_status hd_program_load(hd_device *device, hd_plan_image *image, hd_program **out_program) {
+// Takes over `owned`, even on failure.
+static hd_status create(hd_device *device, const hd_plan_image *image, hd_plan_image owned,
+                        const hd_weights *weights, hd_program **out_program) {
   hd_program *program = calloc(1, sizeof *program);
   *out_program = NULL;
   if (!program) {
-    hd_plan_image_destroy(image);
+    hd_plan_image_destroy(&owned);
     return hd_out_of_memory();
   }
   program->outline = &program->own;
-  program->image = *image;
-  *image = (hd_plan_image){0};
-  hd_status status = load(program, device);
+  program->image = owned;
+  hd_status status = load(program, device, image, weights);
   if (status)
     hd_program_destroy(program);
   else
     *out_program = program;
   return status;
+}
+
+hd_status hd_program_load(hd_device *device, hd_plan_image *image, hd_program **out_program) {
+  hd_plan_image owned = *image;
+  *image = (hd_plan_image){0};
+  return create(device, &owned, owned, NULL, out_program);
+}
+
+hd_status hd_program_load_borrowed(hd_device *device, const hd_plan_image *image, hd_weights weights,
+                                   hd_program **out_program) {
+  return create(device, image, (hd_plan_image){0}, &weights, out_program);
 }
 
 hd_status hd_program_compose(hd_composite *composite, hd_program **out_program) {
@@ -164,7 +170,16 @@ void hd_program_set_origin(hd_program *program, double compile_ms, int kernels_c
   program->outline->info.from_cache = from_cache;
 }
 
+void hd_program_set_variant(hd_program *program, const char *variant, double load_ms) {
+  program->outline->info.variant = variant;
+  program->outline->info.compile_ms = load_ms;
+}
+
 // ---- Asking ----
+
+const hd_plan *hd_program_plan(const hd_program *program) {
+  return program->plan;
+}
 
 int hd_program_input_count(const hd_program *program) {
   return (int)program->outline->input_count;

@@ -6,6 +6,9 @@
 
 // Takes over the image and zeroes `*image`, even on failure. The device must outlive the program.
 hd_status hd_program_load(hd_device *device, hd_plan_image *image, hd_program **out_program);
+// Of a bare image. It and the weights stay the caller's, and must outlive the program.
+hd_status hd_program_load_borrowed(hd_device *device, const hd_plan_image *image, hd_weights weights,
+                                   hd_program **out_program);
 // Tolerates NULL.
 void hd_program_destroy(hd_program *program);
 
@@ -35,6 +38,9 @@ typedef struct hd_composite {
 // Takes over the composite, even on failure.
 hd_status hd_program_compose(hd_composite *composite, hd_program **out_program);
 
+// NULL for a program that is made of others.
+const hd_plan *hd_program_plan(const hd_program *program);
+
 // Copies an input's values. The program then refuses any others.
 hd_status hd_program_pin(hd_program *program, int input, const void *data);
 // Whether it is the right program for these inputs, of which only the pinned ones need data.
@@ -42,5 +48,6 @@ bool hd_program_accepts(const hd_program *program, const hd_tensor *inputs);
 
 // Records how it came to be, for hd_program_get_info.
 void hd_program_set_origin(hd_program *program, double compile_ms, int kernels_compiled, bool from_cache);
+void hd_program_set_variant(hd_program *program, const char *variant, double load_ms);
 
 #endif

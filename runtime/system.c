@@ -67,6 +67,18 @@ bool hd_parse_integer(const char *text, int lo, int hi, int *out_value) {
   return true;
 }
 
+hd_status hd_read_options(const void *given, void *options, size_t size) {
+  if (!given) return NULL;
+  size_t given_size = *(const size_t *)given;
+  if (given_size < sizeof given_size || given_size > 4096)
+    return hd_status_make(HD_INVALID, "set the options' struct_size to their sizeof");
+  for (size_t at = size; at < given_size; at++)
+    if (((const char *)given)[at])
+      return hd_status_make(HD_UNSUPPORTED, "an option is set that Heddle %s does not have", hd_version());
+  memcpy(options, given, given_size < size ? given_size : size);
+  return NULL;
+}
+
 const char *hd_symbols_load(void *library, const hd_symbol *symbols, size_t count, void *table) {
   for (size_t at = 0; at < count; at++) {
     void *address = dlsym(library, symbols[at].name);

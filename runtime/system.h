@@ -23,6 +23,9 @@ const char *hd_environment(const char *name);
 // Whether all of `text` is a decimal integer in [lo, hi].
 bool hd_parse_integer(const char *text, int lo, int hi, int *out_value);
 
+// Copies a caller's options, which may come from an older or a newer header, over zeroed ones.
+hd_status hd_read_options(const void *given, void *options, size_t size);
+
 // A function of a loaded library, and where its pointer goes in a table.
 typedef struct {
   const char *name;

@@ -18,10 +18,28 @@ struct hd_unit {
   bool is_compiled;
 };
 
+bool hd_target_is_ptx(const hd_target *target) {
+  return strncmp(target->arch, "compute_", strlen("compute_")) == 0;
+}
+
+bool hd_target_is_c(const hd_target *target) {
+  return strcmp(target->arch, "c") == 0;
+}
+
+void hd_target_make_c(hd_target *cpu) {
+  memset(cpu->arch, 0, sizeof cpu->arch);
+  cpu->arch[0] = 'c';
+}
+
 hd_unit *hd_unit_create(hd_context *cx, const hd_target *target, const hd_routine *routine,
                         const char *entry) {
   hd_unit *unit = HD_NEW(cx, hd_unit);
   unit->target = *target;
+  if (routine->is_for_one_chip && hd_target_is_ptx(target))
+    hd_raise(cx, HD_UNSUPPORTED,
+             "a kernel has instructions of sm_%d alone, so its PTX would not run on later GPUs; "
+             "use cuda:compute_80",
+             target->sm);
   if (routine->is_for_one_chip) snprintf(unit->target.arch, sizeof unit->target.arch, "sm_%da", target->sm);
   if (target->api == HD_CPU)
     unit->module = hd_llvm_module_create(cx, target, routine, entry);

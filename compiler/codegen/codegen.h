@@ -5,6 +5,12 @@
 #include "compiler/ir/stmt.h"
 #include "runtime/plan.h"
 
+// Whether its modules are PTX, which a driver compiles for any GPU from the target's on.
+bool hd_target_is_ptx(const hd_target *target);
+// Whether it is a CPU whose modules are C source. Its other facts still shape the loops.
+bool hd_target_is_c(const hd_target *target);
+void hd_target_make_c(hd_target *cpu);
+
 // A routine translated, but not compiled yet. It lives as long as its context.
 typedef struct hd_unit hd_unit;
 

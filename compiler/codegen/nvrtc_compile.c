@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 #include "compiler/base/context.h"
+#include "compiler/codegen/codegen.h"
 #include "compiler/codegen/nvrtc_api.h"
 #include "runtime/system.h"
 
@@ -135,7 +136,7 @@ hd_status hd_nvrtc_compile(const hd_target *target, const char *source, void **o
     return hd_status_make(HD_UNSUPPORTED,
                           "NVRTC %d.%d cannot compile for %s; set CUDA_HOME to an older CUDA toolkit",
                           nvrtc.major, nvrtc.minor, target->arch);
-  bool is_native = nearest == target->sm;
+  bool is_native = nearest == target->sm && !hd_target_is_ptx(target);
   char architecture[64];
   if (is_native)
     snprintf(architecture, sizeof architecture, "--gpu-architecture=%s", target->arch);

@@ -5,6 +5,7 @@
 #include "compiler/driver/cache.h"
 
 #include "heddle/heddle.h"
+#include "runtime/cache_folder.h"
 #include "runtime/system.h"
 
 #include <ctype.h>
@@ -28,14 +29,15 @@ enum {
   VERSION = 1,
   KEY_CHARS = 32,
   NAME_BYTES = KEY_CHARS + 24,
-  BLOCK_BYTES = 4096,       // the least that a file takes on disk
-  ABANDONED_SECONDS = 3600, // a part-written file this old has lost its writer
-  PARTIAL = HD_ENTRY_NOTE + 1,
+  BLOCK_BYTES = 4096,                // the least that a file takes on disk
+  ABANDONED_SECONDS = 3600,          // a part-written file this old has lost its writer
+  OPENCL_BINARY = HD_ENTRY_NOTE + 1, // written by runtime/opencl_binary.c
+  PARTIAL,
 };
 static const uint64_t default_limit = (uint64_t)4 << 30;
 static const char *const suffixes[] = {
-    [HD_ENTRY_KERNEL] = ".hdkernel", [HD_ENTRY_PLAN] = ".hdplan",  [HD_ENTRY_MODEL] = ".hdmodel",
-    [HD_ENTRY_NOTE] = ".hdnote",     [PARTIAL] = ".hdpart-XXXXXX",
+    [HD_ENTRY_KERNEL] = ".hdkernel", [HD_ENTRY_PLAN] = ".hdplan", [HD_ENTRY_MODEL] = ".hdmodel",
+    [HD_ENTRY_NOTE] = ".hdnote",     [OPENCL_BINARY] = ".hdcl",   [PARTIAL] = ".hdpart-XXXXXX",
 };
 
 struct hd_cache {
@@ -73,28 +75,12 @@ static hd_status read_limit(uint64_t *out_limit) {
   return NULL;
 }
 
-// Gives an absolute path, so that a change of working folder does not move the cache; or "" if there is none.
-static hd_status find_folder(const char *dir, char *out_dir, size_t size) {
-  const char *xdg = hd_environment("XDG_CACHE_HOME"), *home = hd_environment("HOME"), *below = "";
-  if (!dir || !*dir) dir = hd_environment("HEDDLE_CACHE_DIR");
-  if (!dir) {
-    bool has_xdg = xdg && *xdg == '/'; // the standard has a relative one ignored
-    dir = has_xdg ? xdg : home;
-    below = has_xdg ? "/heddle" : "/.cache/heddle";
-  }
-  char here[PATH_MAX] = "";
-  *out_dir = 0;
-  if (!dir || (*dir != '/' && !getcwd(here, sizeof here))) return NULL;
-  if ((size_t)snprintf(out_dir, size, "%s%s%s%s", here, *here ? "/" : "", dir, below) < size) return NULL;
-  return hd_status_make(HD_INVALID, "the path of the cache folder is too long: %s", dir);
-}
-
 hd_status hd_cache_open(const char *dir, hd_cache **out_cache) {
   hd_cache *cache = calloc(1, sizeof *cache);
   *out_cache = NULL;
   if (!cache) return hd_out_of_memory();
   hd_status status = read_limit(&cache->limit);
-  if (!status) status = find_folder(dir, cache->dir, sizeof cache->dir);
+  if (!status) status = hd_cache_folder_find(dir, cache->dir, sizeof cache->dir);
   if (status || !*cache->dir)
     free(cache);
   else
@@ -118,16 +104,11 @@ static trailer make_trailer(hd_entry_kind kind, hd_digest key, const void *bytes
   return (trailer){key, hd_digest_of(bytes, size), size, kind, VERSION, "HDCACHE"};
 }
 
-// Entries hold code that will run, so another user must not have been able to write them.
-static bool is_trusted(const struct stat *facts) {
-  return S_ISREG(facts->st_mode) && (facts->st_uid == geteuid() || facts->st_uid == 0) &&
-         !(facts->st_mode & (S_IWGRP | S_IWOTH));
-}
-
 static bool map_file(int file, hd_entry_kind kind, hd_digest key, void **out_bytes, size_t *out_size) {
   struct stat facts;
   trailer found;
-  if (fstat(file, &facts) != 0 || !is_trusted(&facts) || facts.st_size <= (off_t)sizeof found) return false;
+  if (fstat(file, &facts) != 0 || !hd_cache_file_is_trusted(&facts) || facts.st_size <= (off_t)sizeof found)
+    return false;
   size_t size = (size_t)facts.st_size - sizeof found;
   if (pread(file, &found, sizeof found, (off_t)size) != sizeof found || found.size != size) return false;
   void *bytes = mmap(NULL, size, PROT_READ, MAP_PRIVATE | MAP_POPULATE, file, 0);
@@ -173,16 +154,6 @@ static bool write_all(int file, const void *bytes, size_t size) {
   return true;
 }
 
-static void make_folders(const hd_cache *cache) {
-  char path[PATH_MAX];
-  snprintf(path, sizeof path, "%s/", cache->dir);
-  for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
-    *slash = 0;
-    mkdir(path, S_IRWXU);
-    *slash = '/';
-  }
-}
-
 // Only the user can read the file.
 static int create_partial(const hd_cache *cache, hd_digest key, char out_path[PATH_MAX]) {
   make_path(cache, PARTIAL, key, out_path);
@@ -203,7 +174,7 @@ void hd_cache_write(hd_cache *cache, hd_entry_kind kind, hd_digest key, const vo
   char partial[PATH_MAX], path[PATH_MAX];
   int file = create_partial(cache, key, partial);
   if (file < 0 && errno == ENOENT) {
-    make_folders(cache);
+    hd_cache_folder_make(cache->dir);
     file = create_partial(cache, key, partial);
   }
   if (file < 0) return;

@@ -3,6 +3,7 @@
 
 #include "compiler/base/builtin.h"
 #include "compiler/codegen/codegen.h"
+#include "compiler/driver/bundle_model.h"
 #include "compiler/driver/compiler_identity.h"
 #include "compiler/driver/plan_cache.h"
 #include "compiler/schedule/recipe.h"
@@ -48,18 +49,6 @@ hd_status hd_protect_deeply(hd_context *cx, void (*body)(hd_context *, void *), 
   void *status;
   pthread_join(thread, &status);
   return status;
-}
-
-hd_status hd_read_options(const void *given, void *options, size_t size) {
-  if (!given) return NULL;
-  size_t given_size = *(const size_t *)given;
-  if (given_size < sizeof given_size || given_size > 4096)
-    return hd_status_make(HD_INVALID, "set the options' struct_size to their sizeof");
-  for (size_t at = size; at < given_size; at++)
-    if (((const char *)given)[at])
-      return hd_status_make(HD_UNSUPPORTED, "an option is set that Heddle %s does not have", hd_version());
-  memcpy(options, given, given_size < size ? given_size : size);
-  return NULL;
 }
 
 // ---- Choosing a device ----
@@ -129,6 +118,10 @@ static void load(hd_context *cx, void *argument) {
   const hd_model_options *options = &request->options;
   hd_model *model = request->model = HD_NEW(cx, hd_model);
   model->cx = cx;
+  if (hd_path_is_bundle(request->path)) {
+    hd_model_open_bundle(cx, model, request->path, options);
+    return;
+  }
   if (!options->no_cache) hd_check(cx, hd_cache_open(options->cache_dir, &model->cache));
   hd_defer(cx, close_cache, model->cache);
   if (options->cache_dir) model->cache_dir = hd_format(cx, "%s", options->cache_dir);

@@ -7,6 +7,7 @@
 #include "compiler/driver/plan_cache.h"
 #include "heddle/heddle.h"
 #include "runtime/device.h"
+#include "runtime/system.h"
 
 struct hd_model {
   hd_context *cx; // owns this struct, and all below but the programs
@@ -14,6 +15,7 @@ struct hd_model {
   const char *cache_dir; // as it was asked for
   hd_device *device;
   hd_model_file *file;
+  hd_bundle *bundle; // if the file is one; see bundle_model.h
   hd_sources ops, schedules;
   hd_kernel_cache kernels;
   hd_kernel_store store;
@@ -25,8 +27,6 @@ struct hd_model {
 
 // As hd_protect, on a thread of its own: the compiler recurses, and the caller's stack may be small.
 hd_status hd_protect_deeply(hd_context *cx, void (*body)(hd_context *, void *), void *argument);
-// Copies a caller's options, which may come from an older or a newer header, over zeroed ones.
-hd_status hd_read_options(const void *given, void *options, size_t size);
 // Drops the cache's note that the device's compiler can be loaded.
 void hd_model_forget_compiler(hd_model *model);
 // Runs `body` in a context of its own, and then frees all that the compiler used.

@@ -1,7 +1,9 @@
 // The functions of heddle/heddle.h that compile and show models.
 #include "compiler/driver/model.h"
 
+#include "compiler/driver/bundle_model.h"
 #include "compiler/driver/targets.h"
+#include "runtime/bundle.h"
 #include "runtime/program.h"
 #include "runtime/system.h"
 
@@ -54,6 +56,7 @@ hd_given_input *hd_give_inputs(hd_context *cx, const hd_tensor *inputs, int coun
 }
 
 hd_graph *hd_model_specialise(hd_context *cx, hd_model *model, hd_given_input *given) {
+  hd_model_need_graph(cx, model);
   const hd_library *library = hd_library_create(cx, model->ops.items, model->ops.count);
   const hd_source_model *parsed = hd_model_file_parse(cx, model->file);
   hd_subject_push(cx, model->file->path);
@@ -183,15 +186,16 @@ hd_status hd_model_compile(hd_model *model, const hd_tensor *inputs, int input_c
   }
   double start = hd_now_ms();
   compile_request request = {.model = model, .inputs = inputs};
-  hd_status status = hd_model_work(model, compile, &request);
+  hd_status status = model->bundle ? hd_bundle_load(model->bundle, model->device, inputs, &request.program) : hd_model_work(model, compile, &request);
   hd_plan_image_destroy(&request.compiled.image);
   if (!status) status = hd_protect(model->cx, keep_program, &request);
   if (status) {
     hd_program_destroy(request.program);
     return status;
   }
-  hd_program_set_origin(request.program, hd_now_ms() - start, request.compiled.kernels_compiled,
-                        request.from_cache);
+  if (!model->bundle)
+    hd_program_set_origin(request.program, hd_now_ms() - start, request.compiled.kernels_compiled,
+                          request.from_cache);
   *out_program = request.program;
   return NULL;
 }

@@ -1,5 +1,6 @@
 #include "compiler/driver/targets.h"
 
+#include "compiler/codegen/codegen.h"
 #include "runtime/host.h"
 #include "runtime/system.h"
 
@@ -42,22 +43,65 @@ static const hd_target typical_opencl = {.api = HD_OPENCL,
                                          .shared_bytes = 32 * (int64_t)KIB,
                                          .l2_bytes = 2 * (int64_t)MIB};
 
-hd_status hd_target_parse(const char *text, const hd_target *present, hd_target *out_target) {
-  static const char cuda_prefix[] = "cuda:sm_";
-  int sm = DEFAULT_SM;
-  bool has_sm = strncmp(text, cuda_prefix, strlen(cuda_prefix)) == 0 &&
-                hd_parse_integer(text + strlen(cuda_prefix), OLDEST_SM, 999, &sm);
-  if (has_sm ? present->sm == sm : strcmp(text, hd_api_name(present->api)) == 0)
-    *out_target = *present;
-  else if (has_sm || strcmp(text, "cuda") == 0)
-    *out_target = typical_cuda(sm);
-  else if (strcmp(text, "opencl") == 0)
-    *out_target = typical_opencl;
-  else if (strcmp(text, "cpu") == 0)
-    return hd_host_target(0, out_target, NULL);
-  else
+// With no more shared memory than any later card has.
+static hd_target typical_ptx(int sm) {
+  hd_target target = typical_cuda(sm);
+  for (size_t row = 0; row < sizeof cards / sizeof *cards; row++)
+    if (cards[row].sm > sm && cards[row].shared_bytes < target.shared_bytes)
+      target.shared_bytes = cards[row].shared_bytes;
+  snprintf(target.arch, sizeof target.arch, "compute_%d", sm);
+  return target;
+}
+
+static hd_status local_cpu(const hd_target *present, hd_target *out_target) {
+  *out_target = *present;
+  return present->api == HD_CPU ? NULL : hd_host_target(0, out_target, NULL);
+}
+
+// It has this host's threads, and unless the level is this host's too, the caches of a typical processor.
+static hd_status parse_level(const char *name, const hd_target *present, hd_target *out_target) {
+  const hd_cpu_level *level = hd_cpu_levels;
+  while (level->name && strcmp(name, level->name) != 0 && strcmp(name, level->arch) != 0) level++;
+  if (!level->name)
     return hd_status_make(
-        HD_INVALID, "unknown target '%s': expected cpu, cuda, cuda:sm_NN (such as cuda:sm_90) or opencl",
-        text);
+        HD_INVALID, "unknown target 'cpu:%s': the levels are sse2, sse4, avx2, avx512 and neon (or aarch64)",
+        name);
+  HD_TRY(local_cpu(present, out_target));
+  if (strcmp(out_target->features, level->features) == 0) return NULL;
+  hd_cpu_level_apply(level, out_target);
+  out_target->l1_bytes = 32 * (int64_t)KIB;
+  out_target->l2_bytes = level->vector_bytes > 32 ? MIB : 512 * KIB;
+  return NULL;
+}
+
+static bool read_sm(const char *text, const char *prefix, int *out_sm) {
+  return strncmp(text, prefix, strlen(prefix)) == 0 &&
+         hd_parse_integer(text + strlen(prefix), OLDEST_SM, 999, out_sm);
+}
+
+hd_status hd_target_parse(const char *text, const hd_target *present, hd_target *out_target) {
+  int sm = DEFAULT_SM;
+  bool has_sm = read_sm(text, "cuda:sm_", &sm);
+  if (has_sm ? present->sm == sm : strcmp(text, hd_api_name(present->api)) == 0) {
+    *out_target = *present;
+  } else if (has_sm || strcmp(text, "cuda") == 0) {
+    *out_target = typical_cuda(sm);
+  } else if (read_sm(text, "cuda:compute_", &sm)) {
+    *out_target = typical_ptx(sm);
+  } else if (strcmp(text, "opencl") == 0 || strcmp(text, "opencl:gpu") == 0) {
+    *out_target = typical_opencl;
+  } else if (strncmp(text, "cpu:", strlen("cpu:")) == 0) {
+    return parse_level(text + strlen("cpu:"), present, out_target);
+  } else if (strcmp(text, "cpu") == 0) {
+    return local_cpu(present, out_target);
+  } else if (strcmp(text, "c") == 0) {
+    HD_TRY(hd_host_target(1, out_target, NULL));
+    hd_target_make_c(out_target);
+  } else {
+    return hd_status_make(HD_INVALID,
+                          "unknown target '%s': expected cpu, cpu:LEVEL (such as cpu:avx2), cuda, "
+                          "cuda:sm_NN (such as cuda:sm_90), cuda:compute_NN, opencl or opencl:gpu",
+                          text);
+  }
   return NULL;
 }

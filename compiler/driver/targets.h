@@ -4,8 +4,8 @@
 
 #include "runtime/status.h"
 
-// `text` is "cpu", "cuda[:sm_NN]" or "opencl". If `present` is such a target, that is the result. Otherwise
-// the CPU is this host's, and a GPU has the facts of a typical one.
+// `text` is "cpu[:LEVEL]", "cuda[:sm_NN]", "cuda:compute_NN", "opencl[:gpu]" or "c". If `present` is such a
+// target, that is the result. Otherwise the CPU is this host's, and a GPU has the facts of a typical one.
 hd_status hd_target_parse(const char *text, const hd_target *present, hd_target *out_target);
 
 #endif

@@ -50,6 +50,9 @@ hd_status hd_model_load(const char *path, const hd_model_options *options, hd_mo
 // Destroys its programs too. Tolerates NULL.
 void hd_model_destroy(hd_model *model);
 
+// NULL unless the file is a bundle. Such a model runs what was exported, and cannot be shown, tuned or
+// verified.
+const hd_bundle *hd_model_bundle(const hd_model *model);
 bool hd_model_has_random_weights(const hd_model *model);
 
 // These pointers live as long as the model; an index out of range gives NULL.

@@ -199,6 +199,7 @@ typedef struct hd_program_info {
   double compile_ms;    // to compile it or fetch it from the cache, and load it on the device
   int kernels_compiled; // those that the cache did not have
   bool from_cache;      // the whole plan was there
+  const char *variant;  // the target of the bundle's variant that it runs; NULL if it is not from a bundle
 } hd_program_info;
 
 const hd_program_info *hd_program_get_info(const hd_program *program);
@@ -225,6 +226,75 @@ hd_status hd_program_time(hd_program *program, const hd_tensor *inputs, int inpu
 // On CUDA, each launch is repeated in a graph of its own, so it finds its operands in the cache if they fit.
 hd_status hd_program_profile(hd_program *program, const hd_tensor *inputs, int input_count,
                              const hd_buffer *outputs, int output_count, int repeats, double *out_ms);
+
+// ---- Bundles: networks compiled ahead of time. docs/bundles.md has an example. ----
+
+// A bundle is code: open only one that you would trust as a shared library. Once open it does not change, and
+// any number of threads may share it. What its functions return by pointer lives as long as it does.
+typedef struct hd_bundle hd_bundle;
+
+// Maps the file, which may then be renamed, replaced or deleted, but not overwritten in place.
+hd_status hd_bundle_open(const char *path, hd_bundle **out_bundle);
+// Bytes that are aligned to 256 are used in place, and others are copied. Keep them until the bundle is
+// closed.
+hd_status hd_bundle_open_memory(const void *bytes, size_t size, hd_bundle **out_bundle);
+// Its contexts must be destroyed first. Tolerates NULL.
+void hd_bundle_close(hd_bundle *bundle);
+// Compares every checksum. Opening a bundle of over 64 MiB leaves each weight's until a program needs it.
+hd_status hd_bundle_check(const hd_bundle *bundle);
+
+typedef struct hd_bundle_info {
+  int format_version;
+  const char *producer; // the version of Heddle that wrote it
+  hd_precision precision;
+  int input_count, output_count, variant_count;
+  uint64_t bytes, weight_bytes;
+} hd_bundle_info;
+
+// The network compiled for one target and one set of input shapes.
+typedef struct hd_variant_info {
+  const char *target; // "cpu:avx2", "cuda:sm_90" or the like
+  hd_api api;
+  bool has_sample;
+} hd_variant_info;
+
+// As a variant's number: what all have in common, with -1 for an extent in which they differ.
+#define HD_ALL_VARIANTS (-1)
+
+const hd_bundle_info *hd_bundle_get_info(const hd_bundle *bundle);
+// These give NULL when out of range.
+const hd_variant_info *hd_bundle_variant(const hd_bundle *bundle, int variant);
+const hd_tensor_info *hd_bundle_input(const hd_bundle *bundle, int variant, int index);
+const hd_tensor_info *hd_bundle_output(const hd_bundle *bundle, int variant, int index);
+
+// A bundle on one device, with working memory and threads of its own. One thread at a time uses a context and
+// its programs. Contexts on the CPU share the bundle's weights.
+typedef struct hd_bundle_context hd_bundle_context;
+
+// Set `struct_size` to its sizeof. Zero is every other field's default.
+typedef struct hd_bundle_options {
+  size_t struct_size;
+  const char *
+      device; // "cpu", "cuda[:N]" or "opencl[:N]"; NULL for HEDDLE_DEVICE, else the best that it has code for
+  const char *cache_dir; // for an OpenCL driver's binaries; NULL for HEDDLE_CACHE_DIR, else the user's cache
+  int threads;           // of the cpu device; 0 for HEDDLE_NUM_THREADS, else all that the process may use
+  bool no_cache;
+} hd_bundle_options;
+
+// `options` may be NULL, and need not outlive the call.
+hd_status hd_bundle_context_create(const hd_bundle *bundle, const hd_bundle_options *options,
+                                   hd_bundle_context **out_context);
+// Destroys its programs too. Tolerates NULL.
+void hd_bundle_context_destroy(hd_bundle_context *context);
+const hd_device_info *hd_bundle_context_device(const hd_bundle_context *context);
+
+// Loads the best variant for these inputs, of which only pinned ones need `data`. The context keeps its
+// programs, so calling this before every run is right and cheap.
+hd_status hd_bundle_context_program(hd_bundle_context *context, const hd_tensor *inputs, int input_count,
+                                    hd_program **out_program);
+// Compares every checksum, runs the bundle's samples, and fails unless the outputs are as stored. `out_error`
+// may be NULL; it gets the largest difference, as a share of its output's largest magnitude.
+hd_status hd_bundle_context_test(hd_bundle_context *context, double *out_error);
 
 #ifdef __cplusplus
 }

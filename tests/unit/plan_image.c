@@ -18,8 +18,23 @@ static hd_plan sample(void) {
   arguments[2] = (hd_plan_argument){HD_REGION_ARENA, 0, 512};
   dependency = 0;
   module = (hd_plan_module){"source", 7};
-  launches[0] = (hd_plan_launch){"conv", "k0", 0, 64, 16, 32, 9, 1000, 3, 0, arguments, NULL};
-  launches[1] = (hd_plan_launch){"relu", "k1", 0, 64, 0, 0, 1, 15, 1, 1, arguments, &dependency};
+  launches[0] = (hd_plan_launch){.label = "conv",
+                                 .entry = "k0",
+                                 .threads = 64,
+                                 .shared_bytes = 16,
+                                 .scratch_bytes = 32,
+                                 .tasks = 9,
+                                 .operations = 1000,
+                                 .argument_count = 3,
+                                 .arguments = arguments};
+  launches[1] = (hd_plan_launch){.label = "relu",
+                                 .entry = "k1",
+                                 .threads = 64,
+                                 .tasks = 1,
+                                 .argument_count = 1,
+                                 .dependency_count = 1,
+                                 .arguments = arguments,
+                                 .dependencies = &dependency};
   return (hd_plan){
       {.api = HD_OPENCL, .arch = "opencl"}, 1, 1, 1, 2, &input, &output, &module, launches, 1024, 300};
 }
@@ -99,12 +114,13 @@ static void expect_inside(const hd_plan_image *image, const void *start, size_t 
 
 static void expect_all_inside(const hd_plan_image *image, const hd_plan *plan) {
   for (uint32_t at = 0; at < plan->input_count; at++)
-    expect_inside(image, plan->inputs[at].name, strlen(plan->inputs[at].name) + 1);
+    if (*plan->inputs[at].name)
+      expect_inside(image, plan->inputs[at].name, strlen(plan->inputs[at].name) + 1);
   for (uint32_t at = 0; at < plan->module_count; at++)
     expect_inside(image, plan->modules[at].code, plan->modules[at].size);
   for (const hd_plan_launch *launch = plan->launches; launch < plan->launches + plan->launch_count;
        launch++) {
-    expect_inside(image, launch->entry, strlen(launch->entry) + 1);
+    if (*launch->entry) expect_inside(image, launch->entry, strlen(launch->entry) + 1);
     expect_inside(image, launch->arguments, launch->argument_count * sizeof *launch->arguments);
     expect_inside(image, launch->dependencies, launch->dependency_count * sizeof *launch->dependencies);
   }
@@ -122,7 +138,7 @@ static void no_flipped_bit_leads_outside_the_image(void **state) {
     bytes[bit / 8] ^= 1 << bit % 8;
     hd_status_free(hd_plan_image_read(&copy, &read, &weights));
     if (read) expect_all_inside(&copy, read);
-    if (read) expect_inside(&copy, weights, read->weight_bytes);
+    if (read && weights) expect_inside(&copy, weights, read->weight_bytes);
     free(read);
     bytes[bit / 8] ^= 1 << bit % 8;
   }

@@ -1,13 +1,8 @@
 #include "io/file.h"
 
 #include <errno.h>
-#include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <time.h>
-#include <unistd.h>
 #include <zlib.h>
 
 enum { FIRST_CAPACITY = 1 << 16, LARGEST_READ = 1 << 24, FREE_UNPACKING = 1 << 28, MOST_EXPANSION = 100 };
@@ -57,29 +52,6 @@ bool io_file_read(const char *path, io_bytes *out_bytes, io_error *error) {
     *out_bytes = (io_bytes){0};
   }
   return ok;
-}
-
-bool io_file_write(const char *path, io_bytes bytes, io_error *error) {
-  // Write through a symbolic link, not over it.
-  char resolved[PATH_MAX];
-  if (realpath(path, resolved)) path = resolved;
-  struct stat old;
-  bool exists = stat(path, &old) == 0;
-  if (exists && !S_ISREG(old.st_mode)) return IO_FAIL(error, "it is not a regular file");
-
-  // Containers repeat process numbers, so the number alone could be that of a file that a killed run left.
-  char partial[PATH_MAX + 64];
-  struct timespec now;
-  clock_gettime(CLOCK_REALTIME, &now);
-  snprintf(partial, sizeof partial, "%s.%ld-%lx.partial", path, (long)getpid(), now.tv_nsec);
-  FILE *file = fopen(partial, "wbxe");
-  if (!file) return IO_FAIL(error, "%s", strerror(errno));
-  if (exists) fchmod(fileno(file), old.st_mode & 0777);
-  bool written = fwrite(bytes.data, 1, bytes.size, file) == bytes.size;
-  if (fclose(file) == 0 && written && rename(partial, path) == 0) return true;
-  io_error_format(error, "%s", strerror(errno));
-  remove(partial);
-  return false;
 }
 
 io_format io_file_format(io_bytes bytes) {
