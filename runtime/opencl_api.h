@@ -35,9 +35,9 @@ typedef struct _cl_event *hd_cl_event;
   X(CL_DEVICE_AVAILABLE, 0x1027)                                                                             \
   X(CL_DEVICE_COMPILER_AVAILABLE, 0x1028)                                                                    \
   X(CL_DEVICE_NAME, 0x102B)                                                                                  \
-  X(CL_DRIVER_VERSION, 0x102D) \
-  X(CL_DEVICE_VERSION, 0x102F) \
-  X(CL_DEVICE_EXTENSIONS, 0x1030) \
+  X(CL_DRIVER_VERSION, 0x102D)                                                                               \
+  X(CL_DEVICE_VERSION, 0x102F)                                                                               \
+  X(CL_DEVICE_EXTENSIONS, 0x1030)                                                                            \
   X(CL_DEVICE_PLATFORM, 0x1031)                                                                              \
   X(CL_DEVICE_DOUBLE_FP_CONFIG, 0x1032)                                                                      \
   X(CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT, 0x103A)                                                             \

@@ -1,7 +1,7 @@
 // What the files that write C share.
 //
-// Every dialect knows the types uchar, ushort, uint and ulong, and has a long of 64 bits. 16-bit floats are
-// ushort. An index is an int, or a long where its bounds need one. The routine's own names end in an
+// Every dialect knows the types uchar, ushort, uint and ulong, of which the last has 64 bits. 16-bit floats
+// are ushort. An index is an int, or has 64 bits where its bounds need one. The routine's own names end in an
 // underscore, which keeps them apart from keywords, built-in names and temporaries.
 #ifndef HEDDLE_CODEGEN_C_EMITTER_H
 #define HEDDLE_CODEGEN_C_EMITTER_H
@@ -31,11 +31,12 @@ typedef struct {
   const char *global, *shared; // qualifiers of pointers
   const char *shared_memory;   // bytes: declares the array `shared_memory`
   const char *task, *thread, *barrier;
-  const char *i8;
+  const char *i8, *i64, *long_suffix;
+  const char *rolled;        // keeps the loop after it from being unrolled; or NULL
   const char *single_suffix; // of the names of functions on floats
   const char *fma[2];        // a, b, c: for f32 and f64, as with the next two
   const char *from_bits[2], *to_bits[2];
-  const char *vector_type;    // element type, length
+  const char *vector_type;    // element type, length; NULL where memory is accessed by elements
   const char *vector_element; // vector, place in decimal, place in hexadecimal
   const char *vector_value;   // vector type, elements
   const char *vector_zero;    // vector type
@@ -49,7 +50,7 @@ typedef struct {
   const char *commit, *wait; // the latter takes the groups that may be pending
 } hd_c_dialect;
 
-extern const hd_c_dialect hd_cuda_dialect, hd_opencl_dialect;
+extern const hd_c_dialect hd_cuda_dialect, hd_opencl_dialect, hd_portable_dialect;
 
 // A stretch of code. The temporaries declared in it can be used again while it is open.
 typedef struct hd_c_scope {
@@ -116,5 +117,10 @@ void hd_c_emit_prefetch(hd_c_emitter *e, const hd_store *store);
 
 // False, with nothing written, unless the device and the store are of the kind that it serves.
 bool hd_c_emit_wide_store(hd_c_emitter *e, const hd_store *store);
+
+// ---- c_portable.c ----
+
+// Likewise, for plain C.
+bool hd_c_emit_lanes(hd_c_emitter *e, const hd_store *store);
 
 #endif

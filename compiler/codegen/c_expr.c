@@ -21,10 +21,11 @@ const char *hd_c_fill(hd_c_emitter *e, const char *pattern, const char *const *a
 
 const char *hd_c_stored_type(hd_c_emitter *e, hd_dtype type) {
   static const char *const names[] = {
-      [HD_F32] = "float", [HD_F16] = "ushort", [HD_BF16] = "ushort", [HD_F64] = "double", [HD_I16] = "short",
-      [HD_I32] = "int",   [HD_I64] = "long",   [HD_U8] = "uchar",    [HD_U16] = "ushort", [HD_U32] = "uint",
-      [HD_U64] = "ulong", [HD_BOOL] = "uchar", [HD_INDEX] = "long"};
+      [HD_F32] = "float", [HD_F16] = "ushort", [HD_BF16] = "ushort", [HD_F64] = "double",
+      [HD_I16] = "short", [HD_I32] = "int",    [HD_U8] = "uchar",    [HD_U16] = "ushort",
+      [HD_U32] = "uint",  [HD_U64] = "ulong",  [HD_BOOL] = "uchar"};
   e->uses[HD_C_F64] |= type == HD_F64;
+  if (type == HD_I64 || type == HD_INDEX) return e->dialect->i64;
   return type == HD_I8 ? e->dialect->i8 : names[type];
 }
 
@@ -77,9 +78,9 @@ static hd_c_value real_constant(hd_c_emitter *e, hd_dtype type, double value) {
 // Has the type that `type` is promoted to.
 static hd_c_value integer_constant(hd_c_emitter *e, hd_dtype type, int64_t value) {
   if (type == HD_BOOL) return primary(value ? "true" : "false");
+  const char *suffix = type == HD_I64 || type == HD_U64 ? e->dialect->long_suffix : "";
   if (type == HD_U32 || type == HD_U64)
-    return primary(hd_format(e->cx, "%" PRIu64 "%s", (uint64_t)value, type == HD_U64 ? "ul" : "u"));
-  const char *suffix = type == HD_I64 ? "l" : "";
+    return primary(hd_format(e->cx, "%" PRIu64 "u%s", (uint64_t)value, suffix));
   // The least integer's digits alone would be of a wider type.
   if (value == INT64_MIN || value == INT32_MIN)
     return compound(hd_format(e->cx, "%" PRId64 "%s - 1", value + 1, suffix));
@@ -120,7 +121,7 @@ static hd_c_value emit_sum(hd_c_emitter *e, hd_expr x, const hd_c_value *args) {
   for (int depth = 0; depth <= e->depth; depth++) {
     for (int i = 0; i < x->count; i++) {
       if (args[i].depth != depth) continue;
-      hd_c_value atom = !is_short && is_narrow(x->args[i]) ? convert(e, "long", args[i]) : args[i];
+      hd_c_value atom = !is_short && is_narrow(x->args[i]) ? convert(e, e->dialect->i64, args[i]) : args[i];
       add_term(&sum, x->coefficients[i], hd_c_operand(e, atom));
     }
   }
@@ -261,8 +262,8 @@ static hd_c_value emit_operator(hd_c_emitter *e, hd_expr x, const hd_c_value *ar
   int bits = x->type != HD_INDEX ? hd_type_bits(x->type) : is_long_index ? 64 : 32;
   const char *parts[5] = {[3] = bits == 64 ? "ulong" : "uint", [4] = hd_format(e->cx, "%d", bits - 1)};
   for (int i = 0; i < x->count; i++)
-    parts[i] =
-        hd_c_operand(e, is_long_index && is_narrow(x->args[i]) ? convert(e, "long", args[i]) : args[i]);
+    parts[i] = hd_c_operand(e, is_long_index && is_narrow(x->args[i]) ? convert(e, e->dialect->i64, args[i])
+                                                                      : args[i]);
   if (x->kind == HD_FMA) return primary(hd_c_fill(e, e->dialect->fma[x->type == HD_F64], parts));
 
   const char *pattern = cast_pattern(x) ? cast_pattern(x) : common_pattern(x);

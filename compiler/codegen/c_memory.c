@@ -88,7 +88,9 @@ static hd_expr at_lane(hd_c_emitter *e, const lanes *all, int lane, hd_expr x) {
 // The longest run that begins at lane `start`; at worst, that lane alone.
 static run find_run(hd_c_emitter *e, const lanes *all, int start, const hd_array *buffer, hd_expr index,
                     hd_expr predicate) {
-  int longest = buffer->space == HD_PRIVATE ? 1 : VECTOR_BYTES / (int)hd_dtype_size(buffer->type);
+  int longest = buffer->space == HD_PRIVATE || !e->dialect->vector_type
+                    ? 1
+                    : VECTOR_BYTES / (int)hd_dtype_size(buffer->type);
   for (int length = longest; length > 1; length /= 2) {
     if (start + length > all->count) continue;
     hd_expr part = hd_var(e->cx, "part", length);

@@ -90,9 +90,10 @@ static void emit_loop(hd_c_emitter *e, hd_stmt s) {
   HD_ASSERT(e->cx, s->loop.kind == HD_SERIAL);
   hd_expr var = s->loop.var;
   const char *name = new_name(e, var->name);
-  if (should_stay_rolled(e, s)) hd_text_line(&e->code, "#pragma unroll 1");
+  if (e->dialect->rolled && should_stay_rolled(e, s)) hd_text_line(&e->code, "%s", e->dialect->rolled);
   hd_text_line(&e->code, "for (%s %s = %" PRId64 "; %s < %" PRId64 "; %s++) {",
-               var->hi == INT32_MAX ? "long" : hd_c_type_of(e, var), name, var->lo, name, var->hi + 1, name);
+               var->hi == INT32_MAX ? e->dialect->i64 : hd_c_type_of(e, var), name, var->lo, name,
+               var->hi + 1, name);
   e->code.indent++;
   e->depth++;
   emit_scoped(e, var, name, e->depth, s->loop.body);
@@ -130,7 +131,7 @@ static void emit_branch(hd_c_emitter *e, hd_stmt s) {
 // Shared buffers of different types may lie at one offset, one after the other. A barrier stands between
 // their lives, and no compiler moves an access across that, whatever it believes about aliasing.
 static void emit_allocation(hd_c_emitter *e, const hd_array *buffer) {
-  HD_ASSERT(e->cx, buffer->space == HD_PRIVATE || buffer->space == HD_SHARED);
+  HD_ASSERT(e->cx, buffer->space != HD_GLOBAL);
   const char *name = new_name(e, buffer->name), *type = hd_c_stored_type(e, buffer->type);
   hd_map_put(e->cx, &e->arrays, buffer, name);
   if (buffer->space == HD_PRIVATE) {
@@ -138,8 +139,8 @@ static void emit_allocation(hd_c_emitter *e, const hd_array *buffer) {
     return;
   }
   const char *pointer = hd_c_pointer_type(e, buffer, type);
-  hd_text_line(&e->code, "%sconst %s = (%s)(shared_memory + %" PRId64 ");", pointer, name, pointer,
-               buffer->offset);
+  hd_text_line(&e->code, "%sconst %s = (%s)(%s + %" PRId64 ");", pointer, name, pointer,
+               buffer->space == HD_SCRATCH ? "scratch" : "shared_memory", buffer->offset);
 }
 
 static void emit_stmt(hd_c_emitter *e, hd_stmt s) {
@@ -156,7 +157,7 @@ static void emit_stmt(hd_c_emitter *e, hd_stmt s) {
     emit_stmt(e, s->allocate.body);
     break;
   case HD_STORE:
-    if (!hd_c_emit_wide_store(e, &s->store)) hd_c_emit_store(e, &s->store);
+    if (!hd_c_emit_lanes(e, &s->store) && !hd_c_emit_wide_store(e, &s->store)) hd_c_emit_store(e, &s->store);
     break;
   case HD_PREFETCH: hd_c_emit_prefetch(e, &s->store); break;
   case HD_BARRIER: // a lone thread needs none, and PoCL's compiler can abort on it
@@ -197,8 +198,10 @@ static void emit_early_start(hd_c_emitter *e, const hd_routine *routine) {
 
 static void emit_signature(hd_c_emitter *e, const hd_routine *routine, const char *entry) {
   int count = routine->arguments.count;
+  bool has_scratch = e->target->api == HD_CPU;
   const char *threads = hd_format(e->cx, "%" PRId64, routine->threads);
-  hd_text_line(&e->code, "%s(%s", HD_C_FILL(e, e->dialect->kernel, entry, threads), count ? "" : ") {");
+  hd_text_line(&e->code, "%s(%s", HD_C_FILL(e, e->dialect->kernel, entry, threads),
+               count || has_scratch ? "" : ") {");
   e->code.indent++;
   hd_text pointers = {.cx = e->cx, .indent = e->code.indent};
   for (int i = 0; i < count; i++) {
@@ -210,9 +213,10 @@ static void emit_signature(hd_c_emitter *e, const hd_routine *routine, const cha
     hd_text_line(
         &e->code, "  %s%s",
         HD_C_FILL(e, may_be_in_use ? e->dialect->early_parameter : e->dialect->parameter, type, name),
-        i + 1 < count ? "," : ") {");
+        i + 1 < count || has_scratch ? "," : ") {");
     if (e->dialect->argument) hd_text_line(&pointers, "%s", HD_C_FILL(e, e->dialect->argument, type, name));
   }
+  if (has_scratch) hd_text_line(&e->code, "  uchar *restrict scratch) {");
   hd_text_add(&e->code, "%s", hd_text_string(&pointers));
 }
 
@@ -231,17 +235,22 @@ static void emit_kernel(hd_c_emitter *e, const hd_routine *routine, const char *
         HD_C_FILL(e, e->dialect->shared_memory, hd_format(e->cx, "%" PRId64, routine->shared_bytes)));
   if (starts_early(e)) emit_early_start(e, routine);
   e->scope = new_scope(e);
-  emit_position(e, routine->task, e->dialect->task);
+  bool is_launched = e->target->api != HD_CPU; // else it is called, once
+  hd_stmt body =
+      is_launched || !routine->task ? routine->body : hd_for(e->cx, routine->task, HD_SERIAL, routine->body);
+  if (is_launched) emit_position(e, routine->task, e->dialect->task);
   emit_position(e, routine->thread, e->dialect->thread);
-  emit_stmt(e,
-            hd_legalize(e->cx, routine->body, (hd_abilities){.converts_f16 = true, .has_functions = true}));
+  emit_stmt(
+      e, hd_legalize(e->cx, body, (hd_abilities){.converts_f16 = is_launched, .has_functions = is_launched}));
   e->code.indent--;
   hd_text_line(&e->code, "}");
 }
 
 const char *hd_emit_c_source(hd_context *cx, const hd_target *target, const hd_routine *routine,
                              const char *entry) {
-  const hd_c_dialect *dialect = target->api == HD_CUDA ? &hd_cuda_dialect : &hd_opencl_dialect;
+  static const hd_c_dialect *const dialects[] = {
+      [HD_CPU] = &hd_portable_dialect, [HD_CUDA] = &hd_cuda_dialect, [HD_OPENCL] = &hd_opencl_dialect};
+  const hd_c_dialect *dialect = dialects[target->api];
   hd_c_emitter e = {.cx = cx,
                     .target = target,
                     .dialect = dialect,

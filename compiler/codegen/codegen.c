@@ -14,7 +14,7 @@
 struct hd_unit {
   hd_target target;
   hd_llvm_module *module; // cpu
-  const char *source;     // GPUs
+  const char *source;     // all others
   bool is_compiled;
 };
 
@@ -41,7 +41,7 @@ hd_unit *hd_unit_create(hd_context *cx, const hd_target *target, const hd_routin
              "use cuda:compute_80",
              target->sm);
   if (routine->is_for_one_chip) snprintf(unit->target.arch, sizeof unit->target.arch, "sm_%da", target->sm);
-  if (target->api == HD_CPU)
+  if (target->api == HD_CPU && !hd_target_is_c(target))
     unit->module = hd_llvm_module_create(cx, target, routine, entry);
   else
     unit->source = hd_emit_c_source(cx, target, routine, entry);
@@ -61,7 +61,7 @@ static hd_status copy_source(const char *source, void **out_code, size_t *out_si
 hd_status hd_unit_compile(hd_unit *unit, void **out_code, size_t *out_size) {
   if (unit->is_compiled) return hd_status_make(HD_INTERNAL, "internal error: a unit was compiled twice");
   unit->is_compiled = true;
-  if (unit->target.api == HD_CPU) return hd_llvm_module_compile(unit->module, out_code, out_size);
+  if (unit->module) return hd_llvm_module_compile(unit->module, out_code, out_size);
   if (unit->target.api == HD_CUDA) return hd_nvrtc_compile(&unit->target, unit->source, out_code, out_size);
   return copy_source(unit->source, out_code, out_size);
 }

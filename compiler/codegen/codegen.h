@@ -19,7 +19,7 @@ typedef struct hd_unit hd_unit;
 hd_unit *hd_unit_create(hd_context *cx, const hd_target *target, const hd_routine *routine,
                         const char *entry);
 
-// LLVM IR, CUDA C or OpenCL C. OpenCL units with distinct entries can be concatenated into one program.
+// LLVM IR, CUDA C, OpenCL C or C. OpenCL units with distinct entries can be concatenated into one program.
 const char *hd_unit_source(hd_context *cx, const hd_unit *unit);
 
 // Gives a plan's module, which the caller frees with free(). It uses no context, so that distinct units can

@@ -186,7 +186,8 @@ hd_status hd_model_compile(hd_model *model, const hd_tensor *inputs, int input_c
   }
   double start = hd_now_ms();
   compile_request request = {.model = model, .inputs = inputs};
-  hd_status status = model->bundle ? hd_bundle_load(model->bundle, model->device, inputs, &request.program) : hd_model_work(model, compile, &request);
+  hd_status status = model->bundle ? hd_bundle_load(model->bundle, model->device, inputs, &request.program)
+                                   : hd_model_work(model, compile, &request);
   hd_plan_image_destroy(&request.compiled.image);
   if (!status) status = hd_protect(model->cx, keep_program, &request);
   if (status) {

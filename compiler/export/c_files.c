@@ -1,0 +1,193 @@
+// A plan as C source: its kernels in order in one function, its weights as one constant, and its arena as a
+// struct that the caller places.
+#include "compiler/export/writers.h"
+
+#include "compiler/codegen/c_source.h"
+#include "compiler/export/interface.h"
+#include "runtime/system.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+enum {
+  ROW_BYTES = 2048, // C promises string literals of 4095 characters, and they compile far sooner than numbers
+  ALIGNMENT = 64,
+};
+
+typedef struct {
+  hd_context *cx;
+  const char *name;
+  const hd_export_variant *variant;
+  const hd_parameter *parameters;
+  const hd_export_weight **fixed; // for each input, its values if they are pinned; it is then no parameter
+  uint64_t scratch_bytes;
+} network;
+
+static const char *signature_of(const network *n) {
+  const hd_plan *plan = n->variant->plan;
+  hd_text text = {.cx = n->cx};
+  hd_text_add(&text, "void %s_run(%s_memory *memory", n->name, n->name);
+  for (uint32_t at = 0; at < plan->input_count + plan->output_count; at++)
+    if (at >= plan->input_count || !n->fixed[at]) hd_text_add(&text, ", %s", n->parameters[at].declaration);
+  hd_text_add(&text, ")");
+  return hd_text_string(&text);
+}
+
+static const char *header_of(const network *n) {
+  const hd_plan *plan = n->variant->plan;
+  hd_text text = {.cx = n->cx};
+  hd_begin_header(&text, n->name, "Link its two C files and the maths library.", "#include <stdint.h>\n");
+  for (uint32_t at = 0; at < plan->input_count + plan->output_count; at++) {
+    if (at < plan->input_count && n->fixed[at])
+      hd_text_line(&text, "// \"%s\" decides a shape, so it keeps the values that it was exported with.",
+                   hd_as_comment(n->cx, plan->inputs[at].name));
+    else
+      hd_describe_parameter(&text, n->name, &n->parameters[at]);
+  }
+  hd_text_add(
+      &text,
+      "\n// Working memory, for one run at a time. It must start as zeros, as a static variable does.\n"
+      "typedef struct {\n"
+      "  uint64_t words[%" PRIu64 "];\n"
+      "} %s_memory;\n\n"
+      "// Tensors are dense, with the last axis fastest. An output must overlap no other tensor.\n"
+      "%s;\n",
+      (hd_round_up(plan->arena_bytes, ALIGNMENT) + n->scratch_bytes + ALIGNMENT) / sizeof(uint64_t) + 1,
+      n->name, signature_of(n));
+  hd_end_header(&text);
+  return hd_text_string(&text);
+}
+
+// ---- The code ----
+
+// From an offset among the plan's weights to one among those that are stored.
+static uint64_t find_weight(const hd_export_variant *variant, uint64_t offset) {
+  HD_EACH (weight, variant->weights) {
+    if (offset < (*weight)->size) return (*weight)->offset + offset;
+    offset -= (*weight)->size;
+  }
+  return 0; // an empty tensor's
+}
+
+static const char *argument_of(const network *n, const hd_plan_argument *argument) {
+  const char *start = "weights", *constant = "const ";
+  uint64_t offset = argument->offset;
+  switch ((hd_region)argument->region) {
+  case HD_REGION_WEIGHTS: offset = find_weight(n->variant, offset); break;
+  case HD_REGION_ARENA: start = "arena", constant = ""; break;
+  case HD_REGION_INPUT:
+    if (n->fixed[argument->index])
+      offset += n->fixed[argument->index]->offset;
+    else
+      start = hd_format(n->cx, "(const uchar *)%s", n->parameters[argument->index].name);
+    break;
+  case HD_REGION_OUTPUT:
+    start =
+        hd_format(n->cx, "(uchar *)%s", n->parameters[n->variant->plan->input_count + argument->index].name);
+    constant = "";
+    break;
+  }
+  return hd_format(n->cx, "(%svoid *)(%s + %" PRIu64 ")", constant, start, offset);
+}
+
+static const char *entry_point_of(const network *n) {
+  const hd_plan *plan = n->variant->plan;
+  hd_text text = {.cx = n->cx};
+  hd_text_add(&text,
+              "%s {\n"
+              "  const uchar *const weights = (const uchar *)%s_weights;\n"
+              "  uchar *const arena = (uchar *)memory + -(uintptr_t)memory %% %d;\n"
+              "  uchar *const scratch = arena + %" PRIu64 ";\n",
+              signature_of(n), n->name, ALIGNMENT, hd_round_up(plan->arena_bytes, ALIGNMENT));
+  for (const hd_plan_launch *launch = plan->launches; launch < plan->launches + plan->launch_count;
+       launch++) {
+    hd_text_add(&text, "  // %s.\n  %s(", hd_as_comment(n->cx, launch->label), launch->entry);
+    for (uint32_t at = 0; at < launch->argument_count; at++)
+      hd_text_add(&text, "\n      %s,", argument_of(n, &launch->arguments[at]));
+    hd_text_add(&text, "\n      scratch);\n");
+  }
+  hd_text_add(&text, "}\n");
+  return hd_text_string(&text);
+}
+
+static void write_code(const network *n, const char *weights, hd_new_file *code) {
+  const hd_plan *plan = n->variant->plan;
+  hd_new_file_add_text(code,
+                       hd_format(n->cx, "// The kernels of \"%s\".\n#include \"%s.h\"\n\n%sextern %s;\n\n",
+                                 n->name, n->name, hd_portable_prelude, weights));
+  for (uint32_t at = 0; at < plan->module_count; at++) {
+    hd_new_file_add_text(code, plan->modules[at].code);
+    hd_new_file_add_text(code, "\n");
+  }
+  hd_new_file_add_text(code, entry_point_of(n));
+}
+
+// ---- The weights ----
+
+// An octal escape takes up to three digits, so a short one must not come before a digit. "?" could start a
+// trigraph.
+static void write_row(const uint8_t *bytes, hd_new_file *file) {
+  char line[4 * ROW_BYTES + 8], *next = line;
+  *next++ = '"';
+  for (int at = 0; at < ROW_BYTES; at++) {
+    uint8_t byte = bytes[at];
+    if (byte >= ' ' && byte <= '~' && !strchr("\"\\?", byte)) {
+      *next++ = (char)byte;
+      continue;
+    }
+    bool is_before_digit = at + 1 < ROW_BYTES && bytes[at + 1] >= '0' && bytes[at + 1] <= '9';
+    *next++ = '\\';
+    for (int shift = 6; shift >= 0; shift -= 3)
+      if (is_before_digit || byte >> shift || !shift) *next++ = (char)('0' + (byte >> shift & 7));
+  }
+  for (const char *end = "\",\n"; *end; end++) *next++ = *end;
+  hd_new_file_add(file, line, (size_t)(next - line));
+}
+
+static void write_weights(const hd_export_contents *contents, const network *n, const char *declaration,
+                          hd_new_file *file) {
+  hd_new_file_add_text(
+      file, hd_format(n->cx,
+                      "// The packed weights of \"%s\". Each string fills its row, and so has no NUL.\n"
+                      "#if __GNUC__ >= 15 || __clang_major__ >= 21\n"
+                      "#pragma GCC diagnostic ignored \"-Wunterminated-string-initialization\"\n"
+                      "#endif\n"
+                      "extern %s;\n%s = {\n",
+                      n->name, declaration, declaration));
+  uint8_t row[ROW_BYTES];
+  size_t used = 0;
+  HD_EACH (weight, contents->weights) {
+    for (uint64_t at = 0; at < (*weight)->size; at += HD_PLAN_ALIGNMENT) {
+      memcpy(row + used, (const char *)(*weight)->data + at, HD_PLAN_ALIGNMENT);
+      used = (used + HD_PLAN_ALIGNMENT) % ROW_BYTES;
+      if (!used) write_row(row, file);
+    }
+  }
+  memset(row + used, 0, ROW_BYTES - used);
+  write_row(row, file);
+  hd_new_file_add_text(file, "};\n");
+}
+
+void hd_write_c(hd_export_contents *contents, const char *name, hd_new_file *header, hd_new_file *code,
+                hd_new_file *weights) {
+  hd_context *cx = contents->cx;
+  const hd_export_variant *variant = contents->variants.items[0];
+  const hd_plan *plan = variant->plan;
+  network n = {cx,
+               name,
+               variant,
+               hd_parameters_of(cx, plan),
+               HD_ARRAY(cx, const hd_export_weight *, plan->input_count),
+               0};
+  for (uint32_t at = 0; at < plan->input_count; at++)
+    if (variant->values[at].roles)
+      n.fixed[at] = hd_contents_add_weight(contents, variant->values[at].data, variant->values[at].size);
+  for (uint32_t at = 0; at < plan->launch_count; at++)
+    if (plan->launches[at].scratch_bytes > n.scratch_bytes)
+      n.scratch_bytes = plan->launches[at].scratch_bytes;
+  const char *declaration = hd_format(cx, "_Alignas(%d) const unsigned char %s_weights[%" PRIu64 "][%d]",
+                                      ALIGNMENT, name, contents->weight_bytes / ROW_BYTES + 1, ROW_BYTES);
+  hd_new_file_add_text(header, header_of(&n));
+  write_code(&n, declaration, code);
+  write_weights(contents, &n, declaration, weights);
+}
