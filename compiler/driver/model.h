@@ -22,6 +22,10 @@ struct hd_model {
   hd_compile_settings settings;
   hd_digest recipe; // of all that decides a plan but its inputs
   HD_VECTOR(hd_program *) programs;
+  int dynamic_programs; // while there are any, the parse is kept, since a run may need it
+  // May be NULL. A dynamic program calls it when it first runs a segment, with a graph of the watcher's own.
+  void (*watch_segment)(hd_context *cx, void *state, hd_graph *graph, const hd_given_input *inputs);
+  void *watch_state;
   char *notes; // from malloc, or NULL
 };
 
@@ -35,5 +39,11 @@ hd_status hd_check_input(const char *name, const hd_tensor *input);
 hd_status hd_model_check_inputs(const hd_model *model, const hd_tensor *inputs, int count);
 hd_given_input *hd_give_inputs(hd_context *cx, const hd_tensor *inputs, int count);
 hd_graph *hd_model_specialise(hd_context *cx, hd_model *model, hd_given_input *given);
+// The program whose plan the cache has for `recipe` and `given`, or NULL.
+hd_program *hd_model_load_cached(hd_context *cx, hd_model *model, hd_digest recipe, hd_given_input *given,
+                                 int count);
+// Adds a plan to the cache, and loads it. The program takes over the image.
+hd_program *hd_model_load_new(hd_context *cx, hd_model *model, hd_digest recipe, const hd_given_input *given,
+                              int count, hd_plan_image *image);
 
 #endif

@@ -2,6 +2,7 @@
 #include "compiler/driver/model.h"
 
 #include "compiler/driver/bundle_model.h"
+#include "compiler/driver/dynamic.h"
 #include "compiler/driver/targets.h"
 #include "runtime/bundle.h"
 #include "runtime/program.h"
@@ -70,7 +71,7 @@ hd_status hd_model_work(hd_model *model, void (*body)(hd_context *, void *), voi
   if (!cx) return hd_out_of_memory();
   hd_status status = hd_protect_deeply(cx, body, argument);
   hd_context_destroy(cx);
-  hd_model_file_forget(model->file);
+  if (!model->dynamic_programs) hd_model_file_forget(model->file);
   if (hd_status_code(status) == HD_UNAVAILABLE) hd_model_forget_compiler(model);
   hd_cache_trim(model->cache);
   return status;
@@ -133,35 +134,51 @@ static hd_cache *cache_for_plans(const hd_model *model) {
   return model->file->is_uncertain ? NULL : model->cache;
 }
 
-static bool load_cached(hd_context *cx, compile_request *request, hd_given_input *given) {
-  hd_model *model = request->model;
+hd_program *hd_model_load_cached(hd_context *cx, hd_model *model, hd_digest recipe, hd_given_input *given,
+                                 int count) {
   hd_plan_image image;
-  if (!recall_notes(model, given) ||
-      !hd_plan_cache_find(cache_for_plans(model), model->recipe, given, model->file->inputs.count, &image))
-    return false;
-  hd_status status = hd_program_load(model->device, &image, &request->program);
+  hd_program *program;
+  if (!hd_plan_cache_find(cache_for_plans(model), recipe, given, count, &image)) return NULL;
+  hd_status status = hd_program_load(model->device, &image, &program);
   if (hd_status_code(status) == HD_OUT_OF_MEMORY) hd_check(cx, status);
   hd_status_free(status); // any other fault may be the entry's, so build it again
-  return request->program != NULL;
+  return program;
+}
+
+hd_program *hd_model_load_new(hd_context *cx, hd_model *model, hd_digest recipe, const hd_given_input *given,
+                              int count, hd_plan_image *image) {
+  hd_program *program;
+  hd_model_file_check_parts(cx, model->file);
+  hd_plan_cache_add(cx, cache_for_plans(model), recipe, given, count, image);
+  hd_check(cx, hd_program_load(model->device, image, &program));
+  return program;
 }
 
 static void build(hd_context *cx, compile_request *request, hd_given_input *given) {
   hd_model *model = request->model;
   hd_compile_settings settings = model->settings;
   settings.notes = &(hd_text){.cx = cx};
-  request->compiled = hd_compile_graph(cx, hd_model_specialise(cx, model, given), &settings);
+  hd_graph *graph = hd_model_specialise(cx, model, given);
+  if (graph->handover) {
+    request->program = hd_dynamic_program_create(cx, model, graph, given, settings.notes);
+    request->compiled.kernels_compiled = hd_program_get_info(request->program)->kernels_compiled;
+    request->from_cache = hd_program_get_info(request->program)->from_cache;
+  } else {
+    request->compiled = hd_compile_graph(cx, graph, &settings);
+    request->program = hd_model_load_new(cx, model, model->recipe, given, model->file->inputs.count,
+                                         &request->compiled.image);
+  }
   remember_notes(model, given, settings.notes);
-  hd_model_file_check_parts(cx, model->file);
-  hd_plan_cache_add(cx, cache_for_plans(model), model->recipe, given, model->file->inputs.count,
-                    &request->compiled.image);
-  hd_check(cx, hd_program_load(model->device, &request->compiled.image, &request->program));
 }
 
 static void compile(hd_context *cx, void *argument) {
   compile_request *request = argument;
   int count = request->model->file->inputs.count;
   hd_given_input *given = hd_give_inputs(cx, request->inputs, count);
-  request->from_cache = load_cached(cx, request, given);
+  hd_model *model = request->model;
+  if (recall_notes(model, given))
+    request->program = hd_model_load_cached(cx, model, model->recipe, given, count);
+  request->from_cache = request->program != NULL;
   if (!request->from_cache) build(cx, request, given);
   HD_ASSERT(cx, hd_program_input_count(request->program) == count);
   for (int at = 0; at < count; at++)
@@ -219,6 +236,10 @@ typedef struct {
   char *text;
 } show_request;
 
+static const char *print_graph(hd_context *cx, const hd_graph *graph, const char *layer) {
+  return hd_format(cx, "%s%s", hd_graph_print(cx, graph, layer), layer ? "" : hd_handover_print(cx, graph));
+}
+
 static void show(hd_context *cx, void *argument) {
   show_request *request = argument;
   hd_model *model = request->model;
@@ -231,7 +252,7 @@ static void show(hd_context *cx, void *argument) {
       hd_model_specialise(cx, model, hd_give_inputs(cx, request->inputs, model->file->inputs.count));
   hd_view view = options->view == HD_SHOW_LOOPS ? HD_VIEW_LOOPS : HD_VIEW_SOURCE;
   request->text =
-      strdup(options->view == HD_SHOW_GRAPH ? hd_graph_print(cx, graph, options->layer)
+      strdup(options->view == HD_SHOW_GRAPH ? print_graph(cx, graph, options->layer)
                                             : hd_describe_graph(cx, graph, &settings, view, options->layer));
   if (!request->text) hd_check(cx, hd_out_of_memory());
   keep_notes(model, strdup(hd_text_string(settings.notes)));

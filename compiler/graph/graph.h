@@ -13,7 +13,7 @@ typedef struct hd_value {
   hd_func *func;
   bool is_constant;
   bool is_narrowed;         // f32 in the model, and 16 bits by the precision asked for
-  bool is_unseen;           // an input of a later stage that is only handed on, so that any shape would do
+  bool is_unseen;           // an input of a later segment that is only handed on, so that any shape would do
   struct hd_node *producer; // NULL for inputs and constants
   // Set for a result of a step on the host (import/host.h). Its shape is not known, so no op can take it.
   struct hd_host_step *host_step;
@@ -43,7 +43,7 @@ typedef struct {
   HD_VECTOR(hd_port) inputs, outputs;
   hd_nodes nodes; // producers first
   int applied;    // ops, with those that folded or were pruned
-  // Both are NULL unless the graph is one stage of a model that is more than one static plan.
+  // Both are NULL unless the graph is one segment of a model that is more than one static plan.
   const char *dynamic_cause;    // "node 'n' (NonZero) gives a result whose size depends on data"
   struct hd_handover *handover; // what follows its nodes; see import/host.h
 } hd_graph;

@@ -114,7 +114,7 @@ static void assign_layers(hd_context *cx, hd_network *network) {
     facts->layer = (*node)->name;
     hd_map_put(cx, &chosen, facts->layer, facts);
   }
-  if (network->graph->handover) return; // a rule's layer may be in another stage
+  if (network->graph->handover) return; // a rule's layer may be in another segment
   HD_EACH (rule, network->schedules->rules)
     if ((*rule)->layer && !hd_map_get(&chosen, (*rule)->layer))
       hd_raise_at(cx, (*rule)->where, "the network computes no layer \"%s\"; it has %s%s", (*rule)->layer,

@@ -57,7 +57,7 @@ hd_values hd_layer_on_host(hd_layer *layer, hd_host_op op, hd_value *const *inpu
   return call.results;
 }
 
-// ---- Stages ----
+// ---- Segments ----
 
 hd_handover *hd_graph_handover(hd_context *cx, hd_graph *graph, const char *cause) {
   if (graph->handover) return graph->handover;

@@ -42,26 +42,26 @@ hd_values hd_layer_on_host(hd_layer *layer, hd_host_op op, hd_value *const *inpu
 // Likewise, but it never runs now.
 hd_values hd_layer_on_host_later(hd_layer *layer, hd_host_op op, hd_value *const *inputs);
 
-// ---- Stages. docs/dynamic.md describes how a model is cut into them. ----
+// ---- Segments. docs/dynamic.md describes how a model is cut into them. ----
 
-// An importer's record of what is left to do after a stage. Equal bytes mean equal work.
+// An importer's record of what is left to do after a segment. Equal bytes mean equal work.
 typedef struct hd_rest {
   const void *bytes;
   size_t size; // 0 if nothing is left
-  // The next stage, which has an input for each tensor that was handed on.
+  // The next segment, which has an input for each tensor that was handed on.
   hd_graph *(*resume)(hd_context *cx, const hd_source_model *model, const hd_library *library,
                       const struct hd_rest *rest, hd_given_input *inputs, int input_count);
 } hd_rest;
 
 typedef struct hd_handover {
   HD_VECTOR(hd_host_step *) steps; // they run in order, after the graph's nodes
-  hd_values tensors;               // the next stage's inputs, or the model's outputs if nothing is left
+  hd_values tensors;               // the next segment's inputs, or the model's outputs if nothing is left
   hd_rest rest;
 } hd_handover;
 
-// Makes the graph a stage, if it is not one yet.
+// Makes the graph a segment, if it is not one yet.
 hd_handover *hd_graph_handover(hd_context *cx, hd_graph *graph, const char *cause);
-// Ends the import of a stage: its outputs move to the handover, and the graph's are now what its nodes must
+// Ends the import of a segment: its outputs move to the handover, and the graph's are now what its nodes must
 // compute for that. Any pass can then take it as a static graph. Other graphs stay as they are.
 void hd_graph_hand_over(hd_context *cx, hd_graph *graph);
 

@@ -28,13 +28,11 @@ static bool run(session *s, io_labels *labels) {
   io_error error;
   if (opts->labels && !io_labels_read(opts->labels, labels, &error))
     return FAIL("%s: %s", opts->labels, error.message);
-  if (!outputs_check(s) || !inputs_gather(s, MISSING_IS_ERROR) || !session_compile(s) ||
+  if (!outputs_check(s) || !inputs_gather(s, MISSING_IS_ERROR) || !session_compile(s) || !session_run(s) ||
       !check_labels(s, labels))
     return false;
   if (s->has_picture && !opts->picture_flag && has_classes(s, IMAGENET_CLASSES))
     note("if this model was trained on ImageNet, --imagenet prepares pictures the usual way");
-  if (!succeeded(hd_program_run(s->program, s->inputs, s->input_count, s->buffers, s->output_count)))
-    return false;
   if (!opts->outputs.count || opts->labels || opts->top) summary_print(s, labels);
   return outputs_write(s);
 }

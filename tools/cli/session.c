@@ -78,6 +78,28 @@ bool session_compile(session *s) {
   return true;
 }
 
+static bool take_result(session *s, int index) {
+  const hd_tensor *result = hd_program_result(s->program, index);
+  if (!result) return true;
+  io_array copy;
+  io_error error;
+  if (!io_array_create(result->type, &result->shape, &copy, &error))
+    return FAIL("output \"%s\": %s", hd_program_output(s->program, index)->name, error.message);
+  memcpy(copy.data, result->data, copy.size);
+  free(s->outputs[index].data);
+  s->outputs[index] = copy;
+  s->buffers[index] = (hd_buffer){0};
+  return true;
+}
+
+bool session_run(session *s) {
+  hd_status status = hd_program_run(s->program, s->inputs, s->input_count, s->buffers, s->output_count);
+  progress_clear(); // a dynamic model compiles as it runs
+  bool ok = succeeded(status);
+  for (int i = 0; ok && i < s->output_count; i++) ok = take_result(s, i);
+  return ok;
+}
+
 int split_name(const session *s, side_getter *get, const char *word, const char **out_rest) {
   int found = -1;
   *out_rest = word;

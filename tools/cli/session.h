@@ -27,6 +27,8 @@ void session_close(session *s);
 
 // Compiles for the inputs, and makes room for the outputs.
 bool session_compile(session *s);
+// Runs the program. Outputs whose shapes only a run tells are replaced in `outputs`.
+bool session_run(session *s);
 // Of the latest compile or show.
 void session_print_notes(const session *s);
 
