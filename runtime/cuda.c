@@ -16,6 +16,7 @@ typedef struct {
   int ordinal; // the CUdevice
   hd_cu_context context;
   hd_cu_stream stream;
+  hd_cudnn_handle cudnn;
 } connection;
 
 typedef hd_cuda_executable executable;
@@ -95,6 +96,7 @@ static hd_status open_device(hd_device *device) {
 static void close_device(hd_device *device) {
   connection *link = device->state;
   if (link->stream && !hd_cuda.cuCtxPushCurrent_v2(link->context)) {
+    if (link->cudnn) hd_cudnn.cudnnDestroy(link->cudnn);
     hd_cuda.cuStreamDestroy_v2(link->stream);
     leave(NULL);
   }
@@ -168,6 +170,7 @@ static hd_status load(hd_executable *base) {
   executable *self = (executable *)base;
   const hd_plan *plan = base->plan;
   self->stream = ((connection *)base->device->state)->stream;
+  self->cudnn = &((connection *)base->device->state)->cudnn;
   self->offsets = calloc(region_count(plan), sizeof(uint64_t));
   self->addresses = calloc(region_count(plan), sizeof(hd_cu_pointer));
   self->events = calloc((size_t)plan->launch_count + 2, sizeof(hd_cu_event));
@@ -276,8 +279,9 @@ static hd_status choose_address(executable *self, uint32_t at, const void *data)
   bool is_used = data && hd_plan_tensor_bytes(tensor);
   if (is_used && pointer != self->addresses[at])
     HD_TRY(check_pointer(is_input ? "input" : "output", tensor, pointer));
-  self->addresses[at] =
-      is_used && pointer % HD_PLAN_ALIGNMENT == 0 ? pointer : self->memory + self->offsets[at];
+  self->addresses[at] = is_used && !self->has_calls && pointer % HD_PLAN_ALIGNMENT == 0
+                            ? pointer
+                            : self->memory + self->offsets[at];
   return NULL;
 }
 

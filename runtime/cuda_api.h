@@ -52,6 +52,7 @@ typedef struct {
   X(CU_JIT_ERROR_LOG_BUFFER, 5)                                                                              \
   X(CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, 6)                                                                   \
   X(CU_POINTER_ATTRIBUTE_DEVICE_POINTER, 3)                                                                  \
+  X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)                                                                       \
   X(CU_STREAM_NON_BLOCKING, 1)
 
 #define HD_CUDA_ENUMERATOR(name, value) HD_##name = (value),
@@ -76,6 +77,8 @@ enum { HD_CUDA_CONSTANTS(HD_CUDA_ENUMERATOR) };
   X(cuStreamCreate, hd_cu_stream *, unsigned) \
   X(cuStreamSynchronize, hd_cu_stream) \
   X(cuStreamWaitEvent, hd_cu_stream, hd_cu_event, unsigned) \
+  X(cuStreamBeginCapture_v2, hd_cu_stream, unsigned) \
+  X(cuStreamEndCapture, hd_cu_stream, hd_cu_graph *) \
   X(cuStreamDestroy_v2, hd_cu_stream) \
   X(cuEventCreate, hd_cu_event *, unsigned) \
   X(cuEventRecord, hd_cu_event, hd_cu_stream) \
@@ -99,6 +102,7 @@ enum { HD_CUDA_CONSTANTS(HD_CUDA_ENUMERATOR) };
     hd_cu_stream, void **, void **) \
   X(cuGraphCreate, hd_cu_graph *, unsigned) \
   X(cuGraphAddKernelNode, hd_cu_node *, hd_cu_graph, const hd_cu_node *, size_t, const hd_cu_kernel_node *) \
+  X(cuGraphAddChildGraphNode, hd_cu_node *, hd_cu_graph, const hd_cu_node *, size_t, hd_cu_graph) \
   X(cuGraphAddDependencies, hd_cu_graph, const hd_cu_node *, const hd_cu_node *, size_t) \
   X(cuGraphExecKernelNodeSetParams, hd_cu_replay, hd_cu_node, const hd_cu_kernel_node *) \
   X(cuGraphInstantiateWithFlags, hd_cu_replay *, hd_cu_graph, unsigned long long) \

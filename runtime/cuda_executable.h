@@ -2,7 +2,7 @@
 #ifndef HEDDLE_RUNTIME_CUDA_EXECUTABLE_H
 #define HEDDLE_RUNTIME_CUDA_EXECUTABLE_H
 
-#include "runtime/cuda_api.h"
+#include "runtime/cudnn_api.h"
 #include "runtime/device.h"
 
 typedef struct {
@@ -10,6 +10,9 @@ typedef struct {
   hd_cu_pointer *arguments; // what kernel.arguments points at
   hd_cu_node node;
   bool starts_early; // it waits for those before it by itself, and so may start while they run
+  // A call of cuDNN has these in place of a kernel.
+  hd_cu_graph captured;
+  hd_cu_replay alone;
   // For profiling: a graph of `copies` of this launch in a row.
   hd_cu_replay series;
   int copies;
@@ -18,6 +21,8 @@ typedef struct {
 typedef struct {
   hd_executable base;
   hd_cu_stream stream;
+  hd_cudnn_handle *cudnn; // the device's, which is NULL until a plan needs it
+  bool has_calls;         // of cuDNN. They keep the addresses that they were captured with.
   // The memory holds the inputs, outputs, arena and weights. The pinned staging mirrors the first two.
   hd_cu_pointer memory;
   char *staging;
@@ -46,6 +51,11 @@ hd_status hd_cuda_graph_update(hd_cuda_executable *self);
 hd_status hd_cuda_graph_replay(const hd_cuda_executable *self, hd_cu_stream stream);
 // Sets the launch's `series`, at the present addresses.
 hd_status hd_cuda_series_create(hd_cuda_launch *launch);
+
+// ---- cudnn_capture.c ----
+
+// Sets `captured` and `alone` of a launch that has its arguments.
+hd_status hd_cudnn_capture(hd_cuda_executable *self, uint32_t index);
 
 // ---- cuda_timing.c ----
 

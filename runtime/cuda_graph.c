@@ -4,6 +4,7 @@
 // depends on still run. Every thread waits for them to end before it touches anything but weights. No kernel
 // can therefore end before its dependencies, so the edges that a plan leaves out as implied still hold.
 #include "runtime/cuda_executable.h"
+#include "runtime/cudnn_call.h"
 #include "runtime/system.h"
 
 #include <inttypes.h>
@@ -37,6 +38,7 @@ static hd_status read_overlap(overlap *out_overlap) {
 // ---- Kernels ----
 
 static hd_status load_module(const hd_plan_module *module, hd_cu_module *out_module) {
+  if (hd_is_cudnn_call(module)) return NULL;
   char log[2048] = "";
   unsigned options[] = {HD_CU_JIT_ERROR_LOG_BUFFER, HD_CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
   void *values[] = {log, (void *)(sizeof log - 1)};
@@ -76,6 +78,15 @@ static bool set_arguments(hd_cuda_executable *self, uint32_t index) {
   return has_changed;
 }
 
+// A programmatic edge joins two kernels.
+static bool follows_call(const hd_cuda_executable *self, uint32_t index, overlap allowed) {
+  const hd_plan_launch *planned = &self->base.plan->launches[index];
+  if (!allowed.branches) return index && self->launches[index - 1].captured;
+  for (uint32_t at = 0; at < planned->dependency_count; at++)
+    if (self->launches[planned->dependencies[at]].captured) return true;
+  return false;
+}
+
 static hd_status prepare_launch(hd_cuda_executable *self, uint32_t index, overlap allowed) {
   const hd_plan_launch *planned = &self->base.plan->launches[index];
   hd_cuda_launch *launch = &self->launches[index];
@@ -88,12 +99,17 @@ static hd_status prepare_launch(hd_cuda_executable *self, uint32_t index, overla
   if (!kernel->arguments || !launch->arguments) return hd_out_of_memory();
   for (uint32_t at = 0; at < planned->argument_count; at++) kernel->arguments[at] = &launch->arguments[at];
   set_arguments(self, index);
+  if (!self->modules[planned->module]) {
+    self->has_calls = true;
+    return hd_cudnn_capture(self, index);
+  }
   HD_TRY(HD_CUDA(cuModuleGetFunction, &kernel->function, self->modules[planned->module], planned->entry));
   // An NVRTC that predates the device compiles for an earlier one, and such code does not wait.
   int compiled_for;
   HD_TRY(HD_CUDA(cuFuncGetAttribute, &compiled_for, HD_CU_FUNC_ATTRIBUTE_PTX_VERSION, kernel->function));
   launch->starts_early = allowed.launches && planned->operations <= MOST_EARLY_OPERATIONS &&
-                         hd_cuda.cuGraphAddDependencies_v2 && compiled_for >= FIRST_PROGRAMMATIC_SM;
+                         hd_cuda.cuGraphAddDependencies_v2 && compiled_for >= FIRST_PROGRAMMATIC_SM &&
+                         !follows_call(self, index, allowed);
   return prepare_function(planned, kernel->function);
 }
 
@@ -106,11 +122,16 @@ static hd_status add_edge(hd_cu_graph graph, hd_cu_node from, hd_cu_node to, boo
                          : HD_CUDA(cuGraphAddDependencies, graph, &from, &to, 1);
 }
 
+static hd_status add_work(hd_cu_graph graph, const hd_cuda_launch *launch, hd_cu_node *out_node) {
+  return launch->captured ? HD_CUDA(cuGraphAddChildGraphNode, out_node, graph, NULL, 0, launch->captured)
+                          : HD_CUDA(cuGraphAddKernelNode, out_node, graph, NULL, 0, &launch->kernel);
+}
+
 static hd_status add_node(hd_cuda_executable *self, uint32_t index, overlap allowed) {
   const hd_plan_launch *planned = &self->base.plan->launches[index];
   hd_cuda_launch *launch = &self->launches[index];
   HD_TRY(prepare_launch(self, index, allowed));
-  HD_TRY(HD_CUDA(cuGraphAddKernelNode, &launch->node, self->graph, NULL, 0, &launch->kernel));
+  HD_TRY(add_work(self->graph, launch, &launch->node));
   if (!allowed.branches)
     return index ? add_edge(self->graph, launch[-1].node, launch->node, launch->starts_early) : NULL;
   for (uint32_t at = 0; at < planned->dependency_count; at++) {
@@ -143,12 +164,15 @@ void hd_cuda_graph_destroy(hd_cuda_executable *self) {
   for (uint32_t at = 0; self->launches && at < self->base.plan->launch_count; at++) {
     hd_cuda_launch *launch = &self->launches[at];
     if (launch->series) hd_cuda.cuGraphExecDestroy(launch->series);
+    if (launch->alone) hd_cuda.cuGraphExecDestroy(launch->alone);
+    if (launch->captured) hd_cuda.cuGraphDestroy(launch->captured);
     free(launch->kernel.arguments);
     free(launch->arguments);
   }
   if (self->replay) hd_cuda.cuGraphExecDestroy(self->replay);
   if (self->graph) hd_cuda.cuGraphDestroy(self->graph);
-  for (hd_cu_module *module = self->modules; module && *module; module++) hd_cuda.cuModuleUnload(*module);
+  for (uint32_t at = 0; self->modules && at < self->base.plan->module_count; at++)
+    if (self->modules[at]) hd_cuda.cuModuleUnload(self->modules[at]);
   free(self->launches);
   free(self->modules);
 }
@@ -172,7 +196,7 @@ hd_status hd_cuda_graph_replay(const hd_cuda_executable *self, hd_cu_stream stre
 static hd_status fill_series(hd_cuda_launch *launch, hd_cu_graph graph) {
   hd_cu_node previous = NULL, node;
   for (int copy = 0; copy < launch->copies; copy++, previous = node) {
-    HD_TRY(HD_CUDA(cuGraphAddKernelNode, &node, graph, NULL, 0, &launch->kernel));
+    HD_TRY(add_work(graph, launch, &node));
     if (previous) HD_TRY(add_edge(graph, previous, node, launch->starts_early));
   }
   return HD_CUDA(cuGraphInstantiateWithFlags, &launch->series, graph, 0);

@@ -26,6 +26,10 @@ target_compile_options(cpu_kernels PRIVATE -fno-sanitize=all -fno-stack-protecto
 add_library(fake_cuda SHARED fixtures/cuda_driver.c)
 set_target_properties(fake_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY fake)
 target_include_directories(fake_cuda PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+add_library(fake_cudnn SHARED fixtures/cudnn.c)
+set_target_properties(fake_cudnn PROPERTIES OUTPUT_NAME cudnn SOVERSION 9 LIBRARY_OUTPUT_DIRECTORY fake)
+target_include_directories(fake_cudnn PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(fake_cudnn PRIVATE fake_cuda m)
 add_dependencies(test_executor cpu_kernels fake_cuda)
 target_compile_definitions(test_executor PRIVATE
   HD_CPU_KERNELS="$<TARGET_OBJECTS:cpu_kernels>" HD_FAKE_CUDA="$<TARGET_FILE:fake_cuda>")

@@ -1,5 +1,5 @@
-// Our own declarations of CUDA and OpenCL against the vendors' headers, where those are installed.
-#include "runtime/cuda_api.h"
+// Our own declarations of CUDA, cuDNN and OpenCL against the vendors' headers, where those are installed.
+#include "runtime/cudnn_api.h"
 #include "runtime/opencl_api.h"
 #include "tests/support/harness.h"
 
@@ -48,6 +48,35 @@ static void cuda_matches_its_header(void **state) {
 }
 #endif
 
+#if __has_include(<cudnn.h>)
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+#include <cudnn.h>
+
+static void cudnn_matches_its_header(void **state) {
+  (void)state;
+  HD_CUDNN_CONSTANTS(SAME_VALUE)
+
+  typedef cudnnConvolutionFwdAlgoPerf_t theirs;
+  assert_int_equal(sizeof(hd_cudnn_advice), sizeof(theirs));
+  assert_int_equal(offsetof(hd_cudnn_advice, algorithm), offsetof(theirs, algo));
+  assert_int_equal(offsetof(hd_cudnn_advice, status), offsetof(theirs, status));
+  assert_int_equal(offsetof(hd_cudnn_advice, determinism), offsetof(theirs, determinism));
+
+#define hd_cudnn_advice theirs
+#define SAME_CUDNN_TYPE(name, ...) SAME_TYPE(name, hd_cudnn_result (*)(__VA_ARGS__))
+  HD_CUDNN_FUNCTIONS(SAME_CUDNN_TYPE)
+  SAME_TYPE(cudnnGetErrorString, __typeof__(hd_cudnn.cudnnGetErrorString))
+#if CUDNN_MAJOR >= 9
+  SAME_TYPE(cudnnGetLastErrorString, __typeof__(hd_cudnn.cudnnGetLastErrorString))
+#endif
+}
+#else
+static void cudnn_matches_its_header(void **state) {
+  (void)state;
+  skip();
+}
+#endif
+
 #if __has_include(<CL/cl.h>)
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl.h>
@@ -70,6 +99,7 @@ static void opencl_matches_its_header(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(cuda_matches_its_header),
+      cmocka_unit_test(cudnn_matches_its_header),
       cmocka_unit_test(opencl_matches_its_header),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
