@@ -7,10 +7,20 @@
 static const char *const abrupt_ops[] = {"floor",     "ceil", "round", "remainder", "modulo",
                                          "whole_pow", "sin",  "cos",   "tan"};
 // These ops' results leave f16's range, though their inputs are well inside it.
-static const char *const growing_ops[] = {"square",        "cube",           "pow",
-                                          "exp",           "reciprocal",     "reduce_sum",
-                                          "reduce_l1",     "reduce_product", "reduce_sum_square",
-                                          "cumulative_sum"};
+static const char *const growing_ops[] = {"square",
+                                          "cube",
+                                          "pow",
+                                          "exp",
+                                          "reciprocal",
+                                          "reduce_sum",
+                                          "reduce_l1",
+                                          "reduce_product",
+                                          "reduce_sum_square",
+                                          "cumulative_sum",
+                                          "cumulative_product",
+                                          "sinh",
+                                          "cosh",
+                                          "expm1"};
 // And these ops' results are inside it, however large their inputs.
 static const char *const bounded_ops[] = {"sigmoid", "hard_sigmoid", "tanh",         "softsign",
                                           "softmax", "layer_norm",   "instance_norm"};

@@ -167,6 +167,15 @@ hd_value *hd_layer_transpose(hd_layer *layer, hd_value *x, const hd_shape *order
       HD_ATTRIBUTES(hd_layer_list(layer, "order", order), hd_layer_list(layer, "inverse", &inverse)));
 }
 
+hd_value *hd_layer_move_axis(hd_layer *layer, hd_value *x, int from, int to) {
+  hd_shape order = {.rank = x->shape.rank};
+  for (int axis = 0, next = 0; axis < order.rank; axis++) {
+    if (next == from) next++;
+    order.dims[axis] = axis == to ? from : next++;
+  }
+  return hd_layer_transpose(layer, x, &order);
+}
+
 hd_value *hd_layer_slice(hd_layer *layer, hd_value *x, const hd_shape *shape, const hd_shape *start,
                          const hd_shape *step) {
   if (!hd_shape_elements(shape)) return empty(layer, x->type, shape);

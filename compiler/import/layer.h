@@ -50,6 +50,8 @@ hd_value *hd_layer_append_axes(hd_layer *layer, hd_value *x, int rank);
 hd_value *hd_layer_expand(hd_layer *layer, hd_value *x, const hd_shape *shape);
 // `order` lists each of x's axes once.
 hd_value *hd_layer_transpose(hd_layer *layer, hd_value *x, const hd_shape *order);
+// The other axes keep their order.
+hd_value *hd_layer_move_axis(hd_layer *layer, hd_value *x, int from, int to);
 // Takes `shape` elements, from `start` on in steps of `step`. All of them are in range.
 hd_value *hd_layer_slice(hd_layer *layer, hd_value *x, const hd_shape *shape, const hd_shape *start,
                          const hd_shape *step);

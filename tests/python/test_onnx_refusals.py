@@ -52,8 +52,8 @@ def test_all_unknown_operators_are_listed_at_once(heddle):
     net = Net()
     first = net.node("Twist", net.input(3), name="early", domain="org.example")
     wrong = net.node("Reshape", first, [7])
-    net.check("Det", net.node("Det", wrong, name="middle"), name="late")
-    assert_names(heddle.refusal(net), "org.example.Twist", "'early'", "Det", "'middle'", "'late'")
+    net.check("Bernoulli", net.node("Bernoulli", wrong, name="middle"), name="late")
+    assert_names(heddle.refusal(net), "org.example.Twist", "'early'", "Bernoulli", "'middle'", "'late'")
 
 
 @pytest.mark.parametrize(
@@ -68,7 +68,15 @@ def test_all_unknown_operators_are_listed_at_once(heddle):
         ("Resize", ["", [2.0] * 2], {}, "2 scales"),
         ("Cast", [], {"to": TensorProto.STRING}, "string"),
         ("Dropout", [0.5, True], {}, "training_mode"),
-        ("BatchNormalization", [[1.0] * 2] * 4, {"training_mode": 1}, "training_mode"),
+        ("Einsum", [], {"equation": "abc->a"}, "gives 3 axes"),
+        ("Einsum", [], {"equation": "abbc"}, "extents 2 and 4"),
+        ("Einsum", [], {"equation": "abcd,d->a"}, "more terms"),
+        ("Einsum", [], {"equation": "abcd->e"}, "no input has"),
+        ("TopK", [[5]], {}, "from 0 to 4"),
+        ("GatherND", [[[0] * 5]], {}, "more axes"),
+        ("GroupNormalization", [[1.0] * 2] * 2, {"num_groups": 3}, "3 groups"),
+        ("QuantizeLinear", [[1.0] * 3], {}, "must be [2]"),
+        ("DFT", [], {}, "last axis"),
         ("Conv", [np.ones((2, 3, 1, 1), np.float32)], {}, "2 channels"),
         ("Conv", [np.ones((2, 2, 1, 1), np.float32)], {"strides": [0, 1]}, "strides"),
         ("Conv", [], {}, "input 2 is missing"),
@@ -91,12 +99,12 @@ def test_a_bad_node_is_named(heddle, op, constants, attributes, cause):
 
 
 def test_an_unsupported_output_is_refused_only_when_used(heddle):
-    net = Net()
-    values, indices = net.multiple(2, "MaxPool", net.input(1, 1, 4), kernel_shape=[2], name="pool")
+    net = Net(opset=16)
+    values, gain = net.multiple(2, "SimplifiedLayerNormalization", net.input(2, 4), net.weight(4), name="rms")
     net.output(values)
     heddle.compare(net)
-    net.output(indices)
-    assert_names(heddle.refusal(net), "'pool'", indices, "not supported")
+    net.output(gain)
+    assert_names(heddle.refusal(net), "'rms'", gain, "not supported")
 
 
 def test_broken_graphs(heddle):

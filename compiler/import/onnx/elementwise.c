@@ -21,14 +21,14 @@ static hd_value *import_float(hd_onnx_node *node) {
 
 // The op's attributes have ONNX's names and defaults, and it refuses those that it lacks.
 static hd_value *import_activation(hd_onnx_node *node) {
+  hd_onnx_floats_only(node, node->inputs[0]);
   size_t count = node->proto->n_attribute;
   hd_binding *attributes = HD_ARRAY(node->cx, hd_binding, count + 1);
   for (size_t at = 0; at < count; at++) {
     const char *name = node->proto->attribute[at]->name;
     attributes[at] = hd_layer_real(node->layer, name, hd_onnx_real(node, name, 0));
   }
-  return hd_layer_apply(node->layer, node->row->op, HD_INPUTS(hd_onnx_floats_only(node, node->inputs[0])),
-                        attributes);
+  return hd_layer_apply(node->layer, node->row->op, node->inputs, attributes);
 }
 
 // Before opset 7, the second input lines up with the first from `axis` on.
@@ -49,6 +49,19 @@ static hd_value *import_binary(hd_onnx_node *node) {
 static hd_value *import_bitwise(hd_onnx_node *node) {
   hd_onnx_integers_only(node, node->inputs[0]);
   return import_binary(node);
+}
+
+static hd_value *import_bitwise_not(hd_onnx_node *node) {
+  hd_onnx_integers_only(node, node->inputs[0]);
+  return import_plain(node);
+}
+
+static hd_value *import_bit_shift(hd_onnx_node *node) {
+  hd_onnx_need(node, "direction");
+  bool is_right = hd_onnx_choice(node, "direction", HD_ONNX_CHOICES("LEFT", "RIGHT"));
+  int64_t bits = 8 * (int64_t)hd_dtype_size(hd_onnx_integers_only(node, node->inputs[0])->type);
+  return hd_layer_apply(node->layer, is_right ? "shift_right" : "shift_left", node->inputs,
+                        HD_ATTRIBUTES(hd_layer_integer(node->layer, "bits", bits)));
 }
 
 static hd_value *import_variadic(hd_onnx_node *node) {
@@ -98,10 +111,18 @@ static hd_value *import_prelu(hd_onnx_node *node) {
   return apply_binary(node, "prelu", x, slope);
 }
 
+static bool is_by_tanh(hd_onnx_node *node) {
+  hd_onnx_floats_only(node, node->inputs[0]);
+  return hd_onnx_choice(node, "approximate", HD_ONNX_CHOICES("none", "tanh"));
+}
+
 static hd_value *import_gelu(hd_onnx_node *node) {
-  bool by_tanh = hd_onnx_choice(node, "approximate", HD_ONNX_CHOICES("none", "tanh"));
-  return hd_layer_apply(node->layer, by_tanh ? "gelu_tanh" : "gelu",
-                        HD_INPUTS(hd_onnx_floats_only(node, node->inputs[0])), NULL);
+  return hd_layer_apply(node->layer, is_by_tanh(node) ? "gelu_tanh" : "gelu", node->inputs, NULL);
+}
+
+static hd_value *import_geglu(hd_onnx_node *node) {
+  return hd_layer_apply(node->layer, "geglu", node->inputs,
+                        HD_ATTRIBUTES(hd_layer_integer(node->layer, "by_tanh", is_by_tanh(node))));
 }
 
 static hd_value *import_clip(hd_onnx_node *node) {
@@ -144,6 +165,17 @@ static hd_value *import_cast_like(hd_onnx_node *node) {
   return cast_input(node, node->inputs[1]->type);
 }
 
+static hd_value *import_bit_cast(hd_onnx_node *node) {
+  hd_layer *layer = node->layer;
+  hd_onnx_need(node, "to");
+  hd_dtype type = hd_onnx_type(node->cx, hd_onnx_integer(node, "to", 0));
+  hd_value *x = node->inputs[0];
+  if (x->type == HD_BOOL) x = hd_layer_cast(layer, x, HD_U8);
+  const char *to = hd_dtype_name(type == HD_BOOL ? HD_U8 : type);
+  x = hd_layer_apply(layer, "bit_cast_to", HD_INPUTS(x), HD_ATTRIBUTES(hd_layer_word(layer, "to", to)));
+  return hd_layer_cast(layer, x, type);
+}
+
 static hd_value *import_identity(hd_onnx_node *node) {
   return node->inputs[0];
 }
@@ -166,11 +198,17 @@ static hd_value *import_dropout(hd_onnx_node *node) {
 const hd_onnx_operator hd_onnx_elementwise_operators[] = {
     {"Abs", import_plain, 1, 1, "abs"},
     {"Acos", import_float, 1, 1, "acos"},
+    {"Acosh", import_float, 1, 1, "acosh"},
     {"Add", import_binary, 2, 2, "add"},
     {"And", import_binary, 2, 2, "logical_and"},
     {"Asin", import_float, 1, 1, "asin"},
+    {"Asinh", import_float, 1, 1, "asinh"},
     {"Atan", import_float, 1, 1, "atan"},
+    {"Atanh", import_float, 1, 1, "atanh"},
+    {"BitCast", import_bit_cast, 1, 1, NULL},
+    {"BitShift", import_bit_shift, 2, 2, NULL},
     {"BitwiseAnd", import_bitwise, 2, 2, "bit_and"},
+    {"BitwiseNot", import_bitwise_not, 1, 1, "bit_not"},
     {"BitwiseOr", import_bitwise, 2, 2, "bit_or"},
     {"BitwiseXor", import_bitwise, 2, 2, "bit_xor"},
     {"Cast", import_cast, 1, 1, NULL},
@@ -179,13 +217,16 @@ const hd_onnx_operator hd_onnx_elementwise_operators[] = {
     {"Celu", import_activation, 1, 1, "celu"},
     {"Clip", import_clip, 1, 3, NULL},
     {"Cos", import_float, 1, 1, "cos"},
+    {"Cosh", import_float, 1, 1, "cosh"},
     {"Div", import_binary, 2, 2, "div"},
     {"Dropout", import_dropout, 1, 3, NULL},
     {"Elu", import_activation, 1, 1, "elu"},
     {"Equal", import_binary, 2, 2, "equal"},
     {"Erf", import_float, 1, 1, "erf"},
     {"Exp", import_float, 1, 1, "exp"},
+    {"Expm1", import_float, 1, 1, "expm1"},
     {"Floor", import_float, 1, 1, "floor"},
+    {"GeGLU", import_geglu, 2, 2, NULL},
     {"Gelu", import_gelu, 1, 1, NULL},
     {"Greater", import_binary, 2, 2, "greater"},
     {"GreaterOrEqual", import_binary, 2, 2, "greater_or_equal"},
@@ -198,6 +239,7 @@ const hd_onnx_operator hd_onnx_elementwise_operators[] = {
     {"Less", import_binary, 2, 2, "less"},
     {"LessOrEqual", import_binary, 2, 2, "less_or_equal"},
     {"Log", import_float, 1, 1, "log"},
+    {"Log1p", import_float, 1, 1, "log1p"},
     {"Max", import_variadic, 1, HD_ONNX_ANY_COUNT, "max"},
     {"Mean", import_mean, 1, HD_ONNX_ANY_COUNT, "add"},
     {"Min", import_variadic, 1, HD_ONNX_ANY_COUNT, "min"},
@@ -217,11 +259,13 @@ const hd_onnx_operator hd_onnx_elementwise_operators[] = {
     {"Sigmoid", import_float, 1, 1, "sigmoid"},
     {"Sign", import_plain, 1, 1, "sign"},
     {"Sin", import_float, 1, 1, "sin"},
+    {"Sinh", import_float, 1, 1, "sinh"},
     {"Softplus", import_float, 1, 1, "softplus"},
     {"Softsign", import_float, 1, 1, "softsign"},
     {"Sqrt", import_float, 1, 1, "sqrt"},
     {"Sub", import_binary, 2, 2, "sub"},
     {"Sum", import_variadic, 1, HD_ONNX_ANY_COUNT, "add"},
+    {"SwiGLU", import_activation, 2, 2, "swiglu"},
     {"Swish", import_activation, 1, 1, "swish"},
     {"Tan", import_float, 1, 1, "tan"},
     {"Tanh", import_float, 1, 1, "tanh"},

@@ -1,4 +1,4 @@
-// Matrix products.
+// Matrix products, and other operators on matrices.
 #include "compiler/import/onnx/node.h"
 
 static hd_value *dense(hd_layer *layer, hd_value *x, hd_value *w, bool transposed) {
@@ -19,11 +19,12 @@ static hd_value *scaled(hd_onnx_node *node, hd_value *x, const char *attribute) 
 static hd_value *import_gemm(hd_onnx_node *node) {
   hd_context *cx = node->cx;
   hd_value *a = node->inputs[0], *b = node->inputs[1], *c = hd_onnx_input(node, 2);
-  if (a->shape.rank != 2 || b->shape.rank != 2)
-    hd_raise(cx, HD_UNSUPPORTED, "it takes matrices, and is given %s and %s", hd_shape_text(cx, &a->shape),
-             hd_shape_text(cx, &b->shape));
+  int rank = hd_onnx_shape(node, 0, 1)->rank;
+  hd_onnx_ranked(node, 1, 2);
+  if (node->opset < 29) hd_onnx_ranked(node, 0, 2);
   if (node->opset < 7) hd_onnx_ignore(node, "broadcast"); // it only permits what C's shape shows
-  if (hd_onnx_integer(node, "transA", 0)) a = hd_layer_transpose(node->layer, a, &(hd_shape){2, {1, 0}});
+  if (hd_onnx_integer(node, "transA", 0) && rank > 1)
+    a = hd_layer_move_axis(node->layer, a, rank - 1, rank - 2);
   hd_value *y = scaled(node, dense(node->layer, a, b, hd_onnx_integer(node, "transB", 0)), "alpha");
   if (hd_onnx_real(node, "beta", 1) == 0 || !c) return y;
 
@@ -53,10 +54,9 @@ static hd_value *batched(hd_layer *layer, hd_value *a, hd_value *b) {
 }
 
 // A vector is a row on the left and a column on the right, and the result lacks that axis.
-static hd_value *import_matmul(hd_onnx_node *node) {
-  hd_layer *layer = node->layer;
-  hd_value *a = node->inputs[0], *b = node->inputs[1];
-  int a_rank = hd_onnx_shape(node, 0, 1)->rank, b_rank = hd_onnx_shape(node, 1, 1)->rank;
+hd_value *hd_onnx_matmul(hd_layer *layer, hd_value *a, hd_value *b) {
+  int a_rank = a->shape.rank, b_rank = b->shape.rank;
+  if (!a_rank || !b_rank) hd_raise(layer->cx, HD_INVALID, "a factor of a matrix product has no axes");
   if (b_rank == 2) return dense(layer, a, b, false);
   if (b_rank == 1) {
     hd_shape shape = hd_shape_part(&a->shape, 0, a_rank - 1);
@@ -64,13 +64,56 @@ static hd_value *import_matmul(hd_onnx_node *node) {
   }
   if (a_rank > 1) return batched(layer, a, b);
   hd_shape shape = batch_axes(b);
-  hd_shape_append(node->cx, &shape, b->shape.dims[b_rank - 1]);
+  hd_shape_append(layer->cx, &shape, b->shape.dims[b_rank - 1]);
   return hd_layer_reshape(
       layer, batched(layer, hd_layer_reshape(layer, a, &(hd_shape){2, {1, a->shape.dims[0]}}), b), &shape);
 }
 
+static hd_value *import_matmul(hd_onnx_node *node) {
+  return hd_onnx_matmul(node->layer, node->inputs[0], node->inputs[1]);
+}
+
+static hd_value *import_grouped_matmul(hd_onnx_node *node) {
+  hd_layer *layer = node->layer;
+  hd_value *x = node->inputs[0], *w = node->inputs[1], *groups = hd_onnx_integers_only(node, node->inputs[2]);
+  hd_onnx_ranked(node, 1, 3);
+  if (hd_onnx_integer(node, "transB", 0)) w = hd_layer_move_axis(layer, w, 2, 1);
+  hd_value *bias = hd_onnx_shaped(node, 3, &(hd_shape){2, {w->shape.dims[0], w->shape.dims[2]}}, x->type, 0);
+  return hd_layer_apply(layer, "dense_by_group", HD_INPUTS(x, w, bias, groups), NULL);
+}
+
+static hd_value *import_det(hd_onnx_node *node) {
+  hd_onnx_shape(node, 0, 2);
+  return hd_layer_apply(node->layer, "determinant", HD_INPUTS(hd_onnx_floats_only(node, node->inputs[0])),
+                        NULL);
+}
+
+static hd_value *import_trilu(hd_onnx_node *node) {
+  hd_layer *layer = node->layer;
+  hd_onnx_shape(node, 0, 2);
+  hd_value *diagonal = hd_onnx_input(node, 1) ? hd_onnx_single(node, 1) : hd_layer_scalar(layer, HD_I64, 0);
+  return hd_layer_apply(
+      layer, "triangle", HD_INPUTS(node->inputs[0], hd_layer_cast(layer, diagonal, HD_I64)),
+      HD_ATTRIBUTES(hd_layer_integer(layer, "upper", hd_onnx_integer(node, "upper", 1) != 0)));
+}
+
+static hd_value *import_eye_like(hd_onnx_node *node) {
+  hd_layer *layer = node->layer;
+  hd_dtype type = hd_onnx_type_attribute(node, "dtype", node->inputs[0]->type);
+  hd_value *ones = hd_layer_filled(layer, type, hd_onnx_ranked(node, 0, 2), 1);
+  hd_value *diagonal = hd_layer_integers(layer, &(hd_shape){0}, &(int64_t){hd_onnx_integer(node, "k", 0)});
+  for (int upper = 0; upper < 2; upper++)
+    ones = hd_layer_apply(layer, "triangle", HD_INPUTS(ones, diagonal),
+                          HD_ATTRIBUTES(hd_layer_integer(layer, "upper", upper)));
+  return ones;
+}
+
 const hd_onnx_operator hd_onnx_matrix_operators[] = {
+    {"Det", import_det, 1, 1, NULL},
+    {"EyeLike", import_eye_like, 1, 1, NULL},
     {"Gemm", import_gemm, 2, 3, NULL},
+    {"GroupedMatMul", import_grouped_matmul, 3, 4, NULL},
     {"MatMul", import_matmul, 2, 2, NULL},
+    {"Trilu", import_trilu, 1, 2, NULL},
     {0},
 };

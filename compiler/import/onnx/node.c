@@ -261,6 +261,17 @@ int64_t hd_onnx_count(hd_onnx_node *node, const char *name, int64_t fallback) {
   return count;
 }
 
+hd_dtype hd_onnx_type_attribute(hd_onnx_node *node, const char *name, hd_dtype fallback) {
+  int64_t code = hd_onnx_integer(node, name, 0);
+  return code ? hd_onnx_type(node->cx, code) : fallback;
+}
+
+// ---- Outputs ----
+
+bool hd_onnx_wants(const hd_onnx_node *node, int at) {
+  return at < node->output_count && *node->proto->output[at];
+}
+
 // ---- One operator in terms of another ----
 
 hd_value *hd_onnx_import_as(const hd_onnx_node *node, const char *type, hd_value *const *inputs) {

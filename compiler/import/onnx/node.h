@@ -96,9 +96,21 @@ int64_t hd_onnx_bounded(hd_onnx_node *node, const char *name, int64_t value);
 // required.
 int64_t hd_onnx_count(hd_onnx_node *node, const char *name, int64_t fallback);
 
+// A type attribute. Absent or 0, it is `fallback`.
+hd_dtype hd_onnx_type_attribute(hd_onnx_node *node, const char *name, hd_dtype fallback);
+
+// ---- Outputs ----
+
+// Whether the node names this output.
+bool hd_onnx_wants(const hd_onnx_node *node, int at);
+
 // ---- One operator in terms of another ----
 
 // What the standard operator `type` gives for `inputs`, which end with NULL, and this node's attributes.
 hd_value *hd_onnx_import_as(const hd_onnx_node *node, const char *type, hd_value *const *inputs);
+// NumPy's matmul.
+hd_value *hd_onnx_matmul(hd_layer *layer, hd_value *a, hd_value *b);
+// Applies an op of ops/reduce.op over any `axes`, each listed once. With `keep`, they stay with extent 1.
+hd_value *hd_onnx_reduce(hd_layer *layer, const char *op, hd_value *x, const hd_shape *axes, bool keep);
 
 #endif

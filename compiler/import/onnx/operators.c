@@ -6,15 +6,22 @@
 
 // Each family's table ends with a row that has no name.
 #define FAMILIES(X)                                                                                          \
+  X(attention)                                                                                               \
   X(constant)                                                                                                \
+  X(einsum)                                                                                                  \
   X(elementwise)                                                                                             \
   X(index)                                                                                                   \
+  X(loss)                                                                                                    \
   X(matrix)                                                                                                  \
   X(normalise)                                                                                               \
+  X(quantise)                                                                                                \
   X(recurrent)                                                                                               \
   X(reduce)                                                                                                  \
   X(resize)                                                                                                  \
+  X(sample)                                                                                                  \
   X(shape)                                                                                                   \
+  X(signal)                                                                                                  \
+  X(sort)                                                                                                    \
   X(window)
 
 #define DECLARE(family) extern const hd_onnx_operator hd_onnx_##family##_operators[];

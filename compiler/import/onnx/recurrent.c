@@ -68,9 +68,7 @@ static hd_constant *read_activations(const recurrence *r) {
 }
 
 static hd_value *swap_first_axes(hd_layer *layer, hd_value *x) {
-  hd_shape order = {x->shape.rank, {1, 0}};
-  for (int axis = 2; axis < order.rank; axis++) order.dims[axis] = axis;
-  return hd_layer_transpose(layer, x, &order);
+  return hd_layer_move_axis(layer, x, 1, 0);
 }
 
 // One direction's part of an input that is [directions, rows, columns], as `shape`. An absent input is zeros.

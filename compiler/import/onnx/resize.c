@@ -164,8 +164,8 @@ static hd_value *resize(hd_onnx_node *node, const method *m, const resize_plan *
   hd_shape shape = x->shape, ones = hd_shape_filled(shape.rank, 1), factors = ones;
   for (const axis_plan *a = plan->axes; a < end; a++) shape.dims[a->axis] = a->out;
   if (!hd_shape_elements(&shape)) return hd_layer_filled(layer, x->type, &shape, 0);
-  if (m->filter != NEAREST && !hd_is_float(x->type))
-    hd_raise(node->cx, HD_UNSUPPORTED, "only mode 'nearest' is supported for %s", hd_dtype_name(x->type));
+  bool is_rounded = m->filter != NEAREST && !hd_is_float(x->type);
+  if (is_rounded) x = hd_layer_cast(layer, x, hd_dtype_size(x->type) > 2 ? HD_F64 : HD_F32);
 
   for (const axis_plan *a = plan->axes; a < end; a++) {
     if (is_unchanged(m, a)) continue;
@@ -179,7 +179,8 @@ static hd_value *resize(hd_onnx_node *node, const method *m, const resize_plan *
                        HD_ATTRIBUTES(hd_layer_list(layer, "factor", &factors)));
   for (const axis_plan *a = plan->axes; a < end && m->coordinates == CROP; a++)
     x = extrapolate(layer, m, a, x);
-  return x;
+  if (is_rounded) x = hd_layer_apply(layer, "round", HD_INPUTS(x), NULL);
+  return hd_layer_cast(layer, x, node->inputs[0]->type);
 }
 
 // ---- Reading the node ----

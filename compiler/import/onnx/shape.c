@@ -237,7 +237,28 @@ static hd_value *import_pad(hd_onnx_node *node) {
   return x;
 }
 
+// What does not divide evenly is cut from the end, or added there.
+static hd_value *import_center_crop_pad(hd_onnx_node *node) {
+  hd_layer *layer = node->layer;
+  hd_value *x = node->inputs[0];
+  int rank = x->shape.rank;
+  hd_shape asked = hd_onnx_to_shape(node, hd_onnx_known_integers(node, 1));
+  hd_shape axes = axes_or_first(node, hd_onnx_integers(node, "axes"), rank, rank);
+  need_count(node, "shape", asked.rank, axes.rank);
+  hd_shape_check(node->cx, &asked);
+  hd_shape before = hd_shape_filled(rank, 0), after = before;
+  for (int at = 0; at < axes.rank; at++) {
+    int64_t axis = axes.dims[at], growth = asked.dims[at] - x->shape.dims[axis];
+    before.dims[axis] = growth / 2;
+    after.dims[axis] = growth - growth / 2;
+  }
+  return hd_layer_apply(
+      layer, "pad", HD_INPUTS(x),
+      HD_ATTRIBUTES(hd_layer_list(layer, "before", &before), hd_layer_list(layer, "after", &after)));
+}
+
 const hd_onnx_operator hd_onnx_shape_operators[] = {
+    {"CenterCropPad", import_center_crop_pad, 2, 2, NULL},
     {"Concat", import_concat, 1, HD_ONNX_ANY_COUNT, NULL},
     {"DepthToSpace", import_block_shuffle, 1, 1, "depth_to_space"},
     {"Expand", import_expand, 2, 2, NULL},
