@@ -50,6 +50,8 @@ endif()
 
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
+pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
+pkg_check_modules(ZIP REQUIRED IMPORTED_TARGET libzip)
 
 file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS compiler/*.c)
 file(GLOB_RECURSE embedded CONFIGURE_DEPENDS compiler/* runtime/* include/* ops/*.op schedules/*.sched)
@@ -60,7 +62,7 @@ add_custom_command(
   VERBATIM)
 add_library(heddle STATIC ${compiler_sources} builtin.c)
 target_include_directories(heddle PRIVATE .)
-target_link_libraries(heddle PUBLIC heddle_runtime PRIVATE PkgConfig::XXHASH)
+target_link_libraries(heddle PUBLIC heddle_runtime PRIVATE PkgConfig::XXHASH PkgConfig::JANSSON PkgConfig::ZIP)
 include(cmake/llvm.cmake)
 include(cmake/protobuf.cmake)
 add_shared_library(heddle_shared heddle "*.h" heddle heddle_runtime)

@@ -1,6 +1,8 @@
 #include "compiler/import/catalogue.h"
 
 #include "compiler/base/text.h"
+#include "compiler/import/keras/keras.h"
+#include "compiler/import/net/net.h"
 #include "compiler/import/onnx/operators.h"
 #include "heddle/heddle.h"
 #include "runtime/system.h"
@@ -16,6 +18,8 @@ static const struct {
   void (*list)(hd_context *cx, hd_layer_names *out_names); // in any order
 } formats[] = {
     {"ONNX", "onnx.md", hd_onnx_list_layers},
+    {"Keras", "keras.md", hd_keras_list_layers},
+    {".net, which also takes every op in `ops/` by its name", "net.md", hd_net_list_layers},
 };
 
 static int alphabetically(const void *a, const void *b) {

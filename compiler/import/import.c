@@ -3,6 +3,8 @@
 
 #include "compiler/base/text.h"
 #include "compiler/import/host.h"
+#include "compiler/import/keras/keras.h"
+#include "compiler/import/net/net.h"
 #include "compiler/import/onnx/model.h"
 
 #include <string.h>
@@ -81,6 +83,9 @@ typedef struct {
 // The first also takes whatever no other does.
 static const format formats[] = {
     {".onnx", NULL, parse_onnx, false, NULL},
+    {".h5 .hdf5 .keras", hd_keras_recognise, hd_keras_parse, true, NULL},
+    {".json", NULL, hd_keras_parse, true, ".h5"},
+    {".net", NULL, hd_net_parse, true, NULL},
 };
 
 static const char *extension_of(const char *path) {

@@ -46,6 +46,7 @@ static const flag flags[] = {
   {"--trace", "FILE", FOR_EXPLAIN, parse_word, AT(trace), "write a timeline for Perfetto"},
   {"--json", NULL, FOR_BENCH | FOR_TUNE | FOR_VERIFY | FOR_EXPLAIN | FOR_DEVICES | FOR_CACHE, NULL, AT(json), "print JSON"},
   {"--layer", "NAME", FOR_SHOW, parse_word, AT(layer), "show this layer alone"},
+  {"--save-weights", "FILE", FOR_SHOW, parse_word, AT(save_weights), "with graph: write its weights as safetensors, so that the text runs as a .net"},
   {"--target", "TARGET", FOR_SHOW, parse_word, AT(target), "cpu, cuda[:sm_NN] or opencl, whether or not it is present"},
   {"--shape", "[NAME=]SHAPE", FOR_MODELS, parse_shape, AT(shapes), "an input's shape, such as 1x3x224x224; repeat for several"},
   {"--batch", "N", FOR_MODELS, parse_count, AT(batch), "the extent of a free first axis (default 1)"},
@@ -125,6 +126,8 @@ static bool check_together(const command *cmd, const options *opts) {
   if (cmd->takes_model && !opts->model) return FAIL("%s needs a model file", cmd->name);
   if (cmd->bit == FOR_TUNE && !(opts->budget > 0 && opts->tuned_output))
     return FAIL("tune needs --budget SECONDS and --output FILE.sched");
+  if (opts->save_weights && (strcmp(opts->action, "graph") != 0 || opts->layer))
+    return FAIL("--save-weights goes with show graph, and without --layer");
   if (opts->runs && opts->seconds > 0) return FAIL("give --runs or --seconds, not both");
   return true;
 }

@@ -25,7 +25,7 @@ enum { MAY_LACK_WEIGHTS = FOR_BENCH | FOR_SHOW | FOR_TUNE | FOR_VERIFY | FOR_EXP
 typedef struct options {
   const char *action, *model; // the operands: `show ACTION MODEL`
   word_list inputs, shapes, outputs, ops, schedules;
-  const char *device, *weights, *labels, *layer, *target;
+  const char *device, *weights, *labels, *layer, *target, *save_weights;
   hd_precision precision;
   int threads, batch, index, top, runs;
   double seconds, output_scale;

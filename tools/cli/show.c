@@ -1,6 +1,8 @@
 #include "cli/commands.h"
 #include "cli/inputs.h"
 #include "cli/print.h"
+#include "heddle/net.h"
+#include "io/file.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -8,6 +10,18 @@
 static hd_show_view find_view(const char *word) {
   if (strcmp(word, "graph") == 0) return HD_SHOW_GRAPH;
   return strcmp(word, "loops") == 0 ? HD_SHOW_LOOPS : HD_SHOW_SOURCE;
+}
+
+// The text names the weights' file without its folder, and so belongs beside it.
+static bool save_graph(const session *s, const char *path, char **out_text) {
+  const char *slash = strrchr(path, '/');
+  io_bytes weights = {0};
+  io_error error;
+  bool ok = succeeded(hd_model_to_net(s->model, s->inputs, s->input_count, slash ? slash + 1 : path, out_text,
+                                      &weights.data, &weights.size)) &&
+            (io_file_write(path, weights, &error) || FAIL("%s: %s", path, error.message));
+  free(weights.data);
+  return ok;
 }
 
 bool show_command(const options *opts) {
@@ -18,7 +32,8 @@ bool show_command(const options *opts) {
   session s;
   char *text = NULL;
   bool ok = session_open(opts, &s) && inputs_gather(&s, MISSING_IS_SHAPE_ALONE) &&
-            succeeded(hd_model_show(s.model, s.inputs, s.input_count, &view, &text));
+            (opts->save_weights ? save_graph(&s, opts->save_weights, &text)
+                                : succeeded(hd_model_show(s.model, s.inputs, s.input_count, &view, &text)));
   progress_clear();
   if (ok) session_print_notes(&s);
   if (ok) print_lines(stdout, text);

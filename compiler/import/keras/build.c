@@ -1,0 +1,216 @@
+// Makes the graph of a Keras model for given inputs, from its outputs back.
+#include "compiler/base/text.h"
+#include "compiler/import/keras/call.h"
+#include "compiler/lang/op_file.h"
+
+#include <math.h>
+#include <string.h>
+
+// Nested models that call one another many times could otherwise take for ever.
+enum { MOST_CALLS = 100000, LONGEST_CHAIN = 10000 };
+
+typedef struct {
+  hd_context *cx;
+  const hd_keras_model *model;
+  hd_graph *graph;
+  int calls, depth;
+  uint64_t seed;
+} builder;
+
+// ---- A user's own layers ----
+
+// All Lambdas have one class, so each has an op for its name.
+static const char *op_name_for(hd_context *cx, const hd_keras_layer *layer) {
+  char *name = strcmp(layer->kind, "Lambda") == 0 ? hd_format(cx, "Lambda_%s", layer->name)
+                                                  : hd_format(cx, "%s", layer->kind);
+  for (char *c = name; (c = strpbrk(c, "./- "));) *c = '_';
+  return name;
+}
+
+static void refuse_unknown_layers(const builder *b) {
+  hd_context *cx = b->cx;
+  hd_keras_layers leaves = {0};
+  hd_map seen = {.by_text = true};
+  hd_text unknown = {.cx = cx};
+  hd_keras_add_leaves(cx, b->model->root, &leaves);
+  HD_EACH (leaf, leaves) {
+    const char *op = op_name_for(cx, *leaf);
+    if ((*leaf)->row || hd_map_get(&seen, op) || hd_library_find(b->graph->library, op)) continue;
+    hd_map_put(cx, &seen, op, op);
+    hd_text_item(&unknown, hd_format(cx, "%s (layer '%s')", op, (*leaf)->name));
+  }
+  if (seen.count)
+    hd_raise(cx, HD_UNSUPPORTED,
+             "%s not supported: %s. An op of that name, in a file given with --ops, can define %s; see "
+             "docs/keras.md",
+             seen.count == 1 ? "this layer is" : "these layers are", hd_text_string(&unknown),
+             seen.count == 1 ? "it" : "each");
+}
+
+// JSON does not tell 1.0 from 1, so the op's default does.
+static hd_constant read_attribute(const hd_keras_call *call, const hd_syntax *attribute,
+                                  const json_t *value) {
+  hd_context *cx = call->cx;
+  if (json_is_string(value)) return hd_constant_word(cx, json_string_value(value));
+  if (json_is_boolean(value)) return hd_constant_integer(cx, json_is_true(value));
+  int count = json_is_array(value) ? (int)json_array_size(value) : 1;
+  double *reals = HD_ARRAY(cx, double, count);
+  int64_t *integers = HD_ARRAY(cx, int64_t, count);
+  bool is_real = attribute->count && attribute->items[0]->kind == HD_SYNTAX_REAL;
+  for (int at = 0; at < count; at++) {
+    const json_t *item = json_is_array(value) ? json_array_get(value, (size_t)at) : value;
+    if (!json_is_number(item))
+      hd_raise(cx, HD_UNSUPPORTED, "'%s' is no number, list of numbers or string", attribute->text);
+    reals[at] = json_number_value(item);
+    is_real |= reals[at] != floor(reals[at]) || fabs(reals[at]) > 0x1p53;
+    if (!is_real) integers[at] = (int64_t)reals[at];
+  }
+  hd_constant constant =
+      is_real ? hd_constant_reals(cx, reals, count) : hd_constant_integers(cx, integers, count);
+  constant.is_list = json_is_array(value);
+  return constant;
+}
+
+// The op takes the layer's inputs in Keras's order and then its weights, and any of its settings by name.
+static hd_keras_tensors apply_own_layer(hd_keras_call *call, const hd_keras_layer *layer) {
+  hd_context *cx = call->cx;
+  const hd_op *op = hd_library_find(call->layer->graph->library, op_name_for(cx, layer));
+  hd_values inputs = {0};
+  hd_bindings attributes = {0};
+  HD_EACH (operand, call->operands) HD_PUSH(cx, inputs, hd_keras_in_order(call, *operand));
+  while (call->weights->count)
+    HD_PUSH(cx, inputs, hd_keras_weights(call, "weights", &call->weights->items->shape, HD_SPREAD_OFFSET));
+  HD_EACH (attribute, op->attributes) {
+    const json_t *value = hd_keras_setting(call, (*attribute)->text);
+    if (!value)
+      value = hd_keras_member(hd_keras_setting(call, "arguments"), (*attribute)->text); // a Lambda's
+    if (value)
+      HD_PUSH(cx, attributes, (hd_binding){(*attribute)->text, read_attribute(call, *attribute, value)});
+  }
+  HD_PUSH(cx, inputs, NULL);
+  HD_PUSH(cx, attributes, (hd_binding){0});
+  hd_values results = hd_layer_apply_all(call->layer, hd_op_name(op), inputs.items, attributes.items);
+  hd_keras_tensors outputs = {0};
+  HD_EACH (result, results) HD_PUSH(cx, outputs, hd_keras_plain(hd_layer_cast(call->layer, *result, HD_F32)));
+  return outputs;
+}
+
+// ---- Layers and models ----
+
+static hd_keras_tensors call_model(builder *b, const hd_keras_network *network, hd_keras_tensors inputs);
+
+// Keras 2 obeys training=True even in predict(). Keras 3 overrides it.
+static void refuse_training(const hd_keras_call *call, const hd_keras_layer *layer) {
+  if (call->model->version != 2 || !json_is_true(json_object_get(call->node->keywords, "training"))) return;
+  hd_keras_layers leaves = {0};
+  hd_keras_add_leaves(call->cx, (hd_keras_layer *)layer, &leaves);
+  HD_EACH (leaf, leaves) {
+    hd_keras_weights_kind kind = (*leaf)->row ? (*leaf)->row->weights : HD_KERAS_NO_WEIGHTS;
+    if (kind == HD_KERAS_IDLE_WEIGHTS || (kind == HD_KERAS_AFFINE_AND_MOMENTS &&
+                                          !json_is_false(json_object_get((*leaf)->config, "trainable"))))
+      hd_raise(call->cx, HD_UNSUPPORTED, "it is called with training=True, which is not supported");
+  }
+}
+
+static hd_keras_tensors call_layer(builder *b, const hd_keras_layer *layer, const hd_keras_node *node,
+                                   hd_keras_tensors operands, int input_count) {
+  hd_context *cx = b->cx;
+  if (++b->calls > MOST_CALLS)
+    hd_raise(cx, HD_UNSUPPORTED, "the model calls more than %d layers", MOST_CALLS);
+  hd_subject_push(cx, hd_keras_subject(cx, layer));
+  hd_stored_tensors weights = layer->weights;
+  const char *digit = strpbrk(layer->kind, "123");
+  hd_keras_call call = {cx,
+                        &(hd_layer){cx, b->graph, layer->name},
+                        b->model,
+                        layer->row,
+                        digit ? *digit - '0' : 0,
+                        layer->config,
+                        node,
+                        {operands.items, input_count, 0},
+                        operands,
+                        &weights,
+                        &b->seed};
+  refuse_training(&call, layer);
+  hd_keras_tensors outputs = {0};
+  if (layer->network)
+    outputs = call_model(b, layer->network, call.inputs);
+  else if (!layer->row)
+    outputs = apply_own_layer(&call, layer);
+  else
+    HD_PUSH(cx, outputs, layer->row->build(&call));
+  if (weights.count && layer->row && layer->row->weights != HD_KERAS_IDLE_WEIGHTS &&
+      layer->row->weights != HD_KERAS_MOMENTS)
+    hd_raise(cx, HD_INVALID, "it takes %d arrays of weights, and the file has %d",
+             layer->weights.count - weights.count, layer->weights.count);
+  hd_subject_pop(cx);
+  return outputs;
+}
+
+// `results` maps the nodes that this call of the model has reached, and its input layers, to their tensors. A
+// node that is under way has none yet.
+static hd_keras_tensor resolve(builder *b, hd_map *results, const hd_keras_reference *reference) {
+  hd_context *cx = b->cx;
+  const hd_keras_layer *layer = reference->layer;
+  const hd_keras_tensor *input = hd_map_get(results, layer);
+  if (input) return *input;
+  if (reference->node - layer->first_node >= layer->nodes.count)
+    hd_raise(cx, HD_INVALID, "%s is used, but is no input of the model and is not called",
+             hd_keras_subject(cx, layer));
+  const hd_keras_node *node = &layer->nodes.items[reference->node - layer->first_node];
+  hd_keras_tensors *outputs = hd_map_get(results, node);
+  if (outputs && !outputs->count)
+    hd_raise(cx, HD_INVALID, "%s depends on itself", hd_keras_subject(cx, layer));
+  if (!outputs) {
+    if (++b->depth > LONGEST_CHAIN)
+      hd_raise(cx, HD_UNSUPPORTED, "the model is more than %d layers deep", LONGEST_CHAIN);
+    hd_map_put(cx, results, node, outputs = HD_NEW(cx, hd_keras_tensors));
+    hd_keras_tensors operands = {0};
+    HD_EACH (operand, node->references) HD_PUSH(cx, operands, resolve(b, results, operand));
+    *outputs = call_layer(b, layer, node, operands, node->first_count);
+    b->depth--;
+  }
+  if (reference->result < 0 || reference->result >= outputs->count)
+    hd_raise(cx, HD_INVALID, "%s has no result %lld", hd_keras_subject(cx, layer),
+             (long long)reference->result);
+  return outputs->items[reference->result];
+}
+
+static hd_keras_tensors call_model(builder *b, const hd_keras_network *network, hd_keras_tensors inputs) {
+  if (network->is_sequential) {
+    HD_EACH (layer, network->layers)
+      inputs = call_layer(b, *layer, &(hd_keras_node){0}, inputs, inputs.count);
+    return inputs;
+  }
+  if (inputs.count != network->inputs.count)
+    hd_raise(b->cx, HD_INVALID, "it has %d inputs, and is given %d", network->inputs.count, inputs.count);
+  hd_map results = {0};
+  hd_keras_tensors outputs = {0};
+  for (int at = 0; at < inputs.count; at++)
+    hd_map_put(b->cx, &results, network->inputs.items[at].layer, &inputs.items[at]);
+  HD_EACH (output, network->outputs) HD_PUSH(b->cx, outputs, resolve(b, &results, output));
+  return outputs;
+}
+
+hd_graph *hd_keras_build(hd_context *cx, const hd_source_model *model, const hd_library *library,
+                         hd_given_input *inputs) {
+  builder b = {.cx = cx, .model = (const hd_keras_model *)model, .graph = hd_graph_create(cx, library)};
+  refuse_unknown_layers(&b);
+  hd_keras_tensors tensors = {0};
+  for (int at = 0; at < model->inputs.count; at++) {
+    hd_layer layer = {cx, b.graph, model->inputs.items[at].name};
+    hd_shape_check(cx, &inputs[at].shape);
+    hd_value *input = hd_graph_input(cx, b.graph, layer.name, inputs[at].type, &inputs[at].shape);
+    HD_PUSH(cx, tensors, hd_keras_plain(hd_layer_cast(&layer, input, HD_F32)));
+  }
+  tensors = call_model(&b, b.model->root->network, tensors);
+  if (tensors.count != model->outputs.count)
+    hd_raise(cx, HD_UNSUPPORTED, "the last layer gives %d tensors, and the model has %d", tensors.count,
+             model->outputs.count);
+  for (int at = 0; at < tensors.count; at++) {
+    hd_layer layer = {cx, b.graph, model->outputs.items[at].name};
+    hd_graph_output(cx, b.graph, layer.name,
+                    hd_keras_in_order(&(hd_keras_call){.cx = cx, .layer = &layer}, tensors.items[at]));
+  }
+  return b.graph;
+}

@@ -1,0 +1,324 @@
+// Layers that move values, resize pictures, or do nothing outside training.
+#include "compiler/import/keras/call.h"
+
+#include <math.h>
+#include <string.h>
+
+enum { LONGEST_RESIZE = 1 << 20 };
+
+static hd_keras_tensor build_nothing(hd_keras_call *call) {
+  return hd_keras_input(call, 0);
+}
+
+// ---- Reshaping ----
+
+// The order is always that of channels last, so that the weights of the next layer serve both formats.
+static hd_keras_tensor build_flatten(hd_keras_call *call) {
+  hd_value *x = hd_keras_in_order(call, hd_keras_input(call, 1));
+  return hd_keras_plain(hd_layer_flatten(
+      call->layer, hd_keras_has_channels_first(call) ? hd_layer_channels_last(call->layer, x) : x));
+}
+
+// `first`, and then the setting's list.
+static hd_shape list_after(const hd_keras_call *call, int64_t first, const char *key) {
+  hd_shape list = {1, {first}}, rest = hd_keras_integers(call, hd_keras_setting(call, key), key);
+  for (int at = 0; at < rest.rank; at++) hd_shape_append(call->cx, &list, rest.dims[at]);
+  return list;
+}
+
+// One extent may be -1.
+static hd_keras_tensor reshape(const hd_keras_call *call, hd_value *x, hd_shape shape) {
+  for (int axis = 0; axis < shape.rank; axis++) {
+    if (shape.dims[axis] != -1) continue;
+    shape.dims[axis] = 1;
+    hd_shape_check(call->cx, &shape);
+    if (hd_shape_elements(&shape))
+      shape.dims[axis] = hd_shape_elements(&x->shape) / hd_shape_elements(&shape);
+  }
+  return hd_keras_plain(hd_layer_reshape(call->layer, x, &shape));
+}
+
+static hd_keras_tensor build_reshape(hd_keras_call *call) {
+  hd_value *x = hd_keras_in_order(call, hd_keras_input(call, 1));
+  return reshape(call, x, list_after(call, x->shape.dims[0], "target_shape"));
+}
+
+static hd_keras_tensor build_reshape_function(hd_keras_call *call) {
+  const json_t *shape = hd_keras_setting(call, "newshape");
+  return reshape(call, hd_keras_in_order(call, hd_keras_input(call, 0)),
+                 hd_keras_integers(call, shape ? shape : hd_keras_setting(call, "shape"), "shape"));
+}
+
+static hd_keras_tensor permute(const hd_keras_call *call, hd_shape order) {
+  hd_keras_tensor x = hd_keras_input(call, 0);
+  if (order.rank != x.value->shape.rank || !hd_is_order(&order))
+    hd_raise(call->cx, HD_INVALID, "%s is no order of the input's %d axes", hd_shape_text(call->cx, &order),
+             x.value->shape.rank);
+  for (int place = 0; place < order.rank; place++)
+    order.dims[place] = hd_keras_place(x, (int)order.dims[place]);
+  return hd_keras_plain(hd_layer_transpose(call->layer, x.value, &order));
+}
+
+static hd_keras_tensor build_permute(hd_keras_call *call) {
+  return permute(call, list_after(call, 0, "dims"));
+}
+
+static hd_keras_tensor build_transpose_function(hd_keras_call *call) {
+  const json_t *axes = hd_keras_setting(call, "axes");
+  return permute(call, hd_keras_integers(call, axes ? axes : hd_keras_setting(call, "perm"), "axes"));
+}
+
+static hd_keras_tensor build_repeat_vector(hd_keras_call *call) {
+  hd_value *x = hd_keras_in_order(call, hd_keras_input(call, 2));
+  hd_shape shape = {3, {x->shape.dims[0], 1, x->shape.dims[1]}};
+  x = hd_layer_reshape(call->layer, x, &shape);
+  shape.dims[1] = hd_keras_integer(call, "n", -1);
+  return hd_keras_plain(hd_layer_expand(call->layer, x, &shape));
+}
+
+// ---- Joining and indexing ----
+
+static hd_keras_tensor build_concatenate(hd_keras_call *call) {
+  if (!call->inputs.count) hd_raise(call->cx, HD_INVALID, "it has no inputs");
+  hd_keras_tensor y = call->inputs.items[0];
+  HD_EACH (input, call->inputs) y.is_turned |= input->is_turned;
+  hd_values parts = {0};
+  HD_EACH (input, call->inputs)
+    HD_PUSH(call->cx, parts, y.is_turned ? hd_keras_turned(call, *input) : input->value);
+  y.value = hd_layer_concat(call->layer, parts.items, parts.count,
+                            hd_keras_place(y, hd_keras_axis(call, "axis", y.value->shape.rank)));
+  return y;
+}
+
+static hd_value *insert_axis(const hd_keras_call *call, hd_keras_tensor x, int axis) {
+  hd_shape own = hd_keras_shape(x), shape = hd_shape_part(&own, 0, axis);
+  if (axis > own.rank) hd_raise(call->cx, HD_INVALID, "its inputs differ in rank");
+  hd_shape_append(call->cx, &shape, 1);
+  for (int rest = axis; rest < own.rank; rest++) hd_shape_append(call->cx, &shape, own.dims[rest]);
+  return hd_layer_reshape(call->layer, hd_keras_in_order(call, x), &shape);
+}
+
+// With one input, this is expand_dims.
+static hd_keras_tensor build_stack(hd_keras_call *call) {
+  if (!call->inputs.count) hd_raise(call->cx, HD_INVALID, "it has no inputs");
+  int axis = hd_keras_setting(call, "axis")
+                 ? hd_keras_axis(call, "axis", call->inputs.items[0].value->shape.rank + 1)
+                 : 0;
+  hd_values parts = {0};
+  HD_EACH (input, call->inputs) HD_PUSH(call->cx, parts, insert_axis(call, *input, axis));
+  return hd_keras_plain(hd_layer_concat(call->layer, parts.items, parts.count, axis));
+}
+
+// As Python clamps the end of a slice.
+static int64_t slice_bound(const hd_keras_call *call, const json_t *slice, const char *key, int64_t extent,
+                           int64_t step) {
+  int64_t low = step < 0 ? -1 : 0, high = extent + low;
+  const json_t *given = hd_keras_member(slice, key);
+  if (!given) return (strcmp(key, "start") == 0) == (step > 0) ? low : high;
+  int64_t bound = hd_json_integer(call->cx, given, key);
+  if (bound < 0) bound += extent;
+  return bound < low ? low : bound > high ? high : bound;
+}
+
+static hd_value *slice_axis(const hd_keras_call *call, hd_value *x, int axis, const json_t *key) {
+  int64_t extent = x->shape.dims[axis];
+  if (json_is_number(key)) {
+    int64_t index = hd_json_integer(call->cx, key, "an index");
+    if (index < -extent || index >= extent)
+      hd_raise(call->cx, HD_INVALID, "index %lld is out of range", (long long)index);
+    return hd_layer_slice_axis(call->layer, x, axis, index < 0 ? index + extent : index, 1, 1);
+  }
+  const json_t *slice = json_object_get(key, "config") ? json_object_get(key, "config") : key;
+  if (!json_object_get(slice, "start"))
+    hd_raise(call->cx, HD_UNSUPPORTED, "only numbers, slices and ... are supported as subscripts");
+  int64_t step = hd_keras_member(slice, "step")
+                     ? hd_keras_integers(call, hd_keras_member(slice, "step"), "step").dims[0]
+                     : 1;
+  if (!step) hd_raise(call->cx, HD_INVALID, "a slice's step cannot be 0");
+  int64_t start = slice_bound(call, slice, "start", extent, step),
+          stop = slice_bound(call, slice, "stop", extent, step);
+  int64_t count = (stop - start + step + (step < 0 ? 1 : -1)) / step;
+  return hd_layer_slice_axis(call->layer, x, axis, start, step, count > 0 ? count : 0);
+}
+
+static hd_keras_tensor build_subscript(hd_keras_call *call) {
+  hd_value *x = hd_keras_in_order(call, hd_keras_input(call, 1));
+  const json_t *keys = hd_keras_unwrap(json_array_get(call->node->arguments, 1));
+  if (!keys) keys = hd_keras_setting(call, hd_keras_setting(call, "key") ? "key" : "slice_spec");
+  int count = json_is_array(keys) ? (int)json_array_size(keys) : 1, axis = 0;
+  hd_shape kept = {0};
+  for (int at = 0; at <= count; at++) {
+    const json_t *key = json_is_array(keys) ? json_array_get(keys, (size_t)at) : keys;
+    if (at == count || strcmp(hd_json_text(json_object_get(key, "class_name")), "__ellipsis__") == 0) {
+      while (axis < x->shape.rank - (at == count ? 0 : count - at - 1))
+        hd_shape_append(call->cx, &kept, x->shape.dims[axis++]);
+      continue;
+    }
+    if (axis == x->shape.rank) hd_raise(call->cx, HD_UNSUPPORTED, "there are more subscripts than axes");
+    x = slice_axis(call, x, axis, key);
+    if (!json_is_number(key)) hd_shape_append(call->cx, &kept, x->shape.dims[axis]);
+    axis++;
+  }
+  return hd_keras_plain(hd_layer_reshape(call->layer, x, &kept));
+}
+
+// ---- Borders ----
+
+// A number for all ends, or an entry for each axis, which is a number or a pair. In 1-D, the pair stands
+// alone.
+static void read_borders(const hd_keras_call *call, const char *key, int rank, hd_shape *before,
+                         hd_shape *after) {
+  const json_t *all = hd_keras_setting(call, key);
+  *before = *after = hd_shape_filled(rank, 0);
+  for (int axis = 2; axis < rank; axis++) {
+    bool is_listed = json_is_array(all) && (rank > 3 || json_array_size(all) == 1);
+    hd_shape ends = hd_keras_integers(call, is_listed ? json_array_get(all, (size_t)axis - 2) : all, key);
+    if (!ends.rank || ends.dims[0] < 0 || ends.dims[ends.rank - 1] < 0)
+      hd_raise(call->cx, HD_INVALID, "'%s' must not be negative", key);
+    before->dims[axis] = ends.dims[0];
+    after->dims[axis] = ends.dims[ends.rank - 1];
+  }
+}
+
+static hd_keras_tensor build_padding(hd_keras_call *call) {
+  hd_value *x = hd_keras_image(call);
+  hd_shape before, after;
+  read_borders(call, "padding", x->shape.rank, &before, &after);
+  return hd_keras_image_result(call,
+                               hd_layer_apply(call->layer, "pad", HD_INPUTS(x),
+                                              HD_ATTRIBUTES(hd_layer_list(call->layer, "before", &before),
+                                                            hd_layer_list(call->layer, "after", &after))));
+}
+
+static hd_keras_tensor crop(const hd_keras_call *call, hd_value *x, const hd_shape *before,
+                            const hd_shape *after) {
+  hd_shape shape = x->shape, ones = hd_shape_filled(shape.rank, 1);
+  for (int axis = 2; axis < shape.rank; axis++) {
+    shape.dims[axis] -= before->dims[axis] + after->dims[axis];
+    if (shape.dims[axis] < 1 || after->dims[axis] < 0)
+      hd_raise(call->cx, HD_INVALID, "an axis of %lld is too short for the crop",
+               (long long)x->shape.dims[axis]);
+  }
+  return hd_keras_image_result(call, hd_layer_slice(call->layer, x, &shape, before, &ones));
+}
+
+static hd_keras_tensor build_cropping(hd_keras_call *call) {
+  hd_value *x = hd_keras_image(call);
+  hd_shape before, after;
+  read_borders(call, "cropping", x->shape.rank, &before, &after);
+  return crop(call, x, &before, &after);
+}
+
+static hd_shape read_picture_size(hd_keras_call *call) {
+  call->spatial_rank = 2;
+  return (hd_shape){2, {hd_keras_integer(call, "height", -1), hd_keras_integer(call, "width", -1)}};
+}
+
+static hd_keras_tensor build_centre_crop(hd_keras_call *call) {
+  hd_shape size = read_picture_size(call), before = {.rank = 4}, after = before;
+  hd_value *x = hd_keras_image(call);
+  for (int axis = 2; axis < 4; axis++) {
+    int64_t excess = x->shape.dims[axis] - size.dims[axis - 2];
+    before.dims[axis] = excess < 0 ? 0 : excess / 2;
+    after.dims[axis] = excess - before.dims[axis];
+  }
+  return crop(call, x, &before, &after);
+}
+
+// ---- Resizing ----
+
+// A triangle for a reach of 1, and Keys's cubic with a = -1/2 for 2.
+static double filter_at(int reach, double distance) {
+  double d = fabs(distance);
+  if (reach == 1) return fmax(1 - d, 0);
+  return d < 1 ? (1.5 * d - 2.5) * d * d + 1 : d < 2 ? ((2.5 - 0.5 * d) * d - 4) * d + 2 : 0;
+}
+
+// Pixels' centres are aligned, and taps beyond the edge are left out. A reach of 0 takes the nearest pixel.
+static hd_value *resize_axis(hd_layer *layer, hd_value *x, int axis, int64_t size, int reach) {
+  int64_t extent = x->shape.dims[axis], taps = reach ? 2 * reach : 1;
+  if (size < 1 || size > LONGEST_RESIZE || extent < 1 || extent > INT32_MAX)
+    hd_raise(layer->cx, HD_INVALID, "an axis of %lld cannot be resized to %lld", (long long)extent,
+             (long long)size);
+  if (size == extent) return x;
+  int32_t *places = HD_ARRAY(layer->cx, int32_t, size * taps);
+  float *weights = HD_ARRAY(layer->cx, float, size *taps);
+  for (int64_t p = 0; p < size; p++) {
+    double centre = ((double)p + 0.5) * (double)extent / (double)size, total = 0;
+    int64_t first = reach ? (int64_t)floor(centre - 0.5) + 1 - reach : (int64_t)centre;
+    for (int64_t at = p * taps, from = first; at < (p + 1) * taps; at++, from++) {
+      places[at] = (int32_t)(from < 0 ? 0 : from < extent ? from : extent - 1);
+      total += weights[at] = places[at] != from ? 0
+                             : reach            ? (float)filter_at(reach, (double)from + 0.5 - centre)
+                                                : 1;
+    }
+    for (int64_t at = p * taps; at < (p + 1) * taps; at++) weights[at] /= (float)total;
+  }
+  hd_shape table = {reach ? 2 : 1, {size, taps}};
+  hd_value *at = hd_value_constant(layer->cx, HD_I32, &table, places);
+  if (!reach) return hd_layer_gather(layer, x, at, axis);
+  return hd_layer_apply(layer, "resample",
+                        HD_INPUTS(x, at, hd_value_constant(layer->cx, HD_F32, &table, weights)),
+                        HD_ATTRIBUTES(hd_layer_integer(layer, "axis", axis)));
+}
+
+static int read_reach(const hd_keras_call *call, const char *otherwise) {
+  static const char *const methods[] = {"nearest", "bilinear", "bicubic"};
+  const char *method = hd_keras_word(call, "interpolation", otherwise);
+  for (int reach = 0; reach < HD_COUNT(methods); reach++)
+    if (strcmp(method, methods[reach]) == 0) return reach;
+  hd_raise(call->cx, HD_UNSUPPORTED, "interpolation '%s' is not supported", method);
+}
+
+static hd_keras_tensor build_upsampling(hd_keras_call *call) {
+  hd_value *x = hd_keras_image(call);
+  hd_shape sizes = hd_keras_list(call, "size", x->shape.rank - 2, 2),
+           factors = hd_shape_filled(x->shape.rank, 1);
+  int reach = read_reach(call, "nearest");
+  for (int axis = 2; axis < factors.rank; axis++) {
+    factors.dims[axis] = sizes.dims[axis - 2];
+    if (factors.dims[axis] < 1 || factors.dims[axis] > LONGEST_RESIZE)
+      hd_raise(call->cx, HD_INVALID, "'size' must be from 1 to %d", LONGEST_RESIZE);
+    if (reach) x = resize_axis(call->layer, x, axis, x->shape.dims[axis] * factors.dims[axis], reach);
+  }
+  if (!reach)
+    x = hd_layer_apply(call->layer, "upsample", HD_INPUTS(x),
+                       HD_ATTRIBUTES(hd_layer_list(call->layer, "factor", &factors)));
+  return hd_keras_image_result(call, x);
+}
+
+static hd_keras_tensor build_resizing(hd_keras_call *call) {
+  hd_keras_refuse_flag(call, "crop_to_aspect_ratio");
+  hd_keras_refuse_flag(call, "pad_to_aspect_ratio");
+  hd_keras_refuse_flag(call, "antialias");
+  hd_shape size = read_picture_size(call);
+  hd_value *x = hd_keras_image(call);
+  for (int axis = 2; axis < 4; axis++)
+    x = resize_axis(call->layer, x, axis, size.dims[axis - 2], read_reach(call, "bilinear"));
+  return hd_keras_image_result(call, x);
+}
+
+const hd_keras_row hd_keras_shape_layers[] = {
+    {"ActivityRegularization Identity InputLayer ops.Identity tf.identity", build_nothing, NULL,
+     HD_KERAS_NO_WEIGHTS},
+    {"AlphaDropout Dropout GaussianDropout GaussianNoise RandomBrightness RandomContrast RandomFlip "
+     "RandomHeight RandomHue "
+     "RandomRotation RandomSaturation RandomSharpness RandomShear RandomTranslation RandomWidth RandomZoom "
+     "SpatialDropout#D StochasticDepth",
+     build_nothing, NULL, HD_KERAS_IDLE_WEIGHTS},
+    {"CenterCrop", build_centre_crop, NULL, HD_KERAS_NO_WEIGHTS},
+    {"Concatenate ops.Concatenate tf.concat", build_concatenate, NULL, HD_KERAS_NO_WEIGHTS},
+    {"Cropping#D", build_cropping, NULL, HD_KERAS_NO_WEIGHTS},
+    {"Flatten", build_flatten, NULL, HD_KERAS_NO_WEIGHTS},
+    {"Permute", build_permute, NULL, HD_KERAS_NO_WEIGHTS},
+    {"RepeatVector", build_repeat_vector, NULL, HD_KERAS_NO_WEIGHTS},
+    {"Reshape", build_reshape, NULL, HD_KERAS_NO_WEIGHTS},
+    {"Resizing", build_resizing, NULL, HD_KERAS_NO_WEIGHTS},
+    {"UpSampling#D", build_upsampling, NULL, HD_KERAS_NO_WEIGHTS},
+    {"ZeroPadding#D", build_padding, NULL, HD_KERAS_NO_WEIGHTS},
+    {"ops.ExpandDims ops.Stack tf.expand_dims tf.stack", build_stack, NULL, HD_KERAS_NO_WEIGHTS},
+    {"ops.GetItem tf.__operators__.getitem", build_subscript, NULL, HD_KERAS_NO_WEIGHTS},
+    {"ops.Reshape tf.reshape", build_reshape_function, NULL, HD_KERAS_NO_WEIGHTS},
+    {"ops.Transpose tf.compat.v1.transpose", build_transpose_function, NULL, HD_KERAS_NO_WEIGHTS},
+    {0},
+};
