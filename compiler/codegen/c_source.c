@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "compiler/codegen/c_emitter.h"
+#include "compiler/codegen/promote.h"
 
 enum { LEAST_FETCHED_BYTES = 16384 };
 enum { UNROLLED_STORES = 64 }; // a loop body with so many has been unrolled by its schedule
@@ -236,9 +237,11 @@ static void emit_kernel(hd_c_emitter *e, const hd_routine *routine, const char *
   if (starts_early(e)) emit_early_start(e, routine);
   e->scope = new_scope(e);
   bool is_launched = e->target->api != HD_CPU; // else it is called, once
-  hd_stmt body =
-      is_launched || !routine->task ? routine->body : hd_for(e->cx, routine->task, HD_SERIAL, routine->body);
-  if (is_launched) emit_position(e, routine->task, e->dialect->task);
+  hd_stmt body = routine->body;
+  if (is_launched)
+    emit_position(e, routine->task, e->dialect->task);
+  else
+    body = hd_promote_sums(e->cx, routine->task ? hd_for(e->cx, routine->task, HD_SERIAL, body) : body);
   emit_position(e, routine->thread, e->dialect->thread);
   emit_stmt(
       e, hd_legalize(e->cx, body, (hd_abilities){.converts_f16 = is_launched, .has_functions = is_launched}));
