@@ -95,7 +95,10 @@ static json_t *report_as_json(const session *s, const timing *t) {
   json_object_set_new(report, "inputs", shapes);
   json_object_set_new(report, "device", json_name(info->device->id));
   json_object_set_new(report, "device_name", json_name(info->device->name));
-  json_object_set_new(report, "precision", json_string(hd_precision_name(s->opts->precision)));
+  const hd_bundle *bundle = hd_model_bundle(s->model);
+  hd_precision precision = bundle ? hd_bundle_get_info(bundle)->precision : s->opts->precision;
+  json_object_set_new(report, "precision", json_string(hd_precision_name(precision)));
+  if (info->variant) json_object_set_new(report, "variant", json_name(info->variant));
   json_object_set_new(report, "runs", json_integer(t->runs));
   json_object_set_new(report, "median_ms", json_real(t->median_ms));
   json_object_set_new(report, "min_ms", json_real(t->least_ms));
@@ -134,6 +137,11 @@ static void print_report(const session *s, const timing *t) {
   printf("device  %s (", info->device->id);
   print_name(stdout, info->device->name);
   puts(")");
+  if (info->variant) {
+    fputs("variant ", stdout);
+    print_name(stdout, info->variant);
+    putchar('\n');
+  }
   for (int i = 0; i < s->input_count; i++) {
     fputs("input   ", stdout);
     print_name(stdout, hd_model_input(s->model, i)->name);

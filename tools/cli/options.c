@@ -15,7 +15,7 @@ typedef struct flag {
 
 enum {
   NEEDS_PICTURE = 1 << 16,
-  FOR_MODELS = FOR_RUN | FOR_BENCH | FOR_SHOW | FOR_TUNE | FOR_VERIFY | FOR_EXPLAIN,
+  FOR_MODELS = FOR_RUN | FOR_BENCH | FOR_SHOW | FOR_TUNE | FOR_VERIFY | FOR_EXPLAIN | FOR_EXPORT,
   FOR_PICTURES = FOR_MODELS | NEEDS_PICTURE,
   FOR_ALL = FOR_MODELS | FOR_DEVICES | FOR_CACHE | FOR_LAYERS,
 };
@@ -44,12 +44,18 @@ static const flag flags[] = {
   {"--seconds", "S", FOR_EXPLAIN, parse_positive, AT(seconds), "how long to measure (default 0.5)"},
   {"--html", "FILE", FOR_EXPLAIN, parse_word, AT(html), "write a page with plots, loop nests and source"},
   {"--trace", "FILE", FOR_EXPLAIN, parse_word, AT(trace), "write a timeline for Perfetto"},
-  {"--json", NULL, FOR_BENCH | FOR_TUNE | FOR_VERIFY | FOR_EXPLAIN | FOR_DEVICES | FOR_CACHE, NULL, AT(json), "print JSON"},
+  {"--output", "PATH", FOR_EXPORT, parse_word, AT(export_output), "the bundle, the object file, or the folder for C; needed"},
+  {"--target", "LIST", FOR_EXPORT, parse_listed, AT(targets), "such as cpu,cpu:avx2,cpu:aarch64,cuda:sm_90,opencl; none need be present"},
+  {"--emit", "FORM", FOR_EXPORT, parse_form, AT(form), "bundle (default), c or object"},
+  {"--name", "NAME", FOR_EXPORT, parse_word, AT(name), "what C names start with (default: from --output)"},
+  {"--sample", NULL, FOR_EXPORT, NULL, AT(sample), "store the inputs, or random ones, and their outputs for heddle-run --test"},
+  {"--batch", "N[,N]...", FOR_EXPORT, parse_counts, AT(batches), "extents of a free first axis, each with a plan (default 1)"},
+  {"--json", NULL, FOR_BENCH | FOR_TUNE | FOR_EXPORT | FOR_VERIFY | FOR_EXPLAIN | FOR_DEVICES | FOR_CACHE, NULL, AT(json), "print JSON"},
   {"--layer", "NAME", FOR_SHOW, parse_word, AT(layer), "show this layer alone"},
   {"--save-weights", "FILE", FOR_SHOW, parse_word, AT(save_weights), "with graph: write its weights as safetensors, so that the text runs as a .net"},
   {"--target", "TARGET", FOR_SHOW, parse_word, AT(target), "cpu, cuda[:sm_NN] or opencl, whether or not it is present"},
   {"--shape", "[NAME=]SHAPE", FOR_MODELS, parse_shape, AT(shapes), "an input's shape, such as 1x3x224x224; repeat for several"},
-  {"--batch", "N", FOR_MODELS, parse_count, AT(batch), "the extent of a free first axis (default 1)"},
+  {"--batch", "N", FOR_MODELS & ~FOR_EXPORT, parse_count, AT(batch), "the extent of a free first axis (default 1)"},
   {"--device", "DEVICE", FOR_MODELS, parse_word, AT(device), "cpu, cuda[:N] or opencl[:N] (default: the best present)"},
   {"--threads", "N", FOR_MODELS, parse_count, AT(threads), "threads of the cpu device (default: all)"},
   {"--precision", "P", FOR_MODELS, parse_precision, AT(precision), "f32 (default), tf32, f16 or bf16; sums are always f32"},
@@ -128,6 +134,8 @@ static bool check_together(const command *cmd, const options *opts) {
     return FAIL("tune needs --budget SECONDS and --output FILE.sched");
   if (opts->save_weights && (strcmp(opts->action, "graph") != 0 || opts->layer))
     return FAIL("--save-weights goes with show graph, and without --layer");
+  if (cmd->bit == FOR_EXPORT && !opts->export_output) return FAIL("export needs --output PATH");
+  if (opts->name && opts->form == HD_EXPORT_BUNDLE) return FAIL("--name is for --emit c and --emit object");
   if (opts->runs && opts->seconds > 0) return FAIL("give --runs or --seconds, not both");
   return true;
 }
@@ -135,7 +143,7 @@ static bool check_together(const command *cmd, const options *opts) {
 bool options_parse(const command *cmd, int count, char **arguments, options *out_options) {
   options *opts = out_options;
   *opts = (options){.may_lack_weights = cmd->bit & MAY_LACK_WEIGHTS};
-  word_list *lists[] = {&opts->inputs, &opts->shapes, &opts->outputs, &opts->ops, &opts->schedules};
+  word_list *lists[] = {&opts->inputs, &opts->shapes, &opts->outputs, &opts->ops, &opts->schedules, &opts->targets};
   for (size_t i = 0; i < sizeof lists / sizeof(word_list *); i++)
     lists[i]->items = allocate((size_t)count, sizeof(char *));
 
@@ -158,6 +166,7 @@ void options_free(options *opts) {
   free(opts->outputs.items);
   free(opts->ops.items);
   free(opts->schedules.items);
+  free(opts->targets.items);
 }
 
 void print_usage(const command *cmd) {

@@ -3,6 +3,7 @@
 #define HEDDLE_CLI_OPTIONS_H
 
 #include "cli/values.h"
+#include "heddle/export.h"
 #include "io/prepare.h"
 
 // A bit for each command, to say which take a flag.
@@ -13,6 +14,7 @@ enum {
   FOR_DEVICES = 8,
   FOR_CACHE = 16,
   FOR_TUNE = 32,
+  FOR_EXPORT = 1 << 9,
   FOR_VERIFY = 1 << 10,
   FOR_EXPLAIN = 1 << 11,
   FOR_LAYERS = 1 << 12
@@ -38,6 +40,11 @@ typedef struct options {
   const char *expected, *reproducer, *html, *trace;
   double tolerance;
   bool interpret;
+  const char *export_output, *name;
+  word_list targets;
+  count_list batches;
+  hd_export_form form;
+  bool sample;
   io_recipe recipe;
   const char *picture_flag; // the last flag given that means nothing without a picture
 } options;

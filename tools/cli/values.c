@@ -1,5 +1,6 @@
 #include "cli/values.h"
 
+#include "heddle/export.h"
 #include "io/prepare.h"
 
 #include <ctype.h>
@@ -63,6 +64,16 @@ const char *parse_index(const char *text, void *field) {
 
 const char *parse_count(const char *text, void *field) {
   return parse_index(text, field) || *(int *)field == 0 ? "a whole number from 1 up" : NULL;
+}
+
+const char *parse_counts(const char *text, void *field) {
+  count_list *list = field;
+  for (int64_t value; list->count < MOST_COUNTS && read_integer(&text, &value) && value >= 1 && value <= INT_MAX;) {
+    list->items[list->count++] = (int)value;
+    if (!*text) return NULL;
+    if (*text++ != ',') break;
+  }
+  return "up to 256 whole numbers from 1 up, with commas between";
 }
 
 const char *parse_positive(const char *text, void *field) {
@@ -136,6 +147,11 @@ const char *parse_shape(const char *text, void *field) {
 const char *parse_output(const char *text, void *field) {
   bool known = has_extension(text, ".npz") || has_extension(text, ".npy") || has_extension(text, ".png");
   return known ? parse_listed(text, field) : "a file that ends in .npz, .npy or .png";
+}
+
+const char *parse_form(const char *text, void *field) {
+  *(hd_export_form *)field = is(text, "c") ? HD_EXPORT_C : is(text, "object") ? HD_EXPORT_OBJECT : HD_EXPORT_BUNDLE;
+  return *(hd_export_form *)field != HD_EXPORT_BUNDLE || is(text, "bundle") ? NULL : "bundle, c or object";
 }
 
 const char *parse_precision(const char *text, void *field) {

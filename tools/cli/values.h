@@ -10,6 +10,12 @@ typedef struct word_list {
   int count;
 } word_list;
 
+enum { MOST_COUNTS = 256 };
+
+typedef struct count_list {
+  int items[MOST_COUNTS], count;
+} count_list;
+
 // "2/3" is index 1 of 3.
 typedef struct shard {
   int index, count;
@@ -20,6 +26,8 @@ typedef const char *value_parser(const char *text, void *field);
 value_parser parse_word;      // const char *
 value_parser parse_listed;    // word_list
 value_parser parse_count;     // int, at least 1
+value_parser parse_counts; // count_list: 1,8,32
+value_parser parse_form; // hd_export_form
 value_parser parse_index;     // int, at least 0
 value_parser parse_positive;  // double, such as 0.5 or 1/255
 value_parser parse_shard;     // shard
