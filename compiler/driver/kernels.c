@@ -3,14 +3,34 @@
 #include <string.h>
 
 #include "compiler/graph/precision.h"
+#include "compiler/opencv/translate.h"
+
+// A rule that was translated says that it stands where its original does.
+static hd_schedules *load_rules(hd_context *cx, const hd_graph *graph, const hd_compile_settings *settings) {
+  int count = settings->schedule_count;
+  hd_source *files = HD_COPY(cx, hd_source, settings->schedules, count);
+  hd_map origins = {0}; // by file
+  for (int i = 0; i < count; i++) {
+    if (!hd_is_opencv_schedule(&files[i])) continue;
+    hd_translation translation =
+        hd_translate_opencv(cx, &settings->schedules[i], graph, settings->target.api, settings->notes);
+    files[i] = translation.rules;
+    hd_map_put(cx, &origins, &files[i], HD_COPY(cx, hd_map, &translation.origins, 1));
+  }
+  hd_schedules *schedules = hd_schedules_create(cx, graph->library, &settings->target, files, count);
+  schedules->precision = settings->precision;
+  HD_EACH (rule, schedules->rules) {
+    const hd_map *by_layer = hd_map_get(&origins, (*rule)->where.source);
+    if (by_layer) (*rule)->where = *(const hd_location *)hd_map_get(by_layer, (*rule)->layer);
+  }
+  return schedules;
+}
 
 hd_schedules *hd_prepare_graph(hd_context *cx, hd_graph *graph, const hd_compile_settings *settings) {
-  hd_schedules *schedules = hd_schedules_create(cx, graph->library, &settings->target, settings->schedules,
-                                                settings->schedule_count);
-  schedules->precision = settings->precision;
   hd_graph_prune(cx, graph);
   hd_fold_batch_norm(cx, graph);
   hd_sink_scales(cx, graph);
+  hd_schedules *schedules = load_rules(cx, graph, settings);
   hd_narrow_graph(cx, graph, schedules);
   return schedules;
 }
@@ -72,4 +92,15 @@ hd_launches hd_lower_nodes(hd_context *cx, hd_network *network, hd_nodes nodes) 
           hd_format(cx, "%s%s", launch->rules, hd_rule_line(cx, "tuned record", choices->record->where));
   }
   return launches;
+}
+
+const char *hd_describe_rules(hd_context *cx, hd_graph *graph, const hd_compile_settings *settings) {
+  if (!settings->schedule_count)
+    hd_raise(cx, HD_INVALID, "there is no schedule to show: name one with --schedule");
+  const hd_source *files = hd_prepare_graph(cx, graph, settings)->user_files;
+  hd_text text = {.cx = cx};
+  for (int i = 0; i < settings->schedule_count; i++)
+    hd_text_add(&text, "%s# %s\n%s", i ? "\n" : "",
+                hd_constant_print(cx, hd_constant_word(cx, files[i].path)), files[i].text);
+  return hd_text_string(&text);
 }

@@ -8,6 +8,8 @@
 
 // Rewrites the graph in the ways that no rule has a say in, and loads the rules. A graph serves one call.
 hd_schedules *hd_prepare_graph(hd_context *cx, hd_graph *graph, const hd_compile_settings *settings);
+// The user's schedule files, with OpenCV's translated for this graph.
+const char *hd_describe_rules(hd_context *cx, hd_graph *graph, const hd_compile_settings *settings);
 // Matches rules, and decides layouts and fusion. A prepared graph serves any number of calls.
 hd_network *hd_arrange_network(hd_context *cx, hd_graph *graph, const hd_schedules *schedules);
 

@@ -3,7 +3,9 @@
 
 #include "compiler/driver/bundle_model.h"
 #include "compiler/driver/dynamic.h"
+#include "compiler/driver/kernels.h"
 #include "compiler/driver/targets.h"
+#include "compiler/opencv/translate.h"
 #include "runtime/bundle.h"
 #include "runtime/program.h"
 #include "runtime/system.h"
@@ -88,12 +90,13 @@ static void keep_notes(hd_model *model, char *notes) {
   model->notes = notes;
 }
 
-// Only tuned records give notes. They name files, so the key has the paths, which a plan's has not.
+// Only tuned records and OpenCV's files give notes. They name files, so the key has the paths, which a plan's
+// has not.
 static bool may_have_notes(const hd_model *model, const hd_given_input *given, hd_digest *out_key) {
   bool has_records = false;
   *out_key = model->recipe;
   HD_EACH (source, model->schedules) {
-    has_records |= strstr(source->text, "tuned") != NULL;
+    has_records |= strstr(source->text, "tuned") || hd_is_opencv_schedule(source);
     hd_digest_add_text(out_key, source->path);
   }
   for (int at = 0; at < model->file->inputs.count; at++)
@@ -251,9 +254,10 @@ static void show(hd_context *cx, void *argument) {
   hd_graph *graph =
       hd_model_specialise(cx, model, hd_give_inputs(cx, request->inputs, model->file->inputs.count));
   hd_view view = options->view == HD_SHOW_LOOPS ? HD_VIEW_LOOPS : HD_VIEW_SOURCE;
-  request->text =
-      strdup(options->view == HD_SHOW_GRAPH ? print_graph(cx, graph, options->layer)
-                                            : hd_describe_graph(cx, graph, &settings, view, options->layer));
+  request->text = strdup(options->view == HD_SHOW_GRAPH ? print_graph(cx, graph, options->layer)
+                         : options->view == HD_SHOW_SCHEDULE
+                             ? hd_describe_rules(cx, graph, &settings)
+                             : hd_describe_graph(cx, graph, &settings, view, options->layer));
   if (!request->text) hd_check(cx, hd_out_of_memory());
   keep_notes(model, strdup(hd_text_string(settings.notes)));
 }
@@ -265,7 +269,7 @@ hd_status hd_model_show(hd_model *model, const hd_tensor *inputs, int input_coun
   show_request request = {.model = model, .inputs = inputs};
   HD_TRY(hd_model_check_inputs(model, inputs, input_count));
   HD_TRY(hd_read_options(options, &request.options, sizeof request.options));
-  if ((unsigned)request.options.view > HD_SHOW_SOURCE)
+  if ((unsigned)request.options.view > HD_SHOW_SCHEDULE)
     return hd_status_make(HD_INVALID, "there is no view number %d", request.options.view);
   hd_status status = hd_model_work(model, show, &request);
   *out_text = request.text;

@@ -12,8 +12,9 @@ typedef struct {
   const hd_target *target;
   hd_precision precision;
   HD_VECTOR(hd_rule *) rules;
-  hd_map definitions;    // by name
-  hd_records records;    // for any device, in order of precedence
+  hd_map definitions; // by name
+  hd_records records; // for any device, in order of precedence
+  const hd_source *user_files;
   hd_choosing *choosing; // NULL when every choice has its default
 } hd_schedules;
 

@@ -95,8 +95,9 @@ hd_cut hd_cut_out(hd_context *cx, hd_verifier *v, hd_values results) {
     hd_graph_output(cx, c.graph, hd_format(cx, "y%d", c.graph->outputs.count), copy);
   }
   hd_cut cut = {.graph = c.graph, .inputs = c.inputs.items};
+  const hd_source *files = v->lowered.network->schedules->user_files;
   for (int i = 0; i < v->settings.schedule_count; i++)
-    HD_PUSH(cx, cut.schedules, without_other_layers(cx, &v->settings.schedules[i], c.graph));
+    HD_PUSH(cx, cut.schedules, without_other_layers(cx, &files[i], c.graph));
   return cut;
 }
 

@@ -76,7 +76,7 @@ const char *hd_model_notes(const hd_model *model);
 
 // ---- Seeing what the compiler does ----
 
-typedef enum hd_show_view { HD_SHOW_GRAPH, HD_SHOW_LOOPS, HD_SHOW_SOURCE } hd_show_view;
+typedef enum hd_show_view { HD_SHOW_GRAPH, HD_SHOW_LOOPS, HD_SHOW_SOURCE, HD_SHOW_SCHEDULE } hd_show_view;
 
 typedef struct hd_show_options {
   size_t struct_size;

@@ -8,7 +8,8 @@ from support import Net, assert_close
 
 # An op whose second algorithm, which the rule picks, starts its window one place late.
 WRONG_OP = """
-op max_pool(x[N, C, I...]; window, stride = 1, dilation = 1, before = 0, after = 0, ceil_mode = false) -> y[N, C, P...] {
+op max_pool(x[N, C, I...]; window, stride = 1, dilation = 1, before = 0, after = 0, ceil_mode = false)
+    -> y[N, C, P...] {
   R = I * 0 + window
   P = (I - R) / stride + 1
   algorithm right {

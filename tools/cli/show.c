@@ -9,6 +9,7 @@
 
 static hd_show_view find_view(const char *word) {
   if (strcmp(word, "graph") == 0) return HD_SHOW_GRAPH;
+  if (strcmp(word, "schedule") == 0) return HD_SHOW_SCHEDULE;
   return strcmp(word, "loops") == 0 ? HD_SHOW_LOOPS : HD_SHOW_SOURCE;
 }
 

@@ -55,7 +55,7 @@ install_one_of() {
 install_build_packages() {
   command -v dpkg-query >/dev/null || die "this script is for Debian and Ubuntu; README.md lists what to install elsewhere"
   install_packages gcc libc6-dev make cmake pkg-config libprotobuf-c-dev protobuf-c-compiler \
-    libxxhash-dev zlib1g-dev libzip-dev libpng-dev libjpeg-dev libexif-dev libjansson-dev
+    libxxhash-dev zlib1g-dev libzip-dev libpng-dev libjpeg-dev libexif-dev libjansson-dev libyaml-dev
   install_one_of llvm-{16..22}-dev
 }
 
