@@ -38,7 +38,7 @@ typedef struct {
   hd_span label, entry, arguments, dependencies;
   uint32_t module, threads;
   uint64_t shared_bytes, scratch_bytes, tasks, operations, bytes;
-  hd_span rules;
+  hd_span rules, layer;
 } launch_record;
 
 _Static_assert(sizeof(header) == 136 && sizeof(tensor_record) == 120 &&
@@ -87,6 +87,7 @@ static hd_span write_launches(hd_span_writer *w, const hd_plan *plan) {
                             .bytes = launch->bytes};
     record.label = hd_span_write_text(w, launch->label);
     record.entry = hd_span_write_text(w, launch->entry);
+    record.layer = hd_span_write_text(w, launch->layer);
     record.rules = hd_span_write_text(w, launch->rules);
     record.arguments = hd_span_write(w, launch->arguments, launch->argument_count, sizeof(hd_plan_argument));
     record.dependencies = hd_span_write(w, launch->dependencies, launch->dependency_count, sizeof(uint32_t));
@@ -232,12 +233,14 @@ static hd_status read_launch(const hd_plan_image *image, const hd_plan *plan, co
                              .tasks = record->tasks,
                              .operations = record->operations,
                              .bytes = record->bytes,
+                             .layer = hd_span_find_text(image, record->layer),
                              .rules = hd_span_find_text(image, record->rules),
                              .argument_count = (uint32_t)record->arguments.count,
                              .dependency_count = (uint32_t)record->dependencies.count,
                              .arguments = hd_span_find(image, record->arguments, sizeof(hd_plan_argument)),
                              .dependencies = hd_span_find(image, record->dependencies, sizeof(uint32_t))};
-  if (!launch->label || !launch->entry || !launch->rules || !launch->arguments || !launch->dependencies)
+  if (!launch->label || !launch->entry || !launch->layer || !launch->rules || !launch->arguments ||
+      !launch->dependencies)
     return damaged("a part of a launch lies outside it");
   if (launch->module >= plan->module_count) return damaged("a launch names no module");
   if (!launch->tasks || launch->tasks > max_bytes || launch->scratch_bytes > max_bytes ||

@@ -47,6 +47,7 @@ typedef struct {
   const hd_plan_argument *arguments;
   const uint32_t *dependencies; // earlier launches that must have ended; running in order is always right
   uint64_t bytes;               // of the tensors that it reads and writes, for reports
+  const char *layer;            // the one that does the work; NULL is written as ""
   const char *rules;            // the schedule rules that made it, for people; NULL is written as ""
 } hd_plan_launch;
 

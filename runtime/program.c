@@ -48,8 +48,17 @@ static hd_launch_info *describe_launches(const hd_plan *plan) {
   hd_launch_info *infos = calloc(plan->launch_count + 1, sizeof *infos);
   for (uint32_t at = 0; infos && at < plan->launch_count; at++) {
     const hd_plan_launch *launch = &plan->launches[at];
-    infos[at] =
-        (hd_launch_info){launch->label, launch->entry, launch->operations, launch->tasks, launch->threads};
+    infos[at] = (hd_launch_info){launch->label,
+                                 launch->entry,
+                                 launch->operations,
+                                 launch->tasks,
+                                 launch->threads,
+                                 launch->shared_bytes,
+                                 launch->bytes,
+                                 launch->layer,
+                                 launch->rules,
+                                 plan->modules[launch->module].code,
+                                 plan->modules[launch->module].size};
   }
   return infos;
 }

@@ -23,7 +23,7 @@ static char failure[1024]; // empty after success
 // A library may have been built without one of the two; asking for that one fails later, by name.
 static void register_targets(void *library) {
   static const char *const targets[] = {"X86", "AArch64"};
-  static const char *const parts[] = {"TargetInfo", "Target", "TargetMC", "AsmPrinter"};
+  static const char *const parts[] = {"TargetInfo", "Target", "TargetMC", "AsmPrinter", "Disassembler"};
   for (int i = 0; i < HD_COUNT(targets); i++) {
     for (int j = 0; j < HD_COUNT(parts); j++) {
       char name[64];

@@ -4,6 +4,7 @@
 
 #include <llvm-c/Analysis.h>
 #include <llvm-c/Core.h>
+#include <llvm-c/Disassembler.h>
 #include <llvm-c/Target.h>
 #include <llvm-c/TargetMachine.h>
 #include <llvm-c/Transforms/PassBuilder.h>
@@ -48,12 +49,15 @@
   X(ContextSetDiagnosticHandler)                                                                             \
   X(CountParams)                                                                                             \
   X(CreateBuilderInContext)                                                                                  \
+  X(CreateDisasm)                                                                                            \
   X(CreateEnumAttribute)                                                                                     \
   X(CreatePassBuilderOptions)                                                                                \
   X(CreateStringAttribute)                                                                                   \
   X(CreateTargetDataLayout)                                                                                  \
   X(CreateTargetMachine)                                                                                     \
   X(DeleteGlobal)                                                                                            \
+  X(DisasmDispose)                                                                                           \
+  X(DisasmInstruction)                                                                                       \
   X(DisposeBuilder)                                                                                          \
   X(DisposeErrorMessage)                                                                                     \
   X(DisposeMemoryBuffer)                                                                                     \

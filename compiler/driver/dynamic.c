@@ -15,7 +15,7 @@ typedef struct {
   hd_segment *segment;
   uint64_t last_use; // by the program's clock
   int listed_at;     // its first launch in the outline, or -1
-  bool is_watched;
+  int watched_by;    // the latest watcher's number
 } loaded;
 
 typedef struct {
@@ -135,8 +135,8 @@ static hd_status reach_segment(dynamic_program *self, const hd_segment *previous
   }
   found->last_use = ++self->clock;
   *out_loaded = found;
-  if (!self->model->watch_segment || found->is_watched) return NULL;
-  found->is_watched = true;
+  if (!self->model->watch_segment || found->watched_by == self->model->watch_count) return NULL;
+  found->watched_by = self->model->watch_count;
   return hd_model_work(self->model, show_to_watcher, &request);
 }
 

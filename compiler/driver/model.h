@@ -26,7 +26,8 @@ struct hd_model {
   // May be NULL. A dynamic program calls it when it first runs a segment, with a graph of the watcher's own.
   void (*watch_segment)(hd_context *cx, void *state, hd_graph *graph, const hd_given_input *inputs);
   void *watch_state;
-  char *notes; // from malloc, or NULL
+  int watch_count; // of watchers so far; each is shown every segment
+  char *notes;     // from malloc, or NULL
 };
 
 // As hd_protect, on a thread of its own: the compiler recurses, and the caller's stack may be small.

@@ -49,7 +49,7 @@ void hd_capture_run(hd_context *cx, hd_verifier *v, hd_graph *graph, const hd_te
   hd_graph_prune(cx, graph);
   v->original = hd_original_create(cx, graph);
   lower(cx, v, graph);
-  hd_plan_parts parts = {.fill = hd_interpret};
+  hd_plan_parts parts = {.fill = hd_interpret_constant};
   HD_EACH (kernel, v->lowered.kernels)
     HD_EACH (launch, kernel->launches) HD_PUSH(cx, parts.launches, *launch);
   hd_add_ports(cx, graph, &parts);

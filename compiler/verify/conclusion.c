@@ -119,6 +119,11 @@ void hd_conclude(hd_context *cx, const hd_verifier *v, const hd_findings *f, hd_
   report->passed &= tell_of_expected(&text, f);
   if (!report->layer && f->expected_fault >= 0 && *f->expected.items[f->expected_fault].layer)
     report->layer = f->expected.items[f->expected_fault].layer;
+  if (f->segments)
+    hd_text_line(
+        &text,
+        "The model has steps on the host, which have no reference. These inputs reach %s between them.",
+        counted(cx, f->segments, "plan"));
   if (hd_model_has_random_weights(v->model))
     hd_text_line(&text,
                  "The weights are random, so this says nothing of the trained model's range or drift.");

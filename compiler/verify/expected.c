@@ -246,6 +246,7 @@ static hd_map values_by_name(hd_context *cx, const hd_graph *graph) {
 }
 
 static bool is_port(const hd_graph *graph, const hd_value *value) {
+  if (graph->dynamic_cause) return false; // a segment's ports are hidden
   HD_EACH (port, graph->outputs)
     if (port->value == value) return true;
   return !value->producer && !value->is_constant;
@@ -291,16 +292,17 @@ static void judge_value(hd_context *cx, judge *j, hd_value *value, const hd_node
   tensors->count = 0;
 }
 
-hd_check_results hd_judge_expected(hd_context *cx, hd_verifier *v, int *out_fault) {
+hd_check_results hd_judge_expected(hd_context *cx, hd_verifier *v, bool *is_judged, int *out_fault) {
   const hd_graph *graph = v->original.graph;
   hd_map names = values_by_name(cx, graph);
   judge j = {.v = v};
-  named_tensors unknown = {0};
   for (int i = 0; i < v->options->expected_count; i++) {
     const hd_named_tensor *named = &v->options->expected[i];
     const hd_value *value = hd_map_get(&names, named->name);
-    if (value && !hd_map_get(&j.wanted, value)) hd_map_put(cx, &j.wanted, value, HD_NEW(cx, named_tensors));
-    named_tensors *list = value ? hd_map_get(&j.wanted, value) : &unknown;
+    if (!value || is_judged[i]) continue;
+    is_judged[i] = true;
+    if (!hd_map_get(&j.wanted, value)) hd_map_put(cx, &j.wanted, value, HD_NEW(cx, named_tensors));
+    named_tensors *list = hd_map_get(&j.wanted, value);
     HD_PUSH(cx, *list, named);
   }
 
@@ -312,10 +314,6 @@ hd_check_results hd_judge_expected(hd_context *cx, hd_verifier *v, int *out_faul
     if (hd_map_get(&v->local->given, (*node)->outputs.items[0])) hd_forget_computed(v->local);
   }
   HD_EACH (port, graph->outputs) judge_value(cx, &j, port->value, NULL, &f);
-  HD_EACH (named, unknown)
-    HD_PUSH(cx, f.results,
-            (hd_check_result){(*named)->name, "", HD_NOT_CHECKED,
-                              .details = "the model computes no tensor or layer of this name"});
   *out_fault = f.fault;
   return f.results;
 }

@@ -1,4 +1,5 @@
 // Each kernel's reference is given the very inputs that the kernel had, so one fault blames one kernel.
+#include "compiler/driver/watch.h"
 #include "compiler/graph/precision.h"
 #include "compiler/verify/verifier.h"
 
@@ -183,11 +184,7 @@ hd_check_results hd_judge_outputs(hd_context *cx, hd_verifier *v, hd_program *sh
                                   const hd_tensor *inputs) {
   const hd_graph *graph = v->lowered.network->graph;
   check_same_code(cx, v->program, shipped);
-  hd_buffer *outputs = HD_ARRAY(cx, hd_buffer, graph->outputs.count);
-  for (int i = 0; i < graph->outputs.count; i++) {
-    size_t size = hd_value_bytes(graph->outputs.items[i].value);
-    outputs[i] = (hd_buffer){hd_buffer_create(cx, size), size};
-  }
+  hd_buffer *outputs = hd_output_buffers(cx, shipped);
   hd_check(cx, hd_program_run(shipped, inputs, graph->inputs.count, outputs, graph->outputs.count));
   hd_check_results results = {0};
   for (int i = 0; i < graph->outputs.count; i++) {

@@ -15,6 +15,7 @@ static hd_values originals_of(hd_context *cx, hd_original *original, hd_values v
 
 hd_original hd_original_create(hd_context *cx, const hd_graph *graph) {
   hd_original original = {.graph = hd_graph_create(cx, graph->library)};
+  original.graph->dynamic_cause = graph->dynamic_cause;
   HD_EACH (input, graph->inputs)
     HD_PUSH(cx, original.graph->inputs, (hd_port){input->name, add_twin(cx, &original, input->value, NULL)});
   HD_EACH (node, graph->nodes) {

@@ -45,9 +45,9 @@ hd_check_results hd_judge_kernels(hd_context *cx, hd_verifier *v);
 // Runs `shipped`, whose tensors share memory. Its outputs should be those of the captured run.
 hd_check_results hd_judge_outputs(hd_context *cx, hd_verifier *v, hd_program *shipped,
                                   const hd_tensor *inputs);
-// In the order of the graph, with the names that it lacks at the end. `out_fault` is the first that counts as
-// one, or -1.
-hd_check_results hd_judge_expected(hd_context *cx, hd_verifier *v, int *out_fault);
+// Judges those of the options' expected tensors that the graph has and `is_judged` does not mark, in the
+// graph's order, and marks them. `out_fault` is the first that counts as one, or -1.
+hd_check_results hd_judge_expected(hd_context *cx, hd_verifier *v, bool *is_judged, int *out_fault);
 
 // ---- Isolating a kernel ----
 
@@ -81,6 +81,7 @@ typedef struct {
   hd_check_results kernels, outputs, expected;
   int kernel_fault, expected_fault; // the first of each, or -1
   hd_fault fault;                   // of that kernel
+  int segments;                     // of a dynamic model; else 0
 } hd_findings;
 
 // Fills in `passed`, `layer` and `conclusion`.

@@ -1,4 +1,5 @@
 // The functions of heddle/inspect.h that verify.
+#include "compiler/driver/watch.h"
 #include "compiler/verify/verifier.h"
 #include "runtime/system.h"
 
@@ -7,16 +8,15 @@
 typedef struct {
   hd_verify_report summary; // first, as callers see this alone
   hd_context *cx;           // owns this struct and all that it points to
-  hd_check_results kernels, outputs, expected;
+  hd_findings findings;
 } report;
 
 typedef struct {
   hd_model *model;
-  const hd_tensor *inputs;
   hd_verify_options options;
   hd_program *shipped;
-  hd_findings findings;
-  hd_verify_report summary;
+  bool *is_judged;    // for each expected tensor
+  hd_findings latest; // of one graph, in that graph's context
   report *report;
 } request;
 
@@ -37,27 +37,53 @@ static const char *keep_text(hd_context *cx, const char *text) {
   return text ? hd_format(cx, "%s", text) : NULL;
 }
 
-static hd_check_results keep_results(hd_context *cx, hd_check_results results) {
-  results.items = HD_COPY(cx, hd_check_result, results.items, results.count);
-  HD_EACH (result, results) {
-    result->name = keep_text(cx, result->name);
-    result->layer = keep_text(cx, result->layer);
-    result->details = keep_text(cx, result->details);
-  }
-  return results;
+static void create_report(hd_context *cx, void *state) {
+  request *r = state;
+  r->report = HD_NEW(cx, report);
+  *r->report = (report){.cx = cx, .findings = {.kernel_fault = -1, .expected_fault = -1}};
+  r->is_judged = HD_ARRAY(cx, bool, r->options.expected_count);
 }
 
-static void keep_report(hd_context *cx, void *state) {
-  request *r = state;
-  const hd_findings *f = &r->findings;
-  report *kept = HD_NEW(cx, report);
-  *kept = (report){{r->summary.passed, keep_text(cx, r->summary.layer), keep_text(cx, r->summary.conclusion),
-                    f->kernels.count, f->outputs.count, f->expected.count},
-                   cx,
-                   keep_results(cx, f->kernels),
-                   keep_results(cx, f->outputs),
-                   keep_results(cx, f->expected)};
-  r->report = kept;
+static void keep_results(hd_context *cx, hd_check_results results, hd_check_results *kept) {
+  HD_EACH (each, results) {
+    hd_check_result result = *each;
+    result.name = keep_text(cx, result.name);
+    result.layer = keep_text(cx, result.layer);
+    result.details = keep_text(cx, result.details);
+    HD_PUSH(cx, *kept, result);
+  }
+}
+
+static void keep_latest(hd_context *cx, void *state) {
+  const request *r = state;
+  const hd_findings *latest = &r->latest;
+  hd_findings *all = &r->report->findings;
+  if (latest->kernel_fault >= 0) {
+    all->kernel_fault = all->kernels.count + latest->kernel_fault;
+    all->fault = (hd_fault){.is_reproduced = latest->fault.is_reproduced,
+                            .directory = keep_text(cx, latest->fault.directory),
+                            .command = keep_text(cx, latest->fault.command)};
+  }
+  if (latest->expected_fault >= 0 && all->expected_fault < 0)
+    all->expected_fault = all->expected.count + latest->expected_fault;
+  keep_results(cx, latest->kernels, &all->kernels);
+  keep_results(cx, latest->outputs, &all->outputs);
+  keep_results(cx, latest->expected, &all->expected);
+}
+
+static void complete_report(hd_context *cx, void *state) {
+  const request *r = state;
+  hd_findings *all = &r->report->findings;
+  hd_verify_report *summary = &r->report->summary;
+  for (int i = 0; i < r->options.expected_count; i++)
+    if (!r->is_judged[i])
+      HD_PUSH(cx, all->expected,
+              (hd_check_result){keep_text(cx, r->options.expected[i].name), "", HD_NOT_CHECKED,
+                                .details = "the model computes no tensor or layer of this name"});
+  hd_conclude(cx, &(hd_verifier){r->model, r->model->settings, .options = &r->options}, all, summary);
+  summary->kernel_count = all->kernels.count;
+  summary->output_count = all->outputs.count;
+  summary->expected_count = all->expected.count;
 }
 
 static const hd_check_result *result_at(hd_check_results results, int index) {
@@ -65,15 +91,15 @@ static const hd_check_result *result_at(hd_check_results results, int index) {
 }
 
 const hd_check_result *hd_verify_report_kernel(const hd_verify_report *summary, int index) {
-  return result_at(((const report *)summary)->kernels, index);
+  return result_at(((const report *)summary)->findings.kernels, index);
 }
 
 const hd_check_result *hd_verify_report_output(const hd_verify_report *summary, int index) {
-  return result_at(((const report *)summary)->outputs, index);
+  return result_at(((const report *)summary)->findings.outputs, index);
 }
 
 const hd_check_result *hd_verify_report_expected(const hd_verify_report *summary, int index) {
-  return result_at(((const report *)summary)->expected, index);
+  return result_at(((const report *)summary)->findings.expected, index);
 }
 
 void hd_verify_report_destroy(hd_verify_report *summary) {
@@ -93,29 +119,54 @@ static void find_fault(hd_context *cx, hd_verifier *v, hd_findings *f) {
   }
 }
 
-static void verify(hd_context *cx, void *state) {
-  request *r = state;
-  hd_model *model = r->model;
-  hd_graph *graph =
-      hd_model_specialise(cx, model, hd_give_inputs(cx, r->inputs, hd_model_input_count(model)));
-  hd_verifier v = {model, model->settings, &r->options,
-                   .referee = hd_referee_create(cx, model, graph->library, r->options.interprets_all)};
-  hd_findings *f = &r->findings;
-  f->kernel_fault = -1;
-  hd_capture_run(cx, &v, graph, r->inputs);
-  f->kernels = hd_judge_kernels(cx, &v);
-  f->outputs = hd_judge_outputs(cx, &v, r->shipped, r->inputs);
-  f->expected = hd_judge_expected(cx, &v, &f->expected_fault);
-  find_fault(cx, &v, f);
-  hd_conclude(cx, &v, f, &r->summary);
-
-  hd_context *own = hd_context_create();
-  hd_status status = own ? hd_protect(own, keep_report, r) : hd_out_of_memory();
-  if (status) hd_context_destroy(own);
-  hd_check(cx, status);
+static hd_verifier verifier_for(hd_context *cx, const request *r, const hd_graph *graph) {
+  return (hd_verifier){r->model, r->model->settings, &r->options,
+                       .referee = hd_referee_create(cx, r->model, graph->library, r->options.interprets_all)};
 }
 
-static hd_status check_request(const request *r) {
+static void verify_graph(hd_context *cx, void *state, hd_graph *graph, const hd_tensor *inputs) {
+  request *r = state;
+  hd_verifier v = verifier_for(cx, r, graph);
+  hd_findings *f = &r->latest;
+  *f = (hd_findings){.kernel_fault = -1};
+  hd_capture_run(cx, &v, graph, inputs);
+  f->kernels = hd_judge_kernels(cx, &v);
+  if (graph->handover)
+    r->report->findings.segments++;
+  else
+    f->outputs = hd_judge_outputs(cx, &v, r->shipped, inputs);
+  f->expected = hd_judge_expected(cx, &v, r->is_judged, &f->expected_fault);
+  if (r->report->findings.kernel_fault < 0) find_fault(cx, &v, f);
+  hd_check(cx, hd_protect(r->report->cx, keep_latest, r));
+}
+
+// What the host gave out is in no segment, so it stands as the inputs of a graph with no nodes.
+static void verify_results(hd_context *cx, void *state) {
+  request *r = state;
+  hd_graph *graph = hd_graph_create(cx, NULL);
+  hd_verifier v = verifier_for(cx, r, graph);
+  v.original.graph = graph;
+  v.local = hd_evaluation_create(cx, v.referee);
+  v.whole = hd_evaluation_create(cx, v.referee);
+  for (int i = 0; hd_program_result(r->shipped, i); i++) {
+    const hd_tensor *result = hd_program_result(r->shipped, i);
+    hd_value *value =
+        hd_graph_input(cx, graph, hd_program_output(r->shipped, i)->name, result->type, &result->shape);
+    hd_map_put(cx, &v.local->given, value, result->data ? result->data : "");
+  }
+  r->latest = (hd_findings){.kernel_fault = -1};
+  r->latest.expected = hd_judge_expected(cx, &v, r->is_judged, &r->latest.expected_fault);
+  hd_check(cx, hd_protect(r->report->cx, keep_latest, r));
+}
+
+static hd_status verify(request *r, hd_context *own, const hd_tensor *inputs) {
+  HD_TRY(hd_protect(own, create_report, r));
+  HD_TRY(hd_model_watch(r->model, inputs, verify_graph, r));
+  if (hd_program_is_dynamic(r->shipped)) HD_TRY(hd_model_work(r->model, verify_results, r));
+  return hd_protect(own, complete_report, r);
+}
+
+static hd_status check_request(const request *r, const hd_tensor *inputs) {
   const hd_verify_options *options = &r->options;
   if (!(options->tolerance >= 0 && isfinite(options->tolerance)))
     return hd_status_make(HD_INVALID, "the tolerance must be a positive number, or 0 for the defaults");
@@ -127,7 +178,7 @@ static hd_status check_request(const request *r) {
                           "file with --weights",
                           r->model->file->path);
   for (int i = 0; i < hd_model_input_count(r->model); i++)
-    if (!r->inputs[i].data && hd_shape_elements(&r->inputs[i].shape))
+    if (!inputs[i].data && hd_shape_elements(&inputs[i].shape))
       return hd_status_make(HD_INVALID, "input '%s' has no data", hd_model_input(r->model, i)->name);
   for (int i = 0; i < options->expected_count; i++) {
     const hd_named_tensor *named = &options->expected[i];
@@ -143,12 +194,16 @@ hd_status hd_model_verify(hd_model *model, const hd_tensor *inputs, int input_co
                           const hd_verify_options *options, hd_verify_report **out_report) {
   if (!out_report) return hd_status_make(HD_INVALID, "the place for the report is NULL");
   *out_report = NULL;
-  request r = {.model = model, .inputs = inputs};
+  request r = {.model = model};
   HD_TRY(hd_model_check_inputs(model, inputs, input_count));
   HD_TRY(hd_read_options(options, &r.options, sizeof r.options));
-  HD_TRY(check_request(&r));
+  HD_TRY(check_request(&r, inputs));
   HD_TRY(hd_model_compile(model, inputs, input_count, &r.shipped));
-  HD_TRY(hd_model_work(model, verify, &r));
-  *out_report = &r.report->summary;
-  return NULL;
+  hd_context *own = hd_context_create();
+  hd_status status = own ? verify(&r, own, inputs) : hd_out_of_memory();
+  if (status)
+    hd_context_destroy(own);
+  else
+    *out_report = &r.report->summary;
+  return status;
 }

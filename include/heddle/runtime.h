@@ -207,11 +207,18 @@ const hd_program_info *hd_program_get_info(const hd_program *program);
 // ---- Timing ----
 
 typedef struct hd_launch_info {
-  const char *label;   // the layers that it computes
-  const char *entry;   // its kernel's name in the generated source
-  uint64_t operations; // arithmetic done
-  uint64_t tasks;      // cpu: units of parallel work; GPUs: blocks
-  uint32_t threads;    // GPUs: in a block
+  const char *label;     // the layers that it computes
+  const char *entry;     // its kernel's name in the generated source
+  uint64_t operations;   // arithmetic done
+  uint64_t tasks;        // cpu: units of parallel work; GPUs: blocks
+  uint32_t threads;      // GPUs: in a block
+  uint32_t shared_bytes; // of a block
+  uint64_t bytes;        // of the tensors that it reads and writes
+  // These may be NULL, as for a step on the host.
+  const char *layer; // the one that does the work
+  const char *rules; // "LINE\tNAME\tFILE\n" for each schedule rule that made it
+  const void *code;  // the module that holds its kernel: an ELF object, a cubin, PTX or OpenCL C
+  size_t code_size;
 } hd_launch_info;
 
 const hd_launch_info *hd_program_launch(const hd_program *program, int index);

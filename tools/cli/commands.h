@@ -9,6 +9,7 @@ bool bench_command(const options *opts);
 bool tune_command(const options *opts);
 bool verify_command(const options *opts);
 bool export_command(const options *opts);
+bool explain_command(const options *opts);
 bool show_command(const options *opts);
 bool devices_command(const options *opts);
 bool layers_command(const options *opts);

@@ -14,6 +14,8 @@ static const command commands[] = {
     {"tune", FOR_TUNE, NULL, true, "Searches for faster schedules, and writes them to a file.", tune_command},
     {"verify", FOR_VERIFY, NULL, true,
      "Checks each kernel against the reference, and names the first layer that departs.", verify_command},
+    {"explain", FOR_EXPLAIN, NULL, true,
+     "Times each kernel against the device's limits, and names its rules.", explain_command},
     {"show", FOR_SHOW, "graph|loops|source|schedule", true,
      "Prints a model's graph, loop nests, generated code or translated schedule.", show_command},
     {"devices", FOR_DEVICES, NULL, false, "Lists the devices that --device can choose.", devices_command},

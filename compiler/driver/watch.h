@@ -1,0 +1,17 @@
+// Seeing the graphs that a run of a model is compiled from.
+#ifndef HEDDLE_DRIVER_WATCH_H
+#define HEDDLE_DRIVER_WATCH_H
+
+#include "compiler/driver/model.h"
+
+// The graph is the watcher's own. `inputs` are its inputs' values.
+typedef void hd_watcher(hd_context *cx, void *state, hd_graph *graph, const hd_tensor *inputs);
+
+// A static model has one graph. A dynamic one is run, and has one for each segment that the run reaches.
+hd_status hd_model_watch(hd_model *model, const hd_tensor *inputs, hd_watcher *watcher, void *state);
+
+bool hd_program_is_dynamic(const hd_program *program);
+// Room for each of a program's outputs.
+hd_buffer *hd_output_buffers(hd_context *cx, const hd_program *program);
+
+#endif
