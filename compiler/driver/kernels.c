@@ -29,6 +29,7 @@ static hd_schedules *load_rules(hd_context *cx, const hd_graph *graph, const hd_
 hd_schedules *hd_prepare_graph(hd_context *cx, hd_graph *graph, const hd_compile_settings *settings) {
   hd_graph_prune(cx, graph);
   hd_fold_batch_norm(cx, graph);
+  hd_join_layer_norms(cx, graph);
   hd_sink_scales(cx, graph);
   hd_schedules *schedules = load_rules(cx, graph, settings);
   hd_narrow_graph(cx, graph, schedules);

@@ -53,6 +53,8 @@ const char *hd_node_subject(hd_context *cx, const hd_node *node);
 
 // Folds a scale_channels that follows a convolution into its weights and bias.
 void hd_fold_batch_norm(hd_context *cx, hd_graph *graph);
+// Makes one layer_norm of the nodes in which exporters spell it out.
+void hd_join_layer_norms(hd_context *cx, hd_graph *graph);
 // Moves constant factors of a batched product's operands to its result.
 void hd_sink_scales(hd_context *cx, hd_graph *graph);
 // Gives every output a node and a value of its own, finds each node's rule, and fills in the facts above
