@@ -135,6 +135,12 @@ static void load(hd_context *cx, void *argument) {
   for (int at = options->schedule_path_count; at > 0; at--)
     add_sources(cx, &model->schedules, options->schedule_paths, at - 1, ".sched");
   model->file = hd_model_file_open(cx, request->path, options->weights, model->cache);
+  if (model->file->foreign_layers.count) {
+    const hd_library *library = hd_library_create(cx, model->ops.items, model->ops.count);
+    hd_subject_push(cx, request->path);
+    hd_refuse_unknown_layers(cx, library, &model->file->foreign_layers);
+    hd_subject_pop(cx);
+  }
   if (model->file->has_random_weights && !options->allow_random_weights)
     hd_raise(cx, HD_INVALID, "%s has no weights: name their file with --weights", request->path);
 

@@ -56,6 +56,12 @@ static void transfer_tensor(stream *s, hd_tensor_info *tensor) {
 static void transfer_model(stream *s, hd_model_file *model) {
   TRANSFER(s, model->content);
   TRANSFER(s, model->has_random_weights);
+  TRANSFER_COUNT(s, model->foreign_layers);
+  HD_EACH (layer, model->foreign_layers) {
+    transfer_text(s, &layer->type);
+    transfer_text(s, &layer->name);
+    TRANSFER(s, layer->is_node);
+  }
   TRANSFER_COUNT(s, model->inputs);
   HD_EACH (tensor, model->inputs) transfer_tensor(s, tensor);
   TRANSFER_COUNT(s, model->outputs);
@@ -155,6 +161,10 @@ static void learn(hd_context *cx, hd_model_file *model, int64_t start_ns) {
   model->parsed = r.parsed;
   model->content = r.content;
   model->has_random_weights = r.parsed->has_random_weights;
+  HD_EACH (layer, r.parsed->foreign_layers)
+    HD_PUSH(cx, model->foreign_layers,
+            (hd_foreign_layer){hd_format(cx, "%s", layer->type), hd_format(cx, "%s", layer->name),
+                               layer->is_node});
   HD_EACH (input, r.parsed->inputs) HD_PUSH(cx, model->inputs, copy_declaration(cx, input));
   HD_EACH (output, r.parsed->outputs) HD_PUSH(cx, model->outputs, copy_declaration(cx, output));
   HD_EACH (part, r.parts) {

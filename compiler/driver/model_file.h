@@ -21,6 +21,7 @@ typedef struct {
   // A part was written so lately that `content` may not be what the importer saw. Cache no plans by it.
   bool is_uncertain;
   bool has_random_weights;
+  hd_foreign_layers foreign_layers;
   HD_VECTOR(hd_tensor_info) inputs, outputs;
   HD_VECTOR(hd_model_part) parts;
 

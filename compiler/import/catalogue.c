@@ -1,6 +1,7 @@
 #include "compiler/import/catalogue.h"
 
 #include "compiler/base/text.h"
+#include "compiler/import/caffe/model.h"
 #include "compiler/import/keras/keras.h"
 #include "compiler/import/net/net.h"
 #include "compiler/import/onnx/operators.h"
@@ -18,6 +19,7 @@ static const struct {
   void (*list)(hd_context *cx, hd_layer_names *out_names); // in any order
 } formats[] = {
     {"ONNX", "onnx.md", hd_onnx_list_layers},
+    {"Caffe", "caffe.md", hd_caffe_list_layers},
     {"Keras", "keras.md", hd_keras_list_layers},
     {".net, which also takes every op in `ops/` by its name", "net.md", hd_net_list_layers},
 };
@@ -45,7 +47,7 @@ static void add_names(hd_text *page, hd_layer_names names) {
 static void describe(hd_context *cx, void *out_text) {
   hd_text page = {.cx = cx};
   hd_text_add(&page, "# Supported layers\n\n`heddle layers` prints this page from the importers' tables. "
-                     "An [op file](ops.md) can add a layer.\n");
+                     "An [op file](own-layers.md) can add a layer.\n");
   for (int at = 0; at < HD_COUNT(formats); at++) {
     hd_layer_names names = {0};
     formats[at].list(cx, &names);

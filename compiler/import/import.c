@@ -2,6 +2,7 @@
 #include "compiler/import/import.h"
 
 #include "compiler/base/text.h"
+#include "compiler/import/caffe/model.h"
 #include "compiler/import/host.h"
 #include "compiler/import/keras/keras.h"
 #include "compiler/import/net/net.h"
@@ -83,6 +84,8 @@ typedef struct {
 // The first also takes whatever no other does.
 static const format formats[] = {
     {".onnx", NULL, parse_onnx, false, NULL},
+    {".prototxt", hd_caffe_recognise, hd_caffe_parse, true, ".caffemodel"},
+    {".caffemodel", NULL, hd_caffe_parse, true, NULL},
     {".h5 .hdf5 .keras", hd_keras_recognise, hd_keras_parse, true, NULL},
     {".json", NULL, hd_keras_parse, true, ".h5"},
     {".net", NULL, hd_net_parse, true, NULL},
@@ -173,6 +176,7 @@ static void check_input(hd_context *cx, const hd_declaration *declared, const hd
 
 hd_graph *hd_source_model_specialise(hd_context *cx, const hd_source_model *model, const hd_library *library,
                                      hd_given_input *inputs) {
+  hd_refuse_unknown_layers(cx, library, &model->foreign_layers);
   for (int at = 0; at < model->inputs.count; at++) {
     check_input(cx, &model->inputs.items[at], &inputs[at]);
     inputs[at].is_pinned = false;

@@ -2,7 +2,7 @@
 #ifndef HEDDLE_IMPORT_IMPORT_H
 #define HEDDLE_IMPORT_IMPORT_H
 
-#include "compiler/graph/graph.h"
+#include "compiler/import/user_layer.h"
 
 // An input or output as the model declares it.
 typedef struct {
@@ -29,6 +29,7 @@ typedef struct hd_source_model {
   HD_VECTOR(hd_declaration) inputs, outputs;
   HD_VECTOR(const char *) other_files; // the paths of all else that was read, such as external weights
   bool has_random_weights;             // it came with none. The driver refuses that, unless it is allowed.
+  hd_foreign_layers foreign_layers;    // a user's ops must define these
   hd_graph *(*specialise)(hd_context *cx, const struct hd_source_model *model, const hd_library *library,
                           hd_given_input *inputs);
 } hd_source_model;

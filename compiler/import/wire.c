@@ -31,16 +31,25 @@ static uint64_t take_varint(reader *in) {
   fail_damaged(in->cx, in->what);
 }
 
-// Passes over a field's value. Gives its contents if it is length-delimited, else no data.
-static hd_bytes take_value(reader *in, uint64_t wire_type) {
-  switch (wire_type) {
-  case PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED: return take_bytes(in, take_varint(in));
-  case PROTOBUF_C_WIRE_TYPE_VARINT: take_varint(in); break;
-  case PROTOBUF_C_WIRE_TYPE_64BIT: take_bytes(in, 8); break;
-  case PROTOBUF_C_WIRE_TYPE_32BIT: take_bytes(in, 4); break;
-  default: fail_damaged(in->cx, in->what);
+hd_wire_value hd_wire_take_value(hd_context *cx, const char *what, hd_bytes *left, ProtobufCWireType type) {
+  reader in = {cx, what, *left};
+  hd_wire_value value = {.type = type};
+  switch (type) {
+  case PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED: value.bytes = take_bytes(&in, take_varint(&in)); break;
+  case PROTOBUF_C_WIRE_TYPE_VARINT: value.number = take_varint(&in); break;
+  case PROTOBUF_C_WIRE_TYPE_64BIT: value.bytes = take_bytes(&in, 8); break;
+  case PROTOBUF_C_WIRE_TYPE_32BIT: value.bytes = take_bytes(&in, 4); break;
+  default: fail_damaged(cx, what);
   }
-  return (hd_bytes){0};
+  *left = in.left;
+  return value;
+}
+
+hd_wire_value hd_wire_take_field(hd_context *cx, const char *what, hd_bytes *left, uint32_t *out_number) {
+  uint64_t key = hd_wire_take_value(cx, what, left, PROTOBUF_C_WIRE_TYPE_VARINT).number;
+  if (key >> 3 == 0 || key > UINT32_MAX) fail_damaged(cx, what);
+  *out_number = (uint32_t)(key >> 3);
+  return hd_wire_take_value(cx, what, left, (ProtobufCWireType)(key & 7));
 }
 
 static hd_bytes join(hd_context *cx, const hd_byte_runs *runs) {
@@ -62,20 +71,19 @@ static void arena_keep(void *cx, void *pointer) {
 
 void *hd_wire_unpack(hd_context *cx, const ProtobufCMessageDescriptor *descriptor, const char *what,
                      hd_bytes message, uint32_t set_aside, hd_byte_runs *out_runs) {
-  reader in = {cx, what, message};
+  hd_bytes left = message;
   hd_byte_runs kept = {0};
   const uint8_t *kept_from = message.data;
-  while (in.left.size) {
-    const uint8_t *field = in.left.data;
-    uint64_t key = take_varint(&in);
-    if (key >> 3 == 0) fail_damaged(cx, what);
-    hd_bytes contents = take_value(&in, key & 7);
-    if (key >> 3 != set_aside || !contents.data) continue;
-    HD_PUSH(cx, *out_runs, contents);
+  while (left.size) {
+    const uint8_t *field = left.data;
+    uint32_t number;
+    hd_wire_value value = hd_wire_take_field(cx, what, &left, &number);
+    if (number != set_aside || value.type != PROTOBUF_C_WIRE_TYPE_LENGTH_PREFIXED) continue;
+    HD_PUSH(cx, *out_runs, value.bytes);
     if (field != kept_from) HD_PUSH(cx, kept, (hd_bytes){kept_from, (size_t)(field - kept_from)});
-    kept_from = in.left.data;
+    kept_from = left.data;
   }
-  if (in.left.data != kept_from) HD_PUSH(cx, kept, (hd_bytes){kept_from, (size_t)(in.left.data - kept_from)});
+  if (left.data != kept_from) HD_PUSH(cx, kept, (hd_bytes){kept_from, (size_t)(left.data - kept_from)});
 
   hd_bytes rest = join(cx, &kept);
   ProtobufCAllocator allocator = {arena_allocate, arena_keep, cx};

@@ -14,6 +14,18 @@ typedef struct {
 
 typedef HD_VECTOR(hd_bytes) hd_byte_runs;
 
+// A field's value: a varint's number, or the bytes of any other type.
+typedef struct {
+  ProtobufCWireType type;
+  uint64_t number;
+  hd_bytes bytes;
+} hd_wire_value;
+
+// These read from the front of *left, and move past what they read. `what` names the message in errors.
+hd_wire_value hd_wire_take_field(hd_context *cx, const char *what, hd_bytes *left, uint32_t *out_number);
+// A member of a packed list.
+hd_wire_value hd_wire_take_value(hd_context *cx, const char *what, hd_bytes *left, ProtobufCWireType type);
+
 // Unpacks all of a message but its length-delimited fields numbered `set_aside`, whose contents are added to
 // `out_runs` without a copy. `what` names the message in errors.
 void *hd_wire_unpack(hd_context *cx, const ProtobufCMessageDescriptor *descriptor, const char *what,

@@ -223,7 +223,7 @@ static void check_names_differ(hd_context *cx, const hd_op *op) {
 }
 
 // op NAME inputs (formula | -> outputs block)
-static const hd_op *parse_op(hd_parser *p) {
+static hd_op *parse_op(hd_parser *p) {
   hd_op *op = HD_NEW(p->cx, hd_op);
   hd_parser_expect(p, "op");
   op->where = p->next->where;
@@ -247,9 +247,11 @@ struct hd_library {
   HD_VECTOR(const hd_op *) ops;
 };
 
-static void add_file(hd_context *cx, hd_library *library, const hd_source *source) {
+static void add_file(hd_context *cx, hd_library *library, const hd_source *source, bool is_built_in) {
   for (hd_parser p = hd_parser_open(cx, source); p.next->kind != HD_TOKEN_END; hd_parser_end_statement(&p)) {
-    const hd_op *op = parse_op(&p), *replaced = hd_library_find(library, op->name);
+    hd_op *op = parse_op(&p);
+    op->is_built_in = is_built_in;
+    const hd_op *replaced = hd_library_find(library, op->name);
     hd_map_put(cx, &library->by_name, op->name, op);
     if (!replaced) {
       HD_PUSH(cx, library->ops, op);
@@ -263,8 +265,8 @@ static void add_file(hd_context *cx, hd_library *library, const hd_source *sourc
 hd_library *hd_library_create(hd_context *cx, const hd_source *user_files, int count) {
   hd_library *library = HD_NEW(cx, hd_library);
   library->by_name.by_text = true;
-  for (const hd_source *source = hd_builtin_ops; source->path; source++) add_file(cx, library, source);
-  for (int i = 0; i < count; i++) add_file(cx, library, &user_files[i]);
+  for (const hd_source *source = hd_builtin_ops; source->path; source++) add_file(cx, library, source, true);
+  for (int i = 0; i < count; i++) add_file(cx, library, &user_files[i], false);
   return library;
 }
 
@@ -275,7 +277,7 @@ hd_library *hd_library_extend(hd_context *cx, const hd_library *base, const hd_s
     hd_map_put(cx, &library->by_name, (*op)->name, *op);
     HD_PUSH(cx, library->ops, *op);
   }
-  add_file(cx, library, file);
+  add_file(cx, library, file, false);
   return library;
 }
 

@@ -44,6 +44,7 @@ typedef struct hd_statement {
 struct hd_op {
   const char *name;
   hd_location where;
+  bool is_built_in;
   hd_parameters inputs, outputs;
   hd_syntaxes attributes;   // a NAME, or a KEYWORD with its default
   const hd_syntax *formula; // of an elementwise op, which has one output, `y`, and no body

@@ -4,6 +4,7 @@
 #include "compiler/base/text.h"
 #include "compiler/import/onnx/operators.h"
 #include "compiler/import/onnx/parsed.h"
+#include "compiler/import/onnx/user.h"
 
 #include <string.h>
 
@@ -13,56 +14,16 @@ enum { NEWEST_OPSET = 29, GRAPH_FIELD = 7, INITIALISER_FIELD = 5 };
 
 // ---- Operators ----
 
-typedef struct {
-  const char *type;
-  HD_VECTOR(const char *) nodes;
-} unknown_operator;
-
-// "Einsum (nodes 'a', 'b', 'c' and 9 more)"
-static const char *describe_unknown(hd_context *cx, const unknown_operator *unknown) {
-  enum { NODES_SHOWN = 3 };
-  int count = unknown->nodes.count;
-  hd_text nodes = {.cx = cx};
-  for (int at = 0; at < count && at < NODES_SHOWN; at++)
-    hd_text_item(&nodes, hd_format(cx, "'%s'", unknown->nodes.items[at]));
-  if (count > NODES_SHOWN) hd_text_add(&nodes, " and %d more", count - NODES_SHOWN);
-  return hd_format(cx, "%s (node%s %s)", unknown->type, count > 1 ? "s" : "", hd_text_string(&nodes));
-}
-
-// All at once, so that a user learns in one try how far the model is from running.
-static void refuse_unknown_operators(hd_context *cx, const hd_onnx_step *steps, size_t count) {
-  hd_map by_type = {.by_text = true};
-  HD_VECTOR(unknown_operator *) unknowns = {0};
-  for (const hd_onnx_step *step = steps; step < steps + count; step++) {
-    if (step->row) continue;
-    const char *type = step->proto->op_type;
-    if (!hd_onnx_is_standard_domain(step->proto->domain))
-      type = hd_format(cx, "%s.%s", step->proto->domain, type);
-    unknown_operator *unknown = hd_map_get(&by_type, type);
-    if (!unknown) {
-      unknown = HD_NEW(cx, unknown_operator);
-      unknown->type = type;
-      hd_map_put(cx, &by_type, type, unknown);
-      HD_PUSH(cx, unknowns, unknown);
-    }
-    HD_PUSH(cx, unknown->nodes, step->name);
-  }
-  if (!unknowns.count) return;
-  hd_text list = {.cx = cx};
-  HD_EACH (unknown, unknowns) hd_text_item(&list, describe_unknown(cx, *unknown));
-  hd_raise(cx, HD_UNSUPPORTED, "unsupported operator%s: %s", unknowns.count > 1 ? "s" : "",
-           hd_text_string(&list));
-}
-
-static hd_onnx_step *read_steps(hd_context *cx, const graph_proto *graph) {
+static hd_onnx_step *read_steps(hd_context *cx, hd_onnx_model *model, const graph_proto *graph) {
   hd_check_node_count(cx, graph->n_node);
   hd_onnx_step *steps = HD_ARRAY(cx, hd_onnx_step, graph->n_node);
   for (size_t at = 0; at < graph->n_node; at++) {
     const hd_onnx_node_proto *proto = graph->node[at];
     const char *name = *proto->name || !proto->n_output ? proto->name : proto->output[0];
     steps[at] = (hd_onnx_step){proto, hd_onnx_find_operator(proto->domain, proto->op_type), name};
+    if (!steps[at].row)
+      HD_PUSH(cx, model->base.foreign_layers, (hd_foreign_layer){hd_onnx_full_type(cx, proto), name, true});
   }
-  refuse_unknown_operators(cx, steps, graph->n_node);
   return steps;
 }
 
@@ -199,10 +160,10 @@ hd_source_model *hd_onnx_parse(hd_context *cx, const char *path, hd_bytes file) 
              graphs.count);
   const graph_proto *graph = hd_wire_unpack(cx, &hd__onnx__graph_proto__descriptor, "graph", graphs.items[0],
                                             INITIALISER_FIELD, &initialisers);
-  const hd_onnx_step *steps = read_steps(cx, graph);
+  hd_onnx_model *model = HD_NEW(cx, hd_onnx_model);
+  const hd_onnx_step *steps = read_steps(cx, model, graph);
   if (graph->n_sparse_initializer) hd_raise(cx, HD_UNSUPPORTED, "sparse initialisers are not supported");
 
-  hd_onnx_model *model = HD_NEW(cx, hd_onnx_model);
   model->base.specialise = hd_onnx_specialise;
   model->opset = read_opset(cx, proto);
   model->initialisers.by_text = true;

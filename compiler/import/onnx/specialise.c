@@ -1,5 +1,6 @@
 // Turning a parsed ONNX model into a graph, node by node, for one set of input shapes.
 #include "compiler/import/onnx/parsed.h"
+#include "compiler/import/onnx/user.h"
 
 typedef struct {
   hd_context *cx;
@@ -55,10 +56,11 @@ static void import_step(builder *b, const hd_onnx_step *step) {
   hd_context *cx = b->cx;
   const hd_onnx_node_proto *proto = step->proto;
   hd_layer layer = {cx, b->known.graph, step->name};
+  const hd_onnx_operator *own = hd_onnx_user_operator(cx, layer.graph->library, proto);
   hd_onnx_node node = {
       .cx = cx,
       .layer = &layer,
-      .row = step->row,
+      .row = own ? own : step->row,
       .opset = b->model->opset,
       .input_count = (int)proto->n_input,
       .output_count = (int)proto->n_output,
@@ -71,7 +73,7 @@ static void import_step(builder *b, const hd_onnx_step *step) {
   };
   hd_subject_push(cx, hd_onnx_step_subject(cx, step));
   gather_inputs(b, &node);
-  node.outputs[0] = step->row->import(&node);
+  node.outputs[0] = node.row->import(&node);
   refuse_unread_attributes(&node);
   hd_subject_pop(cx);
 
