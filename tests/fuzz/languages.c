@@ -1,4 +1,5 @@
-// Op and schedule files. What parses must print as text that reads back the same, and is then put to use.
+// Op files, and schedule files of ours and OpenCV's. What parses must print as text that reads back the same,
+// and is then put to use.
 #include "compiler/lang/op_file.h"
 #include "compiler/lang/schedule_file.h"
 #include "tests/fuzz/targets.h"
@@ -111,4 +112,8 @@ void fuzz_schedule(hd_context *cx, fuzz_input input) {
                    (round_trip){reprint_schedule, hd_schedule_file_print(cx, file), "printed.sched", NULL});
   if (file->rules.count || file->records.count)
     fuzz_lower(cx, small_network(cx, strstr(input.bytes, "conv") != NULL), source, input);
+}
+
+void fuzz_opencv(hd_context *cx, fuzz_input input) {
+  fuzz_lower(cx, small_network(cx, input.size % 2), source_of(cx, "fuzz.yml", input.bytes), input);
 }

@@ -1,6 +1,9 @@
 // The importers. A model that parses is specialised to small inputs.
 #include "compiler/import/import.h"
+#include "compiler/import/net/net.h"
 #include "tests/fuzz/targets.h"
+
+#include <string.h>
 
 // No file can lie below this one, so a model that names others reads none.
 #define FOLDER "/dev/null/"
@@ -45,4 +48,34 @@ static void import_and_lower(hd_context *cx, const char *path, fuzz_input model)
 
 void fuzz_onnx(hd_context *cx, fuzz_input input) {
   import_and_lower(cx, FOLDER "fuzz.onnx", input);
+}
+
+// The model as JSON. Its other containers are unpacked by libzip and HDF5.
+void fuzz_keras(hd_context *cx, fuzz_input input) {
+  if (input.bytes[0] == '\x89') hd_raise(cx, HD_INVALID, "HDF5 is read in another process");
+  import_and_lower(cx, FOLDER "fuzz.json", input);
+}
+
+void fuzz_net(hd_context *cx, fuzz_input input) {
+  hd_graph *graph = import(cx, FOLDER "fuzz.net", input, NULL, (fuzz_input){0});
+  hd_net_print(cx, graph, NULL);
+  if (fuzz_goes_deep(input)) fuzz_lower(cx, graph, NULL, input);
+}
+
+// ---- Bare weights, for a network that takes eight numbers ----
+
+static void import_weights(hd_context *cx, const char *path, fuzz_input weights) {
+  static const char net[] = "x: f32[1, 3] = input\n"
+                            "y = dense(x, weights[out: 2, in: 3], bias = weights[2])\n"
+                            "output y\n";
+  hd_graph *graph = import(cx, FOLDER "dense.net", (fuzz_input){net, strlen(net)}, path, weights);
+  hd_net_save(cx, graph, "saved.safetensors"); // which reads every weight
+}
+
+void fuzz_text_weights(hd_context *cx, fuzz_input input) {
+  import_weights(cx, input.size % 4 ? FOLDER "fuzz.txt" : FOLDER "fuzz", input);
+}
+
+void fuzz_safetensors(hd_context *cx, fuzz_input input) {
+  import_weights(cx, FOLDER "fuzz.safetensors", input);
 }

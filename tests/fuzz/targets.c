@@ -7,8 +7,18 @@
 #include <string.h>
 
 const fuzz_target fuzz_targets[] = {
-    {"op", fuzz_op},   {"schedule", fuzz_schedule}, {"onnx", fuzz_onnx},
-    {"npy", fuzz_npy}, {"idx", fuzz_idx},           {0},
+    {"op", fuzz_op},
+    {"schedule", fuzz_schedule},
+    {"opencv", fuzz_opencv},
+    {"onnx", fuzz_onnx},
+    {"keras", fuzz_keras},
+    {"net", fuzz_net},
+    {"text_weights", fuzz_text_weights},
+    {"safetensors", fuzz_safetensors},
+    {"bundle", fuzz_bundle},
+    {"npy", fuzz_npy},
+    {"idx", fuzz_idx},
+    {0},
 };
 
 static _Noreturn void stop(const char *message) {

@@ -35,7 +35,13 @@ bool fuzz_goes_deep(fuzz_input input);
 
 void fuzz_op(hd_context *cx, fuzz_input input);
 void fuzz_schedule(hd_context *cx, fuzz_input input);
+void fuzz_opencv(hd_context *cx, fuzz_input input);
 void fuzz_onnx(hd_context *cx, fuzz_input input);
+void fuzz_keras(hd_context *cx, fuzz_input input);
+void fuzz_net(hd_context *cx, fuzz_input input);
+void fuzz_text_weights(hd_context *cx, fuzz_input input);
+void fuzz_safetensors(hd_context *cx, fuzz_input input);
+void fuzz_bundle(hd_context *cx, fuzz_input input);
 void fuzz_npy(hd_context *cx, fuzz_input input);
 void fuzz_idx(hd_context *cx, fuzz_input input);
 
