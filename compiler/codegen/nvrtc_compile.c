@@ -41,11 +41,15 @@ static bool bind_symbols(void *library) {
 }
 
 // `directory` is empty, or ends in a slash.
-static bool try_directory(const char *directory) {
-  static const char *const versions[] = {"13", "12", "11.2"}; // every 11 from 11.2 on has that name
+static bool try_directory(const char *directory, int newest) {
+  static const struct {
+    int major;
+    const char *suffix;
+  } versions[] = {{13, "13"}, {12, "12"}, {11, "11.2"}}; // every 11 from 11.2 on has that name
   char path[PATH_MAX + 64];
   for (int i = 0; i < HD_COUNT(versions); i++) {
-    snprintf(path, sizeof path, "%slibnvrtc.so.%s", directory, versions[i]);
+    if (versions[i].major > newest) continue;
+    snprintf(path, sizeof path, "%slibnvrtc.so.%s", directory, versions[i].suffix);
     void *library = dlopen(path, RTLD_LAZY | RTLD_LOCAL);
     if (!library) continue;
     if (bind_symbols(library)) {
@@ -59,19 +63,36 @@ static bool try_directory(const char *directory) {
   return false;
 }
 
-static bool try_toolkit(const char *root) {
+static bool try_toolkit(const char *root, int newest) {
   static const char *const folders[] = {"lib64", "lib"};
   for (int i = 0; root && i < HD_COUNT(folders); i++) {
     char directory[PATH_MAX];
     snprintf(directory, sizeof directory, "%s/%s/", root, folders[i]);
-    if (try_directory(directory)) return true;
+    if (try_directory(directory, newest)) return true;
   }
   return false;
 }
 
+static bool try_everywhere(int newest) {
+  return try_toolkit(hd_environment("CUDA_HOME"), newest) ||
+         try_toolkit(hd_environment("CUDA_PATH"), newest) || try_directory("", newest) ||
+         try_toolkit("/usr/local/cuda", newest);
+}
+
+// The major version of CUDA that the driver supports, or 0 if none is loaded.
+static int driver_major(void) {
+  void *driver = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+  if (!driver) return 0;
+  unsigned (*ask)(int *) = (unsigned (*)(int *))dlsym(driver, "cuDriverGetVersion");
+  int version = 0;
+  if (ask) ask(&version);
+  dlclose(driver);
+  return version / 1000;
+}
+
+// A driver loads no code from a later major version than its own, so such an NVRTC is the last resort.
 static void load(void) {
-  is_loaded = try_toolkit(hd_environment("CUDA_HOME")) || try_toolkit(hd_environment("CUDA_PATH")) ||
-              try_directory("") || try_toolkit("/usr/local/cuda");
+  is_loaded = try_everywhere(driver_major()) || try_everywhere(INT_MAX);
 }
 
 hd_status hd_nvrtc_probe(void) {
