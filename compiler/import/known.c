@@ -1,5 +1,8 @@
 #include "compiler/import/known.h"
 
+// Inputs of more elements are taken for data, and not for settings such as a size or the scales of a resize.
+enum { MOST_PINNED_INTEGERS = 16, MOST_PINNED_FLOATS = 5, LONGEST_LIST = 64 };
+
 static hd_value *constant_for(const hd_known_values *known, hd_value *value) {
   return value->is_constant ? value : hd_map_get(&known->constants, value);
 }
@@ -42,8 +45,46 @@ static void apply_to_constants(hd_context *cx, hd_known_values *known, const hd_
     hd_map_put(cx, &known->constants, node->outputs.items[at], results.items[at]);
 }
 
+static bool has_long_tensor(hd_values values) {
+  HD_EACH (value, values)
+    if (hd_shape_elements(&(*value)->shape) > LONGEST_LIST) return true;
+  return false;
+}
+
+hd_known_sources hd_known_find_sources(hd_context *cx, const hd_known_values *known, hd_value *value) {
+  hd_known_sources sources = {0};
+  const hd_graph *graph = known->graph;
+  hd_map unknown = find_unknown(cx, known, value);
+  for (int at = 0; unknown.count && at < graph->inputs.count; at++) {
+    const hd_value *input = graph->inputs.items[at].value;
+    if (!hd_map_get(&unknown, input)) continue;
+    int64_t count = hd_shape_elements(&input->shape);
+    *(input->type == HD_BOOL     ? &sources.bools
+      : hd_is_float(input->type) ? &sources.floats
+                                 : &sources.integers) += count;
+    sources.lacks_data |= count && !known->inputs[at].data;
+  }
+  for (int at = 0; unknown.count && at < graph->nodes.count; at++) {
+    const hd_node *node = graph->nodes.items[at];
+    if (!hd_map_get(&unknown, node)) continue;
+    sources.is_heavy |= has_long_tensor(node->inputs) || has_long_tensor(node->outputs);
+    sources.has_earlier_nodes |= at < known->earlier_nodes;
+  }
+  return sources;
+}
+
+// Pinning data would compile the model again for every run, where the result seldom changes.
+static void wait_if_from_data(hd_context *cx, hd_known_values *known, hd_value *value) {
+  hd_known_sources sources = hd_known_find_sources(cx, known, value);
+  known->must_wait = sources.has_earlier_nodes &&
+                     (sources.is_heavy || sources.bools + sources.integers > MOST_PINNED_INTEGERS ||
+                      sources.floats > (known->is_resumed ? 0 : MOST_PINNED_FLOATS));
+  if (known->must_wait) hd_raise(cx, HD_UNSUPPORTED, "a shape is computed from data");
+}
+
 const void *hd_known_data(hd_context *cx, hd_known_values *known, hd_value *value) {
   if (!constant_for(known, value)) {
+    wait_if_from_data(cx, known, value);
     const hd_graph *graph = known->graph;
     hd_map unknown = find_unknown(cx, known, value);
     for (int at = 0; at < graph->inputs.count; at++)

@@ -17,7 +17,7 @@ enum {
 };
 enum { VALUE_NAME = 1, VALUE_TYPE = 2, TYPE_TENSOR = 1, TYPE_ELEMENT = 1, TYPE_SHAPE = 2 };
 enum { SHAPE_DIM = 1, DIM_VALUE = 1, DIM_SYMBOL = 2, ENTRY_KEY = 1, ENTRY_VALUE = 2 };
-enum { FLOAT = 1, INT64 = 7, EXTERNAL = 1, BATCH = -1 };
+enum { FLOAT = 1, INT64 = 7, BOOL = 9, EXTERNAL = 1, BATCH = -1 };
 
 typedef struct {
   unsigned char bytes[512];
@@ -70,15 +70,20 @@ static void declare(message *graph, size_t field, const char *name, size_t eleme
   add_message(graph, field, &value);
 }
 
-// Adds y = op(x, operand), and writes the model.
-static void finish(const char *path, message *graph, const char *op, const char *operand) {
-  message node = {0}, opset = {0}, model = {0};
-  add_text(&node, NODE_INPUT, "x");
-  add_text(&node, NODE_INPUT, operand);
-  add_text(&node, NODE_OUTPUT, "y");
-  add_text(&node, NODE_NAME, "layer");
+// `second` may be NULL.
+static void add_node(message *graph, const char *name, const char *op, const char *first, const char *second,
+                     const char *output) {
+  message node = {0};
+  add_text(&node, NODE_INPUT, first);
+  if (second) add_text(&node, NODE_INPUT, second);
+  add_text(&node, NODE_OUTPUT, output);
+  add_text(&node, NODE_NAME, name);
   add_text(&node, NODE_OP, op);
   add_message(graph, GRAPH_NODE, &node);
+}
+
+static void finish(const char *path, const message *graph) {
+  message opset = {0}, model = {0};
   add_number(&opset, OPSET_VERSION, 13);
   add_number(&model, MODEL_IR_VERSION, 7);
   add_message(&model, MODEL_GRAPH, graph);
@@ -104,7 +109,8 @@ void write_scaling_model(const char *path, float scale, const char *weights_path
   add_message(&graph, GRAPH_INITIALIZER, &tensor);
   declare(&graph, GRAPH_INPUT, "x", FLOAT, 2, (int[]){BATCH, 4});
   declare(&graph, GRAPH_OUTPUT, "y", FLOAT, 2, (int[]){BATCH, 4});
-  finish(path, &graph, "Mul", "w");
+  add_node(&graph, "layer", "Mul", "x", "w", "y");
+  finish(path, &graph);
 }
 
 void write_reshaping_model(const char *path) {
@@ -112,5 +118,16 @@ void write_reshaping_model(const char *path) {
   declare(&graph, GRAPH_INPUT, "x", FLOAT, 1, (int[]){6});
   declare(&graph, GRAPH_INPUT, "shape", INT64, 1, (int[]){2});
   declare(&graph, GRAPH_OUTPUT, "y", FLOAT, 0, NULL);
-  finish(path, &graph, "Reshape", "shape");
+  add_node(&graph, "layer", "Reshape", "x", "shape", "y");
+  finish(path, &graph);
+}
+
+void write_compressing_model(const char *path) {
+  message graph = {0};
+  declare(&graph, GRAPH_INPUT, "x", FLOAT, 1, (int[]){6});
+  declare(&graph, GRAPH_INPUT, "mask", BOOL, 1, (int[]){6});
+  declare(&graph, GRAPH_OUTPUT, "y", FLOAT, 0, NULL);
+  add_node(&graph, "keep", "Compress", "x", "mask", "kept");
+  add_node(&graph, "negate", "Neg", "kept", NULL, "y");
+  finish(path, &graph);
 }

@@ -8,4 +8,7 @@ void write_scaling_model(const char *path, float scale, const char *weights_path
 // y = Reshape(x[6], shape[2]), where `shape` is an input too.
 void write_reshaping_model(const char *path);
 
+// y = -Compress(x[6], mask[6]).
+void write_compressing_model(const char *path);
+
 #endif

@@ -8,6 +8,7 @@
 #define FAMILIES(X)                                                                                          \
   X(attention)                                                                                               \
   X(constant)                                                                                                \
+  X(control)                                                                                                 \
   X(einsum)                                                                                                  \
   X(elementwise)                                                                                             \
   X(index)                                                                                                   \
@@ -19,6 +20,8 @@
   X(reduce)                                                                                                  \
   X(resize)                                                                                                  \
   X(sample)                                                                                                  \
+  X(selection)                                                                                               \
+  X(sequence)                                                                                                \
   X(shape)                                                                                                   \
   X(signal)                                                                                                  \
   X(sort)                                                                                                    \

@@ -1,0 +1,58 @@
+// How far the specialising of an ONNX model has come. A step that needs what only a run can tell waits, and
+// all that does not depend on it goes ahead. What is then left is recorded, and resumed in the next segment.
+//
+// No graph can be entered twice at a time, so there is one value for each variable and one state for each
+// step.
+#ifndef HEDDLE_IMPORT_ONNX_BUILDER_H
+#define HEDDLE_IMPORT_ONNX_BUILDER_H
+
+#include "compiler/import/host.h"
+#include "compiler/import/onnx/parsed.h"
+
+typedef struct {
+  enum { HD_ONNX_WAITING, HD_ONNX_RUNNING, HD_ONNX_DONE } state;
+  int open_body;  // of a running step; -1 between a loop's iterations
+  hd_values held; // what a running loop keeps, which a record holds as tensors; NULL where it has nothing yet
+  int inputs_spent; // a running step has no more use for so many of its first inputs
+} hd_onnx_progress;
+
+typedef struct {
+  hd_context *cx;
+  const hd_onnx_model *model;
+  hd_known_values known;
+  hd_value **values;          // by a variable's number; NULL until it is computed
+  hd_onnx_progress *progress; // by a step's number
+  int64_t unrolled_steps;
+} hd_onnx_builder;
+
+// ---- specialise.c ----
+
+hd_onnx_builder *hd_onnx_builder_create(hd_context *cx, const hd_source_model *model,
+                                        const hd_library *library, hd_given_input *inputs);
+// Goes as far as it can, and gives the segment that makes.
+hd_graph *hd_onnx_build_segment(hd_onnx_builder *b);
+
+// Imports the steps that can be imported. Gives whether none is left.
+bool hd_onnx_advance(hd_onnx_builder *b, const hd_onnx_scope *scope);
+// Gives the outputs of a scope that has ended, and makes it ready to start again.
+hd_values hd_onnx_leave(hd_onnx_builder *b, const hd_onnx_scope *scope);
+void hd_onnx_define(hd_onnx_builder *b, const hd_onnx_variable *variable, hd_value *value);
+// The tensor, once the segment is made to depend on its type and shape. Refuses other kinds of value.
+hd_value *hd_onnx_see(hd_onnx_builder *b, hd_value *value);
+// Ends the segment before the rest of `step`, which "its condition depends on data" or the like explains.
+void hd_onnx_wait(hd_onnx_builder *b, const hd_onnx_step *step, const char *reason);
+
+// ---- control.c. These give whether the step has ended, and then fill in the node's outputs. ----
+
+bool hd_onnx_advance_control(hd_onnx_builder *b, const hd_onnx_step *step, hd_onnx_node *node);
+
+// ---- loop.c ----
+
+bool hd_onnx_advance_loop(hd_onnx_builder *b, const hd_onnx_step *step, hd_onnx_node *node);
+
+// ---- rest.c ----
+
+// Records what is left in the graph's handover, and makes the tensors that it needs the graph's outputs.
+void hd_onnx_record_rest(hd_onnx_builder *b);
+
+#endif

@@ -1,0 +1,176 @@
+#include "compiler/import/onnx/sequence.h"
+
+enum { LONGEST_SPLIT = 1 << 16 };
+
+hd_onnx_compound *hd_onnx_compound_create(hd_context *cx, hd_onnx_compound_kind kind) {
+  hd_onnx_compound *compound = HD_NEW(cx, hd_onnx_compound);
+  compound->kind = kind;
+  return compound;
+}
+
+hd_onnx_compound *hd_onnx_as_compound(hd_value *value) {
+  return value->func || value->host_step ? NULL : (hd_onnx_compound *)value;
+}
+
+hd_value *hd_onnx_tensors_only(hd_context *cx, hd_value *value) {
+  const hd_onnx_compound *compound = hd_onnx_as_compound(value);
+  if (!compound) return value;
+  hd_raise(cx, HD_UNSUPPORTED, "'%s' is %s, where only a tensor is supported", value->name ? value->name : "",
+           compound->kind == HD_ONNX_SEQUENCE ? "a sequence" : "an empty optional value");
+}
+
+// ---- Sequences ----
+
+static hd_value *tensor_input(hd_onnx_node *node, int at) {
+  return hd_onnx_tensors_only(node->cx, node->inputs[at]);
+}
+
+static hd_values items_of(hd_onnx_node *node) {
+  const hd_onnx_compound *sequence = hd_onnx_as_compound(node->inputs[0]);
+  if (sequence && sequence->kind == HD_ONNX_SEQUENCE) return sequence->items;
+  hd_raise(node->cx, HD_INVALID, "input '%s' must be a sequence", node->proto->input[0]);
+}
+
+// From 0 to `last`, which is also the default.
+static int read_position(hd_onnx_node *node, int at, int count, int last) {
+  if (hd_onnx_input(node, at)) hd_onnx_integers_only(node, tensor_input(node, at));
+  int64_t given = hd_onnx_known_integer(node, at, last), position = given < 0 ? given + count : given;
+  if (position < 0 || position > last)
+    hd_raise(node->cx, HD_INVALID, "position %lld is out of range for a sequence of %d", (long long)given,
+             count);
+  return (int)position;
+}
+
+static hd_value *import_construct(hd_onnx_node *node) {
+  hd_onnx_ignore(node, "dtype");
+  hd_onnx_compound *result = hd_onnx_compound_create(node->cx, HD_ONNX_SEQUENCE);
+  for (int at = 0; at < node->input_count; at++) HD_PUSH(node->cx, result->items, tensor_input(node, at));
+  return &result->base;
+}
+
+static hd_value *import_insert(hd_onnx_node *node) {
+  hd_values items = items_of(node);
+  int position = read_position(node, 2, items.count, items.count);
+  hd_onnx_compound *result = hd_onnx_compound_create(node->cx, HD_ONNX_SEQUENCE);
+  for (int at = 0; at <= items.count; at++)
+    HD_PUSH(node->cx, result->items,
+            at == position ? tensor_input(node, 1) : items.items[at - (at > position)]);
+  return &result->base;
+}
+
+static hd_value *import_erase(hd_onnx_node *node) {
+  hd_values items = items_of(node);
+  int position = read_position(node, 1, items.count, items.count - 1);
+  hd_onnx_compound *result = hd_onnx_compound_create(node->cx, HD_ONNX_SEQUENCE);
+  for (int at = 0; at < items.count; at++)
+    if (at != position) HD_PUSH(node->cx, result->items, items.items[at]);
+  return &result->base;
+}
+
+static hd_value *import_at(hd_onnx_node *node) {
+  hd_values items = items_of(node);
+  return items.items[read_position(node, 1, items.count, items.count - 1)];
+}
+
+static hd_value *import_length(hd_onnx_node *node) {
+  return hd_layer_integers(node->layer, &(hd_shape){0}, &(int64_t){items_of(node).count});
+}
+
+// One size stands for as many parts of that size as it takes.
+static hd_constant split_sizes(hd_onnx_node *node, int64_t extent) {
+  const hd_value *split = hd_onnx_input(node, 1) ? hd_onnx_integers_only(node, tensor_input(node, 1)) : NULL;
+  if (split && split->shape.rank) return hd_onnx_known_integers(node, 1);
+  int64_t size = hd_onnx_known_integer(node, 1, 1);
+  if (size < 1) hd_raise(node->cx, HD_INVALID, "a part cannot have the size %lld", (long long)size);
+  int64_t count = extent / size + (extent % size != 0);
+  if (count > LONGEST_SPLIT)
+    hd_raise(node->cx, HD_UNSUPPORTED, "it makes %lld parts; the limit is %d", (long long)count,
+             LONGEST_SPLIT);
+  int64_t *sizes = HD_ARRAY(node->cx, int64_t, count);
+  for (int64_t at = 0; at < count; at++) sizes[at] = at + 1 < count ? size : extent - at * size;
+  return hd_constant_integers(node->cx, sizes, (int)count);
+}
+
+static hd_value *import_split(hd_onnx_node *node) {
+  hd_value *x = tensor_input(node, 0);
+  int axis = hd_onnx_axis(node, hd_onnx_integer(node, "axis", 0), x->shape.rank);
+  bool drops_axis = !hd_onnx_integer(node, "keepdims", 1) && !hd_onnx_input(node, 1);
+  int64_t extent = x->shape.dims[axis], start = 0;
+  hd_constant sizes = split_sizes(node, extent);
+  hd_shape dropped = hd_shape_part(&x->shape, 0, axis);
+  for (int at = axis + 1; at < x->shape.rank; at++) hd_shape_append(node->cx, &dropped, x->shape.dims[at]);
+
+  hd_onnx_compound *result = hd_onnx_compound_create(node->cx, HD_ONNX_SEQUENCE);
+  for (int at = 0; at < sizes.count && sizes.integers[at] >= 0 && sizes.integers[at] <= extent - start;
+       at++) {
+    hd_value *part = hd_layer_slice_axis(node->layer, x, axis, start, 1, sizes.integers[at]);
+    HD_PUSH(node->cx, result->items, drops_axis ? hd_layer_reshape(node->layer, part, &dropped) : part);
+    start += sizes.integers[at];
+  }
+  if (start == extent && result->items.count == sizes.count) return &result->base;
+  hd_raise(node->cx, HD_INVALID, "the sizes %s do not divide an axis of %lld",
+           hd_constant_print(node->cx, sizes), (long long)extent);
+}
+
+static hd_value *import_concat(hd_onnx_node *node) {
+  hd_values items = items_of(node), parts = {0};
+  if (!items.count) hd_raise(node->cx, HD_INVALID, "the sequence is empty");
+  hd_onnx_need(node, "axis");
+  bool stacks = hd_onnx_integer(node, "new_axis", 0) != 0;
+  int rank = items.items[0]->shape.rank;
+  int axis = hd_onnx_axis(node, hd_onnx_integer(node, "axis", 0), rank + stacks);
+  HD_EACH (item, items) {
+    const hd_shape *own = &(*item)->shape;
+    if (own->rank != rank)
+      hd_raise(node->cx, HD_INVALID, "its tensors have ranks %d and %d", rank, own->rank);
+    hd_shape shape = hd_shape_part(own, 0, axis);
+    if (stacks) hd_shape_append(node->cx, &shape, 1);
+    for (int at = axis; at < rank; at++) hd_shape_append(node->cx, &shape, own->dims[at]);
+    HD_PUSH(node->cx, parts, hd_layer_reshape(node->layer, *item, &shape));
+  }
+  return hd_layer_concat(node->layer, parts.items, parts.count, axis);
+}
+
+// ---- Optional values ----
+
+static bool has_element(hd_onnx_node *node) {
+  if (!hd_onnx_input(node, 0)) return false;
+  const hd_onnx_compound *compound = hd_onnx_as_compound(node->inputs[0]);
+  return !compound || compound->kind == HD_ONNX_SEQUENCE;
+}
+
+static hd_value *import_optional(hd_onnx_node *node) {
+  hd_onnx_ignore(node, "type");
+  return has_element(node) ? node->inputs[0]
+                           : &hd_onnx_compound_create(node->cx, HD_ONNX_EMPTY_OPTIONAL)->base;
+}
+
+static hd_value *import_has_element(hd_onnx_node *node) {
+  return hd_layer_scalar(node->layer, HD_BOOL, has_element(node));
+}
+
+static hd_value *import_get_element(hd_onnx_node *node) {
+  if (!has_element(node)) hd_raise(node->cx, HD_INVALID, "input '%s' has no element", node->proto->input[0]);
+  return node->inputs[0];
+}
+
+const hd_onnx_operator hd_onnx_sequence_operators[] = {
+    {"ConcatFromSequence", import_concat, 1, 1, NULL},
+    {"Optional", import_optional, 0, 1, NULL},
+    {"OptionalGetElement", import_get_element, 1, 1, NULL},
+    {"OptionalHasElement", import_has_element, 0, 1, NULL},
+    {"SequenceAt", import_at, 2, 2, NULL},
+    {"SequenceConstruct", import_construct, 1, HD_ONNX_ANY_COUNT, NULL},
+    {"SequenceEmpty", import_construct, 0, 0, NULL},
+    {"SequenceErase", import_erase, 1, 2, NULL},
+    {"SequenceInsert", import_insert, 2, 3, NULL},
+    {"SequenceLength", import_length, 1, 1, NULL},
+    {"SplitToSequence", import_split, 1, 2, NULL},
+    {0},
+};
+
+bool hd_onnx_takes_compounds(const hd_onnx_operator *row) {
+  for (const hd_onnx_operator *own = hd_onnx_sequence_operators; own->name; own++)
+    if (row == own) return true;
+  return false;
+}

@@ -1,0 +1,354 @@
+"""Models that are more than one static plan: sizes that depend on data, control flow, and sequences."""
+
+import json
+
+import numpy as np
+import pytest
+from onnx import TensorProto, helper
+from support import Net, assert_close
+
+FLOAT, INT64, BOOL = TensorProto.FLOAT, TensorProto.INT64, TensorProto.BOOL
+
+
+class Body:
+    """A subgraph: the nodes that are added to the net between its creation and `end`."""
+
+    def __init__(self, net, *inputs):
+        self.net, self.first = net, len(net.graph.node)
+        net.bodies = getattr(net, "bodies", 0) + 1
+        self.prefix = f"body{net.bodies}"
+        self.inputs = [f"{self.prefix}_in{index}" for index in range(len(inputs))]
+        self.declared = [
+            helper.make_tensor_value_info(name, element, shape)
+            for name, (element, shape) in zip(self.inputs, inputs, strict=True)
+        ]
+
+    def node(self, op, *inputs, **attributes):
+        name = f"{self.prefix}_{op}_{len(self.net.graph.node)}"
+        return self.net.node(op, *inputs, name=name, **attributes)
+
+    def end(self, *outputs):
+        results = [helper.make_empty_tensor_value_info(self.node("Identity", each)) for each in outputs]
+        graph = helper.make_graph(self.net.graph.node[self.first :], self.prefix, self.declared, results)
+        del self.net.graph.node[self.first :]
+        return graph
+
+
+def loop_body(net, *carried):
+    return Body(net, (INT64, []), (BOOL, []), *[(FLOAT, None) for _ in range(len(carried))])
+
+
+def branch(net, op, *inputs, **attributes):
+    body = Body(net)
+    return body.end(body.node(op, *inputs, **attributes))
+
+
+def total(builder, x):
+    return builder.node("ReduceSum", x, keepdims=0)
+
+
+def bench(heddle, net):
+    heddle.attempt(net, None, "--device", "cpu")
+    inputs = [f"--input={name}=input{index}.npy" for index, name in enumerate(net.feeds)]
+    done = heddle("bench", "model.onnx", "--device=cpu", "--runs=1", "--json", "--profile", *inputs)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def is_one_plan(heddle, net):
+    return all(launch["kernel"] != "host" for launch in bench(heddle, net)["profile"])
+
+
+# ---- Sizes that depend on data ----
+
+
+def test_selections_on_random_data(heddle):
+    net = Net()
+    for shape in (), (7,), (3, 4), (2, 3, 4), (2, 0, 3):
+        net.check("NonZero", net.input(*shape, dtype=bool))
+    net.check("NonZero", net.feed(np.array([0, -0.0, 0.25, np.nan, -3], np.float32)))
+    x = net.feed(net.random.integers(0, 2, (6, 2, 5)).astype(np.float32))
+    for axis in {}, {"axis": 0}, {"axis": -1}:
+        net.check("Compress", x, net.input(4, dtype=bool), **axis)
+        net.check("Compress", x, np.array([True, False, True, True]), **axis)
+        net.check("Compress", x, net.feed(np.zeros(2, bool)), **axis)
+    y = net.feed(net.random.integers(-1, 1, (9, 2, 1)))
+    for order in 0, 1:
+        net.output(*net.multiple(4, "Unique", net.input(5, 6, dtype=np.int64), sorted=order))
+        net.output(*net.multiple(4, "Unique", y, axis=0, sorted=order))
+        net.output(*net.multiple(4, "Unique", x, axis=2, sorted=order))
+    heddle.compare(net)
+
+
+def test_suppression_of_random_boxes(heddle):
+    net = Net()
+    boxes = net.feed(net.random.uniform(0, 1, (2, 60, 4)).astype(np.float32))
+    scores = net.feed(np.round(net.values(2, 3, 60), 1))  # with ties
+    for centres in 0, 1:
+        for limits in [], [[5]], [[100], [0.3]], [[100], [0.5], [0.2]], [[9], "", [7.0]]:
+            net.check("NonMaxSuppression", boxes, scores, *limits, center_point_box=centres)
+    heddle.compare(net)
+
+
+def test_kernels_run_before_and_after_a_host_step(heddle, device):
+    net = Net()
+    x = net.input(20, 6)
+    kept = net.node("NonZero", net.node("Greater", net.node("ReduceMean", x, [1], keepdims=0), 0.0))
+    rows = net.node("Gather", x, net.node("Squeeze", kept, [0]))
+    net.check("MatMul", rows, net.node("Transpose", net.weight(8, 6)))
+    net.output(x, kept)
+    heddle.compare(net, device)
+
+
+def test_a_shape_computed_from_data_is_not_compiled_for_the_data(heddle):
+    net = Net()
+    mask = net.feed(np.arange(40) < 11)
+    length = net.node("ReduceSum", net.node("Cast", mask, to=INT64))
+    net.check("Neg", net.node("Slice", net.input(40), [0], length))
+    heddle.compare(net)
+    net.feeds[mask] = np.arange(40) > 28
+    np.save(heddle.folder / "input0.npy", net.feeds[mask])
+    done = heddle(
+        "bench", "model.onnx", "--device=cpu", "--runs=1", "--json", "--input", f"{mask}=input0.npy"
+    )
+    assert json.loads(done.stdout)["from_cache"]
+    net.feeds[mask] = np.zeros(40, bool)
+    heddle.compare(net)
+
+
+# ---- If ----
+
+
+def test_a_branch_chosen_by_data(heddle, device):
+    net = Net()
+    x = net.input(9)
+    doubled = net.node("Add", x, x)
+    chosen = net.node(
+        "If",
+        net.node("Greater", total(net, x), 0.0),
+        then_branch=branch(net, "Mul", doubled, net.weight(9)),
+        else_branch=branch(net, "Concat", x, doubled, axis=0),
+    )
+    net.output(chosen)
+    for _ in range(2):
+        heddle.compare(net, device)
+        net.feeds[x] = -net.feeds[x]
+
+
+def test_branches_chosen_by_a_shape_or_a_mode_leave_one_plan(heddle):
+    net = Net()
+    x, rate = net.input(3, 1), net.feed(np.array(16000))
+    for condition in net.node("Equal", net.node("Size", x), 3), net.node("Equal", rate, 8000):
+        net.check(
+            "If", condition, then_branch=branch(net, "Squeeze", x, [1]), else_branch=branch(net, "Neg", x)
+        )
+    heddle.compare(net)
+    shown = heddle("show", "graph", "model.onnx", "--input", f"{rate}=input1.npy").stdout
+    assert "neg" in shown and "the rest" not in shown
+    net.feeds[rate] = np.array(8000)
+    heddle.compare(net)
+
+
+# ---- Loop and Scan ----
+
+
+def accumulate(net, trips):
+    rows = net.input(700, 3)
+    body = loop_body(net, "sum")
+    index, goes_on, so_far = body.inputs
+    summed = body.node("Add", so_far, body.node("Gather", rows, index))
+    net.output(*net.multiple(2, "Loop", trips, True, net.input(3), body=body.end(goes_on, summed, summed)))
+
+
+def test_a_short_loop_is_unrolled_and_a_long_one_compiled_once(heddle):
+    short, long = Net(), Net()
+    accumulate(short, 3)
+    accumulate(long, 700)
+    heddle.compare(short)
+    heddle.compare(long)
+    assert is_one_plan(heddle, short)
+    report = bench(heddle, long)
+    assert report["launches"] < 10 and report["kernels_compiled"] == 0
+
+
+def test_a_trip_count_that_is_an_input(heddle, device):
+    net = Net()
+    trips = net.feed(np.array(0))
+    accumulate(net, trips)
+    for count in 5, 1:
+        net.feeds[trips] = np.array(count)
+        heddle.compare(net, device)
+
+
+@pytest.mark.parametrize("trips", [0, "fed"])
+def test_no_iterations_give_the_declared_empty_rows(heddle, trips):
+    net = Net()
+    accumulate(net, net.feed(np.array(0)) if trips else 0)
+    net.graph.node[-1].attribute[0].g.output[2].type.CopyFrom(helper.make_tensor_type_proto(FLOAT, [3]))
+    heddle.compare(net)
+
+
+@pytest.mark.parametrize("trips", ["", 9])
+def test_a_loop_that_data_ends_while_its_tensor_grows(heddle, trips):
+    net = Net()
+    body = loop_body(net, "list")
+    longer = body.node("Concat", body.inputs[2], body.node("ReduceSum", body.inputs[2]), axis=0)
+    goes_on = body.node("Less", total(body, longer), 20.0)
+    start = net.feed(np.array([1, 2], np.float32))
+    net.output(
+        *net.multiple(2, "Loop", trips, True, start, body=body.end(goes_on, longer, total(body, longer)))
+    )
+    heddle.compare(net)
+
+
+@pytest.mark.parametrize("trips", [3, "fed"])
+def test_nested_control_flow_with_a_host_step_inside(heddle, trips):
+    net = Net()
+    rows, step = net.input(4, 40), net.weight(40)
+    outer = loop_body(net, "value")
+    index, goes_on, value = outer.inputs
+    row = outer.node("Gather", rows, index)
+    count = outer.node("Size", outer.node("NonZero", outer.node("Greater", row, 1.0)))
+    inner = loop_body(net, "value")
+    bumped = inner.node(
+        "If",
+        inner.node("Greater", total(inner, inner.inputs[2]), 0.0),
+        then_branch=branch(net, "Sub", inner.inputs[2], row),
+        else_branch=branch(net, "Add", inner.inputs[2], step),
+    )
+    value = outer.node("Loop", count, "", value, body=inner.end(inner.inputs[1], bumped))
+    limit = net.feed(np.array(4)) if trips == "fed" else trips
+    net.output(*net.multiple(2, "Loop", limit, "", net.input(40), body=outer.end(goes_on, value, count)))
+    heddle.compare(net)
+
+
+@pytest.mark.parametrize("length", [3, 150])
+def test_scans_along_any_axis_in_either_direction(heddle, length):
+    net = Net()
+    body = Body(net, (FLOAT, [2]), (FLOAT, [2]), (FLOAT, [2]))
+    state = body.node("Add", body.inputs[0], body.node("Mul", *body.inputs[1:]))
+    results = net.multiple(
+        3,
+        "Scan",
+        net.input(2),
+        net.input(length, 2),
+        net.input(2, length),
+        body=body.end(state, state, body.inputs[2]),
+        num_scan_inputs=2,
+        scan_input_axes=[0, -1],
+        scan_input_directions=[1, 0],
+        scan_output_axes=[1, 0],
+        scan_output_directions=[0, 1],
+    )
+    net.output(*results)
+    heddle.compare(net)
+
+
+def test_faults_in_a_run_name_the_node(heddle):
+    net = Net()
+    body = loop_body(net, "list")
+    longer = body.node("Concat", body.inputs[2], body.inputs[2], axis=0)
+    graph = body.end(body.inputs[1], longer, longer)
+    net.output(*net.multiple(2, "Loop", net.feed(np.array(3)), "", net.input(1), body=graph, name="doubling"))
+    assert "'doubling' (Loop): a scan output is f32[2] in one iteration and f32[4]" in heddle.refusal(net)
+
+    net = Net()
+    x = net.input(2)
+    net.check(
+        "If", x, then_branch=branch(net, "Neg", x), else_branch=branch(net, "Abs", "nowhere"), name="choice"
+    )
+    assert (
+        "node 'choice' (If): node 'body2_Abs_0' (Abs): nothing computes its input 'nowhere'"
+        in heddle.refusal(net)
+    )
+    net.graph.node[0].attribute[0].g.node[0].op_type = "Levitate"
+    assert "Levitate" in heddle.refusal(net)
+
+
+# ---- Sequences ----
+
+
+def test_sequences_inside_a_model(heddle):
+    net = Net()
+    x = net.input(5, 4)
+    parts = net.node("SplitToSequence", x, 2)
+    edited = net.node("SequenceErase", net.node("SequenceInsert", parts, net.input(3, 4), 1), -2)
+    net.check("ConcatFromSequence", edited, axis=0)
+    net.check("SequenceLength", edited)
+    net.check("SequenceAt", net.node("OptionalGetElement", net.node("Optional", edited)), -1)
+    columns = net.node("SplitToSequence", x, axis=1, keepdims=0)
+    net.check("ConcatFromSequence", columns, axis=-2, new_axis=1)
+
+    body = Body(net, (INT64, []), (BOOL, []), (FLOAT, None))
+    body.declared[2].type.CopyFrom(
+        helper.make_sequence_type_proto(helper.make_tensor_type_proto(FLOAT, None))
+    )
+    longer = body.node("SequenceInsert", body.inputs[2], body.node("Gather", x, body.inputs[0]))
+    graph = body.end(body.inputs[1], longer)
+    gathered = net.node("Loop", net.feed(np.array(3)), "", net.node("SequenceEmpty"), body=graph)
+    net.check("ConcatFromSequence", gathered, axis=0)
+    heddle.compare(net)
+
+    net.output(parts)
+    assert f"output '{parts}': '{parts}' is a sequence" in heddle.refusal(net)
+
+
+# ---- Functions ----
+
+
+def function(name, inputs, outputs, nodes, **details):
+    opsets = [helper.make_opsetid("", 21), helper.make_opsetid("local", 1)]
+    return helper.make_function("local", name, inputs, outputs, nodes, opsets, **details)
+
+
+def with_functions(net, *functions):
+    model = net.model()
+    model.functions.extend(functions)
+    model.opset_import.append(helper.make_opsetid("local", 1))
+    net.model = lambda: model
+    return net
+
+
+def test_functions_call_functions_with_attributes_and_defaults(heddle):
+    leaky = helper.make_node("LeakyRelu", ["x"], ["t"])
+    leaky.attribute.append(helper.make_attribute_ref("alpha", 1, ref_attr_name="slope"))
+    clip = helper.make_node("Clip", ["t", "least"], ["y"])
+    inner = function(
+        "Leak", ["x", "least"], ["y"], [leaky, clip], attribute_protos=[helper.make_attribute("slope", 0.5)]
+    )
+    passing = helper.make_node("Leak", ["x"], ["t"], domain="local")
+    passing.attribute.append(helper.make_attribute_ref("slope", 1, ref_attr_name="first"))
+    second = helper.make_node("Leak", ["t"], ["y"], domain="local")
+    outer = function("Twice", ["x"], ["y", "t"], [passing, second], attributes=["first"])
+
+    net = Net()
+    x = net.input(12)
+    net.output(*net.multiple(2, "Twice", x, domain="local", first=0.25))
+    net.check("Leak", x, -0.125, domain="local")
+    values = net.feeds[x]
+    wanted = [
+        np.maximum(values, values / 8),
+        np.maximum(values, values / 4),
+        np.maximum(values, values / 2).clip(-0.125),
+    ]
+    names = [output.name for output in net.graph.output]
+    assert_close(heddle.run(with_functions(net, inner, outer)), dict(zip(names, wanted, strict=True)))
+
+
+def test_functions_that_never_end_are_refused(heddle):
+    def calling(*callees):
+        return [
+            helper.make_node(name, ["x"], [f"y{index}"], domain="local") for index, name in enumerate(callees)
+        ]
+
+    def refusal(*functions):
+        net = Net()
+        net.check("F0", net.input(2), domain="local")
+        return heddle.refusal(with_functions(net, *functions))
+
+    cycle = [function(f"F{n}", ["x"], ["y0"], calling(f"F{1 - n}")) for n in range(2)]
+    assert "function 'F0' calls itself" in refusal(*cycle)
+    doubling = [function(f"F{n}", ["x"], ["y0"], calling(f"F{n + 1}", f"F{n + 1}")) for n in range(40)]
+    assert "more than 100000 nodes" in refusal(*doubling)
+    deep = [function(f"F{n}", ["x"], ["y0"], calling(f"F{n + 1}")) for n in range(99)]
+    assert "nest more than 48 deep" in refusal(*deep)
