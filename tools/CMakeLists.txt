@@ -10,3 +10,5 @@ file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
 add_executable(heddle_cli ${cli_sources})
 set_target_properties(heddle_cli PROPERTIES OUTPUT_NAME heddle)
 target_link_libraries(heddle_cli PRIVATE heddle heddle_io PkgConfig::JANSSON)
+
+add_subdirectory(python)

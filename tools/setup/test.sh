@@ -15,5 +15,14 @@ cmake --build "$build" --parallel "$(nproc)"
 
 status=0
 (cd "$build" && ctest --parallel "$(nproc)" --output-on-failure --no-tests=error) || status=1
-HEDDLE=$build/bin/heddle .venv/bin/python -m pytest --quiet --numprocesses auto --maxprocesses 8 || status=1
+export HEDDLE=$build/bin/heddle
+pytest=(.venv/bin/python -m pytest --quiet --numprocesses auto --maxprocesses 8)
+# Python can import a sanitized extension only if it starts with the sanitizer's library. It never frees everything.
+if preload=$(ldd "$HEDDLE" | grep -o '/[^ ]*libasan[^ ]*'); then
+  "${pytest[@]}" --ignore tests/python/package || status=1
+  LD_PRELOAD="$preload libstdc++.so.6" ASAN_OPTIONS=${ASAN_OPTIONS-}:detect_leaks=0 \
+    "${pytest[@]}" tests/python/package -k 'not _ray' || status=1
+else
+  "${pytest[@]}" || status=1
+fi
 exit $status

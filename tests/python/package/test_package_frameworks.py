@@ -1,0 +1,81 @@
+"""Tensors of PyTorch and CuPy. Each test skips where its library or its device is absent."""
+
+import heddle
+import numpy as np
+import pytest
+from nets import assert_near, dense, normal, sum_and_difference
+from support import Net
+
+SPIN_CYCLES = 100_000_000
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def gpu(present_apis):
+    if "cuda" not in present_apis:
+        pytest.skip("no cuda device")
+    return "cuda:0"
+
+
+def test_torch_on_the_host(tmp_path, torch, device):
+    path, function = dense(tmp_path / "model.onnx")
+    model = heddle.compile(path, device=device)
+    x = torch.from_numpy(normal(3, 8))
+    for form in (x, x.T.contiguous().T, x.clone().requires_grad_()):
+        assert_near(model(form).numpy(), function(x.numpy()))
+    y = torch.zeros(3, 4)
+    assert model(x, out=y) is y
+    assert_near(y.numpy(), function(x.numpy()))
+
+
+def test_torch_follows_the_current_stream(tmp_path, torch, gpu):
+    """The stream is busy, and fills the input late. A run on any other would read zeros."""
+    path, function = dense(tmp_path / "model.onnx")
+    model = heddle.compile(path, device=gpu)
+    source = torch.from_numpy(normal(3, 8)).to(gpu)
+    model(source)
+    for stream in (torch.cuda.Stream(), torch.cuda.default_stream(), torch.cuda.Stream()):
+        x = torch.zeros_like(source)
+        torch.cuda.synchronize()
+        with torch.cuda.stream(stream):
+            torch.cuda._sleep(SPIN_CYCLES)
+            x.copy_(source)
+            y = model(x)
+            assert y.device == x.device
+            assert_near((2 * y).cpu().numpy(), 2 * function(normal(3, 8)))
+
+
+def test_a_shape_stays_on_the_host(tmp_path, torch, gpu):
+    net = Net()
+    net.check("Reshape", net.node("Neg", net.input(6)), net.feed(np.array([2, 3])))
+    model = heddle.compile(net.save(tmp_path / "model.onnx"), device=gpu)
+    x = torch.arange(7.0, device=gpu)[1:]
+    assert model(x, [3, 2]).tolist() == [[-1, -2], [-3, -4], [-5, -6]]
+    with pytest.raises(heddle.InvalidError, match="x1"):
+        model(x, torch.tensor([3, 2], device=gpu))
+
+
+def test_a_tensor_in_the_wrong_place_is_refused(tmp_path, torch, gpu):
+    path, x = sum_and_difference(tmp_path / "model.onnx"), torch.ones(2, 3, device=gpu)
+    with pytest.raises(heddle.InvalidError, match="x0 is on cuda:0, but the model runs on cpu"):
+        heddle.compile(path, device="cpu")(x, x)
+    with pytest.raises(heddle.InvalidError, match="x1 is in host memory"):
+        heddle.compile(path, device=gpu)(x, x.cpu())
+
+
+def test_cupy_waits_for_a_tensor_on_another_stream(tmp_path, torch, gpu):
+    cupy = pytest.importorskip("cupy")
+    model = heddle.compile(sum_and_difference(tmp_path / "model.onnx"), device=gpu)
+    a, b = cupy.asarray(normal(2, 3)), torch.zeros(2, 3, device=gpu)
+    model(a, b)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()), cupy.cuda.Stream(non_blocking=True):
+        torch.cuda._sleep(SPIN_CYCLES)
+        b.fill_(5)
+        total, _ = model(a, b)
+        assert isinstance(total, cupy.ndarray)
+        assert_near(total.get(), normal(2, 3) + 5)

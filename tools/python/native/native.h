@@ -1,0 +1,77 @@
+// What the files of the extension heddle._native share. heddle/_native.pyi gives its interface.
+#ifndef HEDDLE_PYTHON_NATIVE_H
+#define HEDDLE_PYTHON_NATIVE_H
+
+#define Py_LIMITED_API 0x030B0000 // one binary serves Python 3.11 and later
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "heddle/heddle.h"
+
+// ---- errors.c ----
+
+bool add_errors(PyObject *module);
+// True for success. Else raises the status as an exception, and frees it.
+bool succeeded(hd_status status);
+// Raises the exception of `code`, with a format of PyErr_Format's. Gives false.
+bool refuse(hd_code code, const char *format, ...);
+// Gives each line as a warning. False if warnings are errors.
+bool warn_of(const char *lines);
+
+// ---- convert.c ----
+
+// Converters for "O&". Text from a model need not be UTF-8, and NULL is None.
+PyObject *text_object(void *text);
+PyObject *shape_object(void *shape);
+// Takes a tuple of integers.
+bool shape_from(PyObject *object, hd_shape *out);
+// A converter for "O&" that takes bytes, or None to leave the `const char *` at `out` as it is.
+int optional_bytes(PyObject *object, void *out);
+// The elements of a tuple of bytes, and then NULL. They live as long as it does. Free with PyMem_Free.
+const char **strings_from(PyObject *tuple);
+// Appends `item`, which may be NULL after an error, and gives up the reference to it.
+bool append(PyObject *list, PyObject *item);
+PyObject *device_object(const hd_device_info *device);
+
+// ---- loans.c ----
+
+// Tensors whose memory belongs to Python objects.
+typedef struct {
+  int count;
+  hd_tensor *tensors;
+  Py_buffer *views;
+  int *gpus; // the index of the CUDA device that holds each, or ON_HOST
+} loans;
+
+enum { ON_HOST = -1 };
+
+bool loans_reserve(loans *out, Py_ssize_t count);
+// `object` has the buffer protocol, or is a DLPack capsule, which must outlive the loan, or is a tuple
+// (bytes or None, type, shape). `name` is for errors.
+bool loans_take(loans *into, int index, PyObject *object, bool to_write, const char *name);
+// Reserves and takes the elements of a tuple, all of which must be in host memory.
+bool loans_take_all(loans *out, PyObject *tuple);
+// Tolerates one that is all zero.
+void loans_return(loans *all);
+
+// ---- model.c ----
+
+typedef struct {
+  PyObject base;
+  hd_model *model; // NULL once closed
+  PyThread_type_lock lock;
+} model_object;
+
+bool add_model_type(PyObject *module);
+// Waits for other threads to finish with the model. False if it is closed.
+bool model_enter(model_object *self);
+void model_leave(model_object *self);
+
+// ---- The model's other methods, each in the file of its name ----
+
+PyObject *model_run(PyObject *object, PyObject *const *arguments, Py_ssize_t count);
+PyObject *model_tune(PyObject *object, PyObject *arguments);
+PyObject *model_export(PyObject *object, PyObject *arguments);
+PyObject *model_verify(PyObject *object, PyObject *arguments);
+
+#endif

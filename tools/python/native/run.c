@@ -1,0 +1,133 @@
+// Model.run: compiles for the inputs if need be, has Python allocate the outputs, and runs without the GIL.
+#include "native.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct {
+  hd_model *model;
+  PyObject *allocate; // (index, shape, type) gives what loans_take takes
+  bool is_queued;     // on `stream`, with tensors on the device
+  void *stream;
+  hd_program *program;
+  loans inputs, outputs;
+  hd_buffer *buffers;
+  PyObject *results;
+} call;
+
+// The index of the model's one CUDA device, or ON_HOST.
+static int gpu_of(const hd_model *model) {
+  const char *id = hd_model_device(model)->id;
+  return strncmp(id, "cuda:", 5) != 0 || strchr(id, ',') ? ON_HOST : (int)strtol(id + 5, NULL, 10);
+}
+
+static bool check_place(const call *c, const hd_tensor_info *info, int gpu) {
+  int wanted = c->is_queued && !info->is_pinned ? gpu_of(c->model) : ON_HOST;
+  if (gpu == wanted) return true;
+  if (gpu == ON_HOST)
+    return refuse(HD_INVALID, "%s is in host memory, but others are on the GPU", info->name);
+  return refuse(HD_INVALID, "%s is on cuda:%d, but %s %s", info->name, gpu,
+                c->is_queued ? "the model runs on" : "the inputs are in host memory, for",
+                hd_model_device(c->model)->id);
+}
+
+static bool take_inputs(call *c, PyObject *tuple) {
+  if (!loans_reserve(&c->inputs, PyTuple_Size(tuple))) return false;
+  for (int i = 0; i < c->inputs.count; i++) {
+    const hd_tensor_info *info = hd_model_input(c->model, i);
+    if (!loans_take(&c->inputs, i, PyTuple_GetItem(tuple, i), false, info ? info->name : "an input"))
+      return false;
+    if (info && c->inputs.gpus[i] != ON_HOST && !check_place(c, info, c->inputs.gpus[i])) return false;
+  }
+  return true;
+}
+
+// The compiler reads the values that decide shapes, so it is not shown pointers into a device.
+static bool compile(call *c) {
+  const loans *in = &c->inputs;
+  hd_tensor *shown = c->is_queued ? PyMem_Calloc((size_t)in->count + 1, sizeof *shown) : in->tensors;
+  if (!shown) return PyErr_NoMemory();
+  for (int i = 0; c->is_queued && i < in->count; i++) {
+    shown[i] = in->tensors[i];
+    if (in->gpus[i] != ON_HOST) shown[i].data = NULL, shown[i].size = 0;
+  }
+  PyThreadState *thread = PyEval_SaveThread();
+  hd_status status = hd_model_compile(c->model, shown, in->count, &c->program);
+  PyEval_RestoreThread(thread);
+  if (c->is_queued) PyMem_Free(shown);
+  if (!succeeded(status)) return false;
+  for (int i = 0; i < in->count; i++)
+    if (!check_place(c, hd_program_input(c->program, i), in->gpus[i])) return false;
+  return true;
+}
+
+static bool allocate_output(call *c, int index, hd_dtype type, const hd_shape *shape) {
+  const hd_tensor_info *info = hd_program_output(c->program, index);
+  PyObject *result = PyObject_CallFunction(c->allocate, "iO&i", index, shape_object, shape, (int)type);
+  if (!result || PyTuple_SetItem(c->results, index, result)) return false;
+  if (!loans_take(&c->outputs, index, result, true, info->name)) return false;
+  const hd_tensor *got = &c->outputs.tensors[index];
+  if (got->type != type || got->shape.rank != shape->rank ||
+      memcmp(got->shape.dims, shape->dims, (size_t)shape->rank * sizeof *shape->dims) != 0) {
+    PyObject *extents = shape_object((void *)shape);
+    if (extents) refuse(HD_INVALID, "%s needs %s of shape %R", info->name, hd_dtype_name(type), extents);
+    Py_XDECREF(extents);
+    return false;
+  }
+  c->buffers[index] = (hd_buffer){(void *)got->data, got->size};
+  return check_place(c, info, c->outputs.gpus[index]);
+}
+
+static bool allocate_outputs(call *c) {
+  int count = hd_program_output_count(c->program);
+  c->buffers = PyMem_Calloc((size_t)count + 1, sizeof *c->buffers);
+  if (!c->buffers) return PyErr_NoMemory();
+  c->results = PyTuple_New(count);
+  if (!c->results || !loans_reserve(&c->outputs, count)) return false;
+  for (int i = 0; i < count; i++) {
+    const hd_tensor_info *info = hd_program_output(c->program, i);
+    if (info->is_dynamic && c->is_queued)
+      return refuse(HD_UNSUPPORTED, "only a run tells the shape of %s, so give the inputs in host memory",
+                    info->name);
+    if (!info->is_dynamic && !allocate_output(c, i, info->type, &info->shape)) return false;
+  }
+  return true;
+}
+
+static bool execute(const call *c) {
+  const loans *in = &c->inputs;
+  PyThreadState *thread = PyEval_SaveThread();
+  hd_status status =
+      c->is_queued
+          ? hd_program_enqueue(c->program, in->tensors, in->count, c->buffers, c->outputs.count, c->stream)
+          : hd_program_run(c->program, in->tensors, in->count, c->buffers, c->outputs.count);
+  PyEval_RestoreThread(thread);
+  return succeeded(status);
+}
+
+static bool copy_dynamic_outputs(call *c) {
+  for (int i = 0; i < c->outputs.count; i++) {
+    const hd_tensor *result = hd_program_result(c->program, i);
+    if (!result) continue;
+    if (!allocate_output(c, i, result->type, &result->shape)) return false;
+    if (c->buffers[i].size) memcpy(c->buffers[i].data, result->data, c->buffers[i].size);
+  }
+  return true;
+}
+
+PyObject *model_run(PyObject *object, PyObject *const *arguments, Py_ssize_t count) {
+  model_object *self = (model_object *)object;
+  if (count != 3) return PyErr_Format(PyExc_TypeError, "run takes inputs, an allocator and a stream");
+  call c = {.allocate = arguments[1], .is_queued = arguments[2] != Py_None};
+  if (c.is_queued) c.stream = PyLong_AsVoidPtr(arguments[2]);
+  if (PyErr_Occurred() || !model_enter(self)) return NULL;
+  c.model = self->model;
+  bool ok = take_inputs(&c, arguments[0]) && compile(&c) && warn_of(hd_model_notes(c.model)) &&
+            allocate_outputs(&c) && execute(&c) && copy_dynamic_outputs(&c);
+  model_leave(self);
+  loans_return(&c.inputs);
+  loans_return(&c.outputs);
+  PyMem_Free(c.buffers);
+  if (!ok) Py_CLEAR(c.results);
+  return c.results;
+}
