@@ -60,7 +60,7 @@ install_build_packages() {
 }
 
 install_test_packages() {
-  install_packages libcmocka-dev libonnx-testdata ocl-icd-libopencl1 pocl-opencl-icd python3-venv
+  install_packages libcmocka-dev libonnx-testdata ocl-icd-libopencl1 pocl-opencl-icd python3-venv python3-dev
 }
 
 # Installs a requirements file into .venv, unless that same file is already installed there.
