@@ -24,7 +24,8 @@ static sorted_words sort_words(const session *s, const word_list *words) {
   sorted_words sorted = {words, allocate((size_t)words->count, sizeof(int))};
   int *unnamed = allocate((size_t)s->input_count, sizeof *unnamed), count = 0;
   const char *rest;
-  for (int i = 0; i < words->count; i++) sorted.owners[i] = split_name(s, hd_model_input, words->items[i], &rest);
+  for (int i = 0; i < words->count; i++)
+    sorted.owners[i] = split_name(s, hd_model_input, words->items[i], &rest);
   for (int input = 0; input < s->input_count; input++)
     if (!is_named(&sorted, input)) unnamed[count++] = input;
   for (int i = 0, turn = 0; count && i < words->count; i++)
@@ -40,12 +41,15 @@ static int count_words(const sorted_words *sorted, int input) {
 }
 
 // An input that has run out of words keeps its last, unless it has one of the `other` flag for this set.
-static word_list words_of_set(const session *s, const sorted_words *sorted, const sorted_words *other, int set) {
+static word_list words_of_set(const session *s, const sorted_words *sorted, const sorted_words *other,
+                              int set) {
   word_list chosen = {allocate((size_t)sorted->words->count, sizeof(char *)), 0};
   for (int input = -1; input < s->input_count; input++) {
-    int count = count_words(sorted, input), wanted = set < count || count_words(other, input) > set ? set : count - 1;
+    int count = count_words(sorted, input),
+        wanted = set < count || count_words(other, input) > set ? set : count - 1;
     for (int i = 0, seen = 0; i < sorted->words->count; i++)
-      if (sorted->owners[i] == input && (input < 0 || seen++ == wanted)) chosen.items[chosen.count++] = sorted->words->items[i];
+      if (sorted->owners[i] == input && (input < 0 || seen++ == wanted))
+        chosen.items[chosen.count++] = sorted->words->items[i];
   }
   return chosen;
 }
@@ -100,7 +104,8 @@ static bool print_report(const options *opts, const hd_export_report *report) {
   if (!opts->json) {
     print_name(stdout, opts->export_output);
     printf(": %d plan%s for %s; %.2f MB, of which %.2f are weights\n", report->variant_count,
-           report->variant_count == 1 ? "" : "s", report->targets, (double)report->bytes / 1e6, (double)report->weight_bytes / 1e6);
+           report->variant_count == 1 ? "" : "s", report->targets, (double)report->bytes / 1e6,
+           (double)report->weight_bytes / 1e6);
     return true;
   }
   json_t *object = json_object();

@@ -12,6 +12,8 @@ static const command commands[] = {
     {"run", FOR_RUN, NULL, true, "Compiles a model for its inputs, and runs it.", run_command},
     {"bench", FOR_BENCH, NULL, true, "Times a model, on random inputs where none are given.", bench_command},
     {"tune", FOR_TUNE, NULL, true, "Searches for faster schedules, and writes them to a file.", tune_command},
+    {"export", FOR_EXPORT, NULL, true, "Compiles a model ahead of time, into a bundle, an object file or C.",
+     export_command},
     {"verify", FOR_VERIFY, NULL, true,
      "Checks each kernel against the reference, and names the first layer that departs.", verify_command},
     {"explain", FOR_EXPLAIN, NULL, true,

@@ -143,7 +143,8 @@ static bool check_together(const command *cmd, const options *opts) {
 bool options_parse(const command *cmd, int count, char **arguments, options *out_options) {
   options *opts = out_options;
   *opts = (options){.may_lack_weights = cmd->bit & MAY_LACK_WEIGHTS};
-  word_list *lists[] = {&opts->inputs, &opts->shapes, &opts->outputs, &opts->ops, &opts->schedules, &opts->targets};
+  word_list *lists[] = {&opts->inputs, &opts->shapes,    &opts->outputs,
+                        &opts->ops,    &opts->schedules, &opts->targets};
   for (size_t i = 0; i < sizeof lists / sizeof(word_list *); i++)
     lists[i]->items = allocate((size_t)count, sizeof(char *));
 

@@ -68,7 +68,8 @@ const char *parse_count(const char *text, void *field) {
 
 const char *parse_counts(const char *text, void *field) {
   count_list *list = field;
-  for (int64_t value; list->count < MOST_COUNTS && read_integer(&text, &value) && value >= 1 && value <= INT_MAX;) {
+  for (int64_t value;
+       list->count < MOST_COUNTS && read_integer(&text, &value) && value >= 1 && value <= INT_MAX;) {
     list->items[list->count++] = (int)value;
     if (!*text) return NULL;
     if (*text++ != ',') break;
@@ -150,7 +151,9 @@ const char *parse_output(const char *text, void *field) {
 }
 
 const char *parse_form(const char *text, void *field) {
-  *(hd_export_form *)field = is(text, "c") ? HD_EXPORT_C : is(text, "object") ? HD_EXPORT_OBJECT : HD_EXPORT_BUNDLE;
+  *(hd_export_form *)field = is(text, "c")        ? HD_EXPORT_C
+                             : is(text, "object") ? HD_EXPORT_OBJECT
+                                                  : HD_EXPORT_BUNDLE;
   return *(hd_export_form *)field != HD_EXPORT_BUNDLE || is(text, "bundle") ? NULL : "bundle, c or object";
 }
 

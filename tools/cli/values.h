@@ -26,8 +26,8 @@ typedef const char *value_parser(const char *text, void *field);
 value_parser parse_word;      // const char *
 value_parser parse_listed;    // word_list
 value_parser parse_count;     // int, at least 1
-value_parser parse_counts; // count_list: 1,8,32
-value_parser parse_form; // hd_export_form
+value_parser parse_counts;    // count_list: 1,8,32
+value_parser parse_form;      // hd_export_form
 value_parser parse_index;     // int, at least 0
 value_parser parse_positive;  // double, such as 0.5 or 1/255
 value_parser parse_shard;     // shard
