@@ -17,8 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
-from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as Unimplemented
+from quiet_runtime import errors
 from support import Array, Heddle, Net, difference
 
 # Of the largest value of an output. Errors add up over a dozen layers, and Winograd's are the largest.
@@ -120,7 +119,7 @@ class Builder:
         alone.output(*alone.multiple(count, op, *operands, **attributes))
         try:
             arrays = list(alone.expected().values())
-        except (Fail, InvalidArgument, RuntimeException, Unimplemented) as error:
+        except (errors.Fail, errors.InvalidArgument, errors.RuntimeException, errors.NotImplemented) as error:
             raise Unfit from error
         # Far from 1, rounding in earlier layers would swamp the comparison.
         require(all(0 < a.size <= MOST_ELEMENTS and 0.05 < np.abs(a).max() < 50 for a in arrays))

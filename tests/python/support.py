@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 from numpy.typing import DTypeLike, NDArray
 from onnx import helper, numpy_helper
+from quiet_runtime import onnxruntime
 
 ROOT = Path(__file__).resolve().parents[2]
 HEDDLE = Path(os.environ.get("HEDDLE", ROOT / "build/bin/heddle")).resolve()

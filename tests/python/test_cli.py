@@ -4,10 +4,10 @@ import json
 import re
 
 import numpy as np
-import onnxruntime
 import pytest
 from cli_support import DIGIT, LENET, Shell, declare
 from onnx import helper
+from quiet_runtime import onnxruntime
 from support import ROOT
 
 COMMANDS = ["run", "bench", "show", "devices", "cache"]

@@ -1,6 +1,8 @@
 """Other engines on the CPU, in float32. Each imports its package when it starts, as it may be absent."""
 
+import os
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -16,6 +18,7 @@ def from_function(run: Callable[[], np.ndarray], version: str) -> Engine:
 
 
 def onnx_runtime(job: Job, x: np.ndarray) -> Engine:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -51,6 +54,7 @@ def pytorch_frozen(job: Job, x: np.ndarray) -> Engine:
 
 
 def intel_openvino(job: Job, x: np.ndarray) -> Engine:
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # without it, nothing is reported
     import openvino
 
     core = openvino.Core()
