@@ -162,6 +162,8 @@ static void load(hd_context *cx, void *argument) {
   HD_DIGEST_ADD(&model->recipe, kernels.compiler);
   digest_sources(&model->recipe, &model->ops);
   digest_sources(&model->recipe, &model->schedules);
+  HD_EACH (source, model->schedules)
+    hd_digest_add_text(&model->recipe, source->path); // a plan names its rules
 }
 
 hd_status hd_model_load(const char *path, const hd_model_options *options, hd_model **out_model) {

@@ -157,11 +157,16 @@ static const char *place_padding(hd_context *cx, translator *t, const rule *r, c
   }
   hd_cv_nest_finish(cx, &nest);
   if (!compute) return hd_format(cx, ".compute_root()%s", hd_text_string(&nest.calls));
+  for (const hd_cv_loop *between = compute; store && between < store; between++) {
+    if (!between->ours || between->mark == HD_CV_SERIAL) continue;
+    omit(cx, t, function, "is stored where it is computed, as store_at can reach over serial loops alone");
+    store = NULL;
+  }
   bool is_shared = compute->mark == HD_CV_GPU_BLOCKS && !nest.has_loop_directives &&
                    hd_cv_nest_has(&r->nest, HD_CV_GPU_THREADS);
   return hd_format(cx, "%s.compute_at(out, %s)%s",
-                   store > compute ? hd_format(cx, ".store_at(out, %s)", store->ours) : "", compute->ours,
-                   is_shared ? ".cooperative()" : hd_text_string(&nest.calls));
+                   store && store > compute ? hd_format(cx, ".store_at(out, %s)", store->ours) : "",
+                   compute->ours, is_shared ? ".cooperative()" : hd_text_string(&nest.calls));
 }
 
 static void read_inner_function(hd_context *cx, translator *t, const hd_yaml *function) {

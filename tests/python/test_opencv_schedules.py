@@ -111,6 +111,11 @@ def test_directives_keep_their_meaning(heddle):
         assert words in printed
 
 
+def test_storage_stays_inside_a_loop_that_is_not_serial(heddle):
+    done = show(heddle, "loops", FOR_CPUS.replace("    parallel: yo\n", "    parallel: yo\n    unroll: yi\n"))
+    assert done.returncode == 0 and '"norm_padded_sq" is stored where it is computed' in done.stderr
+
+
 def test_what_has_no_counterpart_is_named_on_cold_and_warm_starts(heddle):
     extra = "  prob_expInput:\n    compute_root: 1\n  stem/conv:\n    unroll: c\n"
     (heddle.folder / "x.yml").write_text(FOR_GPUS + extra)

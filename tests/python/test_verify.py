@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from onnx import TensorProto
 from support import Net, assert_close
 
 # An op whose second algorithm, which the rule picks, starts its window one place late.
@@ -17,6 +18,14 @@ op max_pool(x[N, C, I...]; window, stride = 1, dilation = 1, before = 0, after =
   }
   algorithm late {
     y[n, c, p] = maximum(r) (x[n, c, p * stride + r + 1] outside 0)
+  }
+}
+op softsign(x[I...]) -> y[I...] {
+  algorithm right {
+    y[i] = x[i] / (1 + abs(x[i]))
+  }
+  algorithm late {
+    y[i] = x[i] / (2 + abs(x[i]))
   }
 }
 op add_channels(x[N, C, I...], bias[C]) -> y[N, C, I...] {
@@ -91,6 +100,41 @@ def test_a_wrong_kernel_is_blamed_and_no_other(heddle, device):
     departing = [kernel for kernel in report["kernels"] if kernel["verdict"] != "agrees"]
     assert [kernel["layer"] for kernel in departing] == ["pool1"]
     assert report["outputs"][0]["drift"] > 0.01
+
+
+def test_the_layer_at_fault_in_a_fused_kernel_is_cut_out_as_a_model(heddle):
+    net = Net()
+    x = net.node("Conv", net.input(1, 3, 9, 9), net.weight(16, 3, 3, 3), name="first")
+    x = net.node("Conv", x, net.weight(16, 16, 3, 3), name="second")
+    x = net.node("Sigmoid", net.node("Softsign", net.node("Relu", x), name="planted"))
+    net.check("MatMul", x, net.weight(5, 2), name="fc2")
+    flags = plant(heddle, "softsign")
+    report = verify(heddle, net, *flags, "--reproducer", "small")
+    assert report["layer"] == "planted" and "with the same fault is in small" in report["conclusion"]
+
+    heddle.folder /= "small"
+    text = (heddle.folder / "reproducer.net").read_text()
+    assert "softsign" in text and "first" not in text and "sigmoid" not in text
+    assert np.load(heddle.folder / "reproducer-x0.npy").size > 0
+    done = heddle(*(heddle.folder / "reproducer.sh").read_text().split()[1:])
+    assert done.returncode == 1 and 'Layer "planted" is the first' in done.stdout
+
+
+def test_kernels_after_a_step_on_the_host_are_checked(heddle):
+    def dynamic():
+        net = Net()
+        x = net.node("Relu", net.input(6, 6), name="before")
+        places = net.node("Cast", net.node("NonZero", x), to=TensorProto.FLOAT)
+        net.check("NonZero", net.check("Softsign", net.node("Sub", places, 1.0), name="after"), name="last")
+        return net
+
+    tensors = framework_tensors(dynamic(), "before")
+    tensors["last_0"] = tensors.pop("last")
+    report = against(heddle, dynamic(), tensors)
+    assert report["passed"] and [result["verdict"] for result in report["expected"]] == ["agrees"] * 4
+    assert "steps on the host" in report["conclusion"]
+    assert not against(heddle, dynamic(), tensors | {"last_0": tensors["last_0"] + 1})["passed"]
+    assert verify(heddle, dynamic(), *plant(heddle, "softsign"))["layer"] == "after"
 
 
 def test_a_wrong_sum_in_a_large_layer_is_found(heddle):
