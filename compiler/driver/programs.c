@@ -5,6 +5,7 @@
 #include "compiler/driver/dynamic.h"
 #include "compiler/driver/kernels.h"
 #include "compiler/driver/targets.h"
+#include "compiler/import/net/net.h"
 #include "compiler/opencv/translate.h"
 #include "runtime/bundle.h"
 #include "runtime/program.h"
@@ -240,7 +241,7 @@ typedef struct {
 } show_request;
 
 static const char *print_graph(hd_context *cx, const hd_graph *graph, const char *layer) {
-  return hd_format(cx, "%s%s", hd_graph_print(cx, graph, layer), layer ? "" : hd_handover_print(cx, graph));
+  return hd_format(cx, "%s%s", hd_net_print(cx, graph, layer), layer ? "" : hd_handover_print(cx, graph));
 }
 
 static void show(hd_context *cx, void *argument) {

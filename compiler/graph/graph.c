@@ -3,8 +3,6 @@
 #include "compiler/base/text.h"
 #include "compiler/ir/interpret.h"
 
-#include <string.h>
-
 // Far above any machine's memory, and far enough below 2^63 that sizes in bytes and their sums cannot
 // overflow.
 #define MAX_ELEMENTS (INT64_C(1) << 44)
@@ -137,61 +135,4 @@ void hd_graph_prune(hd_context *cx, hd_graph *graph) {
   HD_EACH (node, graph->nodes)
     if (hd_map_get(&needed, *node)) graph->nodes.items[kept++] = *node;
   graph->nodes.count = kept;
-}
-
-// ---- Printing ----
-
-typedef struct {
-  hd_text text;
-  hd_map labels; // from values that are not constant
-} printer;
-
-// A model's names are any text, so they are printed as string literals.
-static const char *quoted(hd_context *cx, const char *name) {
-  return hd_constant_print(cx, hd_constant_word(cx, name ? name : ""));
-}
-
-static const char *type_and_shape(hd_context *cx, const hd_value *value) {
-  return hd_format(cx, "%s%s", hd_dtype_name(value->type),
-                   hd_format_list(cx, value->shape.dims, value->shape.rank));
-}
-
-static const char *label_of(printer *p, const hd_value *value) {
-  hd_context *cx = p->text.cx;
-  if (value->is_constant) return hd_format(cx, "constant %s", type_and_shape(cx, value));
-  if (!hd_map_get(&p->labels, value))
-    hd_map_put(cx, &p->labels, value, hd_format(cx, "v%zu", p->labels.count));
-  return hd_map_get(&p->labels, value);
-}
-
-static void add_node(printer *p, const hd_node *node) {
-  hd_context *cx = p->text.cx;
-  hd_text results = {.cx = cx}, arguments = {.cx = cx};
-  HD_EACH (output, node->outputs)
-    hd_text_item(&results, hd_format(cx, "%s: %s", label_of(p, *output), type_and_shape(cx, *output)));
-  HD_EACH (input, node->inputs) hd_text_item(&arguments, label_of(p, *input));
-  HD_EACH (attribute, node->attributes)
-    hd_text_item(&arguments,
-                 hd_format(cx, "%s = %s", attribute->name, hd_constant_print(cx, attribute->value)));
-  hd_text_line(&p->text, "%s = %s(%s)  # %s", hd_text_string(&results), hd_op_name(node->op),
-               hd_text_string(&arguments), quoted(cx, node->name));
-}
-
-const char *hd_graph_print(hd_context *cx, const hd_graph *graph, const char *layer) {
-  printer p = {.text = {.cx = cx}};
-  HD_EACH (input, graph->inputs) {
-    const char *label = label_of(&p, input->value);
-    if (!layer)
-      hd_text_line(&p.text, "%s: %s = input %s", label, type_and_shape(cx, input->value),
-                   quoted(cx, input->name));
-  }
-  HD_EACH (node, graph->nodes) {
-    HD_EACH (output, (*node)->outputs)
-      label_of(&p, *output); // so that one layer shows the whole graph's labels
-    if (!layer || ((*node)->name && strcmp((*node)->name, layer) == 0)) add_node(&p, *node);
-  }
-  HD_EACH (output, graph->outputs)
-    if (!layer)
-      hd_text_line(&p.text, "output %s = %s", quoted(cx, output->name), label_of(&p, output->value));
-  return hd_text_string(&p.text);
 }

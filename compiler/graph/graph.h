@@ -70,7 +70,4 @@ hd_values hd_graph_apply(hd_context *cx, hd_graph *graph, const char *layer, con
 // Drops the nodes that no output needs.
 void hd_graph_prune(hd_context *cx, hd_graph *graph);
 
-// One line a node, with types and shapes; with `layer`, that layer's nodes alone.
-const char *hd_graph_print(hd_context *cx, const hd_graph *graph, const char *layer);
-
 #endif

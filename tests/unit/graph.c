@@ -2,7 +2,7 @@
 #include "tests/support/harness.h"
 #include "tests/support/op_runner.h"
 
-#include "compiler/graph/graph.h"
+#include "compiler/import/net/net.h"
 
 static hd_value *apply(hd_context *cx, hd_graph *graph, const char *layer, const char *op, hd_value *a,
                        hd_value *b) {
@@ -37,14 +37,15 @@ CONTEXT_TEST(a_pruned_graph_prints) {
                   hd_graph_apply(cx, graph, "second", "leaky_relu", &sum, 1, &attributes).items[0]);
   hd_graph_output(cx, graph, "same", x);
   hd_graph_prune(cx, graph);
-  assert_string_equal(hd_graph_print(cx, graph, NULL),
+  assert_string_equal(hd_net_print(cx, graph, NULL),
+                      "version 1\n"
                       "v0: f32[1, 2] = input \"x\\n1\"\n"
-                      "v1: f32[1, 2] = add(v0, constant f32[])  # \"first\"\n"
-                      "v2: f32[1, 2] = leaky_relu(v1, alpha = 0.5)  # \"second\"\n"
+                      "v1: f32[1, 2] = add(v0, constant f32[](1.0)) as \"first\"\n"
+                      "v2: f32[1, 2] = leaky_relu(v1, alpha = 0.5) as \"second\"\n"
                       "output \"y\" = v2\n"
                       "output \"same\" = v0\n");
-  assert_string_equal(hd_graph_print(cx, graph, "second"),
-                      "v2: f32[1, 2] = leaky_relu(v1, alpha = 0.5)  # \"second\"\n");
+  assert_string_equal(hd_net_print(cx, graph, "second"),
+                      "v2: f32[1, 2] = leaky_relu(v1, alpha = 0.5) as \"second\"\n");
 }
 
 static void add_input(hd_context *cx, void *shape) {
