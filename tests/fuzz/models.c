@@ -35,8 +35,10 @@ static hd_graph *import(hd_context *cx, const char *path, fuzz_input model, cons
   for (int at = 0; at < parsed->inputs.count; at++) {
     const hd_declaration *declared = &parsed->inputs.items[at];
     given[at] = (hd_given_input){.type = declared->type, .shape = declared->shape};
-    for (int axis = 0; axis < declared->shape.rank; axis++)
-      if (declared->shape.dims[axis] < 0) given[at].shape.dims[axis] = axis ? 8 : 1;
+    for (int axis = 0; axis < declared->shape.rank; axis++) {
+      int64_t usual = declared->usual_shape.dims[axis];
+      if (declared->shape.dims[axis] < 0) given[at].shape.dims[axis] = usual > 0 ? usual : axis ? 8 : 1;
+    }
   }
   return hd_source_model_specialise(cx, parsed, fuzz_library(), given);
 }
@@ -48,6 +50,24 @@ static void import_and_lower(hd_context *cx, const char *path, fuzz_input model)
 
 void fuzz_onnx(hd_context *cx, fuzz_input input) {
   import_and_lower(cx, FOLDER "fuzz.onnx", input);
+}
+
+void fuzz_prototxt(hd_context *cx, fuzz_input input) {
+  import_and_lower(cx, FOLDER "fuzz.prototxt", input);
+}
+
+// As a model by itself, or as the weights of one.
+void fuzz_caffemodel(hd_context *cx, fuzz_input input) {
+  static const char net[] = "input: 'x' input_shape { dim: 1 dim: 3 }\n"
+                            "layer { name: 'y' type: 'InnerProduct' bottom: 'x' top: 'y'\n"
+                            "        inner_product_param { num_output: 2 } }\n";
+  if (input.size % 3)
+    import_and_lower(cx, FOLDER "fuzz.caffemodel", input);
+  else
+    hd_net_save(
+        cx,
+        import(cx, FOLDER "dense.prototxt", (fuzz_input){net, strlen(net)}, FOLDER "fuzz.caffemodel", input),
+        "saved.safetensors");
 }
 
 // The model as JSON. Its other containers are unpacked by libzip and HDF5.

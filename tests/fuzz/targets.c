@@ -11,6 +11,8 @@ const fuzz_target fuzz_targets[] = {
     {"schedule", fuzz_schedule},
     {"opencv", fuzz_opencv},
     {"onnx", fuzz_onnx},
+    {"prototxt", fuzz_prototxt},
+    {"caffemodel", fuzz_caffemodel},
     {"keras", fuzz_keras},
     {"net", fuzz_net},
     {"text_weights", fuzz_text_weights},

@@ -37,6 +37,8 @@ void fuzz_op(hd_context *cx, fuzz_input input);
 void fuzz_schedule(hd_context *cx, fuzz_input input);
 void fuzz_opencv(hd_context *cx, fuzz_input input);
 void fuzz_onnx(hd_context *cx, fuzz_input input);
+void fuzz_prototxt(hd_context *cx, fuzz_input input);
+void fuzz_caffemodel(hd_context *cx, fuzz_input input);
 void fuzz_keras(hd_context *cx, fuzz_input input);
 void fuzz_net(hd_context *cx, fuzz_input input);
 void fuzz_text_weights(hd_context *cx, fuzz_input input);
