@@ -72,7 +72,7 @@ static hd_value *filter_regions(hd_onnx_node *node, hd_value *x, hd_value *image
   hd_shape shape = y->shape;
   y = hd_layer_reshape(layer, y,
                        &(hd_shape){3, {shape.dims[0], shape.dims[1] * shape.dims[2], shape.dims[3]}});
-  y = hd_onnx_matmul(layer, y, hd_layer_move_axis(layer, filters[ACROSS], 2, 1));
+  y = hd_onnx_matmul(layer, y, filters[ACROSS]);
   shape.dims[3] = y->shape.dims[2];
   return hd_layer_reshape(layer, y, &shape);
 }
