@@ -2,7 +2,8 @@
 
 import numpy as np
 from onnx import TensorProto, helper
-from support import Net
+from onnx.reference import ReferenceEvaluator
+from support import Net, assert_close
 
 OURS = {"domain": "com.microsoft"}
 
@@ -76,3 +77,39 @@ def test_operators_by_way_of_floats(heddle):
     net.check("QLinearConcat", *output, *a, *b, axis=1, **OURS)
     net.check("QLinearWhere", net.input(1, 3, 4, 2, dtype=bool), *a, *b, *output, **OURS)
     heddle.compare(net)
+
+
+def narrow(element, values):
+    return np.asarray(values).astype(helper.tensor_dtype_to_np_dtype(element))
+
+
+def test_narrow_types(heddle):
+    """Every code of each type as a weight, and values on both sides of each tie as an activation."""
+    net = Net(opset=25)
+    halves = np.arange(1, 2**15 - 2**10, 64, dtype=np.uint16)
+    sizes = np.concatenate([halves - 1, halves]).view(np.float16).astype(np.float32)
+    x = net.feed(np.concatenate([sizes, -sizes]))
+    names = (
+        "INT4",
+        "UINT4",
+        "INT2",
+        "FLOAT4E2M1",
+        "FLOAT8E4M3FN",
+        "FLOAT8E4M3FNUZ",
+        "FLOAT8E5M2",
+        "FLOAT8E5M2FNUZ",
+    )
+    for name, bits in zip(names, (4, 4, 2, 4, 8, 8, 8, 8), strict=True):
+        zero = narrow(getattr(TensorProto, name), "INT" in name)
+        codes = np.arange(2**bits + 1).astype(np.uint8) & np.uint8(2**bits - 1)
+        net.check("DequantizeLinear", codes.view(zero.dtype), 0.5, zero)
+        net.check("DequantizeLinear", net.node("QuantizeLinear", x, 2.0, zero), 2.0, zero)
+    outputs = [output.name for output in net.graph.output]
+    want = ReferenceEvaluator(net.model()).run(outputs, net.feeds)
+    assert_close(heddle.run(net), dict(zip(outputs, want, strict=True)), tolerance=0)
+
+
+def test_a_narrow_type_is_refused_outside_quantisation(heddle):
+    net = Net()
+    net.check("CastLike", net.input(2), narrow(TensorProto.INT4, [1]))
+    assert "int4 is not supported" in heddle.refusal(net)

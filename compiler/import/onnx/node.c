@@ -213,6 +213,7 @@ hd_value *hd_onnx_tensor_attribute(hd_onnx_node *node, const char *name) {
   if (!attribute) return NULL;
   const hd_onnx_tensor *tensor = hd_map_get(node->tensors, attribute);
   if (!tensor) hd_raise(node->cx, HD_INVALID, "attribute '%s' holds no tensor", name);
+  if (tensor->narrow) hd_onnx_type(node->cx, tensor->narrow->code); // which refuses it by name
   return hd_value_constant(node->cx, tensor->type, &tensor->shape, tensor->data);
 }
 

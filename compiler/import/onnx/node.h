@@ -22,7 +22,8 @@ typedef struct {
   hd_value **outputs; // for importers with several; one left NULL is refused if the model uses it
 
   const hd_onnx_node_proto *proto;
-  const hd_map *tensors; // from an attribute to the hd_onnx_tensor that it holds
+  const hd_onnx_narrow *narrow; // the type of a last input that is an initialiser of a narrow one
+  const hd_map *tensors;        // from an attribute to the hd_onnx_tensor that it holds
   hd_known_values *known;
   bool *is_read; // for each attribute
 } hd_onnx_node;

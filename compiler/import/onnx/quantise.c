@@ -75,19 +75,37 @@ static hd_value *read_parameter(hd_onnx_node *node, int at, hd_dtype type) {
   return hd_layer_expand(node->layer, each, shape);
 }
 
+static hd_value *quantise_narrowly(hd_onnx_node *node, hd_value *x, coding c, const hd_onnx_narrow *type) {
+  hd_layer *layer = node->layer;
+  if (!hd_is_float(type->held_as))
+    return hd_layer_apply(layer, "clip", HD_INPUTS(quantise(layer, x, c)),
+                          HD_ATTRIBUTES(hd_layer_real(layer, "low", type->lowest),
+                                        hd_layer_real(layer, "high", type->highest)));
+  if (!hd_onnx_integer(node, "saturate", 1) && type->specials != HD_ALL_FINITE)
+    hd_raise(node->cx, HD_UNSUPPORTED, "saturate = 0 is not supported");
+  return hd_layer_apply(layer, "quantise_to_float", HD_INPUTS(x, c.scale, c.zero),
+                        HD_ATTRIBUTES(hd_layer_real(layer, "limit", type->highest),
+                                      hd_layer_integer(layer, "fraction_bits", type->fraction_bits),
+                                      hd_layer_integer(layer, "bias", type->bias)));
+}
+
 static hd_value *import_quantise(hd_onnx_node *node) {
   hd_layer *layer = node->layer;
   hd_onnx_ignore(node, "saturate"); // it is for 8-bit floats alone
-  hd_value *zero = read_parameter(node, 2, hd_onnx_type_attribute(node, "output_dtype", HD_U8));
-  hd_value *scale = read_parameter(node, 1, HD_F32), *x = node->inputs[0];
+  const hd_onnx_narrow *asked = hd_onnx_find_narrow(hd_onnx_integer(node, "output_dtype", 0));
+  const hd_onnx_narrow *narrow = hd_onnx_input(node, 2) ? node->narrow : asked;
+  hd_value *zero =
+      read_parameter(node, 2, asked ? asked->held_as : hd_onnx_type_attribute(node, "output_dtype", HD_U8));
+  hd_value *scale = read_parameter(node, 1, HD_F32);
   hd_dtype type = hd_onnx_type_attribute(node, "precision", scale->type);
   if (!hd_is_float(type)) type = HD_F64;
-  coding c = {hd_layer_cast(layer, scale, type), hd_onnx_integers_only(node, zero)};
-  return quantise(layer, hd_layer_cast(layer, x, type), c);
+  hd_value *x = hd_layer_cast(layer, node->inputs[0], type);
+  coding c = {hd_layer_cast(layer, scale, type), narrow ? zero : hd_onnx_integers_only(node, zero)};
+  return narrow ? quantise_narrowly(node, x, c, narrow) : quantise(layer, x, c);
 }
 
 static hd_value *import_dequantise(hd_onnx_node *node) {
-  hd_value *x = hd_onnx_integers_only(node, node->inputs[0]);
+  hd_value *x = node->inputs[0];
   coding c = {as_scale(node, read_parameter(node, 1, HD_F32)), read_parameter(node, 2, x->type)};
   return dequantise(node->layer, x, c, hd_onnx_type_attribute(node, "output_dtype", node->inputs[1]->type));
 }

@@ -42,6 +42,16 @@ void hd_onnx_wait(hd_onnx_builder *b, const hd_onnx_step *step, const char *reas
 
 // ---- Steps ----
 
+// Other operators would hand on a narrow type, or wrap round at its ends, so it is refused there by name.
+static void note_narrow_type(hd_onnx_node *node, const hd_onnx_tensor *initialiser) {
+  node->narrow = initialiser ? initialiser->narrow : NULL;
+  if (!node->narrow) return;
+  const char *type = node->proto->op_type;
+  if (strcmp(type, "QuantizeLinear") != 0 && strcmp(type, "DequantizeLinear") != 0 &&
+      strcmp(type, "Cast") != 0)
+    hd_onnx_type(node->cx, node->narrow->code);
+}
+
 // Gives false if one has yet to be computed. Those that a running step has spent are NULL.
 static bool gather_inputs(hd_onnx_builder *b, const hd_onnx_step *step, hd_onnx_node *node) {
   const hd_onnx_progress *progress = &b->progress[step->number];
@@ -50,6 +60,7 @@ static bool gather_inputs(hd_onnx_builder *b, const hd_onnx_step *step, hd_onnx_
     if (!step->inputs.items[at]) continue;
     node->inputs[at] = look_up(b, step->inputs.items[at]);
     if (!node->inputs[at]) return false;
+    note_narrow_type(node, step->inputs.items[at]->initialiser);
   }
   if (is_running) return true;
   HD_EACH (capture, step->captures)

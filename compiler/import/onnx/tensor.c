@@ -199,20 +199,25 @@ const hd_onnx_tensor *hd_onnx_tensor_read(hd_context *cx, hd_onnx_files *files, 
   hd_subject_push(cx, hd_format(cx, "tensor '%s'", proto->name));
   hd_onnx_tensor *tensor = HD_NEW(cx, hd_onnx_tensor);
   tensor->name = proto->name;
-  tensor->type = hd_onnx_type(cx, proto->data_type);
+  tensor->narrow = hd_onnx_find_narrow(proto->data_type);
+  tensor->type = tensor->narrow ? tensor->narrow->held_as : hd_onnx_type(cx, proto->data_type);
   for (size_t axis = 0; axis < proto->n_dims; axis++) hd_shape_append(cx, &tensor->shape, proto->dims[axis]);
   hd_shape_check(cx, &tensor->shape);
 
-  size_t needed = (size_t)hd_shape_elements(&tensor->shape) * hd_dtype_size(tensor->type);
+  size_t count = (size_t)hd_shape_elements(&tensor->shape);
+  size_t needed =
+      tensor->narrow ? (count * (size_t)tensor->narrow->bits + 7) / 8 : count * hd_dtype_size(tensor->type);
   hd_bytes stored = raw.count ? raw.items[raw.count - 1] : (hd_bytes){0};
   if (proto->data_location == LOCATION_EXTERNAL)
     stored = external_data(cx, files, proto, needed);
   else if (!stored.size)
-    stored = typed_data(cx, proto, tensor->type);
+    stored = typed_data(cx, proto, tensor->narrow ? HD_U8 : tensor->type);
   if (stored.size != needed)
     hd_raise(cx, HD_INVALID, "it has %zu bytes of data, and %s%s takes %zu", stored.size,
-             hd_dtype_name(tensor->type), hd_shape_text(cx, &tensor->shape), needed);
+             tensor->narrow ? types[proto->data_type].name : hd_dtype_name(tensor->type),
+             hd_shape_text(cx, &tensor->shape), needed);
   tensor->data = tensor->type == HD_BOOL ? clean_bools(cx, stored) : needed ? stored.data : (const void *)"";
+  if (tensor->narrow) tensor->data = hd_onnx_widen(cx, tensor->narrow, stored.data, (int64_t)count);
   hd_subject_pop(cx);
   return tensor;
 }

@@ -3,13 +3,15 @@
 #define HEDDLE_IMPORT_ONNX_TENSOR_H
 
 #include "compiler/import/import.h"
+#include "compiler/import/onnx/narrow.h"
 #include "compiler/import/wire.h"
 
 typedef struct {
   const char *name;
   hd_dtype type;
   hd_shape shape;
-  const void *data; // dense, and perhaps unaligned
+  const void *data;             // dense, and perhaps unaligned
+  const hd_onnx_narrow *narrow; // the type in the file, where `type` only holds its values
 } hd_onnx_tensor;
 
 typedef struct {
