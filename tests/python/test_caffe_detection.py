@@ -77,6 +77,16 @@ def test_boxes_are_chosen_by_score_and_overlap(heddle, device):
     net.compare(heddle, device)
 
 
+def test_one_detection_prints_as_a_row(heddle):
+    net = CaffeNet()
+    detect(net, "confidence_threshold: 0.92", unmoved((0, 2, 2)))
+    heddle.run(net.save(heddle.folder), net.feeds)
+    done = heddle(
+        "run", "net.prototxt", "--device", "cpu", *(f"--input=x{at}=input{at}.npy" for at in range(3))
+    )
+    assert done.stdout.split()[-7:] == ["0", "2", "0.95", "0.6", "0.5", "0.8", "0.9"], done.stderr
+
+
 @pytest.mark.parametrize("shared", [True, False])
 def test_offsets_move_priors_by_each_code(heddle, shared):
     net = CaffeNet()

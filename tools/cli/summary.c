@@ -6,7 +6,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { DEFAULT_TOP = 5, SHOWN_VALUES = 8 };
+enum { DEFAULT_TOP = 5, SHOWN_VALUES = 8, SHOWN_ROWS = 20 };
 
 // Wide enough for probabilities that were rounded to 16 bits.
 #define SUM_TOLERANCE 5e-3
@@ -107,6 +107,23 @@ static void print_values(const io_array *output) {
   if (finite < count) printf("  %zu of %zu values are infinite or NaN\n", count - finite, count);
 }
 
+// Short rows whose number depends on data, such as detections. Otherwise a single one would pass for scores.
+static bool is_table(const session *s, int index) {
+  const hd_shape *shape = &s->outputs[index].shape;
+  return hd_program_output(s->program, index)->is_dynamic && shape->rank == 4 && shape->dims[0] == 1 &&
+         shape->dims[1] == 1 && shape->dims[3] <= SHOWN_VALUES;
+}
+
+static void print_rows(const io_array *output) {
+  int64_t rows = output->shape.dims[2], columns = output->shape.dims[3];
+  for (int64_t row = 0; row < rows && row < SHOWN_ROWS; row++) {
+    for (int64_t at = 0; at < columns; at++)
+      printf(" %9.4Lg", io_array_get(output, (size_t)(row * columns + at)));
+    putchar('\n');
+  }
+  if (rows > SHOWN_ROWS) printf("  and %" PRId64 " more rows\n", rows - SHOWN_ROWS);
+}
+
 // Minus infinity is a fair score, for a class that is ruled out.
 static bool can_rank(const io_array *output) {
   for (size_t i = 0; i < element_count(output); i++)
@@ -120,7 +137,9 @@ void summary_print(const session *s, const io_labels *labels) {
     print_name(stdout, hd_model_output(s->model, i)->name);
     printf(": %s %s\n", hd_dtype_name(output->type), io_shape_format(&output->shape).text);
     int64_t classes = count_classes(output);
-    if (classes && can_rank(output))
+    if (is_table(s, i))
+      print_rows(output);
+    else if (classes && can_rank(output))
       print_classes(output, classes, s->opts->top, labels);
     else if (output->size)
       print_values(output);
