@@ -44,6 +44,11 @@ foreach(function malloc calloc realloc aligned_alloc mmap hd_source_model_parse)
   target_link_options(test_api PRIVATE LINKER:--wrap=${function})
 endforeach()
 
+# This one runs CUDA kernels on the simulator, between calls of the stand-in for cuDNN.
+add_dependencies(test_engines fake_cudnn)
+target_compile_definitions(test_engines PRIVATE HD_FAKE_CUDNN="$<TARGET_FILE:fake_cudnn>")
+target_link_options(test_engines PRIVATE LINKER:--wrap=hd_unit_create LINKER:--wrap=hd_nvrtc_compile)
+
 # This one makes chosen candidates crash or hang.
 target_link_options(test_tune PRIVATE LINKER:--wrap=hd_program_load)
 

@@ -15,7 +15,7 @@ struct hd_unit {
   hd_target target;
   hd_llvm_module *module; // cpu
   const char *source;     // all others
-  bool is_compiled;
+  bool is_call, is_compiled;
 };
 
 bool hd_target_is_ptx(const hd_target *target) {
@@ -35,6 +35,8 @@ hd_unit *hd_unit_create(hd_context *cx, const hd_target *target, const hd_routin
                         const char *entry) {
   hd_unit *unit = HD_NEW(cx, hd_unit);
   unit->target = *target;
+  unit->source = routine->library_call;
+  if ((unit->is_call = routine->library_call != NULL)) return unit;
   if (routine->is_for_one_chip && hd_target_is_ptx(target))
     hd_raise(cx, HD_UNSUPPORTED,
              "a kernel has instructions of sm_%d alone, so its PTX would not run on later GPUs; "
@@ -61,6 +63,7 @@ static hd_status copy_source(const char *source, void **out_code, size_t *out_si
 hd_status hd_unit_compile(hd_unit *unit, void **out_code, size_t *out_size) {
   if (unit->is_compiled) return hd_status_make(HD_INTERNAL, "internal error: a unit was compiled twice");
   unit->is_compiled = true;
+  if (unit->is_call) return copy_source(unit->source, out_code, out_size);
   if (unit->module) return hd_llvm_module_compile(unit->module, out_code, out_size);
   if (unit->target.api == HD_CUDA) return hd_nvrtc_compile(&unit->target, unit->source, out_code, out_size);
   return copy_source(unit->source, out_code, out_size);

@@ -20,10 +20,11 @@ static void close_bundle_device(void *device) {
 
 static void refuse_changes(hd_context *cx, const char *path, hd_precision precision,
                            const hd_model_options *options) {
-  const char *flag = options->op_path_count         ? "--ops"
-                     : options->schedule_path_count ? "--schedule"
-                     : options->weights             ? "--weights"
-                                                    : NULL;
+  const char *flag = options->op_path_count               ? "--ops"
+                     : options->schedule_path_count       ? "--schedule"
+                     : options->weights                   ? "--weights"
+                     : options->engine == HD_ENGINE_CUDNN ? "--engine cudnn"
+                                                          : NULL;
   if (flag)
     hd_raise(cx, HD_INVALID, "%s is compiled already, so %s cannot apply; give it to 'heddle export'", path,
              flag);

@@ -26,7 +26,8 @@ typedef struct {
   void (*progress)(void *state, const char *phase, int done, int total);
   void *progress_state;
   hd_text *notes; // gets a line for each thing that the user should know and that is no error; may be NULL
-  bool keeps_programs_apart; // each OpenCL kernel is a program of its own, which its driver can cache
+  bool keeps_programs_apart;  // each OpenCL kernel is a program of its own, which its driver can cache
+  struct hd_engines *engines; // NULL for a plan that must not call cuDNN
 } hd_compile_settings;
 
 typedef struct {

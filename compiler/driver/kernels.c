@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "compiler/engine/engine.h"
 #include "compiler/graph/precision.h"
 #include "compiler/opencv/translate.h"
 
@@ -19,6 +20,7 @@ static hd_schedules *load_rules(hd_context *cx, const hd_graph *graph, const hd_
   }
   hd_schedules *schedules = hd_schedules_create(cx, graph->library, &settings->target, files, count);
   schedules->precision = settings->precision;
+  schedules->engines = settings->engines;
   HD_EACH (rule, schedules->rules) {
     const hd_map *by_layer = hd_map_get(&origins, (*rule)->where.source);
     if (by_layer) (*rule)->where = *(const hd_location *)hd_map_get(by_layer, (*rule)->layer);
@@ -39,6 +41,7 @@ hd_schedules *hd_prepare_graph(hd_context *cx, hd_graph *graph, const hd_compile
 hd_network *hd_arrange_network(hd_context *cx, hd_graph *graph, const hd_schedules *schedules) {
   hd_network *network = hd_network_create(cx, graph, schedules);
   hd_choose_layouts(cx, network);
+  hd_choose_engines(cx, network);
   hd_fuse_nodes(cx, network);
   hd_assign_slots(cx, network);
   return network;
@@ -79,8 +82,11 @@ hd_launches hd_lower_nodes(hd_context *cx, hd_network *network, hd_nodes nodes) 
   hd_choices *choices = hd_kernel_choices(network, nodes);
   if (choosing) choosing->kernel = choices;
   hd_subject_push(cx, hd_node_subject(cx, hd_main_node(network, nodes)));
-  hd_launches launches = hd_lower_kernel(cx, hd_kernel_create(cx, network, nodes));
-  if (choices) hd_choices_check_used(cx, choices);
+  bool is_called = hd_facts_of_node(network, hd_main_node(network, nodes))->library_call;
+  hd_launches launches = is_called ? hd_lower_around_call(cx, network, hd_main_node(network, nodes),
+                                                          nodes.items[nodes.count - 1])
+                                   : hd_lower_kernel(cx, hd_kernel_create(cx, network, nodes));
+  if (choices && !is_called) hd_choices_check_used(cx, choices);
   hd_subject_pop(cx);
   const char *layers = hd_kernel_label(cx, nodes);
   const hd_node *main = hd_main_node(network, nodes);

@@ -6,7 +6,9 @@
 #include "compiler/driver/bundle_model.h"
 #include "compiler/driver/compiler_identity.h"
 #include "compiler/driver/plan_cache.h"
+#include "compiler/engine/engine.h"
 #include "compiler/schedule/recipe.h"
+#include "compiler/share/team.h"
 #include "runtime/program.h"
 #include "runtime/system.h"
 
@@ -113,11 +115,14 @@ static void digest_sources(hd_digest *digest, const hd_sources *sources) {
   HD_EACH (source, *sources) hd_digest_add_text(digest, source->text);
 }
 
-static void load(hd_context *cx, void *argument) {
-  load_request *request = argument;
+static hd_device *device_of(hd_context *cx, void *model) {
+  (void)cx;
+  return ((hd_model *)model)->device;
+}
+
+static void load_for_one_device(hd_context *cx, const load_request *request) {
   const hd_model_options *options = &request->options;
-  hd_model *model = request->model = HD_NEW(cx, hd_model);
-  model->cx = cx;
+  hd_model *model = request->model;
   if (hd_path_is_bundle(request->path)) {
     hd_model_open_bundle(cx, model, request->path, options);
     return;
@@ -154,7 +159,10 @@ static void load(hd_context *cx, void *argument) {
                                           .store = model->cache ? &model->store : NULL,
                                           .progress = options->progress,
                                           .progress_state = options->progress_state};
+  model->settings.engines = HD_COPY(
+      cx, hd_engines, (&(hd_engines){options->engine, .device = device_of, .state = model, .owner = cx}), 1);
   model->recipe = model->file->content;
+  HD_DIGEST_ADD(&model->recipe, options->engine);
   hd_digest_add_text(&model->recipe, hd_build_digest);
   HD_DIGEST_ADD(&model->recipe, model->device->target);
   HD_DIGEST_ADD(&model->recipe, options->precision);
@@ -166,6 +174,16 @@ static void load(hd_context *cx, void *argument) {
     hd_digest_add_text(&model->recipe, source->path); // a plan names its rules
 }
 
+static void load(hd_context *cx, void *argument) {
+  load_request *request = argument;
+  hd_model *model = request->model = HD_NEW(cx, hd_model);
+  model->cx = cx;
+  model->team = hd_team_create(cx, model, request->path, &request->options);
+  request->options.device = model->team->members[0].text;
+  load_for_one_device(cx, request);
+  hd_team_open(cx, model->team);
+}
+
 hd_status hd_model_load(const char *path, const hd_model_options *options, hd_model **out_model) {
   if (out_model) *out_model = NULL;
   if (!path || !out_model)
@@ -174,6 +192,8 @@ hd_status hd_model_load(const char *path, const hd_model_options *options, hd_mo
   HD_TRY(hd_read_options(options, &request.options, sizeof request.options));
   if ((unsigned)request.options.precision >= HD_PRECISION_COUNT)
     return hd_status_make(HD_INVALID, "there is no precision number %d", request.options.precision);
+  if ((unsigned)request.options.engine >= HD_ENGINE_COUNT)
+    return hd_status_make(HD_INVALID, "there is no engine number %d", request.options.engine);
   hd_context *cx = hd_context_create();
   if (!cx) return hd_out_of_memory();
   hd_status status = hd_protect_deeply(cx, load, &request);

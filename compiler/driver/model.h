@@ -14,6 +14,7 @@ struct hd_model {
   hd_cache *cache;
   const char *cache_dir; // as it was asked for
   hd_device *device;
+  struct hd_team *team; // all of its devices, of which `device` is the first
   hd_model_file *file;
   hd_bundle *bundle; // if the file is one; see bundle_model.h
   hd_sources ops, schedules;

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "compiler/engine/engine.h"
+
 typedef struct {
   hd_graph *graph;
   const hd_schedules *schedules;
@@ -156,6 +158,6 @@ hd_lowered_graph hd_lower_graph(hd_context *cx, hd_graph *graph, const hd_schedu
   if (has_records) l.places = hd_find_places(cx, graph, schedules);
   while (!attempt(cx, &l)) continue;
   l.result.network = l.network;
-  l.result.notes = notes_of(cx, &l);
+  l.result.notes = hd_format(cx, "%s%s", notes_of(cx, &l), hd_engine_notes(cx, l.network));
   return l.result;
 }

@@ -12,7 +12,7 @@ typedef struct {
 typedef struct {
   HD_VECTOR(hd_lowered_kernel) kernels;
   hd_network *network;
-  const char *notes; // lines about records that were passed over; may be empty
+  const char *notes; // lines about records and engines that were passed over; may be empty
 } hd_lowered_graph;
 
 // Lowers each kernel of a prepared graph; with `layer`, those that compute that layer.

@@ -6,6 +6,7 @@
 #include "compiler/driver/watch.h"
 #include "compiler/explain/limits.h"
 #include "compiler/ir/print.h"
+#include "compiler/share/team.h"
 #include "compiler/tune/cubin.h"
 #include "compiler/tune/values.h"
 
@@ -206,6 +207,8 @@ hd_status hd_model_explain(hd_model *model, const hd_tensor *inputs, int input_c
   if (!(r.options.seconds >= 0 && isfinite(r.options.seconds)))
     return hd_status_make(HD_INVALID, "the seconds must be a positive number, or 0 for the default");
   if (r.options.seconds == 0) r.options.seconds = DEFAULT_SECONDS;
+  HD_TRY(hd_model_check_inputs(model, inputs, input_count));
+  HD_TRY(hd_team_check_alone(model->team, "explaining"));
   HD_TRY(hd_model_compile(model, inputs, input_count, &r.program));
   HD_TRY(hd_model_work(model, time_program, &r));
   hd_status status = hd_model_work(model, measure_limits, &r);

@@ -46,6 +46,7 @@ static void compile_plan(hd_context *cx, void *argument) {
   hd_compile_settings settings = model->settings;
   settings.target = request->target->facts;
   settings.notes = &(hd_text){.cx = cx};
+  settings.engines = NULL;
   hd_graph *graph = hd_model_specialise(cx, model, request->given);
   if (graph->dynamic_cause)
     hd_raise(cx, HD_UNSUPPORTED,

@@ -61,7 +61,7 @@ static hd_node *next_consumer(hd_context *cx, hd_network *network, hd_nodes grou
 
 static bool can_attach(hd_context *cx, const hd_network *network, hd_nodes group, const hd_node *node) {
   const hd_node_facts *facts = hd_facts_of_node(network, node);
-  if (facts->is_anchor || facts->is_attached) return false;
+  if (facts->is_anchor || facts->is_attached || facts->library_call) return false;
   HD_EACH (input, node->inputs)
     if (holds(group, (*input)->producer) && !reads_one_to_one(cx, network, node, *input)) return false;
   return true;
@@ -129,7 +129,7 @@ static hd_node *next_link(hd_context *cx, hd_network *network, const hd_value *v
   return next;
 }
 
-// `results` maps each anchor to the end of its epilogue.
+// `results` maps each anchor that may be a link to the end of its epilogue.
 static void claim_chain(hd_context *cx, hd_network *network, const hd_map *results, hd_node *first) {
   hd_nodes anchors = {0};
   for (hd_node *next = first; next && anchors.count < MAX_CHAIN;) {
@@ -248,7 +248,7 @@ static void place_producer(hd_context *cx, hd_network *network, hd_map *destinat
                         : node->inputs.count == 1 && to.depth <= MAX_INLINED;
     bool is_cheap =
         facts->is_move ? !to.feeds_anchor || is_free_view(cx, network, node) : to.last && !to.is_reread;
-    result->is_stored = !fits || !is_cheap;
+    result->is_stored = !fits || !is_cheap || facts->library_call;
   }
   if (result->is_stored) to = (destination){.last = node};
   hd_map_put(cx, destinations, node, HD_COPY(cx, destination, &to, 1));
@@ -263,7 +263,7 @@ void hd_fuse_nodes(hd_context *cx, hd_network *network) {
     if (!hd_facts_of_node(network, node)->is_anchor) continue;
     if (node->outputs.count == 1) {
       hd_value *result = attach_epilogue(cx, network, node);
-      hd_map_put(cx, &results, node, result);
+      if (!hd_facts_of_node(network, node)->library_call) hd_map_put(cx, &results, node, result);
       hd_facts_of_value(cx, network, result)->is_stored = true;
     } else {
       HD_EACH (value, node->outputs) hd_facts_of_value(cx, network, *value)->is_stored = true;

@@ -19,9 +19,11 @@ typedef struct {
   bool is_move;   // it only copies elements
   hd_expr map; // its first result, as one expression of its inputs; reductions appear as one of their terms
   const hd_chain *chain;
-  bool moves_result; // its epilogue puts elements at other indices
-  bool is_attached;  // to an anchor's store
-  bool is_elided;    // a concatenation whose inputs are written in place
+  bool moves_result;                          // its epilogue puts elements at other indices
+  bool is_attached;                           // to an anchor's store
+  bool is_elided;                             // a concatenation whose inputs are written in place
+  const struct hd_library_call *library_call; // if cuDNN computes it; see engine/engine.h
+  const char *engine_refusal;                 // why it does not, though that was asked for
 } hd_node_facts;
 
 typedef struct {

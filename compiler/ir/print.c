@@ -207,6 +207,7 @@ const char *hd_print_routine(hd_context *cx, const hd_routine *routine) {
                  : (*argument)->is_constant ? "constant"
                                             : "input",
                  *argument);
+  if (routine->library_call) return hd_format(cx, "%s%s\n", hd_text_string(&p.text), routine->library_call);
   hd_text head = {.cx = cx};
   hd_text_add(&head, "launch %s", range_text(&p, routine->task));
   if (routine->thread) hd_text_add(&head, ", %s", range_text(&p, routine->thread));

@@ -118,6 +118,8 @@ typedef struct {
   int64_t tasks, threads;
   int64_t shared_bytes, scratch_bytes;
   bool is_for_one_chip; // it has an instruction that later architectures lack
+  const char
+      *library_call; // if not NULL, a vendor's library does the work, and this text is the launch's code
 } hd_routine;
 
 // These simplify: nested blocks are flattened, and what does nothing becomes the empty block.

@@ -59,6 +59,13 @@ static void parse_layout(hd_parser *p, hd_command *command) {
   command->value = hd_parse_expression(p);
 }
 
+// cudnn | heddle
+static void parse_engine(hd_parser *p, hd_command *command) {
+  if (!hd_token_is(p->next, "cudnn") && !hd_token_is(p->next, "heddle"))
+    hd_parser_fail(p, "an engine: cudnn or heddle");
+  command->name = hd_parse_name(p, "an engine")->text;
+}
+
 // f32
 static void parse_precision(hd_parser *p, hd_command *command) {
   if (!hd_token_is(p->next, "f32")) hd_parser_fail(p, "f32, the one precision that a rule can ask for");
@@ -94,7 +101,7 @@ static void parse_directives(hd_parser *p, hd_command *command) {
   if (!hd_token_is(p->next, "."))
     hd_raise_at(p->cx, command->where,
                 "'%s' is no command; a command is STAGE.DIRECTIVE(...), or starts with param, let, require, "
-                "algorithm, layout, precision, if or use",
+                "algorithm, layout, precision, engine, if or use",
                 hd_syntax_print(p->cx, command->value));
   while (hd_parser_accept(p, ".")) {
     const hd_syntax *name = hd_parse_name(p, "a directive");
@@ -115,6 +122,7 @@ static const struct {
     [HD_COMMAND_ALGORITHM] = {"algorithm", parse_algorithm},
     [HD_COMMAND_LAYOUT] = {"layout", parse_layout},
     [HD_COMMAND_PRECISION] = {"precision", parse_precision},
+    [HD_COMMAND_ENGINE] = {"engine", parse_engine},
     [HD_COMMAND_IF] = {"if", parse_if},
     [HD_COMMAND_USE] = {"use", parse_use},
     [HD_COMMAND_DIRECTIVES] = {NULL, parse_directives},
@@ -243,6 +251,7 @@ static void add_command(hd_text *text, const hd_command *command) {
     break;
   case HD_COMMAND_REQUIRE: hd_text_add(text, "%s", value); break;
   case HD_COMMAND_PRECISION:
+  case HD_COMMAND_ENGINE:
   case HD_COMMAND_ALGORITHM: hd_text_add(text, "%s", command->name); break;
   case HD_COMMAND_LAYOUT: hd_text_add(text, "%s = %s", hd_syntaxes_print(cx, items), value); break;
   case HD_COMMAND_IF:

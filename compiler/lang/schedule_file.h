@@ -13,6 +13,7 @@ typedef enum {
   HD_COMMAND_ALGORITHM,  // algorithm NAME
   HD_COMMAND_LAYOUT,     // layout items, ... = value
   HD_COMMAND_PRECISION,  // precision NAME
+  HD_COMMAND_ENGINE,     // engine NAME
   HD_COMMAND_IF,         // if value { then } [else { otherwise } | else if ...]
   HD_COMMAND_USE,        // use NAME(items...) [on value]; `value` is a NAME or PATH, or NULL
   HD_COMMAND_DIRECTIVES, // value.items[0].items[1]...; `value` is a NAME or PATH, and each item a CALL

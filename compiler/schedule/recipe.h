@@ -15,7 +15,8 @@ typedef struct {
   hd_map definitions; // by name
   hd_records records; // for any device, in order of precedence
   const hd_source *user_files;
-  hd_choosing *choosing; // NULL when every choice has its default
+  hd_choosing *choosing;      // NULL when every choice has its default
+  struct hd_engines *engines; // as in hd_compile_settings
 } hd_schedules;
 
 // The user's files, then the built-in ones. Names that can be checked without a network are checked here.
@@ -69,6 +70,9 @@ const hd_rule *hd_match_rule(hd_context *cx, const hd_schedules *schedules, hd_i
                              const char *layer, int links);
 // Likewise for the `schedule *` rules.
 const hd_rule *hd_match_generic_rule(hd_context *cx, const hd_schedules *schedules, const hd_scope *scope);
+// The engine that the first rule to fit the instance, or its layer, and to name one, names.
+hd_engine hd_ruled_engine(hd_context *cx, const hd_schedules *schedules, const hd_instance *instance,
+                          const char *layer);
 // Whether a rule that fits the instance, or its layer, says `precision f32`.
 bool hd_keeps_f32(hd_context *cx, const hd_schedules *schedules, const hd_instance *instance,
                   const char *layer);

@@ -8,13 +8,18 @@
 
 static const char *const device_names[] = {[HD_CPU] = "cpu", [HD_CUDA] = "cuda", [HD_OPENCL] = "opencl"};
 
+static bool is_setting(const hd_command *command) {
+  return command->kind == HD_COMMAND_PRECISION || command->kind == HD_COMMAND_ENGINE;
+}
+
 // `is_whole_rule` says that the commands are those of a rule for one op or layer, and in no `if`.
 static void check_commands(hd_context *cx, const hd_schedules *schedules, const hd_commands *commands,
                            bool is_whole_rule) {
   HD_EACH (each, *commands) {
     const hd_command *command = *each;
-    if (command->kind == HD_COMMAND_PRECISION && !is_whole_rule)
-      hd_raise_at(cx, command->where, "'precision' stands in a rule for one op or layer, and in no 'if'");
+    if (is_setting(command) && !is_whole_rule)
+      hd_raise_at(cx, command->where, "'%s' stands in a rule for one op or layer, and in no 'if'",
+                  command->kind == HD_COMMAND_ENGINE ? "engine" : "precision");
     if (command->kind == HD_COMMAND_USE && !hd_map_get(&schedules->definitions, command->name))
       hd_raise_at(cx, command->where, "no schedule file has 'define %s'", command->name);
     if (command->kind == HD_COMMAND_DIRECTIVES)
@@ -180,30 +185,46 @@ static bool reads_empty_tensor(const hd_instance *instance) {
   return false;
 }
 
-static int count_precisions(const hd_rule *rule) {
-  int count = 0;
-  HD_EACH (command, rule->commands) count += (*command)->kind == HD_COMMAND_PRECISION;
-  return count;
-}
-
 static bool is_for_one(const hd_rule *rule, const hd_instance *instance, const char *layer) {
   if (rule->layer) return layer && strcmp(rule->layer, layer) == 0;
   return rule->chain.count == 1 && strcmp(rule->chain.items[0].op, hd_op_name(instance->op)) == 0;
 }
 
+// The first such command of the rules that fit, or NULL.
+static const hd_command *find_setting(hd_context *cx, const hd_schedules *schedules,
+                                      const hd_instance *instance, const char *layer, hd_command_kind kind) {
+  HD_EACH (rule, schedules->rules) {
+    HD_EACH (command, (*rule)->commands) {
+      if ((*command)->kind != kind || !is_for_one(*rule, instance, layer)) continue;
+      hd_bindings values = hd_instance_facts(cx, schedules, instance);
+      if (holds(cx, *rule, &values)) return *command;
+    }
+  }
+  return NULL;
+}
+
 bool hd_keeps_f32(hd_context *cx, const hd_schedules *schedules, const hd_instance *instance,
                   const char *layer) {
-  HD_EACH (rule, schedules->rules) {
-    if (!count_precisions(*rule) || !is_for_one(*rule, instance, layer)) continue;
-    hd_bindings values = hd_instance_facts(cx, schedules, instance);
-    if (holds(cx, *rule, &values)) return true;
-  }
-  return false;
+  return find_setting(cx, schedules, instance, layer, HD_COMMAND_PRECISION);
+}
+
+hd_engine hd_ruled_engine(hd_context *cx, const hd_schedules *schedules, const hd_instance *instance,
+                          const char *layer) {
+  const hd_command *command = find_setting(cx, schedules, instance, layer, HD_COMMAND_ENGINE);
+  return !command                              ? HD_ENGINE_DEFAULT
+         : strcmp(command->name, "cudnn") == 0 ? HD_ENGINE_CUDNN
+                                               : HD_ENGINE_HEDDLE;
+}
+
+static bool has_settings_alone(const hd_rule *rule) {
+  HD_EACH (command, rule->commands)
+    if (!is_setting(*command)) return false;
+  return rule->commands.count;
 }
 
 static bool names_fit(const hd_rule *rule, hd_instance *instance, const char *layer, int links) {
-  // A rule that only sets the precision leaves the loops to the next one.
-  if (rule->commands.count && count_precisions(rule) == rule->commands.count) return false;
+  // A rule that only sets the precision or the engine leaves the loops to the next one.
+  if (has_settings_alone(rule)) return false;
   if (!links) return !reads_empty_tensor(instance) && is_for_one(rule, instance, layer);
   if (rule->chain.count != links) return false;
   for (int i = 0; i < links; i++) {

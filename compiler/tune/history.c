@@ -1,6 +1,7 @@
 #include <stdlib.h>
 
 #include "compiler/base/builtin.h"
+#include "compiler/engine/engine.h"
 #include "compiler/lang/schedule_file.h"
 #include "compiler/tune/tuner.h"
 
@@ -13,6 +14,8 @@ static hd_digest key_of_run(hd_tuner *t) {
   hd_digest_add_text(&key, t->device);
   HD_DIGEST_ADD(&key, t->model->settings.target);
   HD_DIGEST_ADD(&key, t->options.own_rules_only);
+  HD_DIGEST_ADD(&key, t->options.tries_cudnn);
+  HD_DIGEST_ADD(&key, t->model->settings.engines->asked);
   HD_EACH (source, t->model->ops) hd_digest_add_text(&key, source->text);
   HD_EACH (source, t->model->schedules) {
     const hd_schedule_file *file = hd_schedule_file_parse(t->cx, source);

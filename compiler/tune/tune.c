@@ -3,7 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "compiler/engine/engine.h"
+#include "compiler/share/team.h"
 #include "compiler/tune/tuner.h"
+#include "runtime/cudnn_api.h"
 #include "runtime/system.h"
 
 // Shares of the budget: what finishing may take beyond it, and what the last confirmation gets to sample in.
@@ -214,6 +217,19 @@ static void fill_report(hd_tuner *t) {
   t->report.seconds = (hd_now_ms() - t->start_ms) / 1e3;
 }
 
+// Workers take the answer from the model's engines.
+static bool can_try_cudnn(hd_tuner *t) {
+  if (!t->options.tries_cudnn) return false;
+  hd_status status = t->model->device->info.api == HD_CUDA
+                         ? hd_cudnn_start()
+                         : hd_status_make(HD_UNAVAILABLE, "cuDNN needs a cuda device");
+  if (!status) return true;
+  hd_defer(t->cx, (void (*)(void *))hd_status_free, status);
+  hd_report_event(t, NULL,
+                  hd_format(t->cx, "only generated kernels are tried: %s", hd_status_message(status)));
+  return false;
+}
+
 static void tune(hd_context *cx, void *tuner) {
   hd_tuner *t = tuner;
   double hard_end_ms = t->deadline_ms = t->end_ms + overrun * (t->end_ms - t->start_ms);
@@ -223,6 +239,7 @@ static void tune(hd_context *cx, void *tuner) {
   t->predictor = HD_NEW(cx, hd_predictor);
   t->progress.phase = "building the defaults";
   hd_find_sites(t);
+  t->options.tries_cudnn = t->model->settings.engines->is_tried = can_try_cudnn(t);
   hd_crew_start(t);
   hd_config start = build_defaults(t);
   time_defaults(t);
@@ -291,6 +308,7 @@ hd_status hd_model_tune(hd_model *model, const hd_tensor *inputs, int input_coun
   HD_TRY(hd_model_check_inputs(model, inputs, input_count));
   HD_TRY(hd_read_options(options, &t.options, sizeof t.options));
   HD_TRY(check_options(&t.options));
+  HD_TRY(hd_team_check_alone(model->team, "tuning"));
   HD_TRY(hd_compiler_check(model->settings.target.api));
   t.end_ms = t.start_ms + 1e3 * t.options.budget_seconds;
   t.cx = t.message.cx = hd_context_create();
@@ -298,6 +316,7 @@ hd_status hd_model_tune(hd_model *model, const hd_tensor *inputs, int input_coun
   hd_status status = hd_protect_deeply(t.cx, tune, &t);
   if (!status && out_report && !(*out_report = pack_report(&t))) status = hd_out_of_memory();
   hd_context_destroy(t.cx);
+  if (model->settings.engines) model->settings.engines->is_tried = false;
   hd_model_file_forget(model->file);
   hd_cache_trim(model->cache);
   return status;

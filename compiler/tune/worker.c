@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "compiler/base/builtin.h"
+#include "compiler/engine/engine.h"
 #include "runtime/program.h"
 #include "runtime/system.h"
 
@@ -79,6 +80,8 @@ void hd_put_setup(hd_message *m, const hd_model *model, const hd_tensor *inputs,
   hd_put_text(m, model->device->id);
   HD_PUT(m, model->settings.target);
   HD_PUT(m, model->settings.precision);
+  HD_PUT(m, model->settings.engines->asked);
+  HD_PUT(m, model->settings.engines->is_tried);
   put_sources(m, model->ops);
   put_sources(m, model->schedules);
   for (int i = 0; i < model->file->inputs.count; i++) {
@@ -102,6 +105,10 @@ static void take_inputs(hd_context *cx, hd_worker *w) {
   }
 }
 
+static hd_device *device_of(hd_context *cx, void *worker) {
+  return hd_worker_device(cx, worker);
+}
+
 static void set_up(hd_context *cx, hd_worker *w) {
   hd_message *m = &w->request;
   if (strcmp(hd_take_text(m), hd_build_digest) != 0)
@@ -121,6 +128,10 @@ static void set_up(hd_context *cx, hd_worker *w) {
   w->settings = (hd_compile_settings){.store = &w->store, .keeps_programs_apart = true};
   HD_TAKE(m, w->settings.target);
   HD_TAKE(m, w->settings.precision);
+  w->settings.engines =
+      HD_COPY(cx, hd_engines, (&(hd_engines){.device = device_of, .state = w, .owner = cx}), 1);
+  HD_TAKE(m, w->settings.engines->asked);
+  HD_TAKE(m, w->settings.engines->is_tried);
   w->wanted.threads = w->settings.target.api == HD_CPU ? w->settings.target.units : 0;
   w->ops = take_sources(m);
   hd_sources schedules = take_sources(m);

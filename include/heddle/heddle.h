@@ -26,8 +26,10 @@ typedef struct hd_model hd_model;
 // NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding)
 typedef struct hd_model_options {
   size_t struct_size;
-  const char *device; // "cpu", "cuda[:N]" or "opencl[:N]"; NULL for HEDDLE_DEVICE, else the best present
-  int threads;        // of the cpu device; 0 for HEDDLE_NUM_THREADS, else all that the process may use
+  // "cpu", "cuda[:N]", "opencl[:N]", a part of a name, a UUID, or several of them with commas between. NULL
+  // for HEDDLE_DEVICE, else the best present. docs/devices.md has the rest.
+  const char *device;
+  int threads; // of the cpu device; 0 for HEDDLE_NUM_THREADS, else all that the process may use
   // Files, or folders of *.op and *.sched files. They win over the built-in ones, and a later path wins over
   // an earlier one.
   const char *const *op_paths;
@@ -43,6 +45,7 @@ typedef struct hd_model_options {
   const char *weights; // for a format that keeps them apart; NULL for its default, such as NAME.caffemodel
   // A model that comes with no weights gets seeded random ones, which serve for timing. Else it is refused.
   bool allow_random_weights;
+  hd_engine engine; // for the layers that no rule gives one
 } hd_model_options;
 
 // `options` may be NULL, and need not outlive the call.
@@ -71,7 +74,8 @@ hd_status hd_model_compile(hd_model *model, const hd_tensor *inputs, int input_c
 void hd_model_discard(hd_model *model, hd_program *program);
 
 // What the latest hd_model_compile or hd_model_show has to tell the user that is no error, such as a tuned
-// record that did not match: lines that each end in a newline, or "". Valid until the next such call.
+// record that did not match: lines that each end in a newline, or "". Valid until the next such call. On
+// several devices a run is such a call too, and tells of a device that failed.
 const char *hd_model_notes(const hd_model *model);
 
 // ---- Seeing what the compiler does ----
@@ -115,6 +119,7 @@ typedef struct hd_tune_options {
   // keeps what has been found.
   bool (*progress)(void *state, const hd_tune_progress *progress);
   void *progress_state;
+  bool tries_cudnn; // as one more candidate for each layer that it can run
 } hd_tune_options;
 
 typedef struct hd_tune_report {

@@ -68,7 +68,9 @@ static hd_compile_settings settings_for(hd_context *cx, const hd_target *target,
   return (hd_compile_settings){.target = *target,
                                .precision = network->precision,
                                .schedules = HD_COPY(cx, hd_source, &schedule, 1),
-                               .schedule_count = 1};
+                               .schedule_count = 1,
+                               .notes = network->notes,
+                               .engines = network->engines};
 }
 
 const char *network_loops(hd_context *cx, const hd_target *target, const test_network *network) {

@@ -21,6 +21,8 @@ typedef struct {
   test_layer layers[MAX_TEST_LAYERS];
   const char *ops, *schedule; // the text of a user's files, or NULL
   hd_precision precision;
+  struct hd_engines *engines; // both as in hd_compile_settings
+  hd_text *notes;
 } test_network;
 
 // Compiles the network and, if the bench has a device, fails the test unless every output has the
