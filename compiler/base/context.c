@@ -1,5 +1,7 @@
 #include "compiler/base/context.h"
 
+#include "runtime/host.h"
+
 #include <limits.h>
 #include <setjmp.h>
 #include <stdarg.h>
@@ -16,7 +18,7 @@
 #endif
 #endif
 
-enum { CHUNK_BYTES = 1 << 18, ALIGNMENT = 16 };
+enum { CHUNK_BYTES = 1 << 18, ALIGNMENT = 16, CHECKED_BYTES = 1 << 27, SHOWN_COLUMNS = 200 };
 
 typedef struct chunk {
   struct chunk *previous;
@@ -37,7 +39,7 @@ typedef struct subject {
 struct hd_context {
   chunk *chunks;
   char *next;
-  size_t left;
+  size_t left, held;
   deferred *deferred;
   subject *subject;
   jmp_buf *exit;
@@ -78,8 +80,11 @@ void **hd_context_expressions(hd_context *cx) {
 }
 
 static char *add_chunk(hd_context *cx, size_t bytes) {
+  size_t held = cx->held + bytes;
+  if (held / CHECKED_BYTES > cx->held / CHECKED_BYTES) hd_check(cx, hd_host_check_memory(held, "compiling"));
   chunk *block = calloc(1, sizeof(chunk) + bytes);
-  if (!block) hd_raise(cx, HD_OUT_OF_MEMORY, "out of host memory: %zu more bytes were needed", bytes);
+  if (!block) hd_raise(cx, HD_OUT_OF_MEMORY, "out of host memory: %zu bytes were needed for compiling", held);
+  cx->held = held;
   block->previous = cx->chunks;
   cx->chunks = block;
   return block->bytes;
@@ -183,6 +188,10 @@ void hd_raise_at(hd_context *cx, hd_location where, const char *format, ...) {
   for (int number = 1; number < where.line && strchr(line, '\n'); number++) line = strchr(line, '\n') + 1;
   int length = (int)strcspn(line, "\r\n");
   int indent = where.column - 1 < length ? where.column - 1 : length;
+  // Generated files can have all on one line, of which the part around the place is shown.
+  int skipped = indent > SHOWN_COLUMNS ? indent - SHOWN_COLUMNS / 2 : 0;
+  line += skipped, indent -= skipped, length -= skipped;
+  if (length > indent + SHOWN_COLUMNS) length = indent + SHOWN_COLUMNS;
   char *margin = hd_format(cx, "%*s", indent, "");
   for (int at = 0; at < indent; at++)
     if (line[at] == '\t') margin[at] = '\t';

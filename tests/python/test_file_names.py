@@ -8,7 +8,7 @@ from cli_support import DIGIT, LENET, Shell
 from PIL import Image
 
 
-@pytest.mark.parametrize("stem", ["my model", "résumé-模型", "lr=0.1", "a,b:c", "100%s 'q\""])
+@pytest.mark.parametrize("stem", ["my résumé-模型", "lr=0.1,a:b", "100%s 'q\""])
 def test_every_file_of_a_run_may_have_an_odd_name(heddle, stem):
     shell, folder = Shell(heddle), heddle.folder / stem
     folder.mkdir()

@@ -6,6 +6,7 @@ import re
 import resource
 import struct
 import subprocess
+import zipfile
 import zlib
 
 import numpy as np
@@ -139,6 +140,32 @@ def png_header(side):
 def test_an_input_that_unpacks_to_too_much(heddle, make, cause):
     (heddle.folder / "input").write_bytes(make())
     assert cause in refusal(heddle, relu(1, 3, "h", "w"), "--input", "input", command="run")
+
+
+def test_an_archive_that_unpacks_to_too_much(heddle):
+    with zipfile.ZipFile(heddle.folder / "zeros.npz", "w") as archive:
+        archive.writestr("y.npy", b"")
+        archive.getinfo("y.npy").file_size = 1 << 30  # the claim is judged before any data
+    (heddle.folder / "scale.net").write_text("x: f32[1] = input\ny = mul(x, weights[1])\noutput y\n")
+    relu(1).save(heddle.folder / "relu.onnx")
+    for command in ("bench", "scale.net", "--weights"), ("verify", "relu.onnx", "--expected"):
+        status, messages, _ = capped(heddle, *command, "zeros.npz")
+        assert status == 1 and "100 times its size" in messages
+
+
+def test_an_error_in_a_long_line_shows_its_place(heddle):
+    (heddle.folder / "text").write_text("op relu(x) =" + " " * 10_000 + "x $" + " " * 10_000 + "\n")
+    *_, line, caret = refusal(heddle, relu(1), "--ops", "text").splitlines()
+    assert len(line) < 500 and line[caret.index("^")] == "$"
+
+
+def test_a_graph_of_5000_nodes(heddle):
+    net = Net()
+    x = net.input(4, 8)
+    for _ in range(1667):
+        x = net.node("Sub", net.node("Relu", x), net.node("Sigmoid", x))
+    net.output(x)
+    heddle.compare(net)
 
 
 def test_a_kernel_with_many_operands(heddle):

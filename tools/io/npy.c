@@ -56,7 +56,7 @@ bool io_npy_encode(const io_array *array, io_bytes *out_bytes, io_error *error) 
   memcpy(head + HD_NPY_LENGTH_OFFSET, &length, sizeof length);
 
   uint8_t *data = malloc(size + array->size);
-  if (!data) return IO_FAIL(error, "out of memory");
+  if (!data) return IO_OUT_OF_MEMORY(error, size + array->size);
   memcpy(data, head, size);
   memcpy(data + size, array->data, array->size);
   *out_bytes = (io_bytes){data, size + array->size};

@@ -61,9 +61,6 @@ bool io_npz_encode(const char *const *names, const io_array *arrays, int count, 
 
 // ---- Reading ----
 
-// Deflate shrinks nothing by more than this, so a larger claim is a lie, and gets no memory.
-enum { MOST_COMPRESSION = 1100 };
-
 static bool read_array(zip_t *archive, const zip_stat_t *entry, io_array *out_array, io_error *error) {
   io_bytes bytes = {calloc(entry->size + 1, 1), entry->size};
   if (!bytes.data) return IO_OUT_OF_MEMORY(error, entry->size);
@@ -80,13 +77,15 @@ static bool read_array(zip_t *archive, const zip_stat_t *entry, io_array *out_ar
   return ok;
 }
 
-static bool add_entry(zip_t *archive, zip_uint64_t index, size_t archive_size, io_archive *all,
-                      io_error *error) {
+static bool add_entry(zip_t *archive, zip_uint64_t index, size_t archive_size, uint64_t *unpacked,
+                      io_archive *all, io_error *error) {
   zip_stat_t entry;
   if (zip_stat_index(archive, index, 0, &entry) < 0) return IO_FAIL(error, "%s", zip_strerror(archive));
   size_t length = strlen(entry.name);
   if (length && entry.name[length - 1] == '/') return true;
-  if (entry.size / MOST_COMPRESSION > archive_size) return IO_FAIL(error, "\"%s\" is damaged", entry.name);
+  // Entries may overlap, so it is their sum that counts.
+  if (__builtin_add_overflow(*unpacked, entry.size, unpacked)) *unpacked = UINT64_MAX;
+  if (!io_check_unpacking(archive_size, *unpacked, error)) return false;
   io_error cause;
   if (!read_array(archive, &entry, &all->arrays[all->count], &cause))
     return IO_FAIL(error, "\"%s\": %s", entry.name, cause.message);
@@ -108,7 +107,9 @@ bool io_npz_decode(io_bytes bytes, io_archive *out_archive, io_error *error) {
   out_archive->names = calloc(count + 1, sizeof *out_archive->names);
   out_archive->arrays = calloc(count + 1, sizeof *out_archive->arrays);
   bool ok = (out_archive->names && out_archive->arrays) || IO_FAIL(error, "out of memory");
-  for (size_t i = 0; ok && i < count; i++) ok = add_entry(archive, i, bytes.size, out_archive, error);
+  uint64_t unpacked = 0;
+  for (size_t i = 0; ok && i < count; i++)
+    ok = add_entry(archive, i, bytes.size, &unpacked, out_archive, error);
   zip_discard(archive);
   return ok;
 }

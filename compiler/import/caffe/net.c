@@ -182,6 +182,7 @@ static void connect(reader *r, hd_caffe_step *step, hd_caffe_message layer) {
     HD_PUSH(r->cx, step->tops, &top->blob);
   }
   HD_PUSH(r->cx, r->steps, step);
+  hd_check_node_count(r->cx, (size_t)r->steps.count);
 }
 
 static hd_caffe_step *create_step(hd_caffe_message layer) {

@@ -288,6 +288,7 @@ hd_source_model *hd_net_parse(hd_context *cx, hd_model_source *source) {
   hd_parser *p = &r.parser;
   for (hd_parser_skip_newline(p); p->next->kind != HD_TOKEN_END; hd_parser_skip_newline(p)) {
     parse_statement(&r);
+    hd_check_node_count(cx, (size_t)net->statements.count);
     if (p->next->kind != HD_TOKEN_NEWLINE && p->next->kind != HD_TOKEN_END)
       hd_parser_fail(p, "the end of the line");
   }

@@ -3,7 +3,8 @@
 #include <string.h>
 #include <zip.h>
 
-enum { BEST_RATIO = 1032 }; // that deflate can reach
+// What an archive may unpack to: any few bytes, and beyond those far more than real weights shrink by.
+enum { FREE_UNPACKING = 1 << 28, MOST_EXPANSION = 100 };
 
 struct hd_zip {
   zip_t *archive;
@@ -28,7 +29,8 @@ hd_zip *hd_zip_open(hd_context *cx, const char *bytes, size_t size) {
                                             : "it is not a zip archive");
   }
   hd_defer(cx, discard, archive);
-  return HD_COPY(cx, hd_zip, (&(hd_zip){archive, (uint64_t)size * BEST_RATIO}), 1);
+  uint64_t expanded = (uint64_t)size * MOST_EXPANSION;
+  return HD_COPY(cx, hd_zip, (&(hd_zip){archive, expanded > FREE_UNPACKING ? expanded : FREE_UNPACKING}), 1);
 }
 
 int64_t hd_zip_count(const hd_zip *zip) {
@@ -50,7 +52,9 @@ const char *hd_zip_read(hd_context *cx, hd_zip *zip, int64_t index, size_t *out_
   const char *name = hd_zip_name(cx, zip, index);
   zip_stat_t facts;
   if (zip_stat_index(zip->archive, (zip_uint64_t)index, 0, &facts) < 0 || facts.size > zip->allowance)
-    hd_raise(cx, HD_INVALID, "%s claims to be larger than the zip archive can hold", name);
+    hd_raise(cx, HD_INVALID,
+             "%s makes the zip archive unpack to more than %d MiB and %d times its size, which is the limit",
+             name, FREE_UNPACKING >> 20, MOST_EXPANSION);
   zip->allowance -= facts.size;
   char *bytes = HD_ARRAY(cx, char, facts.size + 1), beyond;
   zip_file_t *entry = zip_fopen_index(zip->archive, (zip_uint64_t)index, 0);
