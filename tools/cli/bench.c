@@ -1,6 +1,7 @@
 #include "cli/commands.h"
 #include "cli/inputs.h"
 #include "cli/print.h"
+#include "heddle/stream.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -21,10 +22,23 @@ static int ascending(const void *left, const void *right) {
   return (a > b) - (a < b);
 }
 
+static hd_status time_with_copies(session *s, int runs, double *out_ms) {
+  hd_status status = NULL;
+  for (int run = 0; !status && run < runs; run++) {
+    double start_ms = now_ms();
+    status = hd_program_run(s->program, s->inputs, s->input_count, s->buffers, s->output_count);
+    out_ms[run] = now_ms() - start_ms;
+    if (hd_model_device_count(s->model) > 1) session_print_notes(s);
+  }
+  return status;
+}
+
 static bool time_runs(session *s, int runs, timing *t) {
   double *ms = allocate((size_t)runs, sizeof *ms);
-  bool ok = succeeded(
-      hd_program_time(s->program, s->inputs, s->input_count, s->buffers, s->output_count, runs, ms));
+  bool ok = succeeded(s->opts->with_copies ? time_with_copies(s, runs, ms)
+                                           : hd_program_time(s->program, s->inputs, s->input_count,
+                                                             s->buffers, s->output_count, runs, ms));
+  if (hd_model_device_count(s->model) > 1 && !s->opts->with_copies) session_print_notes(s);
   qsort(ms, (size_t)runs, sizeof *ms, ascending);
   *t = (timing){runs, (ms[(runs - 1) / 2] + ms[runs / 2]) / 2, ms[0], ms[runs - 1], NULL};
   free(ms);
@@ -97,6 +111,10 @@ static json_t *report_as_json(const session *s, const timing *t) {
   json_object_set_new(report, "device_name", json_name(info->device->name));
   const hd_bundle *bundle = hd_model_bundle(s->model);
   hd_precision precision = bundle ? hd_bundle_get_info(bundle)->precision : s->opts->precision;
+  json_t *shares = json_object();
+  for (int i = 0; hd_model_device_at(s->model, i); i++)
+    json_object_set_new(shares, hd_model_device_at(s->model, i)->id, json_real(session_share(s, i)));
+  json_object_set_new(report, "shares", shares);
   json_object_set_new(report, "precision", json_string(hd_precision_name(precision)));
   if (info->variant) json_object_set_new(report, "variant", json_name(info->variant));
   json_object_set_new(report, "runs", json_integer(t->runs));
@@ -134,9 +152,13 @@ static void print_profile(const hd_program *program, const double *launch_ms) {
 static void print_report(const session *s, const timing *t) {
   const hd_program_info *info = hd_program_get_info(s->program);
   if (t->launch_ms) print_profile(s->program, t->launch_ms);
-  printf("device  %s (", info->device->id);
-  print_name(stdout, info->device->name);
-  puts(")");
+  for (int i = 0; hd_model_device_at(s->model, i); i++) {
+    printf("device  %s (", hd_model_device_at(s->model, i)->id);
+    print_name(stdout, hd_model_device_at(s->model, i)->name);
+    putchar(')');
+    if (hd_model_device_count(s->model) > 1) printf(", %.0f%% of the batch", 100 * session_share(s, i));
+    putchar('\n');
+  }
   if (info->variant) {
     fputs("variant ", stdout);
     print_name(stdout, info->variant);

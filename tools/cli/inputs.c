@@ -8,15 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-// What the command line says of one input.
-typedef struct request {
-  const hd_tensor_info *info;
-  const char *path, *shape_text;
-  const io_array *array; // stands in for a file, and lies in the archive at `archive_path`
-  const char *archive_path;
-  bool has_shape;
-  hd_shape shape; // the model's, with what --shape and --batch fix
-} request;
+typedef input_request request;
 
 static bool exists(const char *path) {
   return access(path, F_OK) == 0;
@@ -139,17 +131,18 @@ static hd_shape shape_for_pictures(const request *r) {
   return shape;
 }
 
-static bool load_file(session *s, const request *r, hd_tensor *tensor, bool *saw_idx) {
+bool input_decode(session *s, const request *r, io_bytes bytes, hd_tensor *out_tensor) {
   const options *opts = s->opts;
   hd_shape shape = shape_for_pictures(r);
-  io_request wanted = {r->info->type, r->has_shape ? &shape : NULL, opts->recipe, opts->index, opts->batch};
+  io_request wanted = {r->info->type, r->has_shape ? &shape : NULL, opts->recipe, r->index, r->batch};
   io_loaded loaded;
   io_error error;
-  if (!io_load(r->path, &wanted, &loaded, &error)) return FAIL("%s: %s", r->path, error.message);
+  if (!io_load_bytes(bytes, &wanted, &loaded, &error)) return FAIL("%s: %s", r->path, error.message);
+  hd_tensor *tensor = out_tensor;
   *tensor = as_tensor(loaded.array);
   s->has_picture |= loaded.is_picture;
-  *saw_idx |= loaded.format == IO_IDX;
-  if (*loaded.story.text) note("%s: %s", r->path, loaded.story.text);
+  s->has_idx |= loaded.format == IO_IDX;
+  if (*loaded.story.text && !r->is_quiet) note("%s: %s", r->path, loaded.story.text);
   if (!r->has_shape || fits(&tensor->shape, &r->shape)) return true;
   return FAIL("%s has the shape %s, but input \"%s\" of %s needs %s%s", r->path,
               io_shape_format(&tensor->shape).text, r->info->name, opts->model,
@@ -157,6 +150,15 @@ static bool load_file(session *s, const request *r, hd_tensor *tensor, bool *saw
               r->shape_text ? " by --shape"
               : opts->batch ? " with this --batch"
                             : "");
+}
+
+bool input_read(session *s, const request *r, hd_tensor *out_tensor) {
+  io_bytes bytes;
+  io_error error;
+  if (!io_file_read(r->path, &bytes, &error)) return FAIL("%s: %s", r->path, error.message);
+  bool ok = input_decode(s, r, bytes, out_tensor);
+  free(bytes.data);
+  return ok;
 }
 
 static bool take_array(const request *r, hd_tensor *tensor) {
@@ -208,11 +210,30 @@ static bool fail_missing(session *s, const request *requests, const request *abs
               s->opts->model, list_names(s, hd_model_input).text);
 }
 
+input_request *inputs_request(const session *s) {
+  request *requests = allocate((size_t)s->input_count, sizeof *requests);
+  for (int i = 0; i < s->input_count; i++) {
+    const hd_tensor_info *info = hd_model_input(s->model, i);
+    requests[i] = (request){.info = info,
+                            .has_shape = info->has_shape,
+                            .shape = info->shape,
+                            .index = s->opts->index,
+                            .batch = s->opts->batch};
+  }
+  if (assign_files(s, requests) && assign_shapes(s, requests) && assign_batch(s, requests)) return requests;
+  free(requests);
+  return NULL;
+}
+
+bool inputs_check_flags(const session *s) {
+  if (s->opts->picture_flag && !s->has_picture)
+    return FAIL("%s is for pictures, and no input is one", s->opts->picture_flag);
+  return !s->opts->index || s->has_idx || FAIL("--index is for IDX files, and no input is one");
+}
+
 static bool gather(session *s, request *requests, missing_input missing) {
-  if (!assign_files(s, requests) || !assign_shapes(s, requests) || !assign_batch(s, requests)) return false;
-  bool saw_idx = false;
   for (int i = 0; i < s->input_count; i++)
-    if (requests[i].path ? !load_file(s, &requests[i], &s->inputs[i], &saw_idx)
+    if (requests[i].path ? !input_read(s, &requests[i], &s->inputs[i])
                          : requests[i].array && !take_array(&requests[i], &s->inputs[i]))
       return false;
   for (int i = 0; i < s->input_count; i++) {
@@ -226,19 +247,16 @@ static bool gather(session *s, request *requests, missing_input missing) {
     if (!settle_shape(s, &requests[i], &s->inputs[i])) return false;
     if (missing == MISSING_IS_RANDOM && !fill_randomly(&requests[i], i, &s->inputs[i])) return false;
   }
-  if (s->opts->picture_flag && !s->has_picture)
-    return FAIL("%s is for pictures, and no input is one", s->opts->picture_flag);
-  return !s->opts->index || saw_idx || FAIL("--index is for IDX files, and no input is one");
+  return inputs_check_flags(s);
 }
 
 static bool gather_with(session *s, missing_input missing, const io_archive *archive, const char *path) {
-  request *requests = allocate((size_t)s->input_count, sizeof *requests);
+  request *requests = inputs_request(s);
+  if (!requests) return false;
   for (int i = 0; i < s->input_count; i++) {
-    const hd_tensor_info *info = hd_model_input(s->model, i);
-    requests[i] =
-        (request){.info = info, .has_shape = info->has_shape, .shape = info->shape, .archive_path = path};
+    requests[i].archive_path = path;
     for (int j = 0; j < archive->count; j++)
-      if (strcmp(archive->names[j], info->name) == 0) requests[i].array = &archive->arrays[j];
+      if (strcmp(archive->names[j], requests[i].info->name) == 0) requests[i].array = &archive->arrays[j];
   }
   bool ok = gather(s, requests, missing);
   free(requests);

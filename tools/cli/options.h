@@ -29,6 +29,8 @@ typedef struct options {
   word_list inputs, shapes, outputs, ops, schedules;
   const char *device, *weights, *labels, *layer, *target, *save_weights;
   hd_precision precision;
+  hd_engine engine;
+  bool all, with_copies, try_cudnn;
   int threads, batch, index, top, runs;
   double seconds, output_scale;
   bool json, profile, no_cache, help, may_lack_weights;

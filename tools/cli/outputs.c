@@ -7,6 +7,7 @@
 #include <libgen.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 // A file, and the run of outputs that it gets.
@@ -28,13 +29,17 @@ static bool check_folder(const char *path) {
   return ok;
 }
 
+bool is_pattern(const char *word) {
+  return strstr(word, "{}");
+}
+
 bool outputs_check(const session *s) {
   for (int i = 0; i < s->opts->outputs.count; i++) {
     destination to = find_destination(s, s->opts->outputs.items[i]);
     if (to.count != 1 && !has_extension(to.path, ".npz"))
       return FAIL("%s can hold one output: use .npz, or choose with --output NAME=FILE. %s has %s", to.path,
                   s->opts->model, list_names(s, hd_model_output).text);
-    if (!check_folder(to.path)) return false;
+    if (!(s->is_many && is_pattern(to.path)) && !check_folder(to.path)) return false;
   }
   return true;
 }
@@ -67,15 +72,43 @@ static bool encode(session *s, destination to, io_bytes *out_bytes, io_error *er
                                         : encode_npz(s, to, out_bytes, error);
 }
 
+static bool write_to(session *s, destination to) {
+  io_bytes bytes = {0};
+  io_error error;
+  bool ok = encode(s, to, &bytes, &error) && io_file_write(to.path, bytes, &error);
+  free(bytes.data);
+  return ok || FAIL("cannot write %s: %s", to.path, error.message);
+}
+
 bool outputs_write(session *s) {
   bool all_written = true;
-  for (int i = 0; i < s->opts->outputs.count; i++) {
-    destination to = find_destination(s, s->opts->outputs.items[i]);
-    io_bytes bytes = {0};
-    io_error error;
-    if (!encode(s, to, &bytes, &error) || !io_file_write(to.path, bytes, &error))
-      all_written = FAIL("cannot write %s: %s", to.path, error.message);
-    free(bytes.data);
-  }
+  for (int i = 0; i < s->opts->outputs.count; i++)
+    if (!s->is_many || !is_pattern(s->opts->outputs.items[i]))
+      all_written &= write_to(s, find_destination(s, s->opts->outputs.items[i]));
   return all_written;
+}
+
+// One that cannot be made shows when the file is written.
+static void make_folders(char *path) {
+  for (char *slash = path; (slash = strchr(slash + 1, '/')); *slash = '/') {
+    *slash = '\0';
+    mkdir(path, 0777);
+  }
+}
+
+bool outputs_write_patterns(session *s, const char *stem) {
+  bool ok = true;
+  for (int i = 0; ok && i < s->opts->outputs.count; i++) {
+    destination to = find_destination(s, s->opts->outputs.items[i]);
+    const char *gap = strstr(to.path, "{}");
+    if (!gap) continue;
+    size_t size = strlen(to.path) + strlen(stem);
+    char *path = allocate(size, 1);
+    snprintf(path, size, "%.*s%s%s", (int)(gap - to.path), to.path, stem, gap + 2);
+    make_folders(path);
+    to.path = path;
+    ok = write_to(s, to);
+    free(path);
+  }
+  return ok;
 }

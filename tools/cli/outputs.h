@@ -9,4 +9,8 @@ bool outputs_check(const session *s);
 
 bool outputs_write(session *s);
 
+// In a run of many inputs, a name with {} stands for a file for each, and outputs_write leaves those out.
+bool is_pattern(const char *word);
+bool outputs_write_patterns(session *s, const char *stem);
+
 #endif

@@ -1,6 +1,7 @@
 #include "cli/session.h"
 
 #include "cli/print.h"
+#include "heddle/stream.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -27,6 +28,7 @@ bool session_open(const options *opts, session *out_session) {
       .progress_state = &s->start_ms,
       .precision = opts->precision,
       .weights = opts->weights,
+      .engine = opts->engine,
       .allow_random_weights = opts->may_lack_weights,
   };
   if (!succeeded(hd_model_load(opts->model, &model_options, &s->model))) return false;
@@ -56,12 +58,21 @@ void session_print_notes(const session *s) {
     note("%.*s", (int)strcspn(line, "\n"), line);
 }
 
-bool session_compile(session *s) {
+double session_share(const session *s, int device) {
+  int64_t total = 0;
+  for (int i = 0; i < hd_model_device_count(s->model); i++) total += hd_model_device_work(s->model, i);
+  return total ? (double)hd_model_device_work(s->model, device) / (double)total : device == 0;
+}
+
+void session_name_device(const session *s) {
   const char *from_environment = getenv("HEDDLE_DEVICE");
   const hd_device_info *device = hd_model_device(s->model);
   if (!s->opts->device && !(from_environment && *from_environment))
     note("running on %s (%s)", device->id, device->name);
+}
 
+bool session_compile(session *s) {
+  session_name_device(s);
   s->start_ms = now_ms();
   if (!succeeded(hd_model_compile(s->model, s->inputs, s->input_count, &s->program))) return false;
   s->ready_ms += now_ms() - s->start_ms;
@@ -95,6 +106,7 @@ static bool take_result(session *s, int index) {
 bool session_run(session *s) {
   hd_status status = hd_program_run(s->program, s->inputs, s->input_count, s->buffers, s->output_count);
   progress_clear(); // a dynamic model compiles as it runs
+  if (hd_model_device_count(s->model) > 1) session_print_notes(s);
   bool ok = succeeded(status);
   for (int i = 0; ok && i < s->output_count; i++) ok = take_result(s, i);
   return ok;

@@ -13,7 +13,8 @@ typedef struct session {
   hd_tensor *inputs; // own their data, which is NULL until a file or random numbers give it
   io_array *outputs;
   hd_buffer *buffers; // the outputs, as the library takes them
-  bool has_picture;
+  bool has_picture, has_idx;
+  bool is_many;    // the inputs are a folder, or a whole IDX file
   double start_ms; // when the step that may show progress began
   double ready_ms; // spent in loading and compiling
 } session;
@@ -25,10 +26,14 @@ bool can_show_progress(void);
 bool session_open(const options *opts, session *out_session);
 void session_close(session *s);
 
+// Says which device was chosen, unless the user named it.
+void session_name_device(const session *s);
 // Compiles for the inputs, and makes room for the outputs.
 bool session_compile(session *s);
 // Runs the program. Outputs whose shapes only a run tells are replaced in `outputs`.
 bool session_run(session *s);
+// The part of the work so far that one of the devices did.
+double session_share(const session *s, int device);
 // Of the latest compile or show.
 void session_print_notes(const session *s);
 

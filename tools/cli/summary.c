@@ -5,8 +5,9 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <unistd.h>
 
-enum { DEFAULT_TOP = 5, SHOWN_VALUES = 8, SHOWN_ROWS = 20 };
+enum { DEFAULT_TOP = 5, SHOWN_VALUES = 8, IMAGENET_CLASSES = 1000, SHOWN_ROWS = 20 };
 
 // Wide enough for probabilities that were rounded to 16 bits.
 #define SUM_TOLERANCE 5e-3
@@ -144,4 +145,62 @@ void summary_print(const session *s, const io_labels *labels) {
     else if (output->size)
       print_values(output);
   }
+}
+
+static void print_best(const io_array *output, int64_t classes, int top, const io_labels *labels) {
+  score *scores = allocate((size_t)classes, sizeof *scores);
+  for (int64_t i = 0; i < classes; i++) scores[i] = (score){i, (double)io_array_get(output, (size_t)i)};
+  qsort(scores, (size_t)classes, sizeof *scores, higher_first);
+  for (const score *at = scores; at < scores + (top ? top : 1) && at < scores + classes; at++) {
+    printf("\t%" PRId64 "\t%.6g", at->index, at->value);
+    if (labels->count != classes) continue;
+    putchar('\t');
+    print_name(stdout, labels->names[at->index]);
+  }
+  free(scores);
+}
+
+void summary_print_line(const session *s, const char *name, const io_labels *labels) {
+  if (isatty(STDOUT_FILENO)) progress_clear();
+  print_name(stdout, name);
+  for (const io_array *output = s->outputs; output < s->outputs + s->output_count; output++) {
+    size_t count = element_count(output);
+    if (count && count_classes(output) == (int64_t)count && can_rank(output)) {
+      print_best(output, (int64_t)count, s->opts->top, labels);
+    } else if (count && count <= SHOWN_VALUES) {
+      for (size_t i = 0; i < count; i++)
+        printf("\t%.*Lg", io_type_is_float(output->type) ? 6 : 20, io_array_get(output, i));
+    } else {
+      printf("\t%s %s", hd_dtype_name(output->type), io_shape_format(&output->shape).text);
+    }
+  }
+  putchar('\n');
+}
+
+// ---- Before printing ----
+
+static bool has_classes(const session *s, int64_t count) {
+  for (int i = 0; i < s->output_count; i++)
+    if (count_classes(&s->outputs[i]) == count) return true;
+  return false;
+}
+
+static bool check_labels(const session *s, const io_labels *labels) {
+  if (!labels->count || has_classes(s, labels->count)) return true;
+  for (int i = 0; i < s->output_count; i++)
+    if (count_classes(&s->outputs[i]))
+      return FAIL("%s has %" PRId64 " labels, but output \"%s\" has %" PRId64 " classes", s->opts->labels,
+                  labels->count, hd_model_output(s->model, i)->name, count_classes(&s->outputs[i]));
+  return FAIL("--labels does not apply: no output of %s is a list of scores", s->opts->model);
+}
+
+bool summary_check(const session *s, const io_labels *labels) {
+  if (!check_labels(s, labels)) return false;
+  if (s->has_picture && !s->opts->picture_flag && has_classes(s, IMAGENET_CLASSES))
+    note("if this model was trained on ImageNet, --imagenet prepares pictures the usual way");
+  return true;
+}
+
+bool summary_is_wanted(const options *opts) {
+  return !opts->outputs.count || opts->labels || opts->top;
 }

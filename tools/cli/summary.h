@@ -12,4 +12,12 @@ int64_t count_classes(const io_array *output);
 // The labels go to each output with as many classes.
 void summary_print(const session *s, const io_labels *labels);
 
+// For one of many inputs: its name, then for each output the top classes, a few values or the shape, with
+// tabs between.
+void summary_print_line(const session *s, const char *name, const io_labels *labels);
+
+// Whether the labels fit the outputs. It also gives any hint that the outputs call for.
+bool summary_check(const session *s, const io_labels *labels);
+bool summary_is_wanted(const options *opts);
+
 #endif

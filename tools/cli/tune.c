@@ -118,6 +118,7 @@ bool tune_command(const options *opts) {
                             .shard_count = opts->shard.count,
                             .jobs = opts->jobs,
                             .own_rules_only = opts->own_rules,
+                            .tries_cudnn = opts->try_cudnn,
                             .worker = (const char *[]){"/proc/self/exe", "tune-worker", NULL},
                             .progress = show_progress,
                             .progress_state = &d};

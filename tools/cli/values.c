@@ -165,3 +165,8 @@ const char *parse_precision(const char *text, void *field) {
   }
   return "f32, tf32, f16 or bf16";
 }
+
+const char *parse_engine(const char *text, void *field) {
+  *(hd_engine *)field = is(text, "cudnn") ? HD_ENGINE_CUDNN : HD_ENGINE_HEDDLE;
+  return is(text, "cudnn") || is(text, "heddle") ? NULL : "cudnn or heddle";
+}

@@ -47,4 +47,6 @@ bool read_shape(const char *text, hd_shape *out_shape);
 // `extension` starts with its dot. Case does not matter.
 bool has_extension(const char *path, const char *extension);
 
+value_parser parse_engine;
+
 #endif

@@ -69,7 +69,9 @@ static bool load_idx(io_bytes bytes, const io_request *request, io_loaded *loade
   return ok;
 }
 
-static bool load_bytes(io_bytes bytes, const io_request *request, io_loaded *loaded, io_error *error) {
+bool io_load_bytes(io_bytes bytes, const io_request *request, io_loaded *out_loaded, io_error *error) {
+  io_loaded *loaded = out_loaded;
+  *loaded = (io_loaded){.format = io_file_format(bytes)};
   io_array array;
   switch (loaded->format) {
   case IO_NPY: return io_npy_decode(bytes, &array, error) && take_array(array, request, loaded, error);
@@ -85,8 +87,17 @@ static bool load_bytes(io_bytes bytes, const io_request *request, io_loaded *loa
 bool io_load(const char *path, const io_request *request, io_loaded *out_loaded, io_error *error) {
   io_bytes bytes;
   if (!io_file_read(path, &bytes, error)) return false;
-  *out_loaded = (io_loaded){.format = io_file_format(bytes)};
-  bool ok = load_bytes(bytes, request, out_loaded, error);
+  bool ok = io_load_bytes(bytes, request, out_loaded, error);
   free(bytes.data);
   return ok;
+}
+
+bool io_idx_count(io_bytes bytes, int64_t first, int64_t *out_count, io_error *error) {
+  io_array item;
+  if (!io_idx_decode(bytes, first, 1, &item, error)) return false;
+  free(item.data);
+  int64_t items = 0;
+  for (size_t at = 4; at < 8; at++) items = items << 8 | bytes.data[at];
+  *out_count = items - first;
+  return true;
 }

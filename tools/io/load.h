@@ -2,6 +2,7 @@
 #ifndef HEDDLE_IO_LOAD_H
 #define HEDDLE_IO_LOAD_H
 
+#include "io/file.h"
 #include "io/prepare.h"
 
 typedef struct io_request {
@@ -20,5 +21,11 @@ typedef struct io_loaded {
 } io_loaded;
 
 bool io_load(const char *path, const io_request *request, io_loaded *out_loaded, io_error *error);
+
+// Likewise, for what io_file_read gave.
+bool io_load_bytes(io_bytes bytes, const io_request *request, io_loaded *out_loaded, io_error *error);
+
+// How many items an IDX file has from `first` on. Having none is a failure.
+bool io_idx_count(io_bytes bytes, int64_t first, int64_t *out_count, io_error *error);
 
 #endif
