@@ -144,16 +144,12 @@ static hd_status refuse_inputs(const hd_bundle *bundle, const hd_device *device,
 
 // ---- Devices ----
 
-static bool is_allowed(void *apis, hd_api api) {
-  return *(const unsigned *)apis >> api & 1;
-}
-
 static hd_status open_fitting_device(const hd_bundle *bundle, hd_device_request request,
                                      hd_device **out_device) {
-  unsigned apis = 0;
-  for (int at = 0; at < bundle->info.variant_count; at++) apis |= 1u << bundle->variants[at].info.api;
-  request.can_compile = is_allowed;
-  request.state = &apis;
+  const unsigned all = (1u << (HD_OPENCL + 1)) - 1;
+  request.useless = all;
+  for (int at = 0; at < bundle->info.variant_count; at++)
+    request.useless &= ~(1u << bundle->variants[at].info.api);
   hd_status refusal = NULL; // of the first choice, which says most
   for (;;) {
     hd_device *device;
@@ -163,14 +159,14 @@ static hd_status open_fitting_device(const hd_bundle *bundle, hd_device_request 
       *out_device = device;
       return NULL;
     }
-    bool may_retry = !status && is_allowed(&apis, device->info.api);
-    if (may_retry) apis &= ~(1u << device->info.api);
+    bool may_retry = !status && !(request.useless >> device->info.api & 1);
+    if (may_retry) request.useless |= 1u << device->info.api;
     if (!refusal)
       refusal = status ? status : refuse_device(bundle, device);
     else
       hd_status_free(status);
     hd_device_close(device);
-    if (!may_retry || !apis) return refusal;
+    if (!may_retry || request.useless == all) return refusal;
   }
 }
 

@@ -26,6 +26,7 @@ typedef struct {
   int threads;
   bool (*can_compile)(void *state, hd_api api);
   void *state;
+  unsigned useless; // a bit for each API that is no candidate for the best, and whose driver need not load
 } hd_device_request;
 
 hd_status hd_device_open(const hd_device_request *request, hd_device **out_device);

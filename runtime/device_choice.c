@@ -218,12 +218,13 @@ static hd_status choose_named(hd_device_list *list, const hd_device_request *req
 // ---- With no text ----
 
 static bool can_compile(const hd_device_request *request, hd_api api) {
-  return !request->can_compile || request->can_compile(request->state, api);
+  return !(request->useless >> api & 1) &&
+         (!request->can_compile || request->can_compile(request->state, api));
 }
 
 static bool is_usable(hd_device_list *list, const hd_device_request *request, hd_api api) {
   hd_device_list_clear(list);
-  hd_status_free(hd_device_list_add(list, api, request->threads));
+  if (!(request->useless >> api & 1)) hd_status_free(hd_device_list_add(list, api, request->threads));
   return list->first && can_compile(request, api);
 }
 

@@ -117,7 +117,9 @@ const char *hd_describe_graph(hd_context *cx, hd_graph *graph, const hd_compile_
   hd_launches launches = lower_graph(cx, graph, settings, layer);
   if (layer && !launches.count)
     hd_raise(cx, HD_INVALID, "no kernel computes a layer '%s'; 'heddle show graph' lists the layers", layer);
-  const char *marker = view == HD_VIEW_LOOPS ? "#" : target->api == HD_CPU ? ";" : "//";
+  const char *marker = view == HD_VIEW_LOOPS                              ? "#"
+                       : target->api == HD_CPU && !hd_target_is_c(target) ? ";"
+                                                                          : "//";
   hd_text text = {.cx = cx};
   hd_map shown = {.by_text = true};
   HD_EACH (each, launches) {

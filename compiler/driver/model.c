@@ -130,7 +130,7 @@ static void load_for_one_device(hd_context *cx, const load_request *request) {
   if (!options->no_cache) hd_check(cx, hd_cache_open(options->cache_dir, &model->cache));
   hd_defer(cx, close_cache, model->cache);
   if (options->cache_dir) model->cache_dir = hd_format(cx, "%s", options->cache_dir);
-  hd_device_request wanted = {options->device, options->threads, can_compile, model->cache};
+  hd_device_request wanted = {options->device, options->threads, can_compile, .state = model->cache};
   hd_check(cx, hd_device_open(&wanted, &model->device));
   hd_defer(cx, close_device, model->device);
 

@@ -81,6 +81,7 @@ def test_the_loader_takes_the_best_level_or_says_what_there_is(heddle):
     assert variant_of(heddle, HEDDLE_CPU_LEVEL="sse4") == "cpu:sse4"
     if re.search("avx2|avx512", heddle("devices").stdout):
         assert variant_of(heddle) == "cpu:avx2"
+    assert "libcuda" not in deploy(heddle, "net.hdb", "--test", LD_DEBUG="libs").stderr
     done = heddle("bench", "net.hdb", HEDDLE_CPU_LEVEL="sse2")
     assert done.returncode == 1
     assert re.search(
@@ -161,3 +162,10 @@ def test_refusals_write_nothing(heddle, command, status, message):
     done = heddle(*command.split())
     assert done.returncode == status and message in done.stderr, done.stderr
     assert sorted(path.name for path in heddle.folder.iterdir()) == ["net.hdb", "net.onnx"]
+
+
+def test_a_step_on_the_host_is_refused_by_its_name(heddle):
+    net = Net()
+    net.check("NonZero", net.input(8), name="find")
+    done = heddle("export", net.save(heddle.folder / "net.onnx"), "--output", "net.hdb")
+    assert done.returncode == 1 and "cannot be exported" in done.stderr and "'find'" in done.stderr

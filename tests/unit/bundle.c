@@ -1,7 +1,8 @@
 // Exporting bundles through the API, and loading them with the runtime alone.
+#include "runtime/bundle.h"
 #include "heddle/export.h"
-#include "runtime/bundle_format.h"
 #include "runtime/checksum.h"
+#include "runtime/program.h"
 #include "tests/support/expect.h"
 #include "tests/support/scratch.h"
 #include "tests/support/tiny_onnx.h"
@@ -165,6 +166,43 @@ static void a_bundle_of_version_1_still_runs(void **state) {
   expect_ok(test_loaded());
 }
 
+// ---- Choosing among GPUs' variants, with a driver that only loads ----
+
+static hd_status load_on_stand_in(hd_executable *executable) {
+  bool is_cubin = memcmp(executable->plan->modules[0].code, "\177ELF", 4) == 0;
+  return is_cubin && executable->device->state ? hd_status_make(HD_DEVICE_FAILURE, "the driver is too old")
+                                               : NULL;
+}
+
+static void unload_from_stand_in(hd_executable *executable) {
+  (void)executable;
+}
+
+static void expect_variant(const hd_bundle *bundle, int sm, bool refuses_cubins, const char *expected) {
+  static const hd_driver stand_in = {HD_CUDA, sizeof(hd_executable), .load = load_on_stand_in,
+                                     .unload = unload_from_stand_in};
+  hd_device device = {
+      .target = {HD_CUDA, .is_gpu = 1, .sm = sm, .max_threads = 1024, .shared_bytes = 99 << 10},
+      .driver = &stand_in,
+      .state = refuses_cubins ? &device : NULL};
+  hd_program *program;
+  expect_ok(hd_bundle_load(bundle, &device,
+                           &(hd_tensor){HD_F32, .shape = hd_bundle_input(bundle, 0, 0)->shape}, &program));
+  assert_string_equal(hd_program_get_info(program)->variant, expected);
+  hd_program_destroy(program);
+}
+
+static void a_gpu_takes_its_cubins_and_else_ptx(void **state) {
+  (void)state;
+  hd_bundle *bundle;
+  expect_ok(hd_bundle_open(HD_SOURCE_DIR "/tests/fixtures/version_1.hdb", &bundle));
+  expect_variant(bundle, 90, false, "cuda:sm_90");
+  expect_variant(bundle, 90, true, "cuda:compute_80");
+  expect_variant(bundle, 86, false, "cuda:compute_80");
+  expect_variant(bundle, 120, false, "cuda:compute_80");
+  hd_bundle_close(bundle);
+}
+
 // ---- Damage ----
 
 static void the_checksum_is_crc32c(void **state) {
@@ -230,6 +268,7 @@ int main(void) {
       IN_SCRATCH(an_open_bundle_outlives_its_file),
       IN_SCRATCH(inputs_that_decide_a_shape_choose_the_plan),
       cmocka_unit_test(a_bundle_of_version_1_still_runs),
+      cmocka_unit_test(a_gpu_takes_its_cubins_and_else_ptx),
       cmocka_unit_test(the_checksum_is_crc32c),
       IN_SCRATCH(every_cut_and_every_changed_byte_is_refused),
       IN_SCRATCH(a_wrong_result_fails_the_test),
