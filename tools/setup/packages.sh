@@ -57,6 +57,7 @@ install_build_packages() {
   install_packages gcc libc6-dev make cmake pkg-config libprotobuf-c-dev protobuf-c-compiler \
     libxxhash-dev zlib1g-dev libzip-dev libpng-dev libjpeg-dev libexif-dev libjansson-dev libyaml-dev
   install_one_of llvm-{16..22}-dev
+  install_one_of libhdf5-{103-1,103-1t64,310,320}
 }
 
 install_test_packages() {

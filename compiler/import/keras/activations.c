@@ -56,8 +56,8 @@ static hd_keras_tensor activate_by_name(const hd_keras_call *call, const char *n
   if (!strcmp(name, "hard_sigmoid"))
     return with_alpha(call, "hard_sigmoid", x, call->model->version == 2 ? 0.2 : 1.0 / 6);
   const char *own = hd_format(call->cx, "Activation_%s", name);
-  if (hd_library_find(call->layer->graph->library, own))
-    return hd_keras_map(call, own, hd_keras_plain(hd_keras_in_order(call, x)), NULL);
+  const hd_op *op = hd_user_op(call->cx, call->layer->graph->library, own);
+  if (op) return hd_keras_map(call, hd_op_name(op), hd_keras_plain(hd_keras_in_order(call, x)), NULL);
   hd_raise(call->cx, HD_UNSUPPORTED,
            "the activation '%s' is not supported; an op called %s, in a file given with --ops, can define it",
            name, own);

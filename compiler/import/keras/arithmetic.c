@@ -43,10 +43,7 @@ static hd_keras_tensor build_scaled_sum(hd_keras_call *call) {
 static hd_keras_tensor read_operand(const hd_keras_call *call, const json_t *written) {
   for (int at = 0; at < call->node->references.count; at++)
     if (call->node->references.items[at].written == written) return call->operands.items[at];
-  // Keras 2 writes a first argument that is no tensor as ["_CONSTANT_VALUE", -1, VALUE].
-  if (json_is_string(json_array_get(json_array_get(written, 0), 0))) written = json_array_get(written, 0);
-  return hd_keras_constant(call,
-                           json_is_string(json_array_get(written, 0)) ? json_array_get(written, 2) : written);
+  return hd_keras_constant(call, written);
 }
 
 static const json_t *second_argument(const hd_keras_call *call) {

@@ -1,5 +1,4 @@
 // Makes the graph of a Keras model for given inputs, from its outputs back.
-#include "compiler/base/text.h"
 #include "compiler/import/keras/call.h"
 #include "compiler/lang/op_file.h"
 
@@ -19,48 +18,24 @@ typedef struct {
 
 // ---- A user's own layers ----
 
-// All Lambdas have one class, so each has an op for its name.
-static const char *op_name_for(hd_context *cx, const hd_keras_layer *layer) {
-  char *name = strcmp(layer->kind, "Lambda") == 0 ? hd_format(cx, "Lambda_%s", layer->name)
-                                                  : hd_format(cx, "%s", layer->kind);
-  for (char *c = name; (c = strpbrk(c, "./- "));) *c = '_';
-  return name;
+// A function of Keras's is never replaced, since a user's op may well have the last part of its name.
+static const hd_op *own_op(const hd_keras_call *call, const hd_keras_layer *layer) {
+  if (layer->network || (layer->row && strchr(layer->kind, '.'))) return NULL;
+  return hd_user_op(call->cx, call->layer->graph->library, layer->kind);
 }
 
-static void refuse_unknown_layers(const builder *b) {
-  hd_context *cx = b->cx;
-  hd_keras_layers leaves = {0};
-  hd_map seen = {.by_text = true};
-  hd_text unknown = {.cx = cx};
-  hd_keras_add_leaves(cx, b->model->root, &leaves);
-  HD_EACH (leaf, leaves) {
-    const char *op = op_name_for(cx, *leaf);
-    if ((*leaf)->row || hd_map_get(&seen, op) || hd_library_find(b->graph->library, op)) continue;
-    hd_map_put(cx, &seen, op, op);
-    hd_text_item(&unknown, hd_format(cx, "%s (layer '%s')", op, (*leaf)->name));
-  }
-  if (seen.count)
-    hd_raise(cx, HD_UNSUPPORTED,
-             "%s not supported: %s. An op of that name, in a file given with --ops, can define %s; see "
-             "docs/keras.md",
-             seen.count == 1 ? "this layer is" : "these layers are", hd_text_string(&unknown),
-             seen.count == 1 ? "it" : "each");
-}
-
-// JSON does not tell 1.0 from 1, so the op's default does.
-static hd_constant read_attribute(const hd_keras_call *call, const hd_syntax *attribute,
-                                  const json_t *value) {
+static hd_constant read_attribute(const hd_keras_call *call, const char *name, const json_t *value) {
   hd_context *cx = call->cx;
   if (json_is_string(value)) return hd_constant_word(cx, json_string_value(value));
   if (json_is_boolean(value)) return hd_constant_integer(cx, json_is_true(value));
   int count = json_is_array(value) ? (int)json_array_size(value) : 1;
   double *reals = HD_ARRAY(cx, double, count);
   int64_t *integers = HD_ARRAY(cx, int64_t, count);
-  bool is_real = attribute->count && attribute->items[0]->kind == HD_SYNTAX_REAL;
+  bool is_real = false;
   for (int at = 0; at < count; at++) {
     const json_t *item = json_is_array(value) ? json_array_get(value, (size_t)at) : value;
     if (!json_is_number(item))
-      hd_raise(cx, HD_UNSUPPORTED, "'%s' is no number, list of numbers or string", attribute->text);
+      hd_raise(cx, HD_UNSUPPORTED, "'%s' is no number, list of numbers or string", name);
     reals[at] = json_number_value(item);
     is_real |= reals[at] != floor(reals[at]) || fabs(reals[at]) > 0x1p53;
     if (!is_real) integers[at] = (int64_t)reals[at];
@@ -72,24 +47,26 @@ static hd_constant read_attribute(const hd_keras_call *call, const hd_syntax *at
 }
 
 // The op takes the layer's inputs in Keras's order and then its weights, and any of its settings by name.
-static hd_keras_tensors apply_own_layer(hd_keras_call *call, const hd_keras_layer *layer) {
+static hd_keras_tensors apply_own_layer(hd_keras_call *call, const hd_op *op) {
   hd_context *cx = call->cx;
-  const hd_op *op = hd_library_find(call->layer->graph->library, op_name_for(cx, layer));
   hd_values inputs = {0};
   hd_bindings attributes = {0};
-  HD_EACH (operand, call->operands) HD_PUSH(cx, inputs, hd_keras_in_order(call, *operand));
-  while (call->weights->count)
-    HD_PUSH(cx, inputs, hd_keras_weights(call, "weights", &call->weights->items->shape, HD_SPREAD_OFFSET));
   HD_EACH (attribute, op->attributes) {
     const json_t *value = hd_keras_setting(call, (*attribute)->text);
     if (!value)
       value = hd_keras_member(hd_keras_setting(call, "arguments"), (*attribute)->text); // a Lambda's
     if (value)
-      HD_PUSH(cx, attributes, (hd_binding){(*attribute)->text, read_attribute(call, *attribute, value)});
+      HD_PUSH(cx, attributes,
+              (hd_binding){(*attribute)->text, read_attribute(call, (*attribute)->text, value)});
   }
-  HD_PUSH(cx, inputs, NULL);
-  HD_PUSH(cx, attributes, (hd_binding){0});
-  hd_values results = hd_layer_apply_all(call->layer, hd_op_name(op), inputs.items, attributes.items);
+  HD_EACH (operand, call->operands) HD_PUSH(cx, inputs, hd_keras_in_order(call, *operand));
+  while (call->weights->count)
+    HD_PUSH(cx, inputs, hd_keras_weights(call, "weights", &call->weights->items->shape, HD_SPREAD_OFFSET));
+  while (call->model->model.has_random_weights && inputs.count < op->inputs.count) {
+    hd_shape shape = hd_user_next_shape(cx, op, inputs, attributes);
+    HD_PUSH(cx, inputs, hd_keras_weights(call, "weights", &shape, HD_SPREAD_FACTOR));
+  }
+  hd_values results = hd_user_layer_apply(call->layer, op, inputs, attributes, 1);
   hd_keras_tensors outputs = {0};
   HD_EACH (result, results) HD_PUSH(cx, outputs, hd_keras_plain(hd_layer_cast(call->layer, *result, HD_F32)));
   return outputs;
@@ -132,11 +109,13 @@ static hd_keras_tensors call_layer(builder *b, const hd_keras_layer *layer, cons
                         &weights,
                         &b->seed};
   refuse_training(&call, layer);
+  const hd_op *op = own_op(&call, layer);
+  HD_ASSERT(cx, layer->network || op || layer->row);
   hd_keras_tensors outputs = {0};
   if (layer->network)
     outputs = call_model(b, layer->network, call.inputs);
-  else if (!layer->row)
-    outputs = apply_own_layer(&call, layer);
+  else if (op)
+    outputs = apply_own_layer(&call, op);
   else
     HD_PUSH(cx, outputs, layer->row->build(&call));
   if (weights.count && layer->row && layer->row->weights != HD_KERAS_IDLE_WEIGHTS &&
@@ -195,7 +174,6 @@ static hd_keras_tensors call_model(builder *b, const hd_keras_network *network, 
 hd_graph *hd_keras_build(hd_context *cx, const hd_source_model *model, const hd_library *library,
                          hd_given_input *inputs) {
   builder b = {.cx = cx, .model = (const hd_keras_model *)model, .graph = hd_graph_create(cx, library)};
-  refuse_unknown_layers(&b);
   hd_keras_tensors tensors = {0};
   for (int at = 0; at < model->inputs.count; at++) {
     hd_layer layer = {cx, b.graph, model->inputs.items[at].name};

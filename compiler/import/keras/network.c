@@ -71,18 +71,29 @@ static void add_references(hd_context *cx, const hd_map *layers, const json_t *v
   HD_EACH (member, keys) add_references(cx, layers, json_object_get(value, *member), *member, references);
 }
 
+// Keras 2 writes a first argument that is no tensor as ["_CONSTANT_VALUE", -1, VALUE, KEYWORDS]. NULL for
+// others.
+static const json_t *constant_entry(const json_t *written) {
+  const json_t *entry = json_is_array(json_array_get(written, 0)) ? json_array_get(written, 0) : written;
+  return strcmp(hd_json_text(json_array_get(entry, 0)), "_CONSTANT_VALUE") == 0 ? entry : NULL;
+}
+
+// Keras 3 has {"args": [...], "kwargs": {...}}, and Keras 2 the first argument alone.
 static hd_keras_node read_node(hd_context *cx, const hd_map *layers, const json_t *written) {
-  hd_keras_node node = {.arguments = hd_keras_member(written, "args"),
-                        .keywords = json_object_get(written, "kwargs")};
-  bool is_old = !node.arguments;
-  node.first = is_old ? written : json_array_get(node.arguments, 0);
-  if (!is_old && !node.first) node.first = json_object_get(node.keywords, "inputs");
+  hd_keras_node node = {.first = written, .arguments = hd_keras_member(written, "args")};
+  const json_t *constant = constant_entry(written);
+  if (node.arguments) {
+    node.keywords = json_object_get(written, "kwargs");
+    node.first = json_array_size(node.arguments) ? json_array_get(node.arguments, 0)
+                                                 : json_object_get(node.keywords, "inputs");
+  } else if (constant) {
+    node.first = json_array_get(constant, 2);
+    node.keywords = json_array_get(constant, 3);
+  }
   add_references(cx, layers, node.first, NULL, &node.references);
   node.first_count = node.references.count;
-  if (is_old)
-    node.keywords = json_array_get(node.first_count ? node.references.items[0].written : written, 3);
-  if (is_old && !node.first_count && json_is_array(json_array_get(written, 0)))
-    node.keywords = json_array_get(json_array_get(written, 0), 3);
+  if (!node.arguments && node.first_count)
+    node.keywords = json_array_get(node.references.items[0].written, 3);
   for (size_t at = 1; at < json_array_size(node.arguments); at++)
     add_references(cx, layers, json_array_get(node.arguments, at), NULL, &node.references);
   add_references(cx, layers, node.keywords, NULL, &node.references);
@@ -147,6 +158,8 @@ static bool is_from_elsewhere(const json_t *entry) {
 }
 
 static const char *kind_of(hd_context *cx, const json_t *entry, const hd_keras_layer *layer) {
+  // All Lambdas have one class, so each is a kind of its own.
+  if (!strcmp(layer->class_name, "Lambda")) return hd_format(cx, "Lambda_%s", layer->name);
   const char *function = hd_json_text(json_object_get(layer->config, "function"));
   if (!strcmp(layer->class_name, "TFOpLambda") || !strcmp(layer->class_name, "SlicingOpLambda"))
     return hd_format(cx, "tf.%s", function);
@@ -260,6 +273,11 @@ void hd_keras_read_config(hd_context *cx, hd_keras_model *model, const json_t *c
              "the model is of the class %s, whose steps are Python code; only Sequential and Functional "
              "models can be read",
              root->class_name);
+  hd_keras_layers leaves = {0};
+  hd_keras_add_leaves(cx, model->root, &leaves);
+  HD_EACH (leaf, leaves)
+    if (!(*leaf)->row)
+      HD_PUSH(cx, model->model.foreign_layers, (hd_foreign_layer){(*leaf)->kind, (*leaf)->name, false});
   declare_inputs(cx, model, root, hd_keras_member(root->config, "build_input_shape"));
   hd_map uses = {.by_text = true};
   HD_EACH (output, network->outputs)
