@@ -71,6 +71,9 @@ if(NOT HEDDLE_RUNTIME_ONLY)
     DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
   install(FILES README.md TYPE DOC)
   install(DIRECTORY docs examples TYPE DOC PATTERN __pycache__ EXCLUDE PATTERN build EXCLUDE)
+  # The example programs need these, and a system may leave out documentation.
+  install(DIRECTORY examples/denoise examples/lenet DESTINATION share/heddle/examples
+    FILES_MATCHING PATTERN *.net PATTERN *.txt PATTERN *.bin PATTERN __pycache__ EXCLUDE)
   install(DIRECTORY ops schedules DESTINATION ${CMAKE_INSTALL_DATADIR}/heddle) # to read and copy; they are built in
 endif()
 

@@ -11,4 +11,12 @@ add_executable(heddle_cli ${cli_sources})
 set_target_properties(heddle_cli PROPERTIES OUTPUT_NAME heddle)
 target_link_libraries(heddle_cli PRIVATE heddle heddle_io PkgConfig::JANSSON)
 
+# The example programs look for their networks in ../share/heddle/examples.
+foreach(name denoise lenet)
+  add_executable(heddle-${name} examples/${name}.c examples/example.c)
+  target_link_libraries(heddle-${name} PRIVATE heddle heddle_io)
+endforeach()
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/heddle)
+file(CREATE_LINK ${PROJECT_SOURCE_DIR}/examples ${PROJECT_BINARY_DIR}/share/heddle/examples SYMBOLIC)
+
 add_subdirectory(python)

@@ -39,3 +39,9 @@ bool io_idx_decode(io_bytes bytes, int64_t first, int64_t count, io_array *out_a
   return io_array_decode(type, &shape, bytes.data + start + (size_t)first * item_size,
                          (size_t)count * item_size, true, out_array, error);
 }
+
+bool io_idx_decode_all(io_bytes bytes, io_array *out_array, io_error *error) {
+  int64_t count = 0;
+  for (size_t at = 4; at < 8 && at < bytes.size; at++) count = count << 8 | bytes.data[at];
+  return io_idx_decode(bytes, 0, count, out_array, error);
+}

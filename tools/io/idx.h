@@ -7,5 +7,6 @@
 
 // Takes `count` items along the first axis, starting at `first`.
 bool io_idx_decode(io_bytes bytes, int64_t first, int64_t count, io_array *out_array, io_error *error);
+bool io_idx_decode_all(io_bytes bytes, io_array *out_array, io_error *error);
 
 #endif
