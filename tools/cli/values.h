@@ -39,14 +39,13 @@ value_parser parse_colours;   // io_colours
 value_parser parse_layout;    // io_layout
 value_parser parse_shape;     // word_list of [NAME=]SHAPE
 value_parser parse_output;    // word_list of [NAME=]FILE
-value_parser parse_precision; // const char *
+value_parser parse_precision; // hd_precision
+value_parser parse_engine;    // hd_engine
 
 // "1x3x224x224", or "scalar".
 bool read_shape(const char *text, hd_shape *out_shape);
 
 // `extension` starts with its dot. Case does not matter.
 bool has_extension(const char *path, const char *extension);
-
-value_parser parse_engine;
 
 #endif
