@@ -4,6 +4,7 @@
 
 #include "compiler/base/text.h"
 #include "compiler/codegen/codegen.h"
+#include "compiler/driver/debug.h"
 #include "compiler/driver/modules.h"
 #include "compiler/driver/tuned.h"
 #include "compiler/graph/arena.h"
@@ -100,6 +101,7 @@ hd_compiled hd_assemble_plan(hd_context *cx, const hd_plan_parts *parts,
 
 hd_compiled hd_compile_graph(hd_context *cx, hd_graph *graph, const hd_compile_settings *settings) {
   hd_plan_parts parts = {.launches = lower_graph(cx, graph, settings, NULL), .fill = hd_interpret_constant};
+  hd_debug_launches(cx, &settings->target, parts.launches);
   hd_add_ports(cx, graph, &parts);
   return hd_assemble_plan(cx, &parts, settings);
 }
