@@ -5,6 +5,7 @@
 #include "compiler/driver/dynamic.h"
 #include "compiler/driver/kernels.h"
 #include "compiler/driver/targets.h"
+#include "compiler/import/host.h"
 #include "compiler/import/net/net.h"
 #include "compiler/opencv/translate.h"
 #include "runtime/bundle.h"
@@ -254,6 +255,8 @@ static void show(hd_context *cx, void *argument) {
     hd_check(cx, hd_target_parse(options->target, &model->device->target, &settings.target));
   hd_graph *graph =
       hd_model_specialise(cx, model, hd_give_inputs(cx, request->inputs, model->file->inputs.count));
+  if (graph->handover && graph->handover->rest.size && options->view != HD_SHOW_GRAPH)
+    hd_text_line(settings.notes, "this is the model's first segment alone: %s", graph->dynamic_cause);
   hd_view view = options->view == HD_SHOW_LOOPS ? HD_VIEW_LOOPS : HD_VIEW_SOURCE;
   request->text = strdup(options->view == HD_SHOW_GRAPH ? print_graph(cx, graph, options->layer)
                          : options->view == HD_SHOW_SCHEDULE

@@ -73,13 +73,18 @@ hd_known_sources hd_known_find_sources(hd_context *cx, const hd_known_values *kn
   return sources;
 }
 
+void hd_known_wait(hd_context *cx, hd_known_values *known) {
+  known->must_wait = true;
+  hd_raise(cx, HD_UNSUPPORTED, "it needs a value that only a run can tell");
+}
+
 // Pinning data would compile the model again for every run, where the result seldom changes.
 static void wait_if_from_data(hd_context *cx, hd_known_values *known, hd_value *value) {
   hd_known_sources sources = hd_known_find_sources(cx, known, value);
-  known->must_wait = sources.has_earlier_nodes &&
-                     (sources.is_heavy || sources.bools + sources.integers > MOST_PINNED_INTEGERS ||
-                      sources.floats > (known->is_resumed ? 0 : MOST_PINNED_FLOATS));
-  if (known->must_wait) hd_raise(cx, HD_UNSUPPORTED, "a shape is computed from data");
+  if (sources.has_earlier_nodes &&
+      (sources.is_heavy || sources.bools + sources.integers > MOST_PINNED_INTEGERS ||
+       sources.floats > (known->is_resumed ? 0 : MOST_PINNED_FLOATS)))
+    hd_known_wait(cx, known);
 }
 
 const void *hd_known_data(hd_context *cx, hd_known_values *known, hd_value *value) {

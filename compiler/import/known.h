@@ -25,6 +25,9 @@ typedef struct {
 
 hd_known_sources hd_known_find_sources(hd_context *cx, const hd_known_values *known, hd_value *value);
 
+// Raises with `must_wait` set.
+_Noreturn void hd_known_wait(hd_context *cx, hd_known_values *known);
+
 // The elements of `value`. The graph inputs that it depends on are read, and marked as pinned.
 const void *hd_known_data(hd_context *cx, hd_known_values *known, hd_value *value);
 

@@ -4,47 +4,10 @@ import json
 
 import numpy as np
 import pytest
-from onnx import TensorProto, helper
-from support import Net, assert_close
-
-FLOAT, INT64, BOOL = TensorProto.FLOAT, TensorProto.INT64, TensorProto.BOOL
-
-
-class Body:
-    """A subgraph: the nodes that are added to the net between its creation and `end`."""
-
-    def __init__(self, net, *inputs):
-        self.net, self.first = net, len(net.graph.node)
-        net.bodies = getattr(net, "bodies", 0) + 1
-        self.prefix = f"body{net.bodies}"
-        self.inputs = [f"{self.prefix}_in{index}" for index in range(len(inputs))]
-        self.declared = [
-            helper.make_tensor_value_info(name, element, shape)
-            for name, (element, shape) in zip(self.inputs, inputs, strict=True)
-        ]
-
-    def node(self, op, *inputs, **attributes):
-        name = f"{self.prefix}_{op}_{len(self.net.graph.node)}"
-        return self.net.node(op, *inputs, name=name, **attributes)
-
-    def end(self, *outputs):
-        results = [helper.make_empty_tensor_value_info(self.node("Identity", each)) for each in outputs]
-        graph = helper.make_graph(self.net.graph.node[self.first :], self.prefix, self.declared, results)
-        del self.net.graph.node[self.first :]
-        return graph
-
-
-def loop_body(net, *carried):
-    return Body(net, (INT64, []), (BOOL, []), *[(FLOAT, None) for _ in range(len(carried))])
-
-
-def branch(net, op, *inputs, **attributes):
-    body = Body(net)
-    return body.end(body.node(op, *inputs, **attributes))
-
-
-def total(builder, x):
-    return builder.node("ReduceSum", x, keepdims=0)
+from flow_support import FLOAT, INT64, Body, branch, loop_body, total
+from flow_support import FlowNet as Net
+from onnx import helper
+from support import assert_close
 
 
 def bench(heddle, net):
@@ -154,7 +117,7 @@ def test_branches_chosen_by_a_shape_or_a_mode_leave_one_plan(heddle):
 
 def accumulate(net, trips):
     rows = net.input(700, 3)
-    body = loop_body(net, "sum")
+    body = loop_body(net)
     index, goes_on, so_far = body.inputs
     summed = body.node("Add", so_far, body.node("Gather", rows, index))
     net.output(*net.multiple(2, "Loop", trips, True, net.input(3), body=body.end(goes_on, summed, summed)))
@@ -191,7 +154,7 @@ def test_no_iterations_give_the_declared_empty_rows(heddle, trips):
 @pytest.mark.parametrize("trips", ["", 9])
 def test_a_loop_that_data_ends_while_its_tensor_grows(heddle, trips):
     net = Net()
-    body = loop_body(net, "list")
+    body = loop_body(net)
     longer = body.node("Concat", body.inputs[2], body.node("ReduceSum", body.inputs[2]), axis=0)
     goes_on = body.node("Less", total(body, longer), 20.0)
     start = net.feed(np.array([1, 2], np.float32))
@@ -205,11 +168,11 @@ def test_a_loop_that_data_ends_while_its_tensor_grows(heddle, trips):
 def test_nested_control_flow_with_a_host_step_inside(heddle, trips):
     net = Net()
     rows, step = net.input(4, 40), net.weight(40)
-    outer = loop_body(net, "value")
+    outer = loop_body(net)
     index, goes_on, value = outer.inputs
     row = outer.node("Gather", rows, index)
     count = outer.node("Size", outer.node("NonZero", outer.node("Greater", row, 1.0)))
-    inner = loop_body(net, "value")
+    inner = loop_body(net)
     bumped = inner.node(
         "If",
         inner.node("Greater", total(inner, inner.inputs[2]), 0.0),
@@ -246,7 +209,7 @@ def test_scans_along_any_axis_in_either_direction(heddle, length):
 
 def test_faults_in_a_run_name_the_node(heddle):
     net = Net()
-    body = loop_body(net, "list")
+    body = loop_body(net)
     longer = body.node("Concat", body.inputs[2], body.inputs[2], axis=0)
     graph = body.end(body.inputs[1], longer, longer)
     net.output(*net.multiple(2, "Loop", net.feed(np.array(3)), "", net.input(1), body=graph, name="doubling"))
@@ -278,19 +241,39 @@ def test_sequences_inside_a_model(heddle):
     net.check("SequenceAt", net.node("OptionalGetElement", net.node("Optional", edited)), -1)
     columns = net.node("SplitToSequence", x, axis=1, keepdims=0)
     net.check("ConcatFromSequence", columns, axis=-2, new_axis=1)
-
-    body = Body(net, (INT64, []), (BOOL, []), (FLOAT, None))
-    body.declared[2].type.CopyFrom(
-        helper.make_sequence_type_proto(helper.make_tensor_type_proto(FLOAT, None))
-    )
-    longer = body.node("SequenceInsert", body.inputs[2], body.node("Gather", x, body.inputs[0]))
-    graph = body.end(body.inputs[1], longer)
-    gathered = net.node("Loop", net.feed(np.array(3)), "", net.node("SequenceEmpty"), body=graph)
-    net.check("ConcatFromSequence", gathered, axis=0)
     heddle.compare(net)
 
     net.output(parts)
     assert f"output '{parts}': '{parts}' is a sequence" in heddle.refusal(net)
+
+
+def listing_loop(net, trips, reads_last):
+    rows = net.input(300, 2, 3)
+    body = loop_body(net)
+    index, goes_on, items = body.inputs
+    tensors = helper.make_sequence_type_proto(helper.make_tensor_type_proto(FLOAT, None))
+    body.declared[2].type.CopyFrom(tensors)
+    row = body.node("Gather", rows, index)
+    row = body.node("Add", row, body.node("SequenceAt", items, -1)) if reads_last else row
+    graph = body.end(goes_on, body.node("SequenceInsert", items, row))
+    first = net.node("SequenceConstruct", net.weight(2, 3))
+    gathered = net.node("Loop", net.feed(np.array(trips)), "", first, body=graph)
+    net.check("ConcatFromSequence", gathered, axis=-1)
+    net.check("ConcatFromSequence", net.node("SequenceInsert", gathered, net.input(2, 3)), axis=1, new_axis=1)
+    net.check("SequenceLength", gathered)
+
+
+def test_a_loop_that_appends_to_a_sequence_is_compiled_once(heddle):
+    net = Net()
+    listing_loop(net, 300, reads_last=False)
+    heddle.compare(net)
+    assert bench(heddle, net)["launches"] < 15
+
+
+def test_a_loop_that_reads_its_sequence(heddle):
+    net = Net()
+    listing_loop(net, 3, reads_last=True)
+    heddle.compare(net)
 
 
 # ---- Functions ----

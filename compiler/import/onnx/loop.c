@@ -2,7 +2,7 @@
 // each iteration, and keeps its counter on the host, so that all iterations with the same shapes share one
 // segment.
 #include "compiler/import/onnx/builder.h"
-#include "compiler/import/onnx/sequence.h"
+#include "compiler/import/onnx/packed.h"
 #include "compiler/ir/scalar.h"
 
 #include <string.h>
@@ -224,6 +224,14 @@ static void stop_unrolling(loop *l) {
     HD_EACH (row, rows[at]) push_row(l, at, *row);
 }
 
+static void pack_sequences(const loop *l) {
+  for (int at = 0; at < l->carried; at++) {
+    const hd_onnx_compound *compound = hd_onnx_as_compound(*held(l, FIRST_CARRIED + at));
+    if (compound && compound->kind == HD_ONNX_SEQUENCE)
+      *held(l, FIRST_CARRIED + at) = &hd_onnx_pack(l->node->layer, compound)->base;
+  }
+}
+
 // Gives false if only the next segment can tell whether the loop goes on.
 static bool decide(loop *l, bool *out_goes_on) {
   hd_value **condition = held(l, CONDITION), **iteration = held(l, ITERATION), **goes_on = held(l, GOES_ON);
@@ -243,6 +251,7 @@ static bool decide(loop *l, bool *out_goes_on) {
     return true;
   }
   hd_values results = on_host(l, count_iteration, 2, HD_INPUTS(*held(l, LIMIT), *condition, *iteration));
+  pack_sequences(l);
   *condition = NULL;
   *iteration = results.items[0];
   *goes_on = results.items[1];

@@ -1,5 +1,9 @@
 #include "compiler/import/onnx/sequence.h"
 
+#include "compiler/import/onnx/packed.h"
+
+#include <string.h>
+
 enum { LONGEST_SPLIT = 1 << 16 };
 
 hd_onnx_compound *hd_onnx_compound_create(hd_context *cx, hd_onnx_compound_kind kind) {
@@ -25,10 +29,30 @@ static hd_value *tensor_input(hd_onnx_node *node, int at) {
   return hd_onnx_tensors_only(node->cx, node->inputs[at]);
 }
 
-static hd_values items_of(hd_onnx_node *node) {
-  const hd_onnx_compound *sequence = hd_onnx_as_compound(node->inputs[0]);
-  if (sequence && sequence->kind == HD_ONNX_SEQUENCE) return sequence->items;
+static hd_onnx_compound *sequence_input(hd_onnx_node *node) {
+  hd_onnx_compound *sequence = hd_onnx_as_compound(node->inputs[0]);
+  if (sequence && sequence->kind == HD_ONNX_SEQUENCE) return sequence;
   hd_raise(node->cx, HD_INVALID, "input '%s' must be a sequence", node->proto->input[0]);
+}
+
+static hd_value *packed_count(hd_onnx_node *node, const hd_onnx_compound *sequence) {
+  if (sequence->count->host_step) hd_known_wait(node->cx, node->known);
+  sequence->count->is_unseen = false;
+  return sequence->count;
+}
+
+// Packed items come out in place, and the node waits for them.
+static hd_values items_of(hd_onnx_node *node) {
+  hd_onnx_compound *sequence = sequence_input(node);
+  if (!sequence->bytes) return sequence->items;
+  int64_t count;
+  memcpy(&count, hd_known_data(node->cx, node->known, packed_count(node, sequence)), sizeof count);
+  hd_check_node_count(node->cx, (size_t)count);
+  hd_values items = hd_onnx_unpack(node->layer, sequence->bytes, (int)count);
+  HD_EACH (item, sequence->items) HD_PUSH(node->cx, items, *item);
+  sequence->bytes = sequence->count = NULL;
+  sequence->items = items;
+  hd_known_wait(node->cx, node->known);
 }
 
 // From 0 to `last`, which is also the default.
@@ -49,9 +73,12 @@ static hd_value *import_construct(hd_onnx_node *node) {
 }
 
 static hd_value *import_insert(hd_onnx_node *node) {
-  hd_values items = items_of(node);
+  const hd_onnx_compound *sequence = sequence_input(node);
+  hd_values items = hd_onnx_input(node, 2) ? items_of(node) : sequence->items;
   int position = read_position(node, 2, items.count, items.count);
   hd_onnx_compound *result = hd_onnx_compound_create(node->cx, HD_ONNX_SEQUENCE);
+  result->bytes = sequence->bytes;
+  result->count = sequence->count;
   for (int at = 0; at <= items.count; at++)
     HD_PUSH(node->cx, result->items,
             at == position ? tensor_input(node, 1) : items.items[at - (at > position)]);
@@ -73,7 +100,11 @@ static hd_value *import_at(hd_onnx_node *node) {
 }
 
 static hd_value *import_length(hd_onnx_node *node) {
-  return hd_layer_integers(node->layer, &(hd_shape){0}, &(int64_t){items_of(node).count});
+  const hd_onnx_compound *sequence = sequence_input(node);
+  hd_value *count = hd_layer_scalar(node->layer, HD_I64, sequence->items.count);
+  return sequence->bytes
+             ? hd_layer_apply(node->layer, "add", HD_INPUTS(packed_count(node, sequence), count), NULL)
+             : count;
 }
 
 // One size stands for as many parts of that size as it takes.
@@ -113,10 +144,14 @@ static hd_value *import_split(hd_onnx_node *node) {
 }
 
 static hd_value *import_concat(hd_onnx_node *node) {
-  hd_values items = items_of(node), parts = {0};
-  if (!items.count) hd_raise(node->cx, HD_INVALID, "the sequence is empty");
   hd_onnx_need(node, "axis");
   bool stacks = hd_onnx_integer(node, "new_axis", 0) != 0;
+  const hd_onnx_compound *sequence = sequence_input(node);
+  if (sequence->bytes)
+    return hd_onnx_join_packed(node->layer, hd_onnx_pack(node->layer, sequence)->bytes,
+                               hd_onnx_integer(node, "axis", 0), stacks);
+  hd_values items = sequence->items, parts = {0};
+  if (!items.count) hd_raise(node->cx, HD_INVALID, "the sequence is empty");
   int rank = items.items[0]->shape.rank;
   int axis = hd_onnx_axis(node, hd_onnx_integer(node, "axis", 0), rank + stacks);
   HD_EACH (item, items) {

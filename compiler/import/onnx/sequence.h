@@ -14,6 +14,7 @@ typedef enum {
 typedef struct {
   hd_value base; // all zero but its name
   hd_onnx_compound_kind kind;
+  hd_value *bytes, *count; // what comes before `items`, as packed.h keeps it; or NULL
   hd_values items;
 } hd_onnx_compound;
 
