@@ -1,12 +1,8 @@
 """Random nests of If, Loop and selections, against ONNX Runtime. Every tensor is a list of whole numbers."""
 
-import os
-
 import numpy as np
 import pytest
 from flow_support import FLOAT, INT64, Body, FlowNet, loop_body, total
-
-FIRST, END = map(int, os.environ.get("HEDDLE_FLOW_SEEDS", "0:3").split(":"))
 
 
 class Grower:
@@ -67,7 +63,7 @@ class Grower:
         return lists
 
 
-@pytest.mark.parametrize("seed", range(FIRST, END))
+@pytest.mark.parametrize("seed", range(5))
 def test_random_control_flow(heddle, seed):
     grower = Grower(seed)
     net = grower.net

@@ -181,6 +181,7 @@ bool bench_command(const options *opts) {
   timing t = {0};
   bool ok = session_open(opts, &s) && inputs_gather(&s, MISSING_IS_RANDOM) && session_compile(&s) &&
             measure(&s, &t);
+  progress_clear(); // a dynamic model compiles as it runs
   if (ok && opts->json)
     ok = print_json(report_as_json(&s, &t));
   else if (ok)
