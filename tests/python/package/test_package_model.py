@@ -227,3 +227,13 @@ def test_the_onnx_backend(tmp_path, device):
     node = onnx.helper.make_node("Clip", ["x", "", "top"], ["y"])
     (clipped,) = backend.run_node(node, [normal(5), np.float32(0)], device.upper(), opset_version=13)
     assert_near(clipped, np.minimum(normal(5), 0))
+
+
+def test_an_engine_that_cannot_serve_is_a_warning(tmp_path):
+    net = Net()
+    net.check("Relu", net.input(1, 2, 3, 3))
+    with pytest.warns(heddle.Note, match="cuDNN"):
+        y = heddle.compile(net.save(tmp_path / "model.onnx"), device="cpu", engine="cudnn")(
+            normal(1, 2, 3, 3)
+        )
+    assert_near(y, np.maximum(normal(1, 2, 3, 3), 0))

@@ -36,7 +36,7 @@ static bool load(PyObject *arguments, hd_model **out_model) {
     options.schedule_paths = schedules;
     options.schedule_path_count = (int)PyTuple_Size(schedule_tuple);
     options.precision = precision;
-    (void)engine;
+    options.engine = engine;
     options.no_cache = no_cache;
     options.allow_random_weights = allow_random_weights;
     PyThreadState *thread = PyEval_SaveThread();
