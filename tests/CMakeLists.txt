@@ -49,6 +49,9 @@ add_dependencies(test_engines fake_cudnn)
 target_compile_definitions(test_engines PRIVATE HD_FAKE_CUDNN="$<TARGET_FILE:fake_cudnn>")
 target_link_options(test_engines PRIVATE LINKER:--wrap=hd_unit_create LINKER:--wrap=hd_nvrtc_compile)
 
+# This one makes devices fail.
+target_link_options(test_several_devices PRIVATE LINKER:--wrap=hd_program_run)
+
 # This one makes chosen candidates crash or hang.
 target_link_options(test_tune PRIVATE LINKER:--wrap=hd_program_load)
 

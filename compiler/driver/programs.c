@@ -2,12 +2,15 @@
 #include "compiler/driver/model.h"
 
 #include "compiler/driver/bundle_model.h"
+#include "compiler/driver/debug.h"
 #include "compiler/driver/dynamic.h"
 #include "compiler/driver/kernels.h"
 #include "compiler/driver/targets.h"
+#include "compiler/engine/engine.h"
 #include "compiler/import/host.h"
 #include "compiler/import/net/net.h"
 #include "compiler/opencv/translate.h"
+#include "compiler/share/batch.h"
 #include "runtime/bundle.h"
 #include "runtime/program.h"
 #include "runtime/system.h"
@@ -92,9 +95,9 @@ static void keep_notes(hd_model *model, char *notes) {
   model->notes = notes;
 }
 
-// Only tuned records and OpenCV's files give notes. They name files, so the key has the paths, which a plan's
-// has not.
-static bool may_have_notes(const hd_model *model, const hd_given_input *given, hd_digest *out_key) {
+// Whether there are tuned records or OpenCV's files. Their notes name files, so the key has the paths, which
+// a plan's has not.
+static bool must_have_notes(const hd_model *model, const hd_given_input *given, hd_digest *out_key) {
   bool has_records = false;
   *out_key = model->recipe;
   HD_EACH (source, model->schedules) {
@@ -111,17 +114,18 @@ static bool recall_notes(hd_model *model, const hd_given_input *given) {
   hd_digest key;
   void *notes;
   size_t size;
-  if (!may_have_notes(model, given, &key)) return true;
-  if (!hd_cache_read(model->cache, HD_ENTRY_NOTE, key, &notes, &size)) return false;
+  bool is_needed = must_have_notes(model, given, &key);
+  if (!hd_cache_read(model->cache, HD_ENTRY_NOTE, key, &notes, &size)) return !is_needed;
   ((char *)notes)[size - 1] = '\0';
   keep_notes(model, notes);
-  return true;
+  return !hd_engine_notes_are_stale(notes);
 }
 
 static void remember_notes(hd_model *model, const hd_given_input *given, const hd_text *notes) {
   hd_digest key;
+  bool replaces_some = model->notes;
   keep_notes(model, strdup(hd_text_string(notes)));
-  if (may_have_notes(model, given, &key))
+  if (must_have_notes(model, given, &key) || notes->length || replaces_some)
     hd_cache_write(model->cache, HD_ENTRY_NOTE, key, hd_text_string(notes), notes->length + 1);
 }
 
@@ -143,7 +147,9 @@ hd_program *hd_model_load_cached(hd_context *cx, hd_model *model, hd_digest reci
                                  int count) {
   hd_plan_image image;
   hd_program *program;
-  if (!hd_plan_cache_find(cache_for_plans(model), recipe, given, count, &image)) return NULL;
+  // Someone who watches the compiler wants it to run.
+  if (hd_debug_level(cx) || !hd_plan_cache_find(cache_for_plans(model), recipe, given, count, &image))
+    return NULL;
   hd_status status = hd_program_load(model->device, &image, &program);
   if (hd_status_code(status) == HD_OUT_OF_MEMORY) hd_check(cx, status);
   hd_status_free(status); // any other fault may be the entry's, so build it again
@@ -208,15 +214,17 @@ hd_status hd_model_compile(hd_model *model, const hd_tensor *inputs, int input_c
   }
   double start = hd_now_ms();
   compile_request request = {.model = model, .inputs = inputs};
-  hd_status status = model->bundle ? hd_bundle_load(model->bundle, model->device, inputs, &request.program)
-                                   : hd_model_work(model, compile, &request);
+  bool is_shared = model->team->count > 1;
+  hd_status status = is_shared       ? hd_team_compile(model->team, inputs, &request.program)
+                     : model->bundle ? hd_bundle_load(model->bundle, model->device, inputs, &request.program)
+                                     : hd_model_work(model, compile, &request);
   hd_plan_image_destroy(&request.compiled.image);
   if (!status) status = hd_protect(model->cx, keep_program, &request);
   if (status) {
     hd_program_destroy(request.program);
     return status;
   }
-  if (!model->bundle)
+  if (!model->bundle && !is_shared)
     hd_program_set_origin(request.program, hd_now_ms() - start, request.compiled.kernels_compiled,
                           request.from_cache);
   *out_program = request.program;
@@ -253,6 +261,9 @@ static void show(hd_context *cx, void *argument) {
   settings.notes = &(hd_text){.cx = cx};
   if (options->target)
     hd_check(cx, hd_target_parse(options->target, &model->device->target, &settings.target));
+  // There is no trying a call on a device that is absent.
+  if (settings.engines && memcmp(&settings.target, &model->device->target, sizeof settings.target) != 0)
+    settings.engines = HD_COPY(cx, hd_engines, &(hd_engines){.asked = settings.engines->asked}, 1);
   hd_graph *graph =
       hd_model_specialise(cx, model, hd_give_inputs(cx, request->inputs, model->file->inputs.count));
   if (graph->handover && graph->handover->rest.size && options->view != HD_SHOW_GRAPH)
