@@ -33,7 +33,7 @@ def convolutions(net):
 
 def pooling(net):
     x = net.input(1, 2, 6, 5)
-    # Last windows that overhang the input or the padding, that would start in the padding, and that are empty.
+    # Last windows that overhang the input or the padding, would start in the padding, or are empty.
     for name, how, kernel, stride, pad in [
         ("MAX", maximum, 3, 2, 0),
         ("AVE", average, 3, 2, 0),
