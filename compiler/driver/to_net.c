@@ -28,7 +28,7 @@ static void save(hd_context *cx, void *argument) {
   hd_net_files files = hd_net_save(cx, graph, request->weights_name);
   request->text = strdup(files.text);
   request->weights = malloc(files.weights_size);
-  if (!request->text || !request->weights) hd_check(cx, hd_out_of_memory());
+  if (!request->text || !request->weights) hd_raise(cx, HD_OUT_OF_MEMORY, "out of host memory");
   memcpy(request->weights, files.weights, files.weights_size);
   request->weights_size = files.weights_size;
 }

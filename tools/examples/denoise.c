@@ -80,8 +80,11 @@ static bool read_picture(const char *path, io_picture *noisy, io_picture *clean)
             (io_file_format(bytes) == IO_JPEG ? io_jpeg_decode : io_png_decode)(bytes, noisy, &error) &&
             io_picture_set_channels(noisy, 1, &error) && io_picture_create(noisy->size, 1, clean, &error);
   free(bytes.data);
-  if (ok) scale(noisy, 1.0F / 255);
-  return ok || fail("%s: %s", path, error.message);
+  if (ok)
+    scale(noisy, 1.0F / 255);
+  else
+    fail("%s: %s", path, error.message);
+  return ok;
 }
 
 static bool write_beside(const char *input_path, io_picture *clean) {

@@ -130,9 +130,10 @@ static hd_keras_tensor build_prelu(hd_keras_call *call) {
 }
 
 static hd_keras_tensor build_softmax(hd_keras_call *call) {
-  if (call->operands.count > 1) hd_raise(call->cx, HD_UNSUPPORTED, "a mask is not supported");
   hd_keras_tensor x = hd_keras_input(call, 1);
-  return softmax(call, call->row->op, x, hd_keras_axes(call, "axis", x.value->shape.rank));
+  int rank = x.value->shape.rank;
+  bool is_whole = json_is_null(json_object_get(call->config, "axis")); // keras.ops with axis=None
+  return softmax(call, call->row->op, x, is_whole ? (1U << rank) - 1 : hd_keras_axes(call, "axis", rank));
 }
 
 static hd_keras_tensor build_gelu(hd_keras_call *call) {

@@ -111,6 +111,8 @@ static hd_keras_tensors call_layer(builder *b, const hd_keras_layer *layer, cons
   refuse_training(&call, layer);
   const hd_op *op = own_op(&call, layer);
   HD_ASSERT(cx, layer->network || op || layer->row);
+  if (!op && !strchr(layer->kind, '.') && operands.count > input_count)
+    hd_raise(cx, HD_UNSUPPORTED, "a tensor beside its inputs, such as a mask, is not supported");
   hd_keras_tensors outputs = {0};
   if (layer->network)
     outputs = call_model(b, layer->network, call.inputs);
