@@ -241,7 +241,7 @@ static void make_report(hd_context *cx, exporter *ex) {
   hd_text names = {.cx = cx};
   HD_EACH (target, ex->targets) hd_text_item(&names, target->name);
   hd_export_report *report = ex->report = calloc(1, sizeof *report + names.length + 1);
-  if (!report) hd_check(cx, hd_out_of_memory());
+  if (!report) hd_raise(cx, HD_OUT_OF_MEMORY, "there is no memory for the report of the export");
   report->targets = memcpy(report + 1, hd_text_string(&names), names.length);
   report->variant_count = ex->contents.variants.count;
   report->weight_bytes = ex->contents.weight_bytes;
