@@ -205,10 +205,14 @@ static void memory_stays_flat(void **state) {
   enum { RUNS = 100000, LOADS = 1000, COMPILES = 20 };
   write_models();
   need_device(*state);
+  hd_model *kept; // or each load would make CUDA's context anew, which takes a good part of a second
+  expect_ok(hd_model_load(
+      paths[0], &(hd_model_options){sizeof(hd_model_options), .device = *state, .no_cache = true}, &kept));
   live(*state, 100, 50, COMPILES / 2);
   holdings before = measure();
   live(*state, RUNS, LOADS, COMPILES);
   holdings after = measure();
+  hd_model_destroy(kept);
   // The least block of the heap has 32 bytes, so a leak of one in each load would show.
   assert_true(after.heap_bytes - before.heap_bytes < 16 * (long)LOADS);
   assert_true(after.mappings - before.mappings < COMPILES / 2);
