@@ -139,7 +139,8 @@ void hd_find_sites(hd_tuner *t) {
   hd_records earlier = hd_output_open(t);
   hd_graph *graph = hd_model_specialise(cx, t->model, t->given);
   if (graph->handover && graph->handover->rest.size)
-    hd_report_event(t, NULL, hd_format(cx, "only the model's first segment is tuned: %s", graph->dynamic_cause));
+    hd_report_event(t, NULL,
+                    hd_format(cx, "only the model's first segment is tuned: %s", graph->dynamic_cause));
   const hd_schedules *schedules = hd_prepare_graph(cx, graph, &t->model->settings);
   t->places = hd_find_places(cx, graph, schedules);
   t->site_of = HD_ARRAY(cx, hd_site *, t->places.count);

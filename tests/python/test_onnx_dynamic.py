@@ -207,6 +207,14 @@ def test_scans_along_any_axis_in_either_direction(heddle, length):
     heddle.compare(net)
 
 
+def test_a_run_with_more_segments_than_stay_loaded(heddle):
+    net = Net()
+    body = loop_body(net, 0)
+    zeros = body.node("ConstantOfShape", body.node("Unsqueeze", body.inputs[0], [0]))
+    net.check("Loop", 270, True, body=body.end(body.inputs[1], body.node("Size", zeros)))
+    assert heddle.run(net)[net.graph.output[0].name].tolist() == list(range(270))
+
+
 def test_faults_in_a_run_name_the_node(heddle):
     net = Net()
     body = loop_body(net)

@@ -30,7 +30,7 @@ static bool choose_branch(hd_onnx_builder *b, const hd_onnx_step *step, hd_onnx_
     const hd_onnx_scope *branch = step->bodies[at];
     if (branch->inputs.count || branch->outputs.count != node->output_count)
       hd_raise(b->cx, HD_INVALID, "its %s has %d inputs and %d outputs, and must have 0 and %d",
-               hd_onnx_body_names(step->row)[at], branch->inputs.count, branch->outputs.count,
+               at ? "else_branch" : "then_branch", branch->inputs.count, branch->outputs.count,
                node->output_count);
   }
   hd_value *condition = node->inputs[0];
