@@ -4,22 +4,12 @@
 
 enum { LARGEST_WINDOW = 1 << 20 };
 
-static hd_value *move_axis(hd_layer *layer, hd_value *x, int from, int to) {
-  if (x->shape.rank < 3) return x;
-  hd_shape order = {.rank = x->shape.rank};
-  for (int place = 0, next = 0; place < order.rank; place++) {
-    next += next == from;
-    order.dims[place] = place == to ? from : next++;
-  }
-  return hd_layer_transpose(layer, x, &order);
-}
-
 hd_value *hd_layer_channels_first(hd_layer *layer, hd_value *x) {
-  return move_axis(layer, x, x->shape.rank - 1, 1);
+  return x->shape.rank < 3 ? x : hd_layer_move_axis(layer, x, x->shape.rank - 1, 1);
 }
 
 hd_value *hd_layer_channels_last(hd_layer *layer, hd_value *x) {
-  return move_axis(layer, x, 1, x->shape.rank - 1);
+  return x->shape.rank < 3 ? x : hd_layer_move_axis(layer, x, 1, x->shape.rank - 1);
 }
 
 hd_value *hd_layer_flatten(hd_layer *layer, hd_value *x) {

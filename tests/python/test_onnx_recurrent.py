@@ -27,7 +27,6 @@ def test_recurrences(heddle, device, way):
     add_recurrence(
         net, "LSTM", x, 5, lengths, first, net.input(1, 3, 5), net.weight(1, 15), direction="reverse"
     )
-    add_recurrence(net, "GRU", x, 5, lengths, first)
     heddle.compare(net, device)
 
 
@@ -40,6 +39,7 @@ def test_attributes(heddle, way):
         net, "LSTM", x, 4, input_forget=1, activations=["HardSigmoid", "ScaledTanh", "Softsign"], **tuned
     )
     add_recurrence(net, "GRU", x, 4, linear_before_reset=1)
+    add_recurrence(net, "GRU", x, 4, net.feed(np.int32([2, STEPS[way]])), net.input(1, 2, 4))
     add_recurrence(net, "RNN", x, 4, direction="bidirectional", activations=["Relu", "Tanh"])
     heddle.compare(net)
 

@@ -55,3 +55,9 @@ def test_windows(heddle):
     halving = {"kernel_shape": [2, 2], "strides": [2, 2]}
     net.check("MaxUnpool", *net.multiple(2, "MaxPool", net.input(2, 2, 4, 6), **halving), **halving)
     heddle.compare(net)
+
+
+def test_resized_integers_round_to_the_nearest(heddle):
+    net = Net()
+    y = net.check("Resize", net.feed(np.uint8([0, 3, 10, 255])), "", [2.0], mode="linear")
+    assert heddle.run(net)[y].tolist() == [0, 1, 2, 5, 8, 71, 194, 255]

@@ -40,6 +40,7 @@ def test_layers_with_a_state(heddle):
     experts = net.weight(3, 5, 4), net.feed(np.int64([[2, 0], [1, 1]])), net.weight(3, 5)
     net.check("GroupedMatMul", net.input(2, 4), *experts, transB=1)
     net.check("LogCumSumExp", net.feed(np.float32([-np.inf, -np.inf, 200, 199, -3])))
+    net.check("Gemm", tokens[0], net.weight(3, 2), net.weight(2), transA=1)
     net.check("CumProd", tokens[0], 1, exclusive=1, reverse=1)
     at, updates = net.feed(np.int64([0, 2, 0])), net.feed(np.int32([-7, 4, 1]))
     net.check("ScatterElements", net.feed(np.int32([1, 2, 3])), at, updates, reduction="mean")

@@ -6,9 +6,9 @@ from support import Net, assert_close
 
 def test_top_k_is_a_stable_sort(heddle, device):
     net = Net()
-    values = np.round(net.values(2, 300) * 9)
-    values[0, [5, 200, 250]] = np.nan, -np.inf, np.inf
-    _, where = net.multiple(2, "TopK", net.feed(values), [300], largest=0)
+    values = np.round(net.values(2, 150) * 9)
+    values[0, [5, 100, 140]] = np.nan, -np.inf, np.inf
+    _, where = net.multiple(2, "TopK", net.feed(values), [150], largest=0)
     net.output(where)
     assert_close(heddle.run(net, device=device), {where: np.argsort(values, kind="stable")})
 
@@ -17,7 +17,7 @@ def test_top_k_of_integers_along_any_axis(heddle):
     net = Net()
     extremes = np.int64([[-(2**63), 2**63 - 1, 0, -(2**63), 2**62 + 1, 2**62]])
     net.output(*net.multiple(2, "TopK", net.feed(extremes), [6]))
-    net.output(*net.multiple(2, "TopK", net.input(2, 140, 3, dtype=np.int32), [5], axis=1, largest=0))
+    net.output(*net.multiple(2, "TopK", net.input(2, 300, 3, dtype=np.int32), [5], axis=1, largest=0))
     net.output(*net.multiple(2, "TopK", net.input(3, 4), [0]))
     heddle.compare(net)
 

@@ -6,15 +6,15 @@
 #include <string.h>
 
 static const hd_onnx_narrow narrow_types[] = {
-    {17, 8, HD_F16, -448, 448, 3, 7, HD_TOP_IS_NAN},             // float8e4m3fn
-    {18, 8, HD_F16, -240, 240, 3, 8, HD_MINUS_ZERO_IS_NAN},      // float8e4m3fnuz
-    {19, 8, HD_F16, -57344, 57344, 2, 15, HD_HAS_INFINITY},      // float8e5m2
-    {20, 8, HD_F16, -57344, 57344, 2, 16, HD_MINUS_ZERO_IS_NAN}, // float8e5m2fnuz
-    {21, 4, HD_U8, 0, 15, 0, 0, HD_ALL_FINITE},                  // uint4
-    {22, 4, HD_I8, -8, 7, 0, 0, HD_ALL_FINITE},                  // int4
-    {23, 4, HD_F16, -6, 6, 1, 1, HD_ALL_FINITE},                 // float4e2m1
-    {25, 2, HD_U8, 0, 3, 0, 0, HD_ALL_FINITE},                   // uint2
-    {26, 2, HD_I8, -2, 1, 0, 0, HD_ALL_FINITE},                  // int2
+    {17, 8, -448, 448, HD_F16, 3, 7, HD_TOP_IS_NAN},             // float8e4m3fn
+    {18, 8, -240, 240, HD_F16, 3, 8, HD_MINUS_ZERO_IS_NAN},      // float8e4m3fnuz
+    {19, 8, -57344, 57344, HD_F16, 2, 15, HD_HAS_INFINITY},      // float8e5m2
+    {20, 8, -57344, 57344, HD_F16, 2, 16, HD_MINUS_ZERO_IS_NAN}, // float8e5m2fnuz
+    {21, 4, 0, 15, HD_U8, 0, 0, HD_ALL_FINITE},                  // uint4
+    {22, 4, -8, 7, HD_I8, 0, 0, HD_ALL_FINITE},                  // int4
+    {23, 4, -6, 6, HD_F16, 1, 1, HD_ALL_FINITE},                 // float4e2m1
+    {25, 2, 0, 3, HD_U8, 0, 0, HD_ALL_FINITE},                   // uint2
+    {26, 2, -2, 1, HD_I8, 0, 0, HD_ALL_FINITE},                  // int2
 };
 
 const hd_onnx_narrow *hd_onnx_find_narrow(int64_t code) {

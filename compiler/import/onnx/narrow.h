@@ -8,8 +8,8 @@
 typedef struct {
   int code; // in TensorProto.DataType
   int bits;
-  hd_dtype held_as;
   double lowest, highest;
+  hd_dtype held_as;
   int fraction_bits, bias; // of a float
   enum { HD_ALL_FINITE, HD_HAS_INFINITY, HD_TOP_IS_NAN, HD_MINUS_ZERO_IS_NAN } specials;
 } hd_onnx_narrow;
