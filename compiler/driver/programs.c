@@ -95,15 +95,12 @@ static void keep_notes(hd_model *model, char *notes) {
   model->notes = notes;
 }
 
-// Whether there are tuned records or OpenCV's files. Their notes name files, so the key has the paths, which
-// a plan's has not.
+// Whether there are tuned records or OpenCV's files.
 static bool must_have_notes(const hd_model *model, const hd_given_input *given, hd_digest *out_key) {
   bool has_records = false;
   *out_key = model->recipe;
-  HD_EACH (source, model->schedules) {
+  HD_EACH (source, model->schedules)
     has_records |= strstr(source->text, "tuned") || hd_is_opencv_schedule(source);
-    hd_digest_add_text(out_key, source->path);
-  }
   for (int at = 0; at < model->file->inputs.count; at++)
     hd_digest_add(out_key, given[at].shape.dims, (size_t)given[at].shape.rank * sizeof(int64_t));
   return has_records;

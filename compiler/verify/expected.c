@@ -217,11 +217,22 @@ static void blame_weights(hd_context *cx, judge *j, hd_value *value, const void 
     }
   }
   local->doubted = (hd_map){0};
-  if (!cause && suspects.count > 1 &&
-      strcmp(hd_layer_of(suspects.items[suspects.count - 1]), result->layer) != 0)
+  const char *farthest = hd_layer_of(suspects.items[suspects.count - 1]);
+  if (!cause && strcmp(farthest, result->layer) != 0)
     result->details =
-        hd_format(cx, "%s; no tensor is given for the layers back to \"%s\", so it may be one of those",
-                  result->details, hd_layer_of(suspects.items[suspects.count - 1]));
+        hd_format(cx, "%s; no tensor is given for the layers back to \"%s\"%s, so it may be one of those",
+                  result->details, farthest, suspects.count == MOST_SUSPECTS ? " and beyond" : "");
+}
+
+// If the reference alone gives their tensor, the model is right, and the device's values have drifted.
+static void find_cause(hd_context *cx, judge *j, hd_value *value, const void *theirs,
+                       hd_check_result *result) {
+  if (is_close(j, value, differ(cx, j, value, theirs, hd_reference_of(cx, j->v->whole, value))))
+    result->details = hd_format(
+        cx, "%s; the reference does agree with it, so the model is right, and this is the kernels' drift",
+        result->details);
+  else
+    blame_weights(cx, j, value, theirs, result);
 }
 
 // ---- All of them ----
@@ -284,7 +295,7 @@ static void judge_value(hd_context *cx, judge *j, hd_value *value, const hd_node
     if (is_fault && f->fault < 0) {
       f->fault = f->results.count;
       if (result.verdict == HD_DEPARTS && is_comparable && value->producer)
-        blame_weights(cx, j, value, theirs, &result);
+        find_cause(cx, j, value, theirs, &result);
     }
     HD_PUSH(cx, f->results, result);
     hd_forget_computed(j->v->whole);

@@ -12,7 +12,7 @@
 
 // A node is compiled if it has this much work, and uses each element that it reads this often. A long plain
 // sum thus stays with the interpreter, whose doubles it needs.
-enum { LEAST_COMPILED_WORK = 1 << 23, LEAST_COMPILED_REUSE = 8 };
+enum { LEAST_COMPILED_WORK = 1 << 23, LEAST_COMPILED_REUSE = 8, VECTORS_OF_SUMS = 4 };
 
 struct hd_referee {
   hd_model *model;
@@ -81,16 +81,43 @@ static void open_device(hd_context *cx, hd_referee *r) {
   r->store = hd_kernel_store_in(&r->kernels);
   r->settings =
       (hd_compile_settings){.target = r->device->target, .store = r->model->cache ? &r->store : NULL};
-  r->schedules = hd_schedules_create(cx, r->library, &r->settings.target, NULL, 0);
+  // The generic rule keeps one vector of sums. Told of wider vectors, it keeps several, which is much faster.
+  hd_target *wide = HD_COPY(cx, hd_target, &r->settings.target, 1);
+  if (wide->api == HD_CPU) wide->vector_bytes *= VECTORS_OF_SUMS;
+  r->schedules = hd_schedules_create(cx, r->library, wide, NULL, 0);
   int kept = 0;
   HD_EACH (rule, r->schedules->rules)
     if (!(*rule)->chain.count && !(*rule)->layer) r->schedules->rules.items[kept++] = *rule;
   r->schedules->rules.count = kept;
 }
 
+// Whether neighbours in a row of the result read neighbours, or the same element, in each operand.
+static bool reads_rows(hd_context *cx, const hd_network *network, const hd_node *node) {
+  const hd_domain *axes = &node->definition->outputs.items[0].func->axes;
+  if (!axes->count || axes->extents[axes->count - 1] == 1) return false;
+  HD_EACH (input, node->inputs) {
+    hd_exprs reads = hd_reads_of(cx, network, node, *input);
+    HD_EACH (read, reads)
+      for (int axis = 0; axis + 1 < (*read)->count; axis++)
+        if (hd_depends(cx, (*read)->args[axis], axes->vars[axes->count - 1])) return false;
+  }
+  return true;
+}
+
+// The CPU's last generic rule has vectors along rows. The one before it takes a sum whose steps walk along
+// just one operand, and then gathers from the other.
+static const hd_schedules *along_rows(hd_context *cx, const hd_schedules *all) {
+  hd_schedules *last = HD_COPY(cx, hd_schedules, all, 1);
+  last->rules.items += all->rules.count - 1;
+  last->rules.count = last->rules.capacity = 1;
+  return last;
+}
+
 static hd_program *compile(hd_context *cx, hd_referee *r, hd_graph *graph) {
   if (!r->device) open_device(cx, r);
   hd_network *network = hd_arrange_network(cx, graph, r->schedules);
+  if (r->settings.target.api == HD_CPU && reads_rows(cx, network, graph->nodes.items[0]))
+    network->schedules = along_rows(cx, r->schedules);
   hd_plan_parts parts = {.fill = hd_interpret};
   HD_EACH (node, graph->nodes) {
     hd_nodes nodes = hd_kernel_nodes(cx, network, *node);

@@ -1,5 +1,6 @@
 // A folder with all that one kernel needs: a .net model, its weights and inputs, and the user's ops and
 // rules.
+#include "compiler/engine/engine.h"
 #include "compiler/export/new_file.h"
 #include "compiler/import/net/net.h"
 #include "compiler/verify/verifier.h"
@@ -70,6 +71,11 @@ void hd_write_reproducer(hd_context *cx, hd_verifier *v, hd_fault *fault) {
   if (device->info.api == HD_CPU) hd_text_add(&f.command, " --threads %d", device->target.units);
   if (v->settings.precision != HD_PRECISION_F32)
     hd_text_add(&f.command, " --precision %s", hd_precision_name(v->settings.precision));
+  hd_engine engine = v->settings.engines ? v->settings.engines->asked : HD_ENGINE_DEFAULT;
+  HD_EACH (node, cut.graph->nodes)
+    if (engine == HD_ENGINE_DEFAULT && (*node)->engine == HD_ENGINE_CUDNN) engine = HD_ENGINE_CUDNN;
+  if (engine != HD_ENGINE_DEFAULT)
+    hd_text_add(&f.command, " --engine %s", engine == HD_ENGINE_CUDNN ? "cudnn" : "heddle");
   if (v->options->tolerance > 0)
     hd_text_add(&f.command, " --tolerance %s", hd_format_real(cx, v->options->tolerance, false));
   hd_new_file_add_text(add_file(cx, &f, NULL, STEM ".sh"), hd_format(cx, "%s\n", f.command.chars));

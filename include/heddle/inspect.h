@@ -25,7 +25,7 @@ typedef struct hd_verify_options {
   int expected_count;
   double tolerance;       // 0 for the defaults, which depend on the precision
   bool interprets_all;    // large layers too, which is slow
-  const char *reproducer; // a folder, in which the first kernel that departs is written as a small model
+  const char *reproducer; // a folder, in which the first kernel at fault is written as a small model
 } hd_verify_options;
 
 typedef enum hd_verdict {
@@ -61,7 +61,7 @@ typedef struct hd_verify_report {
 // kernel is no error: the report tells of it.
 hd_status hd_model_verify(hd_model *model, const hd_tensor *inputs, int input_count,
                           const hd_verify_options *options, hd_verify_report **out_report);
-// All three are in the order of the run.
+// All three are in the order of the run. A dynamic model has no results for its outputs.
 const hd_check_result *hd_verify_report_kernel(const hd_verify_report *report, int index);
 const hd_check_result *hd_verify_report_output(const hd_verify_report *report, int index);
 const hd_check_result *hd_verify_report_expected(const hd_verify_report *report, int index);
@@ -93,7 +93,7 @@ typedef struct hd_launch_report {
   uint64_t tasks, threads, shared_bytes;
   int registers;              // cuda: of a thread; cpu: vector registers. -1 where the device does not tell.
   int64_t spill_bytes;        // its stack, which holds what did not fit registers; -1 likewise
-  const char *loops, *source; // NULL unless asked for, and in a bundle that lacks them
+  const char *loops, *source; // NULL unless asked for, in a bundle, and for a step on the host
 } hd_launch_report;
 
 typedef struct hd_explain_report {

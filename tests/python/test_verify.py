@@ -12,7 +12,8 @@ WRONG_OP = """
 op max_pool(x[N, C, I...]; window, stride = 1, dilation = 1, before = 0, after = 0, ceil_mode = false)
     -> y[N, C, P...] {
   R = I * 0 + window
-  P = (I - R) / stride + 1
+  SPAN = R
+  P = (I - SPAN) / stride + 1
   algorithm right {
     y[n, c, p] = maximum(r) x[n, c, p * stride + r]
   }
