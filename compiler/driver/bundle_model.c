@@ -20,14 +20,15 @@ static void close_bundle_device(void *device) {
 
 static void refuse_changes(hd_context *cx, const char *path, hd_precision precision,
                            const hd_model_options *options) {
-  const char *flag = options->op_path_count               ? "--ops"
-                     : options->schedule_path_count       ? "--schedule"
-                     : options->weights                   ? "--weights"
-                     : options->engine == HD_ENGINE_CUDNN ? "--engine cudnn"
-                                                          : NULL;
+  const char *flag = options->op_path_count         ? "--ops"
+                     : options->schedule_path_count ? "--schedule"
+                     : options->weights             ? "--weights"
+                                                    : NULL;
   if (flag)
     hd_raise(cx, HD_INVALID, "%s is compiled already, so %s cannot apply; give it to 'heddle export'", path,
              flag);
+  if (options->engine == HD_ENGINE_CUDNN)
+    hd_raise(cx, HD_INVALID, "%s is a bundle, and a bundle never calls cuDNN", path);
   if (options->precision && options->precision != precision)
     hd_raise(cx, HD_INVALID, "%s was exported with --precision %s, and cannot run with %s", path,
              hd_precision_name(precision), hd_precision_name(options->precision));

@@ -4,6 +4,7 @@
 #include "compiler/codegen/codegen.h"
 #include "compiler/driver/bundle_model.h"
 #include "compiler/driver/compiler_identity.h"
+#include "compiler/engine/engine.h"
 #include "compiler/export/interface.h"
 #include "compiler/export/target_list.h"
 #include "compiler/export/writers.h"
@@ -252,6 +253,8 @@ static void make_report(hd_context *cx, exporter *ex) {
 static void export_model(hd_context *cx, void *argument) {
   exporter *ex = argument;
   hd_model_need_graph(cx, ex->model);
+  if (ex->model->settings.engines->asked == HD_ENGINE_CUDNN)
+    hd_raise(cx, HD_INVALID, "an export never calls cuDNN, so --engine cudnn cannot apply");
   ex->contents = (hd_export_contents){.cx = cx, .precision = ex->model->settings.precision};
   ex->notes.cx = cx;
   choose_targets(cx, ex);

@@ -147,6 +147,7 @@ def test_the_schedule_and_the_precision_go_into_the_bundle(heddle):
         ("export net.onnx --output no/x", 1, "cannot write no/x"),
         ("export net.onnx --output x --emit c --target cuda:sm_90", 1, "C is for one cpu target"),
         ("export net.onnx --output x --emit c --name 9lives", 1, "must be a letter"),
+        ("export net.onnx --output x --engine cudnn", 1, "never calls cuDNN"),
         ("export net.hdb --output x", 1, "net.hdb is a bundle"),
         ("show loops net.hdb", 1, "net.hdb is a bundle"),
         ("verify net.hdb", 1, "net.hdb is a bundle"),
