@@ -238,6 +238,10 @@ hd_sample_proof hd_prove_samples_apart(hd_context *cx, hd_graph *graph, const bo
   hd_sample_proof proof = {0};
   hd_map seen = {0};
   hd_graph_prune(cx, graph);
+  // A number may be worked out from a whole shape, and yet not depend on the batch's size.
+  HD_EACH (node, graph->nodes)
+    HD_EACH (input, (*node)->inputs)
+      if ((*input)->is_constant && hd_shape_elements(&(*input)->shape) == 1) hd_value_data(cx, *input);
   for (int at = 0; at < graph->inputs.count; at++) {
     func_facts facts = {graph->inputs.items[at].value->func, is_batched[at] ? 0 : NO_AXIS, 1,
                         mix('i', (uint64_t)at)};

@@ -81,11 +81,14 @@ def test_three_devices_share_a_batch_whose_axis_moves(pocl):
     nodes = [
         helper.make_node("Transpose", ["x"], ["t"], perm=[1, 0, 2]),
         helper.make_node("Reshape", ["t", "flat"], ["r"]),
-        helper.make_node("Add", ["r", "b"], ["s"]),
+        helper.make_node("Shape", ["x"], ["shape"]),
+        helper.make_node("Gather", ["shape", "last"], ["width"]),
+        helper.make_node("Cast", ["width"], ["four"], to=1),
+        helper.make_node("Sum", ["r", "b", "four"], ["s"]),
         helper.make_node("Reshape", ["s", "back"], ["u"]),
         helper.make_node("Transpose", ["u"], ["y"], perm=[1, 0, 2]),
     ]
-    weights = {"flat": np.array([-1, 4]), "back": np.array([3, -1, 4])}
+    weights = {"flat": np.array([-1, 4]), "back": np.array([3, -1, 4]), "last": np.array(2)}
     model = pocl.model(nodes, [declare("x", ["n", 3, 4]), declare("b", [4])], [declare("y", None)], weights)
     x, b = np.arange(84, dtype=np.float32).reshape(7, 3, 4), np.float32([1, 2, 3, 4])
     flags = [
@@ -97,7 +100,7 @@ def test_three_devices_share_a_batch_whose_axis_moves(pocl):
         "opencl:0=2,opencl:1=2,cpu=3",
     ]
     assert pocl.call("run", model, *flags, "--output", "y.npy").stderr == ""
-    np.testing.assert_array_equal(np.load(pocl.folder / "y.npy"), x + b)
+    np.testing.assert_array_equal(np.load(pocl.folder / "y.npy"), x + b + 4)
     shares = json.loads(pocl.call("bench", model, *flags, "--runs", 1, "--json").stdout)["shares"]
     assert shares == pytest.approx({"opencl:0": 2 / 7, "opencl:1": 2 / 7, "cpu": 3 / 7})
 
