@@ -14,6 +14,7 @@ typedef struct cudnnPoolingStruct *hd_cudnn_pooling;
 typedef struct cudnnActivationStruct *hd_cudnn_activation;
 
 // cudnnConvolutionFwdAlgoPerf_t
+// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding)
 typedef struct {
   unsigned algorithm;
   hd_cudnn_result status;

@@ -45,9 +45,9 @@ typedef struct {
   const hd_tensor *inputs;
   const hd_buffer *outputs;
   hd_status *statuses;
-  int repeats; // if not 0, the pieces are timed, each into its row of `ms`
   double *ms;
-  int first;
+  int repeats; // if not 0, the pieces are timed, each into its row of `ms`
+  int first;   // of the pieces
 } errand;
 
 static hd_status run_piece(const errand *e, int number) {
@@ -109,10 +109,7 @@ void hd_pieces_run(hd_batch *batch, const hd_division *division, const hd_tensor
 // ---- Running ----
 
 static void hand_over(const hd_team *team, hd_division *division) {
-  int heir = -1;
-  for (int at = 0; at < team->count; at++)
-    if (!team->members[at].has_failed && (heir < 0 || division->each_ms[at] < division->each_ms[heir]))
-      heir = at;
+  int heir = hd_team_fastest(team, division->each_ms);
   for (hd_piece *piece = division->pieces; piece < division->pieces + division->count; piece++)
     if (team->members[piece->member].has_failed) *piece = (hd_piece){heir, 0, piece->first, piece->count};
 }
@@ -194,7 +191,7 @@ static hd_status time_runs(hd_composite *base, const hd_tensor *inputs, const hd
     HD_TRY(hd_piece_compile(&self->batch, &joined, at, inputs, &program));
   double *ms = calloc((size_t)joined.count * (size_t)repeats, sizeof *ms);
   if (!ms) return hd_out_of_memory();
-  run_side_by_side((errand){&self->batch, &joined, inputs, outputs, statuses, repeats, .ms = ms});
+  run_side_by_side((errand){&self->batch, &joined, inputs, outputs, statuses, ms, .repeats = repeats});
   for (int at = 0; at < joined.count; at++) status = first_of(status, statuses[at]);
   for (size_t repeat = 0; repeat < (size_t)repeats; repeat++) {
     double by_member[HD_MAX_MEMBERS] = {0};

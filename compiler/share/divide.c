@@ -156,13 +156,6 @@ static hd_division by_costs(hd_context *cx, divider *d, const hd_cost *costs, co
   return division;
 }
 
-static int fastest(const divider *d, const double *ms) {
-  int best = -1;
-  for (int at = 0; at < d->team->count; at++)
-    if (!d->team->members[at].has_failed && (best < 0 || ms[at] < ms[best])) best = at;
-  return best;
-}
-
 static hd_division by_shares(hd_context *cx, divider *d) {
   hd_cost costs[HD_MAX_MEMBERS];
   bool has_lanes[HD_MAX_MEMBERS];
@@ -173,7 +166,7 @@ static hd_division by_shares(hd_context *cx, divider *d) {
   }
   double ms;
   hd_division division = d->can_cut ? by_costs(cx, d, costs, has_lanes, &ms) : d->whole;
-  return division.count ? division : alone(d, fastest(d, d->whole.each_ms), d->whole.samples);
+  return division.count ? division : alone(d, hd_team_fastest(d->team, d->whole.each_ms), d->whole.samples);
 }
 
 // ---- Timing ----
@@ -262,7 +255,8 @@ static hd_division by_timing(hd_context *cx, divider *d) {
     costs[at] = (hd_cost){0, few_ms[at] / (double)few};
   }
   // A device that needs longer for a few than another does for all cannot win.
-  for (int at; few < all && left_ms[at = fastest(d, left_ms)] < best_ms; left_ms[at] = INFINITY) {
+  for (int at; few < all && left_ms[at = hd_team_fastest(d->team, left_ms)] < best_ms;
+       left_ms[at] = INFINITY) {
     all_ms[at] = time_alone(cx, d, at, all);
     if (!isinf(all_ms[at])) costs[at] = hd_cost_between(few, few_ms[at], all, all_ms[at]);
     has_lanes[at] = has_costly_copies(cx, d, at, all_ms[at]);
@@ -272,7 +266,7 @@ static hd_division by_timing(hd_context *cx, divider *d) {
     if (d->team->members[at].has_failed) costs[at].each_ms = INFINITY;
     d->whole.each_ms[at] = costs[at].fixed_ms / (double)all + costs[at].each_ms;
   }
-  int lead = fastest(d, all_ms);
+  int lead = hd_team_fastest(d->team, all_ms);
   double hoped_ms, enough_ms = (1 - LEAST_GAIN) * all_ms[lead];
   hd_division shared = few < all ? by_costs(cx, d, costs, has_lanes, &hoped_ms) : d->whole;
   bool may_gain = shared.count > 1 && (hoped_ms < enough_ms || has_lanes[lead]);

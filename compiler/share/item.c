@@ -49,7 +49,7 @@ hd_status hd_item_fill(hd_item **item, const hd_model *model, const hd_tensor *i
   }
   HD_TRY(lay_out(self->inputs, count, &self->rooms[0], &self->input_bytes));
   for (int at = 0; at < count; at++)
-    if (self->inputs[at].size) memcpy((void *)self->inputs[at].data, inputs[at].data, self->inputs[at].size);
+    if (inputs[at].data) memcpy((void *)self->inputs[at].data, inputs[at].data, self->inputs[at].size);
   return NULL;
 }
 

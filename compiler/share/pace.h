@@ -21,6 +21,12 @@ double hd_share_out(const hd_cost *costs, int count, int64_t samples, int64_t *o
 
 // ---- A stream. Work is counted in bytes of input. ----
 
+// Above any real one. The next measurement replaces it.
+#define HD_UNKNOWN_RATE 1e30
+
+// A moving average of a device's rate, in which one stall counts for little.
+double hd_rate_after(double rate, double work, double ms);
+
 // How much work must wait ahead of an item for a slower device to end it no later than the faster ones would.
 // Infinite if it would add too little to matter.
 double hd_work_ahead(double work, double own_rate, double faster_rate);
@@ -30,7 +36,7 @@ double hd_work_ahead(double work, double own_rate, double faster_rate);
 typedef struct {
   bool is_alone;
   double start_ms, work; // of this spell
-  double rates[2];       // the latest, by is_alone
+  double rates[2];       // moving averages, by is_alone
   int spells_left, streak;
 } hd_contest;
 

@@ -11,7 +11,8 @@
 #include "compiler/share/pace.h"
 #include "runtime/system.h"
 
-enum { LEAST_DEPTH = 8, MOST_DEPTH = 1024, DEPTH_BYTES = 256 << 20, LEAST_SPELL_MS = 20, NAP_NS = 1000000 };
+enum { LEAST_DEPTH = 8, MOST_DEPTH = 1024, DEPTH_BYTES = 256 << 20, LEAST_SPELL_MS = 30 };
+enum { NAP_NS = 1000000, LONG_NAP_NS = 200000000, SECOND_NS = 1000000000 };
 
 typedef struct {
   hd_stream *stream;
@@ -27,6 +28,7 @@ struct hd_stream {
   int depth;
   pthread_mutex_t lock;
   pthread_cond_t has_work, has_result;
+  pthread_cond_t has_news; // of who is to work
   hd_item *oldest, *newest, *pulled, *spare;
   int pending;
   size_t pending_bytes; // of inputs
@@ -36,6 +38,11 @@ struct hd_stream {
   int lane_count;
   lane lanes[HD_MAX_MEMBERS * HD_MAX_LANES];
 };
+
+static void wake_all(hd_stream *s) {
+  pthread_cond_broadcast(&s->has_work);
+  pthread_cond_broadcast(&s->has_news);
+}
 
 // ---- Choosing an item. The lock is held. ----
 
@@ -63,9 +70,13 @@ static bool is_measured(const hd_team *team) {
   return team->count > 1 && !team->members[0].share;
 }
 
+static bool is_benched(const lane *l, double faster_rate) {
+  return faster_rate > 0 && (l->stream->contest.is_alone || isinf(hd_work_ahead(1, l->rate, faster_rate)));
+}
+
 static hd_item *choose_item(const lane *l, double faster_rate) {
   const hd_stream *s = l->stream;
-  if (faster_rate > 0 && (s->contest.is_alone || isinf(hd_work_ahead(1, l->rate, faster_rate)))) return NULL;
+  if (is_benched(l, faster_rate)) return NULL;
   double ahead = 0;
   for (hd_item *item = s->oldest; item; item = item->next) {
     if (item->state != HD_ITEM_WAITS || (item->owner && item->owner != l->member && !item->owner->has_failed))
@@ -96,7 +107,9 @@ static void count_work(hd_stream *s, double work) {
     spell_ms = fmax(spell_ms, 8 * work / l->rate);
     has_help |= faster_rate > 0;
   }
+  bool was_alone = s->contest.is_alone;
   if (has_help) hd_contest_count(&s->contest, work, hd_now_ms(), spell_ms);
+  if (was_alone && !s->contest.is_alone) wake_all(s);
 }
 
 // ---- A lane's thread. The lock is held but while it computes. ----
@@ -123,11 +136,11 @@ static void measure(lane *l) {
   hd_status status = hd_item_fill(&copy, s->team->model, s->newest->inputs);
   for (int run = 0; run < 2 && !status && !s->is_closing; run++) status = run_unlocked(l, copy, &ms);
   // After another error it counts as fast, so that it meets the error again with an item to report it by.
-  double rate = status ? 1e30 : work_of(copy) / fmax(ms, 1e-6);
+  double rate = status ? HD_UNKNOWN_RATE : work_of(copy) / fmax(ms, 1e-6);
   if (!leaves(l, status)) hd_status_free(status);
   for (int at = 0; at < hd_member_lanes(l->member); at++) l[at].rate = rate;
   hd_items_destroy(copy);
-  pthread_cond_broadcast(&s->has_work);
+  wake_all(s);
 }
 
 static void compute(lane *l, hd_item *item) {
@@ -145,15 +158,22 @@ static void compute(lane *l, hd_item *item) {
   if (status) return;
   l->member->work++;
   if (!is_measured(s->team) || item->was_first_run) return;
-  l->rate = 1 / (0.75 / l->rate + 0.25 * fmax(ms, 1e-6) / work_of(item));
+  bool was_fastest = rate_above(s, l->member) == 0;
+  l->rate = hd_rate_after(l->rate, work_of(item), ms);
   count_work(s, work_of(item));
+  // The one that now seems the fastest may be asleep, and its rate is old.
+  if (!was_fastest || rate_above(s, l->member) == 0) return;
+  if (s->contest.is_alone) s->contest = (hd_contest){0};
+  wake_all(s);
 }
 
 // A slower device looks again now and then. Waking it for each item would hold the fastest up.
-static void nap(hd_stream *s) {
-  pthread_mutex_unlock(&s->lock);
-  nanosleep(&(struct timespec){.tv_nsec = NAP_NS}, NULL);
-  pthread_mutex_lock(&s->lock);
+static void nap(lane *l, double faster_rate) {
+  struct timespec end;
+  clock_gettime(CLOCK_REALTIME, &end);
+  long ns = end.tv_nsec + (is_benched(l, faster_rate) ? LONG_NAP_NS : NAP_NS);
+  end = (struct timespec){end.tv_sec + ns / SECOND_NS, ns % SECOND_NS};
+  pthread_cond_timedwait(&l->stream->has_news, &l->stream->lock, &end);
 }
 
 static void *serve(void *state) {
@@ -169,12 +189,12 @@ static void *serve(void *state) {
     else if (is_unknown && s->pending && !l->number)
       measure(l);
     else if (s->pending && is_measured(s->team) && (faster_rate > 0 || is_unknown))
-      nap(s);
+      nap(l, faster_rate);
     else
       pthread_cond_wait(&s->has_work, &s->lock);
   }
   l->has_left = true;
-  pthread_cond_broadcast(&s->has_work);
+  wake_all(s);
   pthread_mutex_unlock(&s->lock);
   return NULL;
 }
@@ -200,8 +220,12 @@ hd_status hd_stream_create(hd_model *model, int depth, hd_stream **out_stream) {
   if (model->team->is_streaming) return hd_status_make(HD_INVALID, "the model has a stream already");
   hd_stream *s = malloc(sizeof *s);
   if (!s) return hd_out_of_memory();
-  *s = (hd_stream){model->team, depth, .lock = PTHREAD_MUTEX_INITIALIZER,
-                   .has_work = PTHREAD_COND_INITIALIZER, .has_result = PTHREAD_COND_INITIALIZER};
+  *s = (hd_stream){model->team,
+                   depth,
+                   .lock = PTHREAD_MUTEX_INITIALIZER,
+                   .has_work = PTHREAD_COND_INITIALIZER,
+                   .has_result = PTHREAD_COND_INITIALIZER,
+                   .has_news = PTHREAD_COND_INITIALIZER};
   model->team->is_streaming = true;
   hd_status status = start_lanes(s);
   if (status)
@@ -215,7 +239,7 @@ void hd_stream_destroy(hd_stream *stream) {
   if (!stream) return;
   pthread_mutex_lock(&stream->lock);
   stream->is_closing = true;
-  pthread_cond_broadcast(&stream->has_work);
+  wake_all(stream);
   pthread_mutex_unlock(&stream->lock);
   for (lane *l = stream->lanes; l < stream->lanes + stream->lane_count && l->is_started; l++)
     pthread_join(l->thread, NULL);

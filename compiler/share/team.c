@@ -152,6 +152,13 @@ void hd_team_tell(hd_team *team) {
 
 // ---- Failing ----
 
+int hd_team_fastest(const hd_team *team, const double *ms) {
+  int best = 0;
+  for (int at = 1; at < team->count; at++)
+    if (!team->members[at].has_failed && (team->members[best].has_failed || ms[at] < ms[best])) best = at;
+  return best;
+}
+
 bool hd_team_survives(hd_team *team, hd_member *member, hd_status status) {
   if (hd_status_code(status) != HD_DEVICE_FAILURE && hd_status_code(status) != HD_OUT_OF_MEMORY) return false;
   pthread_mutex_lock(&team->lock);

@@ -44,6 +44,8 @@ int hd_member_lanes(const hd_member *member);
 hd_status hd_lane_compile(hd_team *team, hd_member *member, int lane, const hd_tensor *inputs,
                           hd_program **out_program);
 
+// The member with the least of these times, among those that have not failed.
+int hd_team_fastest(const hd_team *team, const double *ms);
 // If the status is a fault of the device and others are left, frees it, gives the device up and returns true.
 bool hd_team_survives(hd_team *team, hd_member *member, hd_status status);
 

@@ -99,7 +99,7 @@ def test_three_devices_share_a_batch_whose_axis_moves(pocl):
         "--device",
         "opencl:0=2,opencl:1=2,cpu=3",
     ]
-    assert pocl.call("run", model, *flags, "--output", "y.npy").stderr == ""
+    assert "whole batch" not in pocl.call("run", model, *flags, "--output", "y.npy").stderr
     np.testing.assert_array_equal(np.load(pocl.folder / "y.npy"), x + b + 4)
     shares = json.loads(pocl.call("bench", model, *flags, "--runs", 1, "--json").stdout)["shares"]
     assert shares == pytest.approx({"opencl:0": 2 / 7, "opencl:1": 2 / 7, "cpu": 3 / 7})

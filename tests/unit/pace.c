@@ -40,6 +40,15 @@ static void a_slow_device_takes_only_what_it_ends_in_time(void **state) {
   assert_true(isinf(hd_work_ahead(1, 1, 100)));
 }
 
+static void a_rate_follows_a_change_but_not_a_stall(void **state) {
+  (void)state;
+  assert_true(hd_rate_after(10, 10, 1000) > 8);
+  double rate = hd_rate_after(HD_UNKNOWN_RATE, 10, 1);
+  assert_true(rate == 10);
+  for (int run = 0; run < 60; run++) rate = hd_rate_after(rate, 10, 10);
+  assert_true(fabs(rate - 1) < 0.01);
+}
+
 // The mean rate over 20 seconds, where the rates with and without help change half way.
 static double simulate(const double before[2], const double after[2]) {
   hd_contest contest = {0};
@@ -64,6 +73,7 @@ int main(void) {
       cmocka_unit_test(no_other_division_of_a_batch_ends_sooner),
       cmocka_unit_test(a_cost_is_never_negative),
       cmocka_unit_test(a_slow_device_takes_only_what_it_ends_in_time),
+      cmocka_unit_test(a_rate_follows_a_change_but_not_a_stall),
       cmocka_unit_test(help_is_kept_only_while_it_helps),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -127,8 +127,9 @@ static bool add_to_batch(many *m, const hd_tensor *ones, int64_t number) {
     if (!m->sources[i].count) continue;
     if (!batch->data || !fits_batch(m, batch, &ones[i])) {
       free((void *)batch->data);
-      *batch = (hd_tensor){ones[i].type, ones[i].shape, allocate((size_t)m->group, ones[i].size + 1),
-                           (size_t)m->group * ones[i].size};
+      *batch = ones[i];
+      batch->data = allocate((size_t)m->group, ones[i].size + 1);
+      batch->size *= (size_t)m->group;
       batch->shape.dims[0] *= m->group;
     }
     if (ones[i].size)
