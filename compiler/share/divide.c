@@ -234,10 +234,10 @@ static double time_alone(hd_context *cx, divider *d, int member, int64_t samples
 static bool has_costly_copies(hd_context *cx, divider *d, int member, double ms) {
   if (hd_member_lanes(&d->team->members[member]) == 1 || isinf(ms)) return false;
   hd_program *program;
-  double device_ms;
+  double device_ms = ms; // a fault shows at the next run
   hd_check(cx, hd_lane_compile(d->team, &d->team->members[member], 0, d->inputs, &program));
-  hd_check(cx, hd_program_time(program, d->inputs, d->batch->input_count, d->outputs, d->batch->output_count,
-                               1, &device_ms));
+  hd_status_free(hd_program_time(program, d->inputs, d->batch->input_count, d->outputs,
+                                 d->batch->output_count, 1, &device_ms));
   return ms - device_ms > COSTLY_COPIES * ms;
 }
 
@@ -255,8 +255,10 @@ static hd_division by_timing(hd_context *cx, divider *d) {
     costs[at] = (hd_cost){0, few_ms[at] / (double)few};
   }
   // A device that needs longer for a few than another does for all cannot win.
-  for (int at; few < all && left_ms[at = hd_team_fastest(d->team, left_ms)] < best_ms;
-       left_ms[at] = INFINITY) {
+  for (int turn = 0; few < all && turn < count; turn++) {
+    int at = hd_team_fastest(d->team, left_ms);
+    if (left_ms[at] >= best_ms) break;
+    left_ms[at] = INFINITY;
     all_ms[at] = time_alone(cx, d, at, all);
     if (!isinf(all_ms[at])) costs[at] = hd_cost_between(few, few_ms[at], all, all_ms[at]);
     has_lanes[at] = has_costly_copies(cx, d, at, all_ms[at]);

@@ -151,3 +151,29 @@ def test_a_missing_engine_is_said_once_on_a_warm_start_too(shell):
         "cudnn 1 sigmoid f32" in shell.call("show", "source", model, "--engine=cudnn", "--target=cuda").stdout
     )
     shell.refused("bench", model, "--engine", "mkl", saying=["cudnn or heddle"], status=2)
+
+
+def test_caffes_engines_are_heard(shell):
+    layers = [
+        f'layer {{ name: "{name}" type: "ReLU" bottom: "x" top: "{name}" relu_param {{ engine: {engine} }} }}'
+        for name, engine in zip("abc", ["CUDNN", "CAFFE", "DEFAULT"], strict=True)
+    ]
+    model = shell.file("m.prototxt", " ".join(['input: "x" input_shape { dim: 1 dim: 4 }', *layers]).encode())
+    for flags, expected in [([], "a"), (["--engine=cudnn"], "ac"), (["--engine=heddle"], "")]:
+        loops = shell.call("show", "loops", model, "--target=cuda", *flags).stdout
+        assert "".join(name for name in "abc" if f'"{name} [cuDNN]"' in loops) == expected
+
+
+def test_results_whose_shapes_depend_on_data_come_through(pocl):
+    model = pocl.model(
+        [helper.make_node("NonZero", ["x"], ["y"])], [declare("x", ["n"])], [declare("y", None, np.int64)]
+    )
+    (pocl.folder / "in").mkdir()
+    arrays = [np.float32([0, 1, 1]), np.float32([5, 0, 0]), np.float32([0, 0, 0])]
+    files = [pocl.array(x, f"in/{number}.npy") for number, x in enumerate(arrays)]
+    pocl.call("run", model, "--input", "in", "--device", "cpu=1,opencl=1", "--output", "{}.npy")
+    for number, x in enumerate(arrays):
+        np.testing.assert_array_equal(np.load(pocl.folder / f"{number}.npy"), x.nonzero(), strict=True)
+    done = pocl.call("run", model, "--input", files[0], "--device", "cpu,opencl", "--output", "y.npy")
+    assert "one device takes the whole batch" in done.stderr
+    np.testing.assert_array_equal(np.load(pocl.folder / "y.npy"), [[1, 2]])

@@ -348,6 +348,10 @@ static void devices_are_chosen_as_documented(void **state) {
   assert_string_equal(device->info.id, "cpu");
   hd_device_close(device);
 
+  expect_choice("GPU-a0a0a0a0-a0a0-a0a0-a0a0-a0a0a0a0a0a0", "cuda:0");
+  expect_choice("cuda:A1A1A1A1", "cuda:1");
+  expect_error(hd_device_open(&(hd_device_request){.text = "cuda:fake"}, &device), "could be any of cuda:0");
+
   setenv("HL_GPU_DEVICE", "0", 1);
   expect_choice(NULL, "cuda:0");
   expect_choice("cuda", "cuda:0");
