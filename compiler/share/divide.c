@@ -269,7 +269,7 @@ static hd_division by_timing(hd_context *cx, divider *d) {
     d->whole.each_ms[at] = costs[at].fixed_ms / (double)all + costs[at].each_ms;
   }
   int lead = hd_team_fastest(d->team, all_ms);
-  double hoped_ms, enough_ms = (1 - LEAST_GAIN) * all_ms[lead];
+  double hoped_ms = INFINITY, enough_ms = (1 - LEAST_GAIN) * all_ms[lead];
   hd_division shared = few < all ? by_costs(cx, d, costs, has_lanes, &hoped_ms) : d->whole;
   bool may_gain = shared.count > 1 && (hoped_ms < enough_ms || has_lanes[lead]);
   return may_gain && time_division(cx, d, &shared) < enough_ms ? shared : alone(d, lead, all);
