@@ -182,10 +182,11 @@ static void write_launch(FILE *file, const explanation *e, int index) {
   fprintf(file, "%.3g million operations, %.3g MB, %llu ", (double)launch->operations / 1e6,
           (double)launch->bytes / 1e6, (unsigned long long)launch->tasks);
   if (strcmp(e->report->device_id, "cpu") == 0)
-    fputs("tasks.</p>\n", file);
+    fputs(launch->tasks == 1 ? "task.</p>\n" : "tasks.</p>\n", file);
   else
-    fprintf(file, "blocks of %llu threads, %llu bytes of shared memory.</p>\n",
-            (unsigned long long)launch->threads, (unsigned long long)launch->shared_bytes);
+    fprintf(file, "block%s of %llu threads, %llu bytes of shared memory.</p>\n",
+            launch->tasks == 1 ? "" : "s", (unsigned long long)launch->threads,
+            (unsigned long long)launch->shared_bytes);
   write_code(file, e->report, index);
   fputs("</div></details>\n", file);
 }
