@@ -11,7 +11,6 @@
 #include "compiler/tune/values.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum { LEAST_RUNS = 3, MOST_RUNS = 200 };
@@ -104,17 +103,11 @@ static void create_report(hd_context *cx, void *state) {
 
 // ---- Timing ----
 
-static int ascending(const void *left, const void *right) {
-  double a = *(const double *)left, b = *(const double *)right;
-  return (a > b) - (a < b);
-}
-
 static double median_of_runs(hd_context *cx, const request *r, const hd_buffer *outputs, int runs) {
   double *ms = HD_ARRAY(cx, double, runs);
   hd_check(cx, hd_program_time(r->program, r->inputs, r->input_count, outputs,
                                hd_program_output_count(r->program), runs, ms));
-  qsort(ms, (size_t)runs, sizeof *ms, ascending);
-  return (ms[(runs - 1) / 2] + ms[runs / 2]) / 2;
+  return hd_median(ms, runs);
 }
 
 static int runs_to_fill(double seconds, double each_ms) {
