@@ -1,6 +1,4 @@
 // scale_channels(add_channels(conv(x, w), b), s, t)  =>  add_channels(conv(x, w * s), b * s + t)
-#include <string.h>
-
 #include "compiler/graph/network.h"
 
 static const struct {
@@ -12,7 +10,7 @@ static const struct {
 // constant.
 static hd_node *sole_producer(const hd_map *uses, const hd_value *value, const char *op) {
   hd_node *node = value->producer;
-  if (!node || strcmp(hd_op_name(node->op), op) != 0 || *(int *)hd_map_get(uses, value) != 1) return NULL;
+  if (!node || !hd_applies_built_in(node, op) || *(int *)hd_map_get(uses, value) != 1) return NULL;
   for (int i = 1; i < node->inputs.count; i++)
     if (!node->inputs.items[i]->is_constant) return NULL;
   return node;
@@ -25,7 +23,7 @@ static hd_value *apply(hd_context *cx, hd_graph *graph, const char *layer, const
 
 // Adds nodes that compute the result of `norm`, if they can be fewer.
 static bool fold(hd_context *cx, hd_graph *graph, const hd_map *uses, hd_node *norm) {
-  if (strcmp(hd_op_name(norm->op), "scale_channels") != 0 || norm->inputs.count != 3) return false;
+  if (!hd_applies_built_in(norm, "scale_channels")) return false;
   hd_value *input = norm->inputs.items[0], *scale = norm->inputs.items[1], *shift = norm->inputs.items[2];
   // Scaled weights would be rounded again, which 16 bits cannot afford.
   if (!scale->is_constant || !shift->is_constant || hd_is_half(input->type) || scale->type != input->type)
@@ -33,7 +31,7 @@ static bool fold(hd_context *cx, hd_graph *graph, const hd_map *uses, hd_node *n
   hd_node *bias = sole_producer(uses, input, "add_channels");
   for (int i = 0; i < HD_COUNT(foldable); i++) {
     hd_node *anchor = sole_producer(uses, bias ? bias->inputs.items[0] : input, foldable[i].op);
-    if (!anchor) continue;
+    if (!anchor || !hd_has_built_in(graph, foldable[i].scale_weights)) continue;
     hd_bindings groups = {0};
     const hd_constant *count = hd_bindings_find(&anchor->attributes, "groups");
     if (count) HD_PUSH(cx, groups, (hd_binding){"groups", *count});
@@ -59,6 +57,9 @@ static void count_use(hd_context *cx, hd_map *uses, const hd_value *value) {
 }
 
 void hd_fold_batch_norm(hd_context *cx, hd_graph *graph) {
+  if (!hd_has_built_in(graph, "add_channels") || !hd_has_built_in(graph, "add") ||
+      !hd_has_built_in(graph, "mul"))
+    return;
   hd_map uses = {0};
   hd_nodes before = graph->nodes;
   HD_EACH (output, graph->outputs) count_use(cx, &uses, output->value);

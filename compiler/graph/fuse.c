@@ -156,7 +156,7 @@ static void claim_chain(hd_context *cx, hd_network *network, const hd_map *resul
 
 static bool can_elide(hd_context *cx, hd_network *network, const hd_node *node, int depth) {
   const hd_node_facts *facts = hd_facts_of_node(network, node);
-  if (strcmp(hd_op_name(node->op), "concat") != 0 || !facts->is_move || facts->is_attached ||
+  if (!hd_applies_built_in(node, "concat") || !facts->is_move || facts->is_attached ||
       node->inputs.count != 2 || node->inputs.items[0] == node->inputs.items[1] ||
       !hd_bindings_find(&node->attributes, "axis") || depth > MAX_INLINED)
     return false;

@@ -11,7 +11,7 @@
 // The inputs of the node that computes `value`, if it applies `op` to `count` of them.
 static hd_value *const *operands_of(const hd_value *value, const char *op, int count) {
   const hd_node *node = value ? value->producer : NULL;
-  return node && !strcmp(hd_op_name(node->op), op) && node->inputs.count == count ? node->inputs.items : NULL;
+  return node && hd_applies_built_in(node, op) && node->inputs.count == count ? node->inputs.items : NULL;
 }
 
 // Whether the shapes are equal, but for the last `spared` axes.
@@ -98,6 +98,7 @@ static hd_node *join(hd_context *cx, hd_graph *graph, hd_node *last) {
 }
 
 void hd_join_layer_norms(hd_context *cx, hd_graph *graph) {
+  if (!hd_has_built_in(graph, "layer_norm")) return;
   for (int i = graph->nodes.count - 1; i >= 0; i--) { // from the end, to find the longest form first
     hd_node *node = join(cx, graph, graph->nodes.items[i]);
     graph->nodes.items[i] = node;

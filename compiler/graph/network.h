@@ -51,6 +51,10 @@ hd_exprs hd_reads_of(hd_context *cx, const hd_network *network, const hd_node *n
 // "layer 'NAME' (OP)"
 const char *hd_node_subject(hd_context *cx, const hd_node *node);
 
+// An op file may replace a built-in op, and a pass then knows nothing of what that name computes.
+bool hd_applies_built_in(const hd_node *node, const char *op);
+bool hd_has_built_in(const hd_graph *graph, const char *op);
+
 // ---- The passes, in order ----
 
 // Folds a scale_channels that follows a convolution into its weights and bias.

@@ -2,16 +2,13 @@
 //
 // Exporters scale attention's queries and keys like this. Before the product each scale would be a kernel,
 // and after it they are an epilogue.
-#include <string.h>
-
 #include "compiler/graph/network.h"
 
 // If `*operand` is a tensor times one constant number, replaces it by that tensor and returns the number.
 static hd_value *peel_scale(hd_value **operand) {
   const hd_node *node = (*operand)->producer;
   // In 16 bits, the scale may be what keeps the product from overflowing.
-  if (!node || strcmp(hd_op_name(node->op), "mul") != 0 || node->inputs.count != 2 ||
-      (*operand)->type != HD_F32 || (*operand)->is_constant)
+  if (!node || !hd_applies_built_in(node, "mul") || (*operand)->type != HD_F32 || (*operand)->is_constant)
     return NULL;
   for (int i = 0; i < 2; i++) {
     hd_value *scale = node->inputs.items[i], *tensor = node->inputs.items[1 - i];
@@ -26,7 +23,7 @@ static hd_value *peel_scale(hd_value **operand) {
 
 // Adds nodes that compute the result of `node`, if it has a scale to move.
 static bool sink(hd_context *cx, hd_graph *graph, const hd_node *node) {
-  if (strcmp(hd_op_name(node->op), "batch_matmul") != 0 || node->inputs.count != 2) return false;
+  if (!hd_applies_built_in(node, "batch_matmul")) return false;
   hd_value *operands[] = {node->inputs.items[0], node->inputs.items[1]};
   hd_value *scales[] = {peel_scale(&operands[0]), peel_scale(&operands[1])};
   if (!scales[0] && !scales[1]) return false;

@@ -1,0 +1,45 @@
+"""An op file may replace a built-in op, so no rewrite of the graph may assume what that name means."""
+
+import numpy as np
+import pytest
+from cli_support import Shell
+from support import assert_close
+
+X = np.array([[[1, -2, 4], [3, 0.5, -1]]], np.float32)
+CENTRED = X - X.mean(-1, keepdims=True)
+VARIANCE = (CENTRED**2).mean(-1, keepdims=True) + 1
+
+FOLDED = """c = conv(x, constant f32[2, 2, 1](1, 0, 0, 1))
+y = scale_channels(c, constant f32[2](2, 2), constant f32[2](1, 1))"""
+NORMALISED = """d = sub(x, reduce_mean(x, axis = 2, count = 1, keep = 1))
+y = div(d, sqrt(add(reduce_mean(square(d), axis = 2, count = 1, keep = 1), 1)))"""
+SCALED = "y = batch_matmul(mul(x, 2), constant f32[1, 3, 1](1, 1, 1))"
+JOINED = "y = relu(concat(abs(x), exp(x), axis = 1))"
+
+CASES = {
+    "scale_channels": (
+        FOLDED,
+        "(x[N, C, I], scale[C], shift[C]) -> y[N, C, I] { y[n, c, i] = abs(x[n, c, i]) * scale[c] }",
+        2 * abs(X),
+    ),
+    "add_channels": (FOLDED, "(x[N, C, I], bias[C]) -> y[N, C, I] { y[n, c, i] = bias[c] }", 2 * X + 1),
+    "div": (NORMALISED, "(a, b) = a / (b + 1)", CENTRED / (np.sqrt(VARIANCE) + 1)),
+    "layer_norm": (NORMALISED, "(x) = x", CENTRED / np.sqrt(VARIANCE)),
+    "mul": (SCALED, "(a, b) = min(a * b, 3)", np.minimum(2 * X, 3).sum(-1, keepdims=True)),
+    "concat": (
+        JOINED,
+        "(a[N, I, T], b[N, J, T]; axis) -> y[N, P, T] {\n P = I + J\n"
+        " y[n, p, t] = b[n, p, t] outside (a[n, p - J, t] outside 0)\n}",
+        np.concatenate([np.exp(X), abs(X)], 1),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_replacement_is_what_runs(heddle, name):
+    layers, definition, expected = CASES[name]
+    shell = Shell(heddle)
+    net = shell.file("a.net", f"x: f32[1, 2, 3] = input\n{layers}\noutput y\n".encode())
+    ops = shell.file("own.op", f"op {name}{definition}\n".encode())
+    shell.call("run", net, "--ops", ops, "--input", shell.array(X), "--output", "y.npy")
+    assert_close({"y": np.load(shell.folder / "y.npy")}, {"y": expected})
