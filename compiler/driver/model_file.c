@@ -120,12 +120,19 @@ static const char *read_part(hd_context *cx, hd_model_source *source, const char
   return bytes;
 }
 
+// The path as it was given, for messages, unless the working folder has changed since.
+static const char *path_now(hd_context *cx, const char *given, const char *absolute) {
+  return given && strcmp(hd_absolute_path(cx, given), absolute) != 0 ? absolute : given;
+}
+
 static void read_model(hd_context *cx, void *argument) {
   reading *r = argument;
+  const hd_model_file *model = r->model;
   size_t size;
-  const char *bytes = hd_file_read(cx, r->model->file, r->model->path, &size);
+  const char *bytes = hd_file_read(cx, model->file, model->path, &size);
   r->content = hd_digest_of(bytes, size);
-  r->source = (hd_model_source){r->model->path, bytes, size, r->model->weights_path, read_part};
+  r->source = (hd_model_source){path_now(cx, model->path, model->absolute_path), bytes, size,
+                                path_now(cx, model->weights_path, model->absolute_weights_path), read_part};
   r->parsed = hd_source_model_parse(cx, &r->source);
   HD_EACH (path, r->parsed->other_files) {
     HD_PUSH(cx, r->parts, (hd_model_part){*path, hd_stamp_of_path(*path)});
@@ -184,13 +191,15 @@ hd_model_file *hd_model_file_open(hd_context *cx, const char *path, const char *
   hd_defer(cx, forget, model);
   model->path = hd_format(cx, "%s", path);
   model->weights_path = weights_path ? hd_format(cx, "%s", weights_path) : hd_default_weights(cx, path);
+  model->absolute_path = hd_absolute_path(cx, path);
+  if (model->weights_path) model->absolute_weights_path = hd_absolute_path(cx, model->weights_path);
   model->file = hd_file_open(cx, path);
 
   hd_stamp stamp = hd_stamp_of_file(model->file);
   hd_digest key = {0};
   hd_digest_add_text(&key, hd_build_digest);
-  hd_digest_add_text(&key, hd_absolute_path(cx, path));
-  hd_digest_add_text(&key, model->weights_path ? hd_absolute_path(cx, model->weights_path) : "");
+  hd_digest_add_text(&key, model->absolute_path);
+  hd_digest_add_text(&key, model->weights_path ? model->absolute_weights_path : "");
   HD_DIGEST_ADD(&key, stamp);
   if (read_index(cx, cache, key, model)) return model;
 

@@ -16,8 +16,10 @@ typedef struct {
 typedef struct {
   const char *path;
   const char *weights_path; // as given or found, or NULL
-  int file;                 // kept open, so that renaming or deleting the file does not take the model away
-  hd_digest content;        // of the file and its parts
+  // The same two, which outlast a change of the working folder.
+  const char *absolute_path, *absolute_weights_path;
+  int file;          // kept open, so that renaming or deleting the file does not take the model away
+  hd_digest content; // of the file and its parts
   // A part was written so lately that `content` may not be what the importer saw. Cache no plans by it.
   bool is_uncertain;
   bool has_random_weights;

@@ -73,8 +73,8 @@ void hd_put_setup(hd_message *m, const hd_model *model, const hd_tensor *inputs,
   hd_put_text(m, hd_build_digest);
   hd_put_int(m, model->cache != NULL);
   hd_put_text(m, model->cache_dir ? model->cache_dir : "");
-  hd_put_text(m, model->file->path);
-  hd_put_text(m, model->file->weights_path ? model->file->weights_path : "");
+  hd_put_text(m, model->file->absolute_path);
+  hd_put_text(m, model->file->weights_path ? model->file->absolute_weights_path : "");
   HD_PUT(m, model->file->content);
   HD_PUT(m, model->kernels.compiler);
   hd_put_text(m, model->device->id);

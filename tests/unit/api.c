@@ -248,6 +248,16 @@ static void changed_external_weights_are_noticed(void **state) {
   hd_model_destroy(model);
 }
 
+static void a_loaded_model_survives_a_change_of_folder(void **state) {
+  write_settled(2, "weights.bin");
+  hd_model *model = load_on(*state);
+  expect_scale(model, 2, 1, 1);
+  assert_true(mkdir("elsewhere", 0700) == 0 && chdir("elsewhere") == 0);
+  expect_scale(model, 2, 2, 1);
+  assert_true(chdir("..") == 0);
+  hd_model_destroy(model);
+}
+
 static void a_loaded_model_keeps_its_meaning(void **state) {
   write_settled(2, NULL);
   start(*state, 2);
@@ -396,6 +406,7 @@ int main(int count, char **arguments) {
       ON("cpu", a_second_process_loads_no_compiler),
       ON("cpu", a_changed_model_is_noticed),
       ON("cpu", changed_external_weights_are_noticed),
+      ON("cpu", a_loaded_model_survives_a_change_of_folder),
       ON("cpu", a_loaded_model_keeps_its_meaning),
       ON("cpu", damaged_entries_are_rebuilt),
       ON("cpu", ops_schedules_and_threads_are_in_the_key),
