@@ -176,7 +176,8 @@ static void build(hd_context *cx, compile_request *request, hd_given_input *give
     request->program = hd_model_load_new(cx, model, model->recipe, given, model->file->inputs.count,
                                          &request->compiled.image);
   }
-  remember_notes(model, given, settings.notes);
+  // A segment from the cache was not lowered, and so said nothing: the notes that were recalled stand.
+  if (!request->from_cache) remember_notes(model, given, settings.notes);
 }
 
 static void compile(hd_context *cx, void *argument) {

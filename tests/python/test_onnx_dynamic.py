@@ -343,3 +343,12 @@ def test_functions_that_never_end_are_refused(heddle):
     assert "more than 100000 nodes" in refusal(*doubling)
     deep = [function(f"F{n}", ["x"], ["y0"], calling(f"F{n + 1}")) for n in range(99)]
     assert "nest more than 48 deep" in refusal(*deep)
+
+
+def test_a_warm_start_has_the_notes_of_a_cold_one(heddle):
+    net = Net()
+    net.output(net.node("NonZero", net.node("Relu", net.input(5))))
+    (heddle.folder / "other.sched").write_text('tuned on "another" { kernel "none" { } }')
+    for start in "cold", "warm":
+        done = heddle.attempt(net, None, "--device", "cpu", "--schedule", "other.sched")
+        assert done.returncode == 0 and 'was tuned on "another"' in done.stderr, start
