@@ -284,12 +284,7 @@ hd_status hd_model_export(hd_model *model, const hd_tensor *inputs, int input_co
   for (int set = 1; input_count && set < ex.options.set_count; set++)
     HD_TRY(hd_model_check_inputs(model, inputs + (ptrdiff_t)set * input_count, input_count));
 
-  hd_context *cx = hd_context_create();
-  if (!cx) return hd_out_of_memory();
-  hd_status status = hd_protect_deeply(cx, export_model, &ex);
-  hd_context_destroy(cx);
-  hd_model_file_forget(model->file);
-  hd_cache_trim(model->cache);
+  hd_status status = hd_model_work(model, export_model, &ex);
   if (status || !out_report)
     free(ex.report);
   else
