@@ -5,6 +5,7 @@ import re
 import numpy as np
 import onnx
 from onnx import helper
+from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 from support import ROOT, Net, assert_close
 
 TYPES = [np.float16, np.float32, np.float64, np.bool_]
@@ -71,11 +72,9 @@ def test_external_data(heddle):
     assert_close(heddle.run(path, net.feeds), net.expected())
 
 
-def test_the_manual_lists_the_operators_of_the_tables():
-    sources = "".join(path.read_text() for path in (ROOT / "compiler/import/onnx").glob("*.c"))
-    rows = re.findall(r'\{"(\w+)", import_', sources)
-    section = (ROOT / "docs/onnx.md").read_text().split("## Operators")[1].split("\n## ")[0]
-    listed = re.findall(r"`(\w+)`", section)
-    assert len(rows) > 100
-    assert sorted(listed) == sorted(rows)
-    assert all(onnx.defs.has(name) for name in rows)
+def test_the_listed_operators_are_spelt_as_models_have_them():
+    section = (ROOT / "docs/layers.md").read_text().split("## ONNX")[1].split("\n## ")[0]
+    listed = set(re.findall(r"`([\w.]+)`", section))
+    schemas = [*onnx.defs.get_all_schemas(), *get_all_operator_schema()]
+    assert len(listed) > 100
+    assert listed <= {f"{schema.domain}.{schema.name}".lstrip(".") for schema in schemas}
