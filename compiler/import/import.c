@@ -20,7 +20,7 @@ static const struct {
   const char *mark, *what;
 } signatures[] = {
     {0, "\x89HDF", "an HDF5 file, such as a Keras model"},
-    {0, "PK\x03\x04", "a zip archive, such as a PyTorch checkpoint or a Keras model"},
+    {0, "PK\x03\x04", "a zip archive, such as a PyTorch checkpoint"},
     {0, "\x1f\x8b", "compressed with gzip"},
     {0, "\x80\x02", "a Python pickle"},
     {0, "\x80\x04", "a Python pickle"},
@@ -53,20 +53,23 @@ void hd_refuse_failed_download(hd_context *cx, const char *bytes, size_t size) {
     hd_raise(cx, HD_INVALID, "this is a web page, not the model itself; download the raw file");
 }
 
-static void refuse_other_formats(hd_context *cx, const char *bytes, size_t size) {
-  if (bytes[0] == '\x08') return; // the field that writers of ONNX put first
+// What a file is that cannot be ONNX, or NULL.
+static const char *other_format(const char *bytes, size_t size) {
+  if (bytes[0] == '\x08') return NULL; // the field that writers of ONNX put first
   for (int row = 0; row < HD_COUNT(signatures); row++)
-    if (has_mark(bytes, size, signatures[row].offset, signatures[row].mark))
-      hd_raise(cx, HD_UNSUPPORTED, "not an ONNX model: it is %s", signatures[row].what);
-  if (starts_as_text((const unsigned char *)bytes, size))
-    hd_raise(cx, HD_UNSUPPORTED, "not an ONNX model: it is a text file");
+    if (has_mark(bytes, size, signatures[row].offset, signatures[row].mark)) return signatures[row].what;
+  return starts_as_text((const unsigned char *)bytes, size) ? "a text file" : NULL;
 }
 
 // ---- Formats ----
 
 static hd_source_model *parse_onnx(hd_context *cx, hd_model_source *source) {
   hd_subject_push(cx, source->path);
-  refuse_other_formats(cx, source->bytes, source->size);
+  const char *other = other_format(source->bytes, source->size);
+  if (other && hd_has_extension(source->path, ".onnx"))
+    hd_raise(cx, HD_UNSUPPORTED, "not an ONNX model: it is %s", other);
+  if (other)
+    hd_raise(cx, HD_UNSUPPORTED, "it is %s. A model is ONNX, Caffe, Keras, a .net file or a bundle", other);
   hd_source_model *model =
       hd_onnx_parse(cx, source->path, (hd_bytes){(const uint8_t *)source->bytes, source->size});
   hd_subject_pop(cx);
@@ -78,17 +81,17 @@ typedef struct {
   bool (*recognise)(const char *bytes, size_t size); // for a file with another extension; may be NULL
   hd_source_model *(*parse)(hd_context *cx, hd_model_source *source); // its errors name the file
   bool takes_weights;
-  const char *weights_extension; // of the file beside it that holds them by default, or NULL
+  const char *weights_endings[2]; // of the files beside it that hold them by default, in order
 } format;
 
 // The first also takes whatever no other does.
 static const format formats[] = {
-    {".onnx", NULL, parse_onnx, false, NULL},
-    {".prototxt", hd_caffe_recognise, hd_caffe_parse, true, ".caffemodel"},
-    {".caffemodel", NULL, hd_caffe_parse, true, NULL},
-    {".h5 .hdf5 .keras", hd_keras_recognise, hd_keras_parse, true, NULL},
-    {".json", NULL, hd_keras_parse, true, ".h5"},
-    {".net", NULL, hd_net_parse, true, NULL},
+    {".onnx", NULL, parse_onnx, false, {NULL}},
+    {".prototxt", hd_caffe_recognise, hd_caffe_parse, true, {".caffemodel"}},
+    {".caffemodel", NULL, hd_caffe_parse, true, {NULL}},
+    {".h5 .hdf5 .keras", hd_keras_recognise, hd_keras_parse, true, {NULL}},
+    {".json", NULL, hd_keras_parse, true, {".h5", ".weights.h5"}},
+    {".net", NULL, hd_net_parse, true, {NULL}},
 };
 
 static const char *extension_of(const char *path) {
@@ -118,15 +121,22 @@ static const format *find_format(const hd_model_source *source) {
   return named ? named : formats;
 }
 
-const char *hd_default_weights(hd_context *cx, const char *path) {
-  const format *row = format_by_extension(path);
-  if (!row || !row->weights_extension) return NULL;
+// The file that has `ending`, in either case, in place of the path's extension; or NULL.
+static const char *find_beside(hd_context *cx, const char *path, const char *ending) {
   int stem = (int)(extension_of(path) - path);
-  char *beside = hd_format(cx, "%.*s%s", stem, path, row->weights_extension);
+  char *beside = hd_format(cx, "%.*s%s", stem, path, ending);
   if (access(beside, F_OK) == 0) return beside;
   for (char *c = beside + stem; *c; c++)
     if (*c >= 'a' && *c <= 'z') *c += 'A' - 'a';
   return access(beside, F_OK) == 0 ? beside : NULL;
+}
+
+const char *hd_default_weights(hd_context *cx, const char *path) {
+  const format *row = format_by_extension(path);
+  const char *found = NULL;
+  for (int at = 0; row && !found && at < HD_COUNT(row->weights_endings); at++)
+    if (row->weights_endings[at]) found = find_beside(cx, path, row->weights_endings[at]);
+  return found;
 }
 
 hd_source_model *hd_source_model_parse(hd_context *cx, hd_model_source *source) {

@@ -82,6 +82,11 @@ def test_a_description_with_its_weights_apart(heddle, saved, version, weights):
     assert "random" in heddle("show", "graph", alone).stderr
 
 
+def test_weights_under_the_name_that_keras_3_demands_are_found(heddle, saved):
+    copy_of(heddle, saved[3] / "nested.weights.h5")
+    check(heddle, saved[3] / "nested.json", copy_of(heddle, saved[3] / "nested.json"))
+
+
 def test_the_contents_tell_the_format(heddle, saved):
     for extension, name in ("h5", "old.keras"), ("h5", "best.model"), ("keras", "download.zip"):
         model = saved[2] / f"lenet.{extension}"

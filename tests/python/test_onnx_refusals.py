@@ -40,6 +40,12 @@ def test_files_that_are_no_model(heddle, contents, cause):
     assert_names(heddle.refusal(path), "given.onnx", cause)
 
 
+def test_a_file_of_another_format_is_told_the_formats(heddle):
+    path = heddle.folder / "given.pt"
+    path.write_bytes(b"PK\x03\x04" + bytes(99))
+    assert_names(heddle.refusal(path), "given.pt", "PyTorch", "ONNX, Caffe, Keras")
+
+
 def test_a_model_cut_anywhere_is_truncated(heddle):
     whole = small_net().model().SerializeToString()
     path = heddle.folder / "cut.onnx"

@@ -223,7 +223,7 @@ static void declare_input(hd_context *cx, hd_keras_model *model, const char *nam
     if (types[each] && strcmp(types[each], type) == 0) declared.type = (hd_dtype)each;
   for (size_t axis = 0; axis < json_array_size(shape); axis++) {
     const json_t *extent = json_array_get(shape, axis);
-    int64_t stated = axis && !json_is_null(extent) ? hd_json_integer(cx, extent, "an input's extent") : -1;
+    int64_t stated = axis && !json_is_null(extent) ? hd_json_integer(cx, extent, "shape") : -1;
     hd_shape_append(cx, &declared.shape, stated < 0 ? -1 : stated);
   }
   HD_PUSH(cx, model->model.inputs, declared);
