@@ -91,7 +91,8 @@ static hd_yaml *read_node(hd_context *cx, reader *r, int depth) {
 
 const hd_yaml *hd_yaml_parse(hd_context *cx, const hd_source *source) {
   char *text = hd_format(cx, "%s", without_byte_order_mark(source->text));
-  if (hd_has_yaml_header(text) && *text == '%') *text = '#'; // "%YAML:1.0" is OpenCV's own spelling
+  char *header = strstr(text, "%YAML"); // "%YAML:1.0" is OpenCV's own spelling
+  if (header && (header == text || header[-1] == '\n')) *header = '#';
   reader *r = HD_NEW(cx, reader);
   r->source = source;
   if (!yaml_parser_initialize(&r->parser)) hd_check(cx, hd_out_of_memory());

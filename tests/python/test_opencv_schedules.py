@@ -111,6 +111,11 @@ def test_directives_keep_their_meaning(heddle):
         assert words in printed
 
 
+def test_a_comment_may_stand_above_the_header(heddle):
+    plain = show(heddle, "loops", FOR_CPUS).stdout
+    assert show(heddle, "loops", "# für Straßen\n" + FOR_CPUS).stdout == plain
+
+
 def test_storage_stays_inside_a_loop_that_is_not_serial(heddle):
     done = show(heddle, "loops", FOR_CPUS.replace("    parallel: yo\n", "    parallel: yo\n    unroll: yi\n"))
     assert done.returncode == 0 and '"norm_padded_sq" is stored where it is computed' in done.stderr
