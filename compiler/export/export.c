@@ -8,6 +8,7 @@
 #include "compiler/export/interface.h"
 #include "compiler/export/target_list.h"
 #include "compiler/export/writers.h"
+#include "compiler/share/team.h"
 #include "compiler/tune/values.h"
 #include "runtime/system.h"
 
@@ -222,6 +223,8 @@ static void write_files(exporter *ex) {
 static void choose_targets(hd_context *cx, exporter *ex) {
   const hd_export_options *options = &ex->options;
   bool is_c = options->form == HD_EXPORT_C;
+  if (!is_c && !options->targets)
+    hd_check(cx, hd_team_check_alone(ex->model->team, "exporting with no --target"));
   ex->targets = hd_export_targets_parse(cx, is_c && !options->targets ? "cpu" : options->targets,
                                         &ex->model->device->target, is_c ? 1 : options->threads);
   if ((int64_t)ex->targets.count * options->set_count > HD_BUNDLE_MOST_VARIANTS)

@@ -89,6 +89,20 @@ def test_the_loader_takes_the_best_level_or_says_what_there_is(heddle):
     )
 
 
+def test_timing_alone_needs_no_files(heddle):
+    export(heddle, small_net(), "--target", "cpu")
+    assert "median" in deploy(heddle, "net.hdb", "--runs", "2").stdout
+    assert "is missing" in deploy(heddle, "net.hdb", "--runs", "2", "--output", "y.npy").stderr
+
+
+def test_several_devices_do_not_say_what_to_export_for(heddle):
+    model = small_net().save(heddle.folder / "net.onnx")
+    done = heddle("export", model, "--device", "cpu,opencl", "--output", "net.hdb")
+    if "unavailable" in done.stderr:
+        pytest.skip("there is no OpenCL device")
+    assert done.returncode == 1 and "with no --target takes one device" in done.stderr
+
+
 def test_cuda_carries_cubins_and_ptx(heddle):
     net = Net()
     net.check("Exp", net.input(40))

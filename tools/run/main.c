@@ -18,7 +18,7 @@ static const char usage[] =
     "  --input [NAME=]FILE     an input, as .npy; repeat for several\n"
     "  --output [NAME=]FILE    where an output goes, as .npy; repeat for several\n"
     "  --test                  run the bundle's sample, and compare the outputs\n"
-    "  --runs N                time N more runs, and print the median\n"
+    "  --runs N                time N more runs, and print the median; with no files, on zeros\n"
     "  --device DEVICE         cpu, cuda[:N] or opencl[:N] (default: the best that the bundle has code for)\n"
     "  --threads N             threads of the cpu device (default: all)\n"
     "  --no-cache              do not keep an OpenCL driver's binaries\n"
@@ -240,13 +240,22 @@ static bool time_runs(const job *j, hd_program *program, double open_ms) {
   return ok;
 }
 
+// A run that is only timed needs no files. Its inputs have the shapes of the first plan.
+static bool make_zeros(const job *j, const hd_tensor_info *info, io_array *out_array) {
+  if (j->inputs.word_count || j->outputs.word_count || info->is_pinned)
+    return FAIL("input \"%s\" is missing: give a file with --input", info->name);
+  io_error error;
+  return io_array_create(info->type, &info->shape, out_array, &error) ||
+         FAIL("input \"%s\": %s", info->name, error.message);
+}
+
 static bool read_inputs(job *j) {
   j->tensors = allocate(j->inputs.count, sizeof *j->tensors);
   for (int i = 0; i < j->inputs.count; i++) {
     const hd_tensor_info *info = hd_bundle_input(j->bundle, 0, i);
     io_array *array = &j->inputs.arrays[i];
-    if (!j->inputs.paths[i]) return FAIL("input \"%s\" is missing: give a file with --input", info->name);
-    if (!read_input(j->inputs.paths[i], info->type, array)) return false;
+    const char *path = j->inputs.paths[i];
+    if (!(path ? read_input(path, info->type, array) : make_zeros(j, info, array))) return false;
     j->tensors[i] = (hd_tensor){array->type, array->shape, array->data, array->size};
   }
   return true;
