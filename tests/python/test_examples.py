@@ -119,6 +119,19 @@ def test_lenet_takes_a_folder_of_raw_files(heddle, digits):
     assert "read as 3" in call(heddle, "heddle-lenet", "images.gz", "--weights", "mine").stdout
 
 
+@pytest.mark.parametrize("shape", ["?, ?, ?, ?", "?, ?, ?, 1", "1, 1, 28, 28"])
+def test_lenet_takes_a_model_with_free_axes_or_a_fixed_batch(heddle, digits, shape):
+    (heddle.folder / "mine.net").write_text(
+        f"x: f32[{shape}] = input\n"
+        'output "y" = dense(flatten(x, order = "channels_first"), weights[in: 784, out: 10])\n'
+    )
+    weights = np.random.default_rng(0).normal(size=(784, 10)).astype(np.float32)
+    np.save(heddle.folder / "mine.npy", weights)
+    write_idx(heddle.folder / "labels.gz", (digits.reshape(-1, 784) @ weights).argmax(1).astype(np.uint8))
+    flags = ["--labels", "labels.gz", "--model", "mine.net", "--weights", "mine.npy"]
+    assert "130 of 130" in call(heddle, "heddle-lenet", "images.gz", *flags).stdout
+
+
 @pytest.mark.parametrize(
     ("arguments", "status", "cause"),
     [

@@ -17,15 +17,24 @@ static const char usage[] =
 
 enum { SIDE = 28, PIXELS = SIDE * SIDE, CLASSES = 10, BATCH = 100, BAR = 40 };
 
+// The model's input for so many pictures. With one channel, it does not matter whether channels come first or
+// last.
+static hd_shape input_shape(const hd_model *model, int batch) {
+  hd_shape shape = hd_model_input(model, 0)->shape;
+  bool has_channels_first = shape.rank == 4 && shape.dims[3] != 1;
+  shape.dims[0] = batch;
+  for (int axis = 1; axis < shape.rank; axis++)
+    if (shape.dims[axis] < 0) shape.dims[axis] = axis == 1 && has_channels_first ? 1 : SIDE;
+  return shape;
+}
+
 // Classifies up to `batch` pictures. Every call runs a whole batch, so that one compiled program serves them
 // all.
 static bool classify(hd_model *model, const uint8_t *pictures, int64_t count, int batch,
                      float (*out_probabilities)[CLASSES]) {
   static float pixels[BATCH * PIXELS];
   for (int64_t at = 0; at < count * PIXELS; at++) pixels[at] = (float)pictures[at] / 255;
-  // With one channel, it does not matter whether the model has its channels first or last.
-  hd_tensor input = {HD_F32, hd_model_input(model, 0)->shape, pixels, sizeof pixels};
-  input.shape.dims[0] = batch;
+  hd_tensor input = {HD_F32, input_shape(model, batch), pixels, sizeof pixels};
   if (hd_shape_elements(&input.shape) != (int64_t)batch * PIXELS)
     return fail("the model must take pictures of 28 x 28");
   hd_program *program;
@@ -69,10 +78,11 @@ static bool show_digit(hd_model *model, const io_array *images, const uint8_t *l
 
 static bool show_accuracy(hd_model *model, const io_array *images, const uint8_t *labels) {
   long long total = images->shape.dims[0], right = 0;
-  for (long long first = 0; first < total; first += BATCH) {
+  int batch = hd_model_input(model, 0)->shape.dims[0] == 1 ? 1 : BATCH; // exporters often fix it at 1
+  for (long long first = 0; first < total; first += batch) {
     float probabilities[BATCH][CLASSES];
-    long long count = total - first < BATCH ? total - first : BATCH;
-    if (!classify(model, (const uint8_t *)images->data + first * PIXELS, count, BATCH, probabilities))
+    long long count = total - first < batch ? total - first : batch;
+    if (!classify(model, (const uint8_t *)images->data + first * PIXELS, count, batch, probabilities))
       return false;
     for (int at = 0; at < count; at++) right += likeliest(probabilities[at]) == labels[first + at];
   }
