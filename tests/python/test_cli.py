@@ -10,7 +10,8 @@ from onnx import helper
 from quiet_runtime import onnxruntime
 from support import ROOT
 
-COMMANDS = ["run", "bench", "show", "devices", "cache"]
+COMMANDS = ["run", "bench", "tune", "export", "verify", "explain", "show", "devices", "layers", "cache"]
+OWN_PAGES = {"tune": "tuning.md", "export": "bundles.md", "verify": "verify.md", "explain": "explain.md"}
 
 
 @pytest.fixture
@@ -51,7 +52,11 @@ def test_help_and_the_manual_cover_every_flag(shell, command):
     assert f"heddle {command}" in shell.call("--help").stdout
     flags = set(re.findall(r"--[a-z-]+", shell.call(command, "--help").stdout))
     assert flags
-    assert flags <= set(re.findall(r"--[a-z-]+", (ROOT / "docs/command-line.md").read_text()))
+    assert shell.call("help", command).stdout == shell.call(command, "--help").stdout
+    pages = {"command-line.md", OWN_PAGES.get(command, "command-line.md")}
+    assert flags <= set(
+        re.findall(r"--[a-z-]+", "".join((ROOT / "docs" / page).read_text() for page in pages))
+    )
 
 
 @pytest.mark.parametrize(

@@ -172,8 +172,8 @@ static void print_report(const session *s, const timing *t) {
   printf("ready   %.1f ms, with %d kernels compiled\n", s->ready_ms, info->kernels_compiled);
   printf("plan    %d launches, %.2f MB of weights, %.2f MB of arena\n", info->launch_count,
          (double)info->weight_bytes / 1e6, (double)info->arena_bytes / 1e6);
-  printf("median  %.4g ms (%.4g to %.4g in %d runs), %.1f GFLOP/s\n", t->median_ms, t->least_ms, t->most_ms,
-         t->runs, gflops(count_operations(s->program), t->median_ms));
+  printf("median  %.4g ms (%.4g to %.4g in %d run%s), %.1f GFLOP/s\n", t->median_ms, t->least_ms, t->most_ms,
+         t->runs, t->runs == 1 ? "" : "s", gflops(count_operations(s->program), t->median_ms));
 }
 
 bool bench_command(const options *opts) {

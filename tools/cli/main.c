@@ -35,6 +35,7 @@ static void print_overview(void) {
     printf("    %s\n", cmd->summary);
   }
   puts("heddle COMMAND --help\nheddle --version\n\n"
+       "MODEL is an ONNX, Caffe, Keras or .net file, or a bundle.\n"
        "Environment: HEDDLE_DEVICE, HEDDLE_NUM_THREADS, HEDDLE_CACHE_DIR.\n"
        "Exit status: 0 for success, 1 for a refused input or a failed run, 2 for wrong usage.");
 }
@@ -59,8 +60,11 @@ static int execute(const command *cmd, int count, char **arguments) {
 
 static int dispatch(int argc, char **argv) {
   const char *word = argc > 1 ? argv[1] : "";
-  for (const command *cmd = commands; cmd < commands + COMMAND_COUNT; cmd++)
+  const char *topic = argc > 2 && strcmp(word, "help") == 0 ? argv[2] : "";
+  for (const command *cmd = commands; cmd < commands + COMMAND_COUNT; cmd++) {
     if (strcmp(word, cmd->name) == 0) return execute(cmd, argc - 2, argv + 2);
+    if (strcmp(topic, cmd->name) == 0) return execute(cmd, 1, (char *[]){"--help"});
+  }
   if (strcmp(word, "tune-worker") == 0) return succeeded(hd_tune_serve()) ? EXIT_OK : EXIT_FAILED;
   if (strcmp(word, "--version") == 0) {
     printf("heddle %s\n", hd_version());

@@ -83,7 +83,9 @@ static bool pull(many *m) {
   const hd_tensor *outputs;
   hd_status status = hd_stream_pull(m->stream, &outputs);
   session_print_notes(m->s);
-  if (status) note("%s cannot be run", source_name(m->s, m->leader, m->read[m->done_count].number).text);
+  if (status)
+    note("%s%s cannot be run", m->leader->paths ? "" : "item ",
+         source_name(m->s, m->leader, m->read[m->done_count].number).text);
   if (!succeeded(status)) return false;
   do {
     if (!results_add(&m->results, m->read[m->done_count].number, outputs, m->read[m->done_count].place,
