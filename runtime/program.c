@@ -186,10 +186,6 @@ void hd_program_set_variant(hd_program *program, const char *variant, double loa
 
 // ---- Asking ----
 
-const hd_plan *hd_program_plan(const hd_program *program) {
-  return program->plan;
-}
-
 int hd_program_input_count(const hd_program *program) {
   return (int)program->outline->input_count;
 }

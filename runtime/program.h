@@ -38,9 +38,6 @@ typedef struct hd_composite {
 // Takes over the composite, even on failure.
 hd_status hd_program_compose(hd_composite *composite, hd_program **out_program);
 
-// NULL for a program that is made of others.
-const hd_plan *hd_program_plan(const hd_program *program);
-
 // Copies an input's values. The program then refuses any others.
 hd_status hd_program_pin(hd_program *program, int input, const void *data);
 // Whether it is the right program for these inputs, of which only the pinned ones need data.

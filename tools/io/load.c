@@ -84,14 +84,6 @@ bool io_load_bytes(io_bytes bytes, const io_request *request, io_loaded *out_loa
   return IO_FAIL(error, "%s", bytes.size ? "it is not a .npy, PNG, JPEG or IDX file" : "it is empty");
 }
 
-bool io_load(const char *path, const io_request *request, io_loaded *out_loaded, io_error *error) {
-  io_bytes bytes;
-  if (!io_file_read(path, &bytes, error)) return false;
-  bool ok = io_load_bytes(bytes, request, out_loaded, error);
-  free(bytes.data);
-  return ok;
-}
-
 bool io_idx_count(io_bytes bytes, int64_t first, int64_t *out_count, io_error *error) {
   io_array item;
   if (!io_idx_decode(bytes, first, 1, &item, error)) return false;

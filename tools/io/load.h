@@ -20,9 +20,7 @@ typedef struct io_loaded {
   io_story story; // empty if the values are just as stored
 } io_loaded;
 
-bool io_load(const char *path, const io_request *request, io_loaded *out_loaded, io_error *error);
-
-// Likewise, for what io_file_read gave.
+// `bytes` are what io_file_read gave.
 bool io_load_bytes(io_bytes bytes, const io_request *request, io_loaded *out_loaded, io_error *error);
 
 // How many items an IDX file has from `first` on. Having none is a failure.
