@@ -2,12 +2,8 @@
 
 #include "runtime/bundle.h"
 
-#include <string.h>
-#include <strings.h>
-
 bool hd_path_is_bundle(const char *path) {
-  const char *extension = strrchr(path, '.');
-  return hd_file_is_bundle(path) || (extension && strcasecmp(extension, ".hdb") == 0);
+  return hd_file_is_bundle(path) || hd_has_extension(path, ".hdb");
 }
 
 static void close_bundle(void *bundle) {

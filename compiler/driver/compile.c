@@ -110,7 +110,7 @@ hd_compiled hd_compile_graph(hd_context *cx, hd_graph *graph, const hd_compile_s
 
 // A name from a model cannot end the comment that it stands in.
 static const char *as_comment(hd_context *cx, const char *marker, const char *label) {
-  return hd_format(cx, "%s %s", marker, hd_constant_print(cx, hd_constant_word(cx, label)));
+  return hd_format(cx, "%s %s", marker, hd_string_print(cx, label));
 }
 
 const char *hd_describe_graph(hd_context *cx, hd_graph *graph, const hd_compile_settings *settings,

@@ -21,9 +21,8 @@ void hd_debug_launches(hd_context *cx, const hd_target *target, hd_launches laun
     const hd_routine *routine = &launches.items[i]->routine;
     const char *entry = hd_entry_name(cx, target, routine);
     fprintf(stderr, "launch %d computes %s: %s, %lld tasks of %lld threads\n%s%s", i,
-            hd_constant_print(cx, hd_constant_word(cx, launches.items[i]->label)), entry,
-            (long long)routine->tasks, (long long)routine->threads,
-            level >= WITH_LOOPS ? hd_print_routine(cx, routine) : "",
+            hd_string_print(cx, launches.items[i]->label), entry, (long long)routine->tasks,
+            (long long)routine->threads, level >= WITH_LOOPS ? hd_print_routine(cx, routine) : "",
             level >= WITH_SOURCE ? hd_unit_source(cx, hd_unit_create(cx, target, routine, entry)) : "");
   }
 }

@@ -354,10 +354,9 @@ const char *hd_handover_print(hd_context *cx, const hd_graph *graph) {
   if (!graph->handover) return "";
   hd_text text = {.cx = cx};
   HD_EACH (step, graph->handover->steps)
-    hd_text_line(&text, "# then, on the host: %s",
-                 hd_constant_print(cx, hd_constant_word(cx, (*step)->subject)));
+    hd_text_line(&text, "# then, on the host: %s", hd_string_print(cx, (*step)->subject));
   if (graph->handover->rest.size)
     hd_text_line(&text, "# the rest is compiled when a run reaches it: %s",
-                 hd_constant_print(cx, hd_constant_word(cx, graph->dynamic_cause)));
+                 hd_string_print(cx, graph->dynamic_cause));
   return hd_text_string(&text);
 }

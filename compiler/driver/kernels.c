@@ -107,7 +107,6 @@ const char *hd_describe_rules(hd_context *cx, hd_graph *graph, const hd_compile_
   const hd_source *files = hd_prepare_graph(cx, graph, settings)->user_files;
   hd_text text = {.cx = cx};
   for (int i = 0; i < settings->schedule_count; i++)
-    hd_text_add(&text, "%s# %s\n%s", i ? "\n" : "",
-                hd_constant_print(cx, hd_constant_word(cx, files[i].path)), files[i].text);
+    hd_text_add(&text, "%s# %s\n%s", i ? "\n" : "", hd_string_print(cx, files[i].path), files[i].text);
   return hd_text_string(&text);
 }

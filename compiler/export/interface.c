@@ -7,28 +7,6 @@
 
 enum { LONGEST_NAME = 40, LONGEST_COMMENT = 200 };
 
-static bool is_lower(char c) {
-  return c >= 'a' && c <= 'z';
-}
-
-bool hd_is_letter(char c) {
-  return is_lower(c) || (c >= 'A' && c <= 'Z');
-}
-
-char *hd_as_identifier(hd_context *cx, const char *text) {
-  char *name = hd_format(cx, "%s", text);
-  for (char *c = name; *c; c++)
-    if (!hd_is_letter(*c) && (*c < '0' || *c > '9')) *c = '_';
-  return name;
-}
-
-char *hd_in_capitals(hd_context *cx, const char *text) {
-  char *name = hd_format(cx, "%s", text);
-  for (char *c = name; *c; c++)
-    if (is_lower(*c)) *c = (char)(*c - 'a' + 'A');
-  return name;
-}
-
 // A backslash, or its trigraph, would carry the comment over to the next line.
 const char *hd_as_comment(hd_context *cx, const char *text) {
   char *comment = hd_format(cx, "%.*s", LONGEST_COMMENT, text);

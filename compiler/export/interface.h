@@ -2,13 +2,10 @@
 #ifndef HEDDLE_EXPORT_INTERFACE_H
 #define HEDDLE_EXPORT_INTERFACE_H
 
+#include "compiler/base/ascii.h"
 #include "compiler/base/text.h"
 #include "runtime/plan.h"
 
-bool hd_is_letter(char c);
-// Every character but ASCII's letters and digits becomes an underscore.
-char *hd_as_identifier(hd_context *cx, const char *text);
-char *hd_in_capitals(hd_context *cx, const char *text);
 // Safe after "//", in any C compiler.
 const char *hd_as_comment(hd_context *cx, const char *text);
 

@@ -17,6 +17,22 @@ hd_shape hd_shape_part(const hd_shape *shape, int first, int end) {
   return part;
 }
 
+hd_shape hd_shape_without_ones(const hd_shape *shape) {
+  hd_shape rest = {0};
+  for (int axis = 0; axis < shape->rank; axis++)
+    if (shape->dims[axis] != 1) rest.dims[rest.rank++] = shape->dims[axis];
+  return rest;
+}
+
+void hd_shape_infer_extent(hd_context *cx, hd_shape *shape, int64_t elements) {
+  for (int axis = 0; axis < shape->rank; axis++) {
+    if (shape->dims[axis] != -1) continue;
+    shape->dims[axis] = 1;
+    hd_shape_check(cx, shape);
+    if (hd_shape_elements(shape)) shape->dims[axis] = elements / hd_shape_elements(shape);
+  }
+}
+
 void hd_shape_append(hd_context *cx, hd_shape *shape, int64_t extent) {
   if (shape->rank == HD_MAX_RANK)
     hd_raise(cx, HD_UNSUPPORTED, "a tensor may have %d axes at most", HD_MAX_RANK);

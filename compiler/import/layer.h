@@ -66,6 +66,9 @@ hd_value *hd_layer_gather(hd_layer *layer, hd_value *x, hd_value *indices, int a
 hd_shape hd_shape_filled(int rank, int64_t value);
 // The axes from `first` up to `end`.
 hd_shape hd_shape_part(const hd_shape *shape, int first, int end);
+hd_shape hd_shape_without_ones(const hd_shape *shape);
+// Gives the axis of extent -1 whatever the others leave of `elements`.
+void hd_shape_infer_extent(hd_context *cx, hd_shape *shape, int64_t elements);
 void hd_shape_append(hd_context *cx, hd_shape *shape, int64_t extent);
 bool hd_shape_same(const hd_shape *a, const hd_shape *b);
 hd_shape hd_shape_broadcast(hd_context *cx, const hd_shape *a, const hd_shape *b);

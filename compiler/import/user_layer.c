@@ -1,5 +1,6 @@
 #include "compiler/import/user_layer.h"
 
+#include "compiler/base/ascii.h"
 #include "compiler/base/map.h"
 #include "compiler/base/text.h"
 #include "compiler/lang/op_file.h"
@@ -10,10 +11,7 @@
 
 // A model's name as an op file can write it: "L2-Norm" is L2_Norm.
 static const char *identifier(hd_context *cx, const char *name) {
-  char *text = hd_format(cx, "%s%s", *name >= '0' && *name <= '9' ? "_" : "", name);
-  for (char *c = text; *c; c++)
-    if (!(*c >= 'a' && *c <= 'z') && !(*c >= 'A' && *c <= 'Z') && !(*c >= '0' && *c <= '9')) *c = '_';
-  return text;
+  return hd_format(cx, "%s%s", hd_is_digit(*name) ? "_" : "", hd_as_identifier(cx, name));
 }
 
 // A built-in op that happens to have a layer's name need not mean the same.

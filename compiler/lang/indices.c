@@ -1,4 +1,5 @@
 // From indices as they are written to domains of variables.
+#include "compiler/base/ascii.h"
 #include "compiler/base/text.h"
 #include "compiler/lang/expansion.h"
 
@@ -57,9 +58,7 @@ void hd_domain_check(const hd_expansion *expansion, hd_location where, const hd_
 // The size that has the index's name in upper case.
 static hd_constant own_size(const hd_site *site, const hd_syntax *index) {
   hd_context *cx = site->scope.cx;
-  char *name = hd_format(cx, "%s", index->text);
-  for (char *c = name; *c; c++)
-    if (*c >= 'a' && *c <= 'z') *c = (char)(*c - 'a' + 'A');
+  const char *name = hd_in_capitals(cx, index->text);
   if (!hd_bindings_find(site->scope.bindings, name))
     hd_raise_at(cx, index->where, "the index '%s' has no extent; define %s, or write '%s < EXTENT'",
                 index->text, name, index->text);

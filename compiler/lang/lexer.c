@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "compiler/base/ascii.h"
+
 typedef struct {
   hd_context *cx;
   const char *at;
@@ -17,13 +19,8 @@ typedef struct {
 static const char *const symbols[] = {",", "[", "]", "(",  ")", "...", "..", ".",  "==", "=", "->", "-", "+",
                                       "*", "/", "%", "<=", "<", ">=",  ">",  "!=", "?",  ":", ";",  "{", "}"};
 
-// Unlike <ctype.h>, these ignore the locale.
-static bool is_digit(char c) {
-  return c >= '0' && c <= '9';
-}
-
-static bool is_letter(char c) {
-  return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_';
+static bool starts_name(char c) {
+  return hd_is_letter(c) || c == '_';
 }
 
 static char *copy_text(hd_context *cx, const char *start, const char *end) {
@@ -31,21 +28,17 @@ static char *copy_text(hd_context *cx, const char *start, const char *end) {
   return memcpy(hd_alloc(cx, length + 1, 1), start, length);
 }
 
-static const char *skip_digits(const char *at) {
-  while (is_digit(*at)) at++;
-  return at;
-}
-
 static hd_token read_name(lexer *lx) {
   const char *start = lx->at;
-  while (is_letter(*lx->at) || is_digit(*lx->at)) lx->at++;
+  while (starts_name(*lx->at) || hd_is_digit(*lx->at)) lx->at++;
   return (hd_token){.kind = HD_TOKEN_NAME, .text = copy_text(lx->cx, start, lx->at)};
 }
 
 // strtod's decimal mark depends on the locale, so 1.25e1 is given to it as 125e-1.
 static double real_value(hd_context *cx, const char *text) {
   enum { MAX_EXPONENT = 1 << 30 };
-  const char *point = skip_digits(text), *fraction = point + (*point == '.'), *end = skip_digits(fraction);
+  const char *point = hd_skip_digits(text), *fraction = point + (*point == '.'),
+             *end = hd_skip_digits(fraction);
   long long exponent = *end ? strtoll(end + 1, NULL, 10) : 0;
   if (exponent < -MAX_EXPONENT) return 0;
   return strtod(hd_format(cx, "%.*s%.*se%lld", (int)(point - text), text, (int)(end - fraction), fraction,
@@ -55,13 +48,13 @@ static double real_value(hd_context *cx, const char *text) {
 
 // DIGITS [. DIGITS] [e [+ | -] DIGITS]
 static hd_token read_number(lexer *lx) {
-  const char *start = lx->at, *whole_end = skip_digits(start), *end = whole_end;
-  if (end[0] == '.' && is_digit(end[1])) end = skip_digits(end + 1);
+  const char *start = lx->at, *whole_end = hd_skip_digits(start), *end = whole_end;
+  if (end[0] == '.' && hd_is_digit(end[1])) end = hd_skip_digits(end + 1);
   if (*end == 'e' || *end == 'E') {
     const char *exponent = end + 1 + (end[1] == '+' || end[1] == '-');
-    if (is_digit(*exponent)) end = skip_digits(exponent);
+    if (hd_is_digit(*exponent)) end = hd_skip_digits(exponent);
   }
-  if (is_letter(*end) || (end[0] == '.' && end[1] != '.'))
+  if (starts_name(*end) || (end[0] == '.' && end[1] != '.'))
     hd_raise_at(lx->cx, lx->where, "this number is malformed; numbers look like 3, 0.5 and 1e-5");
   lx->at = end;
   hd_token token = {.kind = end == whole_end ? HD_TOKEN_INTEGER : HD_TOKEN_REAL,
@@ -165,7 +158,7 @@ static const hd_token *read_tokens(lexer *lx) {
     else if (c == '"')
       add_token(lx, read_string(lx));
     else
-      add_token(lx, is_letter(c) ? read_name(lx) : is_digit(c) ? read_number(lx) : read_symbol(lx));
+      add_token(lx, starts_name(c) ? read_name(lx) : hd_is_digit(c) ? read_number(lx) : read_symbol(lx));
   }
   add_token(lx, (hd_token){.kind = HD_TOKEN_END, .text = ""});
   return lx->tokens.items;

@@ -69,7 +69,5 @@ hd_syntaxes hd_parse_parameters(hd_parser *p);
 
 // The items with commas between them.
 const char *hd_syntaxes_print(hd_context *cx, hd_syntaxes items);
-// A string literal for any text.
-const char *hd_string_print(hd_context *cx, const char *string);
 
 #endif

@@ -1,4 +1,5 @@
 // Matching attributes and shapes to an op's parameters.
+#include "compiler/base/ascii.h"
 #include "compiler/base/text.h"
 #include "compiler/lang/expansion.h"
 
@@ -159,9 +160,7 @@ static void bind_size(const fitting *fit, const hd_entry *entry, const int64_t *
 // The size's name in lower case, made distinct by its position if need be.
 static const char *group_name(hd_context *cx, const hd_entry *entry, const hd_domain *earlier) {
   if (entry->size->kind != HD_SYNTAX_NAME) return hd_format(cx, "axis%d", earlier->group_count);
-  char *name = hd_format(cx, "%s", entry->size->text);
-  for (char *c = name; *c; c++)
-    if (*c >= 'A' && *c <= 'Z') *c = (char)(*c - 'A' + 'a');
+  const char *name = hd_in_lower_case(cx, entry->size->text);
   for (int i = 0; i < earlier->group_count; i++)
     if (strcmp(earlier->groups[i].name, name) == 0) return hd_format(cx, "%s%d", name, earlier->group_count);
   return name;

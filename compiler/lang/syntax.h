@@ -62,6 +62,8 @@ hd_constant hd_constant_real(hd_context *cx, double value);
 hd_constant hd_constant_reals(hd_context *cx, const double *values, int count);
 hd_constant hd_constant_word(hd_context *cx, const char *word);
 const char *hd_constant_print(hd_context *cx, hd_constant value);
+// A string literal for any text.
+const char *hd_string_print(hd_context *cx, const char *string);
 
 // The last binding of `name`, or NULL.
 const hd_constant *hd_bindings_find(const hd_bindings *bindings, const char *name);

@@ -1,8 +1,8 @@
 #include "compiler/opencv/nest.h"
 
-#include <ctype.h>
 #include <string.h>
 
+#include "compiler/base/ascii.h"
 #include "runtime/system.h"
 
 enum { MAX_LOOPS = 64, MAX_FACTOR = 1 << 30 };
@@ -58,9 +58,7 @@ static const char *add_loop(const site *s, int at, const char *theirs, bool exis
   HD_EACH (loop, s->nest->loops)
     if (loop->theirs && strcmp(loop->theirs, theirs) == 0)
       hd_raise_at(cx, s->directive->where, "%s has a variable '%s' already", s->nest->name, theirs);
-  char *ours = hd_format(cx, "%s%s", *theirs >= 'a' && *theirs <= 'z' ? "" : "v", theirs);
-  for (char *c = ours; *c; c++)
-    if (!isascii(*c) || !isalnum(*c)) *c = '_';
+  const char *ours = hd_format(cx, "%s%s", hd_is_lower(*theirs) ? "" : "v", hd_as_identifier(cx, theirs));
   while (is_taken(s->nest, ours)) ours = hd_format(cx, "%s_", ours);
   put_in(cx, s->nest, at, (hd_cv_loop){theirs, exists ? ours : NULL, mark});
   return ours;

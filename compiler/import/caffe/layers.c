@@ -1,4 +1,5 @@
 // The types of layer that Heddle reads.
+#include "compiler/base/ascii.h"
 #include "compiler/import/caffe/parsed.h"
 
 // Each family's table ends with a row that has no name.
@@ -10,15 +11,11 @@ static const hd_caffe_layer_type *const families[] = {
     hd_caffe_statistic_layers, hd_caffe_shape_layers,       hd_caffe_window_layers,
 };
 
-static int lower(char c) {
-  return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c;
-}
-
 bool hd_caffe_same_type(const char *a, const char *b) {
   for (;; a++, b++) {
     while (*a == '_') a++;
     while (*b == '_') b++;
-    if (!*a || lower(*a) != lower(*b)) return *a == *b;
+    if (!*a || hd_to_lower(*a) != hd_to_lower(*b)) return *a == *b;
   }
 }
 

@@ -61,16 +61,6 @@ static hd_value *import_flatten(hd_caffe_node *node) {
   return hd_caffe_flatten(node, node->bottoms[0], first, last + 1);
 }
 
-// Gives the axis of extent -1 whatever the others leave.
-static void infer_extent(hd_context *cx, hd_shape *shape, int64_t elements) {
-  for (int axis = 0; axis < shape->rank; axis++) {
-    if (shape->dims[axis] != -1) continue;
-    shape->dims[axis] = 1;
-    hd_shape_check(cx, shape);
-    if (hd_shape_elements(shape)) shape->dims[axis] = elements / hd_shape_elements(shape);
-  }
-}
-
 // The new extents replace `num_axes` axes from `axis` on. An extent of 0 keeps the old one in its place.
 static hd_value *import_reshape(hd_caffe_node *node) {
   hd_context *cx = node->cx;
@@ -89,7 +79,7 @@ static hd_value *import_reshape(hd_caffe_node *node) {
                     asked.dims[at] ? asked.dims[at]
                                    : hd_caffe_shape(node, 0, shape.rank + 1)->dims[shape.rank]);
   for (int64_t axis = end; axis < input->rank; axis++) hd_shape_append(cx, &shape, input->dims[axis]);
-  infer_extent(cx, &shape, hd_shape_elements(input));
+  hd_shape_infer_extent(cx, &shape, hd_shape_elements(input));
   return hd_layer_reshape(node->layer, node->bottoms[0], &shape);
 }
 

@@ -87,14 +87,6 @@ hd_value *hd_caffe_stored_weights(hd_caffe_node *node) {
   return hd_value_constant(cx, HD_F32, &shape, blob->weights.count ? (const void *)blob->weights.items : "");
 }
 
-// Old files give every blob four axes.
-static hd_shape without_ones(const hd_shape *shape) {
-  hd_shape rest = {0};
-  for (int axis = 0; axis < shape->rank; axis++)
-    if (shape->dims[axis] != 1) rest.dims[rest.rank++] = shape->dims[axis];
-  return rest;
-}
-
 static bool is_frozen(const hd_caffe_node *node, int at) {
   hd_caffe_message layer = {node->cx, node->step->definition};
   int place = 0;
@@ -131,7 +123,8 @@ hd_value *hd_caffe_weights(hd_caffe_node *node, const hd_shape *shape, const cha
   int at = node->weights_taken;
   hd_value *stored = hd_caffe_stored_weights(node);
   if (stored) {
-    hd_shape found = without_ones(&stored->shape), wanted = without_ones(shape);
+    // Old files give every blob four axes.
+    hd_shape found = hd_shape_without_ones(&stored->shape), wanted = hd_shape_without_ones(shape);
     if (hd_shape_same(&found, &wanted)) return hd_layer_reshape(node->layer, stored, shape);
     hd_raise(cx, HD_INVALID, "blob %d of its weights is %s, but %s is needed%s%s", at,
              hd_shape_text(cx, &stored->shape), hd_shape_text(cx, shape),

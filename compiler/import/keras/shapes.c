@@ -28,13 +28,7 @@ static hd_shape list_after(const hd_keras_call *call, int64_t first, const char 
 
 // One extent may be -1.
 static hd_keras_tensor reshape(const hd_keras_call *call, hd_value *x, hd_shape shape) {
-  for (int axis = 0; axis < shape.rank; axis++) {
-    if (shape.dims[axis] != -1) continue;
-    shape.dims[axis] = 1;
-    hd_shape_check(call->cx, &shape);
-    if (hd_shape_elements(&shape))
-      shape.dims[axis] = hd_shape_elements(&x->shape) / hd_shape_elements(&shape);
-  }
+  hd_shape_infer_extent(call->cx, &shape, hd_shape_elements(&x->shape));
   return hd_keras_plain(hd_layer_reshape(call->layer, x, &shape));
 }
 

@@ -3,6 +3,7 @@
 // A .keras or .weights.h5 file has them at paths made of the layers' classes. The older arrangement has a
 // group for each layer of the outermost model, which lists its weights: a nested model's trainable ones, and
 // then the others.
+#include "compiler/base/ascii.h"
 #include "compiler/base/text.h"
 #include "compiler/import/keras/call.h"
 
@@ -41,20 +42,12 @@ static bool needs_weights(hd_context *cx, hd_keras_layer *layer) {
 
 // ---- By class ----
 
-static bool is_upper(char c) {
-  return c >= 'A' && c <= 'Z';
-}
-
-static bool is_lower(char c) {
-  return c >= 'a' && c <= 'z';
-}
-
 // As Keras has it: Conv2DTranspose is conv2d_transpose, and PReLU is p_re_lu.
 static const char *snake_case(hd_context *cx, const char *name) {
   hd_text text = {.cx = cx};
   for (const char *c = name; *c; c++) {
-    bool starts_word = c > name && is_upper(*c) && (is_lower(c[1]) || is_lower(c[-1]));
-    hd_text_add(&text, "%s%c", starts_word ? "_" : "", is_upper(*c) ? *c - 'A' + 'a' : *c);
+    bool starts_word = c > name && hd_is_upper(*c) && (hd_is_lower(c[1]) || hd_is_lower(c[-1]));
+    hd_text_add(&text, "%s%c", starts_word ? "_" : "", hd_to_lower(*c));
   }
   return hd_text_string(&text);
 }

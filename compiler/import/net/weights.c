@@ -64,17 +64,10 @@ static void share_numbers(const share *s) {
 
 // ---- Tensors with shapes ----
 
-static hd_shape without_ones(const hd_shape *shape) {
-  hd_shape rest = {0};
-  for (int axis = 0; axis < shape->rank; axis++)
-    if (shape->dims[axis] != 1) rest.dims[rest.rank++] = shape->dims[axis];
-  return rest;
-}
-
 // A flat tensor may take any shape. Another must have the stated one, which catches most wrong orders of
 // axes.
 static void take_tensor(hd_context *cx, hd_net_weights *weights, const hd_stored_tensor *tensor) {
-  hd_shape stated = without_ones(&weights->shape), found = without_ones(&tensor->shape);
+  hd_shape stated = hd_shape_without_ones(&weights->shape), found = hd_shape_without_ones(&tensor->shape);
   long long count = hd_shape_elements(&tensor->shape);
   if (count != count_of(weights) || (found.rank > 1 && !hd_shape_same(&stated, &found)))
     hd_raise(cx, HD_INVALID, "%s expects %lld numbers for its %s %s, and finds %lld in the shape %s%s",

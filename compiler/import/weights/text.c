@@ -1,5 +1,6 @@
 // Weights as numbers in a text file. Whatever is neither a number nor known to stand between numbers is an
 // error.
+#include "compiler/base/ascii.h"
 #include "compiler/import/weights/stored.h"
 
 #include <float.h>
@@ -19,10 +20,6 @@ typedef struct {
   char decimal_mark;
   locale_t plain_locale;
 } reader;
-
-static bool is_digit(char c) {
-  return c >= '0' && c <= '9';
-}
 
 static bool is_separator(char c) {
   return c && strchr(separators, c);
@@ -54,7 +51,7 @@ bool hd_looks_like_text(const char *bytes, size_t size) {
   for (size_t at = step == 1 ? 0 : 2 + (bytes[0] == '\xfe'); at < size; at += step) {
     unsigned char c = (unsigned char)bytes[at];
     if (c < ' ' && !is_separator((char)c)) return false;
-    digits += is_digit((char)c);
+    digits += hd_is_digit((char)c);
     beyond_ascii += c > '~';
   }
   return digits && beyond_ascii <= 3 + size / 4;
@@ -81,7 +78,7 @@ static const char *skip_gap(const reader *r, const char *at) {
   // A no-break space, a byte-order mark, and what Python prints around an array.
   static const char *const fillers[] = {"\xc2\xa0", "\xef\xbb\xbf",  "array(",
                                         "tensor(",  "dtype=float32", "dtype=float64"};
-  for (const char *before = NULL; at != before && at < r->end && !is_digit(*at);) {
+  for (const char *before = NULL; at != before && at < r->end && !hd_is_digit(*at);) {
     before = at;
     at += strspn(at, separators);
     if (*at == '#' || length_if(at, "//")) at += strcspn(at, "\r\n");
@@ -101,7 +98,7 @@ static const char *choose_decimal_mark(reader *r) {
     for (at++;
          at < r->end && *at != '#' && (!is_separator(*at) || (*at == ',' && at[1] && !is_separator(at[1])));
          at++) {
-      must_separate |= *at == ',' && (comma || !is_digit(at[-1]) || !is_digit(at[1]));
+      must_separate |= *at == ',' && (comma || !hd_is_digit(at[-1]) || !hd_is_digit(at[1]));
       if (*at == ',') comma = at;
       has_point |= *at == '.';
     }
@@ -119,26 +116,21 @@ static const char *choose_decimal_mark(reader *r) {
 
 // ---- Numbers ----
 
-static const char *skip_digits(const char *at) {
-  while (is_digit(*at)) at++;
-  return at;
-}
-
 // [sign] (DIGITS [MARK [DIGITS]] | . DIGITS) [(e | d) [sign] DIGITS] [f]
 static const char *read_number(const reader *r, const char *word, double *out_value) {
   bool is_negative = *word == '-' || length_if(word, unicode_minus);
   const char *first = word + (*word == '-' || *word == '+' ? 1 : length_if(word, unicode_minus));
-  const char *mark = skip_digits(first), *end = mark;
-  if (*mark == r->decimal_mark && (is_digit(mark[1]) || (*mark == '.' && mark > first)))
-    end = skip_digits(mark + 1);
+  const char *mark = hd_skip_digits(first), *end = mark;
+  if (*mark == r->decimal_mark && (hd_is_digit(mark[1]) || (*mark == '.' && mark > first)))
+    end = hd_skip_digits(mark + 1);
   if (length_if(word, "..."))
     refuse(r, word, "so numbers were left out when it was printed; write it with numpy.savetxt");
   if (end == first) refuse(r, word, "which is not a number");
-  if (word > r->start && word[-1] == ',' && *word == '0' && is_digit(word[1]))
+  if (word > r->start && word[-1] == ',' && *word == '0' && hd_is_digit(word[1]))
     refuse(r, word - 1, "which ends a number with a decimal comma, but other commas or points rule that out");
   const char *exponent = end;
-  if (*end && strchr("eEdD", *end) && is_digit(end[1 + (end[1] == '-' || end[1] == '+')]))
-    end = skip_digits(end + 2);
+  if (*end && strchr("eEdD", *end) && hd_is_digit(end[1 + (end[1] == '-' || end[1] == '+')]))
+    end = hd_skip_digits(end + 2);
   const char *next = end + (*end == 'f' || *end == 'F');
   if (next < r->end && skip_gap(r, next) == next) refuse(r, word, "which is not a number");
   if (end - first >= LONGEST_NUMBER) refuse(r, word, "which is too long for a number");
