@@ -93,3 +93,24 @@ def test_nothing_to_run_is_an_error(shell):
     model = flattening(shell)
     shell.refused("run", model, "--input", "empty", saying=["empty has no .png"])
     shell.refused("run", model, "--input", "in/b.PNG", "--all", saying=["--all is for IDX files"])
+
+
+def fill_folder(shell, shape):
+    (shell.folder / "arrays").mkdir()
+    for number in range(2):
+        shell.array(np.full(shape, number, np.float32), f"arrays/{number}.npy")
+    return "arrays"
+
+
+def test_an_output_with_its_batch_on_a_later_axis_is_not_cut_by_the_first(shell):
+    node = helper.make_node("Transpose", ["x"], ["y"])
+    model = shell.model([node], [declare("x", ["n", 4])], [declare("y", [4, "n"])])
+    flags = ["run", model, "--input", fill_folder(shell, (1, 4))]
+    shell.refused(*flags, "--batch", 2, saying=['output "y" is 4x2 for a batch of 2', "told apart"])
+    assert shell.call(*flags).stdout == "0.npy\t0\t0\t0\t0\n1.npy\t1\t1\t1\t1\n"
+
+
+def test_rows_need_room_for_another_axis(shell):
+    shape = [2] + [1] * 11
+    flags = ["run", shell.identity(shape), "--input", fill_folder(shell, shape)]
+    shell.refused(*flags, "--output", "y.npy", saying=["12 axes", "put {} in"])

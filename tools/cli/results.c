@@ -29,10 +29,22 @@ void results_close(results *r) {
   free(r->rooms);
 }
 
-static bool take_part(session *s, int index, const hd_tensor *whole, int64_t place, int64_t group) {
-  const char *name = hd_model_output(s->model, index)->name;
+// As the model declares it: a first axis that does not grow with a free batch, before one that may.
+static bool has_batch_later(const hd_tensor_info *input, const hd_tensor_info *output,
+                            const hd_shape *shape) {
+  if (input->shape.dims[0] >= 0 || output->shape.dims[0] != shape->dims[0]) return false;
+  for (int axis = 1; axis < output->shape.rank; axis++)
+    if (output->shape.dims[axis] < 0) return true;
+  return false;
+}
+
+static bool take_part(const results *r, int index, const hd_tensor *whole, int64_t place, int64_t group) {
+  session *s = r->s;
+  const hd_tensor_info *declared = hd_model_output(s->model, index);
+  const char *name = declared->name;
   hd_shape shape = whole->shape;
-  if (group > 1 && (!shape.rank || shape.dims[0] % group))
+  if (group > 1 &&
+      (!shape.rank || shape.dims[0] % group || has_batch_later(r->names->request.info, declared, &shape)))
     return FAIL("output \"%s\" is %s for a batch of %lld, so it cannot be told apart by input", name,
                 io_shape_format(&shape).text, (long long)group);
   shape.dims[0] /= group;
@@ -51,8 +63,12 @@ static bool stack(results *r, int index, const char *name) {
   const io_array *part = &r->s->outputs[index];
   io_array *all = &r->stacks[index];
   hd_shape shape = part->shape;
-  if ((!shape.rank || shape.dims[0] != 1) && shape.rank < HD_MAX_RANK)
-    memmove(shape.dims + 1, shape.dims, (size_t)shape.rank++ * sizeof(int64_t));
+  bool needs_axis = !shape.rank || shape.dims[0] != 1;
+  if (needs_axis && shape.rank == HD_MAX_RANK)
+    return FAIL("output \"%s\" has %d axes, which leaves none for the rows: put {} in the output's name, for "
+                "a file for each",
+                hd_model_output(r->s->model, index)->name, HD_MAX_RANK);
+  if (needs_axis) memmove(shape.dims + 1, shape.dims, (size_t)shape.rank++ * sizeof(int64_t));
   shape.dims[0] = r->count;
   if (r->count && (shape.rank != all->shape.rank ||
                    memcmp(shape.dims, all->shape.dims, (size_t)shape.rank * sizeof(int64_t)) != 0))
@@ -76,7 +92,7 @@ bool results_add(results *r, int64_t number, const hd_tensor *outputs, int64_t p
   session *s = r->s;
   item_name name = source_name(s, r->names, number);
   for (int i = 0; i < s->output_count; i++)
-    if (!take_part(s, i, &outputs[i], place, group) || (r->stacks && !stack(r, i, name.text))) return false;
+    if (!take_part(r, i, &outputs[i], place, group) || (r->stacks && !stack(r, i, name.text))) return false;
   if (!r->count++ && !summary_check(s, r->labels)) return false;
   if (summary_is_wanted(s->opts)) summary_print_line(s, name.text, r->labels);
   return outputs_write_patterns(s, source_stem(s, r->names, number).text);
