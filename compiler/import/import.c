@@ -1,6 +1,7 @@
 // What all model formats share: telling them apart, and checking a run's inputs against the declarations.
 #include "compiler/import/import.h"
 
+#include "compiler/base/ascii.h"
 #include "compiler/base/text.h"
 #include "compiler/import/caffe/model.h"
 #include "compiler/import/host.h"
@@ -124,10 +125,9 @@ static const format *find_format(const hd_model_source *source) {
 // The file that has `ending`, in either case, in place of the path's extension; or NULL.
 static const char *find_beside(hd_context *cx, const char *path, const char *ending) {
   int stem = (int)(extension_of(path) - path);
-  char *beside = hd_format(cx, "%.*s%s", stem, path, ending);
+  const char *beside = hd_format(cx, "%.*s%s", stem, path, ending);
   if (access(beside, F_OK) == 0) return beside;
-  for (char *c = beside + stem; *c; c++)
-    if (*c >= 'a' && *c <= 'z') *c += 'A' - 'a';
+  beside = hd_format(cx, "%.*s%s", stem, path, hd_in_capitals(cx, ending));
   return access(beside, F_OK) == 0 ? beside : NULL;
 }
 
