@@ -16,27 +16,10 @@ import ray.data
 import heddle
 from heddle._model import Path as AnyPath
 from heddle._model import list_paths
+from heddle._parcel import Files, pack, unpack
 from heddle._ports import Shapes
 
-Files = dict[str, bytes]  # by relative path
 Batch = dict[str, np.ndarray[Any, Any]]
-
-
-def pack(files: Files, folder: str, path: AnyPath, suffix: str) -> str:
-    """Adds a file, or those of a folder that end in `suffix`. Gives its relative path."""
-    source = Path(path)
-    if not source.is_dir():
-        files[f"{folder}/{source.name}"] = source.read_bytes()
-        return f"{folder}/{source.name}"
-    files[f"{folder}/.keep"] = b""
-    files |= {f"{folder}/{each.name}": each.read_bytes() for each in source.glob(f"*{suffix}")}
-    return folder
-
-
-def unpack(files: Files, folder: Path) -> None:
-    for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content)
 
 
 def default_resources(device: str | None, threads: int) -> dict[str, Any]:
