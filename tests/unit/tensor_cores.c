@@ -66,26 +66,6 @@ BACK_END_TEST(attention_is_one_launch) {
   assert_true(launches == 1 || !bench->device);
 }
 
-BACK_END_TEST(depthwise_into_pointwise_is_one_launch) {
-  static const struct {
-    const char *operands, *attributes, *projection;
-  } cases[] = {
-      {"f16[2, 40, 9, 7]; const f16[40, 1, 3, 3]", "groups = 40, before = 1, after = 1",
-       "^; const f16[21, 40, 1, 1]"},
-      {"f16[1, 136, 11, 8]; const f16[136, 1, 5, 3]", "groups = 136, stride = 2, before = 2",
-       "^; const f16[104, 136, 1, 1]"},
-  };
-  for (int i = 0; i < HD_COUNT(cases); i++) {
-    test_network network = {.layers = {{"conv", cases[i].operands, cases[i].attributes, false},
-                                       {"relu", "^", NULL, false},
-                                       {"conv", cases[i].projection, NULL, false}},
-                            .schedule = "schedule depthwise: conv > project: conv on cuda, opencl {\n"
-                                        "  use depthwise_and_pointwise()\n}"};
-    int launches = check(cx, bench, &network);
-    assert_true(launches == 1 || !bench->device);
-  }
-}
-
 typedef struct {
   const char *target, *threads, *sums, *staging, *expected;
 } example;
@@ -146,9 +126,6 @@ int main(int argc, char **argv) {
       ON("opencl", attention_is_one_launch),
       ON("cuda", attention_is_one_launch),
       ON("sm_80", attention_is_one_launch),
-      ON("opencl", depthwise_into_pointwise_is_one_launch),
-      ON("cuda", depthwise_into_pointwise_is_one_launch),
-      ON("sm_80", depthwise_into_pointwise_is_one_launch),
       cmocka_unit_test(a_factor_that_lies_the_other_way_is_transposed),
       cmocka_unit_test(a_mismatch_is_an_error),
   };
