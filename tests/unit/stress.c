@@ -210,11 +210,15 @@ static void memory_stays_flat(void **state) {
       paths[0], &(hd_model_options){sizeof(hd_model_options), .device = *state, .no_cache = true}, &kept));
   live(*state, 100, 50, COMPILES / 2);
   holdings before = measure();
-  live(*state, RUNS, LOADS, COMPILES);
+  live(*state, RUNS, 0, 0);
+  holdings after_runs = measure();
+  live(*state, 1, LOADS, COMPILES);
   holdings after = measure();
   hd_model_destroy(kept);
-  // The least block of the heap has 32 bytes, so a leak of one in each load would show.
-  assert_true(after.heap_bytes - before.heap_bytes < 16 * (long)LOADS);
+  // The least block of the heap has 32 bytes, so a leak of one in each load would show. NVIDIA's driver keeps
+  // about 290 bytes of each, so executor.c checks CUDA's loads, against a stand-in that counts what is live.
+  holdings *own = strcmp(*state, "cuda") == 0 ? &after_runs : &after;
+  assert_true(own->heap_bytes - before.heap_bytes < 16 * (long)LOADS);
   assert_true(after.mappings - before.mappings < COMPILES / 2);
   assert_int_equal(after.files, before.files);
   assert_true(after.threads <= before.threads + 2); // one that has been joined may still be listed
