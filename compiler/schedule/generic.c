@@ -94,15 +94,26 @@ static int64_t steps_per_point(hd_context *cx, const hd_kernel *kernel, const hd
   return steps;
 }
 
-// Whether the reduction's last step that is longer than 1 walks along memory in something that it reads.
-static bool steps_along_memory(hd_context *cx, hd_kernel *kernel, const hd_func *reduction) {
+typedef struct {
+  bool is_dense;   // in something that it reads, the step walks along memory
+  bool is_strided; // in something that it reads, the step jumps, and the result's innermost axis walks along
+                   // memory
+} step_reads;
+
+// Of the reduction's last step that is longer than 1. `inner` is the result's innermost axis, or -1.
+static step_reads classify_reads(hd_context *cx, hd_kernel *kernel, const hd_func *reduction, int inner) {
+  step_reads reads = {0};
   int last = reduction->steps.count - 1;
   while (last > 0 && reduction->steps.extents[last] == 1) last--;
   hd_exprs calls = last < 0 ? (hd_exprs){0} : hd_func_calls(cx, reduction);
-  HD_EACH (call, calls)
-    if (stride_along(cx, address(cx, kernel, (*call)->func, (*call)->args), &reduction->steps, last) == 1)
-      return true;
-  return false;
+  HD_EACH (call, calls) {
+    hd_expr place = address(cx, kernel, (*call)->func, (*call)->args);
+    int64_t stride = stride_along(cx, place, &reduction->steps, last);
+    reads.is_dense |= stride == 1;
+    reads.is_strided |= stride > 1 && inner >= 0 && inner < reduction->axes.count &&
+                        stride_along(cx, place, &reduction->axes, inner) == 1;
+  }
+  return reads;
 }
 
 static int64_t name_part(hd_context *cx, hd_stage *stage, const char *name, hd_loops loops, int first,
@@ -122,13 +133,16 @@ static void bind(hd_context *cx, hd_instance *facts, const char *name, int64_t v
   HD_PUSH(cx, facts->bindings, (hd_binding){name, hd_constant_integer(cx, value)});
 }
 
-static void describe_reduction(hd_context *cx, hd_kernel *kernel, const hd_stage *stage, hd_instance *facts) {
+static void describe_reduction(hd_context *cx, hd_kernel *kernel, const hd_stage *stage, int inner,
+                               hd_instance *facts) {
   hd_stage *reduction = hd_stage_reduction(cx, kernel, stage);
   bool is_free = reduction && reduction->placement == HD_UNPLACED && !reduction->has_loop_schedule &&
                  !reduction->relations.count && reduction->func->steps.count &&
                  hd_domain_points(&reduction->func->axes) == hd_domain_points(&stage->func->axes);
   bind(cx, facts, "has_acc", is_free);
-  bind(cx, facts, "steps_are_dense", is_free && steps_along_memory(cx, kernel, reduction->func));
+  step_reads reads = is_free ? classify_reads(cx, kernel, reduction->func, inner) : (step_reads){0};
+  bind(cx, facts, "steps_are_dense", reads.is_dense);
+  bind(cx, facts, "steps_are_strided", reads.is_strided);
   if (!is_free) return;
   int count = reduction->nest.count;
   name_part(cx, reduction, "steps", reduction->nest, count - reduction->func->steps.count, count);
@@ -156,7 +170,7 @@ void hd_apply_generic_rule(hd_context *cx, const hd_schedules *schedules, hd_ker
   HD_PUSH(cx, facts->bindings, (hd_binding){"type", hd_constant_word(cx, hd_type_name(stage->func->type))});
   bind(cx, facts, "STEPS", steps);
   bind(cx, facts, "is_ordered", stage->func->kind == HD_FUNC_ORDERED);
-  describe_reduction(cx, kernel, stage, facts);
+  describe_reduction(cx, kernel, stage, loops.count ? loops.items[loops.count - 1]->axis : -1, facts);
 
   hd_scope scope = {.instance = facts, .values = hd_instance_facts(cx, schedules, facts)};
   const hd_rule *rule = hd_match_generic_rule(cx, schedules, &scope);
