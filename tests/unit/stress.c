@@ -41,9 +41,9 @@ ssize_t __wrap_write(int file, const void *bytes, size_t size) {
 enum { MODELS = 4, MOST_ROWS = 4096, WIDTH = 4 };
 
 typedef struct {
-  int model; // its file scales by one more than this
+  const char *device; // NULL for the CPU
+  int model;          // its file scales by one more than this
   int rows, runs;
-  const char *device;
   bool no_cache;
   bool from_cache; // set by use_model
 } use;
@@ -214,10 +214,11 @@ static void memory_stays_flat(void **state) {
   holdings after_runs = measure();
   live(*state, 1, LOADS, COMPILES);
   holdings after = measure();
+  bool is_cuda = hd_model_device(kept)->api == HD_CUDA;
   hd_model_destroy(kept);
   // The least block of the heap has 32 bytes, so a leak of one in each load would show. NVIDIA's driver keeps
   // about 290 bytes of each, so executor.c checks CUDA's loads, against a stand-in that counts what is live.
-  holdings *own = strcmp(*state, "cuda") == 0 ? &after_runs : &after;
+  holdings *own = is_cuda ? &after_runs : &after;
   assert_true(own->heap_bytes - before.heap_bytes < 16 * (long)LOADS);
   assert_true(after.mappings - before.mappings < COMPILES / 2);
   assert_int_equal(after.files, before.files);
