@@ -1,8 +1,10 @@
 #include "compiler/share/team.h"
 
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "heddle/stream.h"
 #include "runtime/system.h"
@@ -13,11 +15,27 @@ static const char *copy_text(hd_context *cx, const char *text) {
   return text ? hd_format(cx, "%s", text) : NULL;
 }
 
-static const char *const *copy_paths(hd_context *cx, const char *const *paths, int count) {
+static const char *copy_absolute(hd_context *cx, const char *path) {
+  return path && *path ? hd_absolute_path(cx, path) : copy_text(cx, path);
+}
+
+typedef const char *path_copier(hd_context *cx, const char *path);
+
+static const char *const *copy_paths(hd_context *cx, const char *const *paths, int count, path_copier *copy) {
   if (!paths || count <= 0) return NULL;
   const char **copies = HD_ARRAY(cx, const char *, count);
-  for (int at = 0; at < count; at++) copies[at] = copy_text(cx, paths[at]);
+  for (int at = 0; at < count; at++) copies[at] = copy(cx, paths[at]);
   return copies;
+}
+
+static hd_team_origin copy_origin(hd_context *cx, const char *path, hd_model_options options,
+                                  path_copier *copy) {
+  options.struct_size = sizeof options;
+  options.op_paths = copy_paths(cx, options.op_paths, options.op_path_count, copy);
+  options.schedule_paths = copy_paths(cx, options.schedule_paths, options.schedule_path_count, copy);
+  options.cache_dir = copy(cx, options.cache_dir);
+  options.weights = copy(cx, options.weights);
+  return (hd_team_origin){copy(cx, path), options};
 }
 
 // DEVICE[=SHARE]
@@ -46,14 +64,13 @@ static void release(void *state) {
 
 hd_team *hd_team_create(hd_context *cx, hd_model *model, const char *path, const hd_model_options *options) {
   hd_team *team = HD_NEW(cx, hd_team);
-  *team = (hd_team){
-      .model = model, .path = copy_text(cx, path), .options = *options, .lock = PTHREAD_MUTEX_INITIALIZER};
+  char folder[PATH_MAX];
+  *team = (hd_team){.model = model,
+                    .given = copy_origin(cx, path, *options, copy_text),
+                    .absolute = copy_origin(cx, path, *options, copy_absolute),
+                    .folder = copy_text(cx, getcwd(folder, sizeof folder)),
+                    .lock = PTHREAD_MUTEX_INITIALIZER};
   hd_defer(cx, release, team);
-  team->options.struct_size = sizeof team->options;
-  team->options.op_paths = copy_paths(cx, options->op_paths, options->op_path_count);
-  team->options.schedule_paths = copy_paths(cx, options->schedule_paths, options->schedule_path_count);
-  team->options.cache_dir = copy_text(cx, options->cache_dir);
-  team->options.weights = copy_text(cx, options->weights);
   const char *list = options->device ? options->device : hd_environment("HEDDLE_DEVICE");
   if (!list || !strchr(list, ',')) {
     team->members[team->count++].text = copy_text(cx, options->device);
@@ -71,20 +88,37 @@ hd_team *hd_team_create(hd_context *cx, hd_model *model, const char *path, const
 // A stream's lanes compile side by side, and their caller has progress of its own to show.
 static void pass_progress(void *state, const char *phase, int done, int total) {
   const hd_team *team = state;
-  if (team->options.progress && !team->is_streaming)
-    team->options.progress(team->options.progress_state, phase, done, total);
+  if (team->given.options.progress && !team->is_streaming)
+    team->given.options.progress(team->given.options.progress_state, phase, done, total);
+}
+
+static bool have_same_texts(const hd_sources *a, const hd_sources *b) {
+  bool same = a->count == b->count;
+  for (int at = 0; same && at < a->count; at++) same = strcmp(a->items[at].text, b->items[at].text) == 0;
+  return same;
+}
+
+// NULL if the two models compute alike.
+static const char *what_differs(const hd_model *a, const hd_model *b) {
+  if (!hd_digest_equal(a->file->content, b->file->content)) return a->file->path;
+  if (!have_same_texts(&a->ops, &b->ops)) return "an op file";
+  return have_same_texts(&a->schedules, &b->schedules) ? NULL : "a schedule file";
 }
 
 static hd_status load_lane(hd_team *team, hd_member *member, int lane) {
-  hd_model_options options = team->options;
+  char folder[PATH_MAX];
+  bool has_stayed = team->folder && getcwd(folder, sizeof folder) && strcmp(folder, team->folder) == 0;
+  const hd_team_origin *origin = has_stayed ? &team->given : &team->absolute;
+  hd_model_options options = origin->options;
   options.device = member->device ? member->device->id : member->text;
   options.progress = pass_progress;
   options.progress_state = team;
   hd_model *model;
-  HD_TRY(hd_model_load(team->path, &options, &model));
-  if (!hd_digest_equal(model->file->content, team->model->file->content)) {
+  HD_TRY(hd_model_load(origin->path, &options, &model));
+  const char *changed = what_differs(team->model, model);
+  if (changed) {
     hd_model_destroy(model);
-    return hd_status_make(HD_IO, "%s has changed since the model was loaded", team->path);
+    return hd_status_make(HD_IO, "%s has changed since the model was loaded", changed);
   }
   member->lanes[lane] = model;
   return NULL;

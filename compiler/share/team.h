@@ -19,10 +19,18 @@ typedef struct {
   _Atomic int64_t work;
 } hd_member;
 
-typedef struct hd_team {
-  hd_model *model;
+// What a lane is loaded from.
+typedef struct {
   const char *path;
   hd_model_options options;
+} hd_team_origin;
+
+typedef struct hd_team {
+  hd_model *model;
+  // The first has the paths as they were given, which messages and the cache's keys show. It serves while
+  // `folder` is still the working folder.
+  hd_team_origin given, absolute;
+  const char *folder;
   hd_member members[HD_MAX_MEMBERS];
   int count;
   bool is_streaming;

@@ -1,6 +1,8 @@
 // Batches and streams on the cpu and an OpenCL device at once, and what happens when one of them fails.
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "heddle/stream.h"
 #include "tests/support/expect.h"
@@ -165,14 +167,43 @@ static void a_bad_item_or_call_leaves_the_stream_going(void **state) {
   hd_model_destroy(model);
 }
 
+// A stream loads the model again, for each of its lanes.
+static void a_stream_runs_what_was_loaded(void **state) {
+  (void)state;
+  static const char own[] = "op own(x) = x\n", other[] = "op mul(a, b) = a\n";
+  write_file("own.op", own, strlen(own));
+  hd_model_destroy(load("cpu"));
+  hd_model_options options = {sizeof options, .device = "cpu", .cache_dir = "cache",
+                              .op_paths = (const char *[]){"own.op"}, .op_path_count = 1};
+  hd_model *moved, *edited;
+  expect_ok(hd_model_load("m.onnx", &options, &moved));
+  expect_ok(hd_model_load("m.onnx", &options, &edited));
+  assert_true(mkdir("elsewhere", 0700) == 0 && chdir("elsewhere") == 0);
+  run_stream(moved);
+  assert_true(chdir("..") == 0);
+
+  write_file("own.op", other, strlen(other));
+  float x[WIDTH];
+  hd_tensor input = rows(x, 1, 3);
+  hd_stream *stream;
+  const hd_tensor *outputs;
+  expect_ok(hd_stream_create(edited, 1, &stream));
+  expect_ok(hd_stream_push(stream, &input, 1));
+  expect_error(hd_stream_pull(stream, &outputs), "changed since the model was loaded");
+  hd_stream_destroy(stream);
+  hd_model_destroy(moved);
+  hd_model_destroy(edited);
+}
+
 #define IN_SCRATCH(test) cmocka_unit_test_setup_teardown(test, enter_scratch, leave_scratch)
 
 int main(void) {
   setenv("HEDDLE_OPENCL_AS_GPU", "1", 1); // so that it has two lanes
   const struct CMUnitTest tests[] = {
-      IN_SCRATCH(shares_decide_who_does_what), IN_SCRATCH(measured_devices_do_each_piece_of_work_once),
-      IN_SCRATCH(a_batch_outlives_a_device),   IN_SCRATCH(a_device_may_fail_while_it_is_measured),
-      IN_SCRATCH(a_stream_outlives_a_device),  IN_SCRATCH(a_bad_item_or_call_leaves_the_stream_going),
+      IN_SCRATCH(shares_decide_who_does_what),   IN_SCRATCH(measured_devices_do_each_piece_of_work_once),
+      IN_SCRATCH(a_batch_outlives_a_device),     IN_SCRATCH(a_device_may_fail_while_it_is_measured),
+      IN_SCRATCH(a_stream_outlives_a_device),    IN_SCRATCH(a_bad_item_or_call_leaves_the_stream_going),
+      IN_SCRATCH(a_stream_runs_what_was_loaded),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
