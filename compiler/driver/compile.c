@@ -10,6 +10,7 @@
 #include "compiler/graph/arena.h"
 #include "compiler/ir/interpret.h"
 #include "compiler/ir/print.h"
+#include "runtime/program.h"
 
 static void report(const hd_compile_settings *settings, const char *phase, int done, int total) {
   if (settings->progress) settings->progress(settings->progress_state, phase, done, total);
@@ -104,6 +105,17 @@ hd_compiled hd_compile_graph(hd_context *cx, hd_graph *graph, const hd_compile_s
   hd_debug_launches(cx, &settings->target, parts.launches);
   hd_add_ports(cx, graph, &parts);
   return hd_assemble_plan(cx, &parts, settings);
+}
+
+static void destroy_program(void *program) {
+  hd_program_destroy(program);
+}
+
+hd_program *hd_load_in_context(hd_context *cx, hd_device *device, hd_compiled compiled) {
+  hd_program *program;
+  hd_check(cx, hd_program_load(device, &compiled.image, &program));
+  hd_defer(cx, destroy_program, program);
+  return program;
 }
 
 // ---- Showing ----

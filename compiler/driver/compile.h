@@ -5,6 +5,7 @@
 #include "compiler/base/text.h"
 #include "compiler/graph/graph.h"
 #include "compiler/lower/lower.h"
+#include "runtime/device.h"
 #include "runtime/plan.h"
 
 // Keeps compiled kernels between compilations. A key is hexadecimal, and covers all that decides the code.
@@ -46,6 +47,8 @@ typedef struct {
 
 // The last step of hd_compile_graph, for launches that were lowered some other way.
 hd_compiled hd_assemble_plan(hd_context *cx, const hd_plan_parts *parts, const hd_compile_settings *settings);
+// Loads a plan into a program that lasts as long as `cx`.
+hd_program *hd_load_in_context(hd_context *cx, hd_device *device, hd_compiled compiled);
 // Adds the graph's inputs and outputs.
 void hd_add_ports(hd_context *cx, const hd_graph *graph, hd_plan_parts *parts);
 

@@ -309,7 +309,7 @@ static hd_status describe(dynamic_program *self, const hd_given_input *given) {
   self->results = calloc(outline->output_count + 1, sizeof *self->results);
   if (!outline->inputs || !outline->outputs || !self->results) return hd_out_of_memory();
   for (int at = 0; at < file->inputs.count; at++) {
-    size_t size = (size_t)hd_shape_elements(&given[at].shape) * hd_dtype_size(given[at].type);
+    size_t size = hd_dense_bytes(given[at].type, &given[at].shape);
     outline->inputs[at] = (hd_tensor_info){.name = file->inputs.items[at].name,
                                            .type = given[at].type,
                                            .shape = given[at].shape,

@@ -25,7 +25,7 @@ static hd_block *create_block(hd_context *cx, size_t capacity) {
 void *hd_held_create(hd_context *cx, hd_dtype type, const hd_shape *shape, const hd_held *prefix,
                      hd_held *out_held) {
   hd_shape_check(cx, shape);
-  size_t size = (size_t)hd_shape_elements(shape) * hd_dtype_size(type);
+  size_t size = hd_dense_bytes(type, shape);
   size_t kept = prefix ? prefix->tensor.size : 0;
   HD_ASSERT(cx, kept <= size);
   // Bytes past `used` belong to no tensor, so the prefix's other holders see no change.

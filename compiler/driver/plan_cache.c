@@ -20,7 +20,7 @@ static hd_digest key_of_plan(hd_digest key, const hd_given_input *inputs, int co
     const hd_given_input *input = &inputs[at];
     if (!input->is_pinned) continue;
     HD_DIGEST_ADD(&key, at);
-    hd_digest_add(&key, input->data, (size_t)hd_shape_elements(&input->shape) * hd_dtype_size(input->type));
+    hd_digest_add(&key, input->data, hd_dense_bytes(input->type, &input->shape));
   }
   return key;
 }

@@ -18,10 +18,6 @@ typedef struct {
   hd_map slots; // from a value to its number
 } builder;
 
-static size_t bytes_of(hd_dtype type, const hd_shape *shape) {
-  return (size_t)hd_shape_elements(shape) * hd_dtype_size(type);
-}
-
 static int slot_of(builder *b, hd_value *value) {
   int *slot = hd_map_get(&b->slots, value);
   if (slot) return *slot;
@@ -56,7 +52,7 @@ static hd_digest note_needs(builder *b) {
     hd_need need = {HD_NEEDS_NOTHING, {0}};
     if (!input->is_unseen) need = (hd_need){HD_NEEDS_SHAPE, {given->type, given->shape, NULL, 0}};
     if (given->is_pinned) {
-      size_t size = bytes_of(given->type, &given->shape);
+      size_t size = hd_dense_bytes(given->type, &given->shape);
       need = (hd_need){HD_NEEDS_VALUES,
                        {given->type, given->shape, hd_copy(segment->cx, given->data, size, 1), size}};
       hd_digest_add(&key, need.tensor.data, size);

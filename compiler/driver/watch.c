@@ -30,7 +30,7 @@ static void watch_segment(hd_context *cx, void *argument, hd_graph *graph, const
   int kept = 0;
   for (int i = 0; i < graph->inputs.count; i++) {
     if (graph->inputs.items[i].value->is_unseen) continue;
-    size_t size = (size_t)hd_shape_elements(&given[i].shape) * hd_dtype_size(given[i].type);
+    size_t size = hd_dense_bytes(given[i].type, &given[i].shape);
     inputs[kept] = (hd_tensor){given[i].type, given[i].shape, given[i].data, size};
     graph->inputs.items[kept++] = graph->inputs.items[i];
   }

@@ -6,9 +6,9 @@
 #include "compiler/driver/watch.h"
 #include "compiler/explain/limits.h"
 #include "compiler/ir/print.h"
+#include "compiler/measure/cubin.h"
+#include "compiler/measure/values.h"
 #include "compiler/share/team.h"
-#include "compiler/tune/cubin.h"
-#include "compiler/tune/values.h"
 
 #include <math.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 #include "compiler/explain/limits.h"
 
-#include "compiler/tune/values.h"
+#include "compiler/measure/values.h"
 #include "runtime/program.h"
 #include "runtime/system.h"
 
@@ -24,10 +24,6 @@ typedef struct {
   double operations_per_ns, bytes_per_ns; // of the best run
 } probe;
 
-static void destroy_program(void *program) {
-  hd_program_destroy(program);
-}
-
 static hd_program *compile(hd_context *cx, const probe *p) {
   hd_graph *graph = hd_graph_create(cx, hd_library_create(cx, NULL, 0));
   hd_value *inputs[2];
@@ -37,11 +33,7 @@ static hd_program *compile(hd_context *cx, const probe *p) {
   const hd_compile_settings *own = &p->model->settings;
   hd_compile_settings settings = {.target = p->model->device->target, .store = own->store};
   if (own->precision == HD_PRECISION_TF32) settings.precision = HD_PRECISION_TF32;
-  hd_compiled compiled = hd_compile_graph(cx, graph, &settings);
-  hd_program *program;
-  hd_check(cx, hd_program_load(p->model->device, &compiled.image, &program));
-  hd_defer(cx, destroy_program, program);
-  return program;
+  return hd_load_in_context(cx, p->model->device, hd_compile_graph(cx, graph, &settings));
 }
 
 static void run_probe(hd_context *cx, void *state) {

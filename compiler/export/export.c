@@ -8,8 +8,8 @@
 #include "compiler/export/interface.h"
 #include "compiler/export/target_list.h"
 #include "compiler/export/writers.h"
+#include "compiler/measure/values.h"
 #include "compiler/share/team.h"
-#include "compiler/tune/values.h"
 #include "runtime/system.h"
 
 #include <errno.h>

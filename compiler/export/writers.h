@@ -2,8 +2,8 @@
 #ifndef HEDDLE_EXPORT_WRITERS_H
 #define HEDDLE_EXPORT_WRITERS_H
 
+#include "compiler/base/new_file.h"
 #include "compiler/export/contents.h"
-#include "compiler/export/new_file.h"
 
 // ---- bundle_file.c ----
 

@@ -28,6 +28,10 @@ static hd_shape checked_shape(hd_context *cx, const int64_t *extents, int rank) 
   return shape;
 }
 
+size_t hd_dense_bytes(hd_dtype type, const hd_shape *shape) {
+  return (size_t)hd_shape_elements(shape) * hd_dtype_size(type);
+}
+
 static hd_value *create_value(hd_context *cx, hd_func_kind kind, hd_dtype type, const int64_t *extents,
                               int rank) {
   hd_value *value = HD_NEW(cx, hd_value);

@@ -52,6 +52,9 @@ enum { HD_MAX_NODES = 100000 };
 // Refuses more than that. hd_graph_apply does so too, but an importer that calls this first refuses sooner.
 void hd_check_node_count(hd_context *cx, size_t count);
 
+// Of a dense tensor whose shape has been checked.
+size_t hd_dense_bytes(hd_dtype type, const hd_shape *shape);
+
 hd_graph *hd_graph_create(hd_context *cx, const hd_library *library);
 hd_value *hd_graph_input(hd_context *cx, hd_graph *graph, const char *name, hd_dtype type,
                          const hd_shape *shape);

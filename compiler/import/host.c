@@ -47,7 +47,7 @@ hd_values hd_layer_on_host(hd_layer *layer, hd_host_op op, hd_value *const *inpu
   hd_tensor *tensors = HD_ARRAY(cx, hd_tensor, count);
   for (int at = 0; at < count; at++) {
     hd_value *input = inputs[at];
-    size_t size = (size_t)hd_shape_elements(&input->shape) * hd_dtype_size(input->type);
+    size_t size = hd_dense_bytes(input->type, &input->shape);
     tensors[at] =
         (hd_tensor){input->type, input->shape, hd_copy(cx, hd_value_data(cx, input), size, 1), size};
   }

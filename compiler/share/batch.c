@@ -253,7 +253,7 @@ static void describe_ports(hd_context *cx, shared_program *self, const hd_tensor
     *info = *hd_program_input(first, at);
     info->name = hd_model_input(model, at)->name;
     info->shape = inputs[at].shape;
-    info->size = (size_t)hd_shape_elements(&info->shape) * hd_dtype_size(info->type);
+    info->size = hd_dense_bytes(info->type, &info->shape);
   }
   for (int at = 0; at < self->batch.output_count; at++) {
     hd_tensor_info *info = &outline->outputs[at];

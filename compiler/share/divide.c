@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "compiler/graph/network.h"
+#include "compiler/measure/values.h"
 #include "compiler/share/batch.h"
 #include "compiler/share/pace.h"
 #include "compiler/share/samples.h"
@@ -199,10 +200,6 @@ static hd_status run_pieces(divider *d, const hd_division *division, int *out_pi
   return first;
 }
 
-static int ascending(const void *a, const void *b) {
-  return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 // The median of a few runs after the first. Infinite if a device has no room for its piece, or fails.
 static double time_division(hd_context *cx, divider *d, const hd_division *division) {
   int piece, runs = 0;
@@ -221,8 +218,7 @@ static double time_division(hd_context *cx, divider *d, const hd_division *divis
   if (status && hd_team_survives(d->team, &d->team->members[division->pieces[piece].member], status))
     return INFINITY;
   hd_check(cx, status);
-  qsort(ms, (size_t)runs, sizeof *ms, ascending);
-  return ms[runs / 2];
+  return hd_median(ms, runs);
 }
 
 static double time_alone(hd_context *cx, divider *d, int member, int64_t samples) {
@@ -299,9 +295,7 @@ static hd_division measure(hd_context *cx, divider *d) {
       known[member][lane] = d->team->members[member].lanes[lane]->programs.count;
   d->outputs = HD_ARRAY(cx, hd_buffer, d->batch->output_count);
   for (hd_tensor *input = d->inputs; input < d->inputs + d->batch->input_count; input++)
-    if (!input->data)
-      input->data =
-          zeros(cx, input->size = (size_t)hd_shape_elements(&input->shape) * hd_dtype_size(input->type));
+    if (!input->data) input->data = zeros(cx, input->size = hd_dense_bytes(input->type, &input->shape));
   hd_division division = by_timing(cx, d);
   discard_trials(d, (const int(*)[HD_MAX_LANES])known, &division);
   return division;

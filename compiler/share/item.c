@@ -12,7 +12,7 @@ enum { MOST_PROGRAMS = 8, ALIGNMENT = 64 };
 static hd_status lay_out(hd_tensor *tensors, int count, hd_buffer *room, size_t *out_bytes) {
   size_t bytes = 0;
   for (int at = 0; at < count; at++) {
-    tensors[at].size = (size_t)hd_shape_elements(&tensors[at].shape) * hd_dtype_size(tensors[at].type);
+    tensors[at].size = hd_dense_bytes(tensors[at].type, &tensors[at].shape);
     bytes += hd_round_up(tensors[at].size, ALIGNMENT);
   }
   *out_bytes = bytes;

@@ -2,8 +2,8 @@
 // that it touches: a chain with its links, and a layout with its neighbours.
 #include <math.h>
 
+#include "compiler/measure/values.h"
 #include "compiler/tune/tuner.h"
-#include "compiler/tune/values.h"
 #include "runtime/system.h"
 
 enum { SAMPLES = 9, SAMPLING_MS = 1500, MOST_STRIKES = 2 };

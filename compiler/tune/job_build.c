@@ -1,6 +1,6 @@
 // Lowering and compiling one candidate. They are two jobs, so that the tuner can drop a duplicate in between.
 #include "compiler/driver/modules.h"
-#include "compiler/tune/cubin.h"
+#include "compiler/measure/cubin.h"
 #include "compiler/tune/worker.h"
 #include "runtime/system.h"
 

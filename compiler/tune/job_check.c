@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "compiler/ir/interpret.h"
-#include "compiler/tune/values.h"
+#include "compiler/measure/values.h"
 #include "compiler/tune/worker.h"
 
 // The nodes between values that both networks store.

@@ -4,7 +4,7 @@
 
 #include "compiler/driver/modules.h"
 #include "compiler/ir/interpret.h"
-#include "compiler/tune/values.h"
+#include "compiler/measure/values.h"
 #include "compiler/tune/worker.h"
 #include "runtime/system.h"
 

@@ -1,8 +1,8 @@
 // The tuner's side of HD_JOB_CHECK and HD_JOB_TIME.
 #include <math.h>
 
+#include "compiler/measure/values.h"
 #include "compiler/tune/tuner.h"
-#include "compiler/tune/values.h"
 
 // A plan of candidates may be this many times slower than the default, and not count as hung.
 enum { SLOWEST = 20 };

@@ -85,7 +85,7 @@ void hd_put_setup(hd_message *m, const hd_model *model, const hd_tensor *inputs,
   put_sources(m, model->ops);
   put_sources(m, model->schedules);
   for (int i = 0; i < model->file->inputs.count; i++) {
-    size_t size = (size_t)hd_shape_elements(&inputs[i].shape) * hd_dtype_size(inputs[i].type);
+    size_t size = hd_dense_bytes(inputs[i].type, &inputs[i].shape);
     bool has_data = inputs[i].data && (with_data || given[i].is_pinned);
     HD_PUT(m, given[i].type);
     HD_PUT(m, given[i].shape);
@@ -99,7 +99,7 @@ static void take_inputs(hd_context *cx, hd_worker *w) {
   for (hd_tensor *input = w->inputs; input < w->inputs + w->file->inputs.count; input++) {
     HD_TAKE(&w->request, input->type);
     HD_TAKE(&w->request, input->shape);
-    input->size = (size_t)hd_shape_elements(&input->shape) * hd_dtype_size(input->type);
+    input->size = hd_dense_bytes(input->type, &input->shape);
     if (hd_take_int(&w->request))
       input->data = hd_copy(cx, hd_take(&w->request, input->size), input->size, 1);
   }

@@ -4,10 +4,6 @@
 
 #include <string.h>
 
-static void destroy_program(void *program) {
-  hd_program_destroy(program);
-}
-
 // Only a memory's place changes, of which a kernel's code knows nothing.
 static void expose_values(hd_context *cx, hd_network *network, hd_plan_parts *parts) {
   HD_EACH (node, network->graph->nodes) {
@@ -54,9 +50,7 @@ void hd_capture_run(hd_context *cx, hd_verifier *v, hd_graph *graph, const hd_te
     HD_EACH (launch, kernel->launches) HD_PUSH(cx, parts.launches, *launch);
   hd_add_ports(cx, graph, &parts);
   expose_values(cx, v->lowered.network, &parts);
-  hd_compiled compiled = hd_assemble_plan(cx, &parts, &v->settings);
-  hd_check(cx, hd_program_load(v->model->device, &compiled.image, &v->program));
-  hd_defer(cx, destroy_program, v->program);
+  v->program = hd_load_in_context(cx, v->model->device, hd_assemble_plan(cx, &parts, &v->settings));
 
   hd_buffer *outputs = HD_ARRAY(cx, hd_buffer, parts.outputs.count);
   for (int i = 0; i < parts.outputs.count; i++) {

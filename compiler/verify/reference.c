@@ -36,7 +36,7 @@ hd_referee *hd_referee_create(hd_context *cx, hd_model *model, const hd_library 
 }
 
 size_t hd_value_bytes(const hd_value *value) {
-  return (size_t)hd_shape_elements(&value->shape) * hd_dtype_size(value->type);
+  return hd_dense_bytes(value->type, &value->shape);
 }
 
 double hd_work_of(hd_context *cx, const hd_node *node) {
@@ -61,10 +61,6 @@ static bool is_large(hd_context *cx, const hd_node *node) {
 
 static void close_device(void *device) {
   hd_device_close(device);
-}
-
-static void destroy_program(void *program) {
-  hd_program_destroy(program);
 }
 
 // The CPU serves where it can, so that a GPU's compiler and driver are not their own judges.
@@ -125,11 +121,7 @@ static hd_program *compile(hd_context *cx, hd_referee *r, hd_graph *graph) {
     HD_EACH (launch, launches) HD_PUSH(cx, parts.launches, *launch);
   }
   hd_add_ports(cx, graph, &parts);
-  hd_compiled compiled = hd_assemble_plan(cx, &parts, &r->settings);
-  hd_program *program;
-  hd_check(cx, hd_program_load(r->device, &compiled.image, &program));
-  hd_defer(cx, destroy_program, program);
-  return program;
+  return hd_load_in_context(cx, r->device, hd_assemble_plan(cx, &parts, &r->settings));
 }
 
 // Weights are inputs too, so that layers of one shape share a program.

@@ -1,7 +1,7 @@
 // A folder with all that one kernel needs: a .net model, its weights and inputs, and the user's ops and
 // rules.
+#include "compiler/base/new_file.h"
 #include "compiler/engine/engine.h"
-#include "compiler/export/new_file.h"
 #include "compiler/import/net/net.h"
 #include "compiler/verify/verifier.h"
 
@@ -40,7 +40,7 @@ static void write_npy(hd_context *cx, hd_new_file *file, const hd_tensor *tensor
   hd_new_file_add(file, start, sizeof start);
   hd_new_file_add_text(file, header.chars);
 
-  size_t size = (size_t)hd_shape_elements(&tensor->shape) * hd_dtype_size(type);
+  size_t size = hd_dense_bytes(type, &tensor->shape);
   hd_view_of_slot views[] = {hd_dense_view(cx, type, &tensor->shape, NULL, hd_alloc(cx, size + 1, 1)),
                              hd_dense_view(cx, tensor->type, &tensor->shape, NULL, tensor->data)};
   hd_copy_view(&tensor->shape, views);

@@ -13,7 +13,7 @@
 #define HEDDLE_VERIFY_VERIFIER_H
 
 #include "compiler/driver/tuned.h"
-#include "compiler/tune/values.h"
+#include "compiler/measure/values.h"
 #include "compiler/verify/original.h"
 #include "compiler/verify/reference.h"
 #include "heddle/inspect.h"

@@ -1,7 +1,7 @@
 // Tuning through the C API, among candidates that are planted to be wrong, to crash and to hang. This program
 // is its own worker.
 #include "compiler/codegen/nvrtc_compile.h"
-#include "compiler/tune/cubin.h"
+#include "compiler/measure/cubin.h"
 #include "compiler/tune/predict.h"
 #include "heddle/heddle.h"
 #include "runtime/program.h"

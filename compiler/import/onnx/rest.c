@@ -91,7 +91,7 @@ static hd_value *transfer_constant(record *r, hd_value *value) {
   hd_shape shape = {.rank = (int)transfer(r, value ? value->shape.rank : 0)};
   for (int axis = 0; axis < shape.rank; axis++)
     shape.dims[axis] = transfer(r, value ? value->shape.dims[axis] : 0);
-  size_t size = (size_t)hd_shape_elements(&shape) * hd_dtype_size(type), count = (size + 7) / 8;
+  size_t size = hd_dense_bytes(type, &shape), count = (size + 7) / 8;
   int64_t *words = HD_ARRAY(cx, int64_t, count);
   if (value && size) memcpy(words, hd_value_data(cx, value), size);
   for (size_t at = 0; at < count; at++) words[at] = transfer(r, words[at]);

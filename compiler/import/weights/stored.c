@@ -13,7 +13,7 @@ enum { SURELY_TEXT = 64 };
 
 size_t hd_stored_size(hd_context *cx, const hd_stored_tensor *tensor) {
   hd_shape_check(cx, &tensor->shape);
-  return (size_t)hd_shape_elements(&tensor->shape) * hd_dtype_size(tensor->type);
+  return hd_dense_bytes(tensor->type, &tensor->shape);
 }
 
 static bool starts_with(const char *bytes, size_t size, const char *mark) {

@@ -1,6 +1,6 @@
 // A file that appears whole or not at all. Failures raise errors that name it.
-#ifndef HEDDLE_EXPORT_NEW_FILE_H
-#define HEDDLE_EXPORT_NEW_FILE_H
+#ifndef HEDDLE_BASE_NEW_FILE_H
+#define HEDDLE_BASE_NEW_FILE_H
 
 #include "compiler/base/context.h"
 

@@ -1,7 +1,7 @@
 // A cubin is an ELF file. Its section .nv.info is a run of attributes: a format byte, a kind byte and 16
 // bits, which in the sized format count the bytes that follow. Those read here hold a symbol's index and a
 // value.
-#include "compiler/tune/cubin.h"
+#include "compiler/measure/cubin.h"
 
 #include <elf.h>
 #include <stdbool.h>

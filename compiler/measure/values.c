@@ -1,4 +1,4 @@
-#include "compiler/tune/values.h"
+#include "compiler/measure/values.h"
 
 #include <math.h>
 #include <stdlib.h>

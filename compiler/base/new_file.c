@@ -1,4 +1,4 @@
-#include "compiler/export/new_file.h"
+#include "compiler/base/new_file.h"
 
 #include <errno.h>
 #include <limits.h>

@@ -1,6 +1,6 @@
 // What a compiled CUDA kernel needs, read from its cubin with no device.
-#ifndef HEDDLE_TUNE_CUBIN_H
-#define HEDDLE_TUNE_CUBIN_H
+#ifndef HEDDLE_MEASURE_CUBIN_H
+#define HEDDLE_MEASURE_CUBIN_H
 
 #include <stddef.h>
 #include <stdint.h>

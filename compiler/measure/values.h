@@ -1,6 +1,6 @@
 // Making up tensors' values, and comparing them.
-#ifndef HEDDLE_TUNE_VALUES_H
-#define HEDDLE_TUNE_VALUES_H
+#ifndef HEDDLE_MEASURE_VALUES_H
+#define HEDDLE_MEASURE_VALUES_H
 
 #include "compiler/schedule/stage.h"
 
