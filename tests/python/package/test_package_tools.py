@@ -19,22 +19,24 @@ def test_tune_finds_the_planted_rules(tmp_path):
     assert_near(model(normal(64, 32)), np.abs(normal(64, 32)))
 
 
-def test_tune_stops_when_told(tmp_path):
+def test_tune_stops_when_told(tmp_path, request):
     path, options = slow_layers(tmp_path)
-    output = tmp_path / "tuned.sched"
-    with pytest.raises(heddle.Error, match="stopped before"):
-        heddle.tune(path, output, budget=60, progress=lambda _: False, **options)
+
+    def tune(progress):
+        return heddle.tune(path, tmp_path / "tuned.sched", budget=60, progress=progress, **options)
+
+    try:
+        assert tune(lambda _: False).was_stopped
+    except heddle.InvalidError as error:
+        assert "stopped before" in str(error)
     with pytest.raises(ZeroDivisionError):
-        heddle.tune(path, output, budget=60, progress=lambda _: 1 / 0, **options)
+        tune(lambda _: 1 / 0)
+    # A shell's background jobs start with this signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     signals = [signal.SIGINT]
     with pytest.raises(KeyboardInterrupt):
-        heddle.tune(
-            path,
-            output,
-            budget=60,
-            progress=lambda _: signals and os.kill(os.getpid(), signals.pop()),
-            **options,
-        )
+        tune(lambda _: signals and os.kill(os.getpid(), signals.pop()))
 
 
 def test_a_bundle_has_the_shapes_asked_for(tmp_path):
