@@ -11,7 +11,7 @@ from support import HEDDLE, Heddle
 
 @pytest.fixture(scope="session")
 def environment(tmp_path_factory):
-    """The caller's environment, with a cache of this session's own and none of the caller's settings."""
+    """The caller's environment, with a cache of its own and none of the caller's settings."""
     if not HEDDLE.exists():
         pytest.exit(f"{HEDDLE} does not exist: build it, or name the program in HEDDLE", returncode=1)
     kept = {name: value for name, value in os.environ.items() if not name.startswith(("HEDDLE_", "HL_"))}
