@@ -263,9 +263,12 @@ static hd_status finish(hd_executable *base, const hd_buffer *outputs) {
 // ---- Running on the caller's device memory ----
 
 // A kernel that faults ruins the context for the whole process, so a wrong pointer must not reach one.
+// Registered and write-combined host memory may have another address on the device.
 static hd_status check_pointer(const char *role, const hd_plan_tensor *tensor, hd_cu_pointer pointer) {
   hd_cu_pointer seen;
-  if (!hd_cuda.cuPointerGetAttribute(&seen, HD_CU_POINTER_ATTRIBUTE_DEVICE_POINTER, pointer)) return NULL;
+  hd_cu_result result = hd_cuda.cuPointerGetAttribute(&seen, HD_CU_POINTER_ATTRIBUTE_DEVICE_POINTER, pointer);
+  if (result != HD_CUDA_ERROR_INVALID_VALUE) HD_TRY(hd_cuda_check(result, "cuPointerGetAttribute"));
+  if (!result && seen == pointer) return NULL;
   return hd_status_make(HD_INVALID, "the buffer of %s '%s' is not memory that the device can reach", role,
                         tensor->name);
 }
@@ -315,6 +318,8 @@ static hd_status enqueue_entered(executable *self, const hd_device_run *run) {
   hd_status status = queue_run(self, run);
   // Even after a failure, something may have been queued.
   hd_cu_result result = hd_cuda.cuEventRecord(self->done, run->stream);
+  // A stream of another context takes no event of ours, which leaves later runs nothing to wait for.
+  if (result) hd_cuda.cuStreamSynchronize(run->stream);
   self->is_pending = true;
   return status ? status : hd_cuda_check(result, "cuEventRecord");
 }

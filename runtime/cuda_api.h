@@ -35,6 +35,7 @@ typedef struct {
 
 // Each is HD_ and the vendor's name.
 #define HD_CUDA_CONSTANTS(X)                                                                                 \
+  X(CUDA_ERROR_INVALID_VALUE, 1)                                                                             \
   X(CUDA_ERROR_OUT_OF_MEMORY, 2)                                                                             \
   X(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 1)                                                            \
   X(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK, 8)                                                      \

@@ -56,6 +56,8 @@ hd_status hd_cudnn_check(hd_cudnn_result result, const char *call) {
   char cause[400] = "";
   if (hd_cudnn.cudnnGetLastErrorString) hd_cudnn.cudnnGetLastErrorString(cause, sizeof cause - 1);
   cause[strcspn(cause, "\n")] = '\0';
-  return hd_status_make(HD_DEVICE_FAILURE, "%s failed with %s%s%s", call,
-                        hd_cudnn.cudnnGetErrorString(result), *cause ? ": " : "", cause);
+  // cuDNN 9 renumbered its errors. Both versions have this in the names of those for a lack of memory.
+  const char *name = hd_cudnn.cudnnGetErrorString(result);
+  hd_code code = strstr(name, "_ALLOC") ? HD_OUT_OF_MEMORY : HD_DEVICE_FAILURE;
+  return hd_status_make(code, "%s failed with %s%s%s", call, name, *cause ? ": " : "", cause);
 }

@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "compiler/base/context.h"
 #include "compiler/codegen/codegen.h"
@@ -158,6 +159,11 @@ hd_status hd_nvrtc_compile(const hd_target *target, const char *source, void **o
                           "NVRTC %d.%d cannot compile for %s; set CUDA_HOME to an older CUDA toolkit",
                           nvrtc.major, nvrtc.minor, target->arch);
   bool is_native = nearest == target->sm && !hd_target_is_ptx(target);
+  // The instructions of one chip, as in sm_90a, came with CUDA 12, and are in no earlier chip's PTX.
+  if (strchr(target->arch, 'a') && (!is_native || nvrtc.major < 12))
+    return hd_status_make(HD_UNSUPPORTED,
+                          "NVRTC %d.%d cannot compile for %s; set CUDA_HOME to a newer CUDA toolkit",
+                          nvrtc.major, nvrtc.minor, target->arch);
   char architecture[64];
   if (is_native)
     snprintf(architecture, sizeof architecture, "--gpu-architecture=%s", target->arch);

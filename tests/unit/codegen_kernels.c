@@ -168,6 +168,7 @@ BACK_END_TEST(nvrtc_explains_its_failures) {
   void *code;
   size_t size;
   expect_error(hd_nvrtc_compile(&bench->target, "int x = no_such_name;", &code, &size), "no_such_name");
+  expect_error(hd_nvrtc_compile(&(hd_target){.arch = "sm_99a", .sm = 99}, "", &code, &size), "a newer CUDA");
   expect_error(hd_nvrtc_compile(&(hd_target){.arch = "sm_20", .sm = 20}, "", &code, &size),
                "cannot compile for sm_20");
 }

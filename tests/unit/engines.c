@@ -185,6 +185,28 @@ static void a_call_reads_back_and_damage_is_refused(void **state) {
   expect_error(hd_cudnn_call_parse(printed.text, &read), "another version");
 }
 
+static const char *name_error(hd_cudnn_result result) {
+  return result == 2      ? "CUDNN_STATUS_ALLOC_FAILED"
+         : result == 4004 ? "CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED"
+                          : "CUDNN_STATUS_BAD_PARAM";
+}
+
+static void a_lack_of_memory_is_told_from_other_errors(void **state) {
+  (void)state;
+  static const struct {
+    hd_cudnn_result result;
+    hd_code code;
+  } cases[] = {{2, HD_OUT_OF_MEMORY}, {4004, HD_OUT_OF_MEMORY}, {2000, HD_DEVICE_FAILURE}};
+  hd_cudnn_functions loaded = hd_cudnn;
+  hd_cudnn = (hd_cudnn_functions){.cudnnGetErrorString = name_error};
+  for (int at = 0; at < HD_COUNT(cases); at++) {
+    hd_status status = hd_cudnn_check(cases[at].result, "cudnnCreate");
+    assert_int_equal(hd_status_code(status), cases[at].code);
+    hd_status_free(status);
+  }
+  hd_cudnn = loaded;
+}
+
 int main(void) {
   // Once loaded, the stand-ins are what the libraries' names find.
   if (!(cudnn = dlopen(HD_FAKE_CUDNN, RTLD_NOW))) return 1;
@@ -195,6 +217,7 @@ int main(void) {
       cmocka_unit_test(each_layer_has_the_interpreters_values),
       cmocka_unit_test(calls_fit_between_kernels),
       cmocka_unit_test(a_rule_comes_before_the_flag),
+      cmocka_unit_test(a_lack_of_memory_is_told_from_other_errors),
       cmocka_unit_test(what_cudnn_cannot_do_is_generated_and_said_once),
       cmocka_unit_test(a_call_reads_back_and_damage_is_refused),
   };

@@ -299,6 +299,29 @@ static void pinned_inputs_stay_on_the_host(void **state) {
   tear_down(f);
 }
 
+static void a_buffer_must_have_the_same_address_on_the_device(void **state) {
+  fixture *f = set_up(state);
+  expect_ok(load(f));
+  *fake_number("fake_pointer_shift") = 4096;
+  expect_error(enqueue(f), "input 'x' is not memory that the device can reach");
+  *fake_number("fake_pointer_shift") = 0;
+  *fake_number("fake_lasting_error") = 700;
+  expect_error(enqueue(f), "cuPointerGetAttribute failed");
+  *fake_number("fake_lasting_error") = 0;
+  tear_down(f);
+}
+
+static void a_run_on_a_foreign_stream_is_waited_for(void **state) {
+  fixture *f = set_up(state);
+  expect_ok(load(f));
+  take_count("fake_synchronisations");
+  *fake_number("fake_stream_is_foreign") = 1;
+  expect_error(enqueue(f), "cuEventRecord failed");
+  *fake_number("fake_stream_is_foreign") = 0;
+  assert_int_equal(take_count("fake_synchronisations"), 1);
+  tear_down(f);
+}
+
 static void other_devices_have_no_queue(void **state) {
   fixture *f = set_up(state);
   expect_ok(load(f));
@@ -402,6 +425,8 @@ int main(void) {
       ON("cuda", device_buffers_are_used_in_place),
       ON("cuda", device_buffers_that_are_not_aligned_are_copied),
       ON("cuda", pinned_inputs_stay_on_the_host),
+      ON("cuda", a_buffer_must_have_the_same_address_on_the_device),
+      ON("cuda", a_run_on_a_foreign_stream_is_waited_for),
       ON("cpu", other_devices_have_no_queue),
       ON("opencl", a_build_error_shows_the_log),
       cmocka_unit_test(damaged_objects_are_survived),
