@@ -69,8 +69,10 @@ static bool is_run(hd_context *cx, const hd_factor *factor, bool along_steps) {
                            hd_bool(cx, true), lane, &first);
 }
 
-// Loads all rows of a factor for one instruction's steps. Block r of rows and block s of steps go to register
-// 2 * r + s. Each thread gives the address of one run, and the instruction hands the elements round.
+// Loads all rows of a factor for one instruction's steps. Each thread gives the address of one run, and the
+// instruction hands the elements round. The registers come in the order in which a product takes them, since
+// any other costs moves: of a, two blocks of rows for each block of steps; of b, both blocks of steps in
+// turn.
 static hd_stmt load_blocks(hd_context *cx, const hd_matrix_product *p, const hd_factor *factor,
                            int first_step, hd_array *registers) {
   bool is_transposed = !is_run(cx, factor, true);
@@ -82,8 +84,13 @@ static hd_stmt load_blocks(hd_context *cx, const hd_matrix_product *p, const hd_
     int count = registers->elements - first < 4 ? 2 : 4;
     hd_expr run = hd_remainder(cx, p->thread, BLOCK_ROWS), zero = hd_index(cx, 0);
     hd_expr block = hd_plus(cx, hd_remainder(cx, hd_quotient(cx, p->thread, BLOCK_ROWS), count), first);
-    hd_expr row = hd_add(cx, hd_times(cx, hd_quotient(cx, block, 2), BLOCK_ROWS), is_transposed ? zero : run);
-    hd_expr step = hd_sum(cx, (hd_expr[]){hd_remainder(cx, block, 2), is_transposed ? run : zero},
+    hd_expr rows = hd_quotient(cx, block, 2), steps = hd_remainder(cx, block, 2);
+    if (factor == &p->a) {
+      rows = hd_plus(cx, steps, first / 2);
+      steps = hd_remainder(cx, hd_quotient(cx, block, 2), 2);
+    }
+    hd_expr row = hd_add(cx, hd_times(cx, rows, BLOCK_ROWS), is_transposed ? zero : run);
+    hd_expr step = hd_sum(cx, (hd_expr[]){steps, is_transposed ? run : zero},
                           (int64_t[]){BLOCK_BYTES / element_bytes(factor), 1}, 2, first_step);
     hd_instruction load = {0};
     hd_text names = {.cx = cx};
@@ -110,13 +117,13 @@ static hd_array *registers_for(hd_context *cx, const hd_factor *factor) {
   return HD_COPY(cx, hd_array, &registers, 1);
 }
 
-static const char *add_registers(hd_context *cx, hd_instruction *instruction, hd_array *registers,
-                                 const int *places, int count) {
+static const char *add_registers(hd_context *cx, hd_instruction *instruction, hd_array *registers, int first,
+                                 int count) {
   hd_text names = {.cx = cx};
   for (int i = 0; i < count; i++)
     hd_text_item(&names,
                  add_operand(cx, instruction,
-                             (hd_operand){HD_READS, element(cx, registers, hd_index(cx, places[i]))}));
+                             (hd_operand){HD_READS, element(cx, registers, hd_index(cx, first + i))}));
   return hd_text_string(&names);
 }
 
@@ -129,8 +136,8 @@ static hd_stmt through_registers(hd_context *cx, const hd_matrix_product *p, int
     for (int j = 0; j < b->elements / 2; j++) {
       hd_instruction product = {0};
       const char *sums = add_sums(cx, &product, p, i, j * BLOCK_ROWS, (j + 1) * BLOCK_ROWS);
-      const char *left = add_registers(cx, &product, a, (int[]){4 * i, 4 * i + 2, 4 * i + 1, 4 * i + 3}, 4);
-      const char *right = add_registers(cx, &product, b, (int[]){2 * j, 2 * j + 1}, 2);
+      const char *left = add_registers(cx, &product, a, 4 * i, 4);
+      const char *right = add_registers(cx, &product, b, 2 * j, 2);
       product.text = hd_format(cx, "%s {%s}, {%s}, {%s}, {%s};", opcode_of(cx, p), sums, left, right, sums);
       HD_PUSH(cx, all, hd_instruction_stmt(cx, product));
     }
