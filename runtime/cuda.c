@@ -1,6 +1,6 @@
 // CUDA devices. A plan becomes one CUDA graph over one allocation, so that a run is a copy in, a replay and a
 // copy out. Heddle shares the device's primary context with other libraries, and leaves the calling thread's
-// current context as it found it.
+// current context and capture mode as it found them.
 #include "runtime/cuda_executable.h"
 #include "runtime/system.h"
 
@@ -73,13 +73,18 @@ static hd_status enumerate(hd_device_list *list, int threads) {
   return NULL;
 }
 
-static hd_status enter(const hd_device *device) {
-  return HD_CUDA(cuCtxPushCurrent_v2, ((const connection *)device->state)->context);
+// While any thread captures a graph, an allocation or a wait would ruin it, unless made in the relaxed mode.
+static hd_status enter(const hd_device *device, unsigned *out_mode) {
+  HD_TRY(HD_CUDA(cuCtxPushCurrent_v2, ((const connection *)device->state)->context));
+  *out_mode = HD_CU_STREAM_CAPTURE_MODE_RELAXED;
+  hd_cuda.cuThreadExchangeStreamCaptureMode(out_mode);
+  return NULL;
 }
 
 // Passes on the status of what was done since `enter`.
-static hd_status leave(hd_status status) {
+static hd_status leave(unsigned mode, hd_status status) {
   hd_cu_context popped;
+  hd_cuda.cuThreadExchangeStreamCaptureMode(&mode);
   hd_cuda.cuCtxPopCurrent_v2(&popped);
   return status;
 }
@@ -89,17 +94,22 @@ static hd_status open_device(hd_device *device) {
   if (!link) return hd_out_of_memory();
   HD_TRY(HD_CUDA(cuDeviceGet, &link->ordinal, device->index));
   HD_TRY(HD_CUDA(cuDevicePrimaryCtxRetain, &link->context, link->ordinal));
-  HD_TRY(enter(device));
-  return leave(HD_CUDA(cuStreamCreate, &link->stream, HD_CU_STREAM_NON_BLOCKING));
+  unsigned mode;
+  HD_TRY(enter(device, &mode));
+  return leave(mode, HD_CUDA(cuStreamCreate, &link->stream, HD_CU_STREAM_NON_BLOCKING));
+}
+
+static hd_status destroy_stream(const hd_device *device) {
+  const connection *link = device->state;
+  unsigned mode;
+  HD_TRY(enter(device, &mode));
+  if (link->cudnn) hd_cudnn.cudnnDestroy(link->cudnn);
+  return leave(mode, HD_CUDA(cuStreamDestroy_v2, link->stream));
 }
 
 static void close_device(hd_device *device) {
   connection *link = device->state;
-  if (link->stream && !hd_cuda.cuCtxPushCurrent_v2(link->context)) {
-    if (link->cudnn) hd_cudnn.cudnnDestroy(link->cudnn);
-    hd_cuda.cuStreamDestroy_v2(link->stream);
-    leave(NULL);
-  }
+  if (link->stream) hd_status_free(destroy_stream(device));
   if (link->context) hd_cuda.cuDevicePrimaryCtxRelease_v2(link->ordinal);
   free(link);
 }
@@ -175,23 +185,32 @@ static hd_status load(hd_executable *base) {
   self->addresses = calloc(region_count(plan), sizeof(hd_cu_pointer));
   self->events = calloc((size_t)plan->launch_count + 2, sizeof(hd_cu_event));
   if (!self->offsets || !self->addresses || !self->events) return hd_out_of_memory();
-  HD_TRY(enter(base->device));
-  return leave(load_entered(self));
+  unsigned mode;
+  HD_TRY(enter(base->device, &mode));
+  return leave(mode, load_entered(self));
+}
+
+// Runs share one arena, so each follows the last, whichever streams they are on.
+static hd_status follow_last_run(executable *self, hd_cu_stream stream) {
+  bool may_be_running = self->is_pending || self->last_capture.is_active;
+  return may_be_running ? HD_CUDA(cuStreamWaitEvent, stream, self->done, 0) : NULL;
 }
 
 static void unload(hd_executable *base) {
   executable *self = (executable *)base;
-  hd_status status = enter(base->device);
+  unsigned mode = 0;
+  hd_status status = enter(base->device, &mode);
   if (!status) {
-    if (self->is_pending) hd_cuda.cuStreamWaitEvent(self->stream, self->done, 0);
+    hd_status_free(follow_last_run(self, self->stream));
     hd_cuda.cuStreamSynchronize(self->stream);
   }
   hd_cuda_graph_destroy(self);
   for (hd_cu_event *event = self->events; event && *event; event++) hd_cuda.cuEventDestroy_v2(*event);
   if (self->done) hd_cuda.cuEventDestroy_v2(self->done);
+  if (self->captured_end) hd_cuda.cuEventDestroy_v2(self->captured_end);
   if (self->staging) hd_cuda.cuMemFreeHost(self->staging);
   if (self->memory) hd_cuda.cuMemFree_v2(self->memory);
-  if (!status) leave(NULL);
+  if (!status) leave(mode, NULL);
   hd_status_free(status);
   free(self->events);
   free(self->addresses);
@@ -199,11 +218,6 @@ static void unload(hd_executable *base) {
 }
 
 // ---- Running on host memory ----
-
-// Runs share one arena, so each follows the last, whichever streams they are on.
-static hd_status follow_last_run(executable *self, hd_cu_stream stream) {
-  return self->is_pending ? HD_CUDA(cuStreamWaitEvent, stream, self->done, 0) : NULL;
-}
 
 static hd_status upload(executable *self, const hd_tensor *inputs) {
   const hd_plan *plan = self->base.plan;
@@ -240,24 +254,28 @@ static hd_status download(executable *self, const hd_buffer *outputs) {
 
 static hd_status bind(hd_executable *base, const hd_tensor *inputs, const hd_buffer *outputs) {
   (void)outputs;
-  HD_TRY(enter(base->device));
-  return leave(upload((executable *)base, inputs));
+  unsigned mode;
+  HD_TRY(enter(base->device, &mode));
+  return leave(mode, upload((executable *)base, inputs));
 }
 
 static hd_status launch(hd_executable *base, double *out_ms) {
-  HD_TRY(enter(base->device));
+  unsigned mode;
+  HD_TRY(enter(base->device, &mode));
   executable *self = (executable *)base;
-  return leave(out_ms ? hd_cuda_time_replay(self, out_ms) : hd_cuda_graph_replay(self, self->stream));
+  return leave(mode, out_ms ? hd_cuda_time_replay(self, out_ms) : hd_cuda_graph_replay(self, self->stream));
 }
 
 static hd_status profile(hd_executable *base, double *out_ms) {
-  HD_TRY(enter(base->device));
-  return leave(hd_cuda_time_launches((executable *)base, out_ms));
+  unsigned mode;
+  HD_TRY(enter(base->device, &mode));
+  return leave(mode, hd_cuda_time_launches((executable *)base, out_ms));
 }
 
 static hd_status finish(hd_executable *base, const hd_buffer *outputs) {
-  HD_TRY(enter(base->device));
-  return leave(download((executable *)base, outputs));
+  unsigned mode;
+  HD_TRY(enter(base->device, &mode));
+  return leave(mode, download((executable *)base, outputs));
 }
 
 // ---- Running on the caller's device memory ----
@@ -292,7 +310,7 @@ static hd_status copy_if_apart(hd_cu_pointer to, hd_cu_pointer from, uint64_t si
   return size && to != from ? HD_CUDA(cuMemcpyDtoDAsync_v2, to, from, size, stream) : NULL;
 }
 
-static hd_status queue_run(executable *self, const hd_device_run *run) {
+static hd_status queue_run(executable *self, const hd_device_run *run, bool is_captured) {
   const hd_plan *plan = self->base.plan;
   for (uint32_t at = 0; at < plan->input_count; at++) {
     uint64_t size = hd_plan_tensor_bytes(&plan->inputs[at]);
@@ -300,7 +318,7 @@ static hd_status queue_run(executable *self, const hd_device_run *run) {
                ? HD_CUDA(cuMemcpyHtoDAsync_v2, self->addresses[at], run->pinned[at], size, run->stream)
                : copy_if_apart(self->addresses[at], (uintptr_t)run->inputs[at].data, size, run->stream));
   }
-  HD_TRY(hd_cuda_graph_replay(self, run->stream));
+  HD_TRY(is_captured ? hd_cuda_capture_graph(self, run->stream) : hd_cuda_graph_replay(self, run->stream));
   for (uint32_t at = 0; at < plan->output_count; at++)
     HD_TRY(copy_if_apart((uintptr_t)run->outputs[at].data, self->addresses[plan->input_count + at],
                          hd_plan_tensor_bytes(&plan->outputs[at]), run->stream));
@@ -314,8 +332,15 @@ static hd_status enqueue_entered(executable *self, const hd_device_run *run) {
   for (uint32_t at = 0; at < plan->output_count; at++)
     HD_TRY(choose_address(self, plan->input_count + at, run->outputs[at].data));
   HD_TRY(hd_cuda_graph_update(self));
+  hd_cuda_capture capture = {0};
+  HD_TRY(hd_cuda_capture_of(run->stream, &capture));
+  if (capture.is_active) {
+    HD_TRY(hd_cuda_capture_begin_run(self, run->stream, capture));
+    HD_TRY(queue_run(self, run, true));
+    return hd_cuda_capture_end_run(self, run->stream, capture);
+  }
   HD_TRY(follow_last_run(self, run->stream));
-  hd_status status = queue_run(self, run);
+  hd_status status = queue_run(self, run, false);
   // Even after a failure, something may have been queued.
   hd_cu_result result = hd_cuda.cuEventRecord(self->done, run->stream);
   // A stream of another context takes no event of ours, which leaves later runs nothing to wait for.
@@ -325,8 +350,9 @@ static hd_status enqueue_entered(executable *self, const hd_device_run *run) {
 }
 
 static hd_status enqueue(hd_executable *base, const hd_device_run *run) {
-  HD_TRY(enter(base->device));
-  return leave(enqueue_entered((executable *)base, run));
+  unsigned mode;
+  HD_TRY(enter(base->device, &mode));
+  return leave(mode, enqueue_entered((executable *)base, run));
 }
 
 const hd_driver hd_cuda_driver = {

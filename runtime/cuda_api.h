@@ -45,6 +45,8 @@ typedef struct {
   X(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)                                                        \
   X(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, 97)                                               \
   X(CU_EVENT_DISABLE_TIMING, 2)                                                                              \
+  X(CU_EVENT_RECORD_EXTERNAL, 1)                                                                             \
+  X(CU_EVENT_WAIT_EXTERNAL, 1)                                                                               \
   X(CU_FUNC_ATTRIBUTE_PTX_VERSION, 5)                                                                        \
   X(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 0)                                                              \
   X(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8)                                                      \
@@ -54,7 +56,10 @@ typedef struct {
   X(CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, 6)                                                                   \
   X(CU_POINTER_ATTRIBUTE_DEVICE_POINTER, 3)                                                                  \
   X(CU_STREAM_CAPTURE_MODE_RELAXED, 2)                                                                       \
-  X(CU_STREAM_NON_BLOCKING, 1)
+  X(CU_STREAM_CAPTURE_STATUS_ACTIVE, 1)                                                                      \
+  X(CU_STREAM_CAPTURE_STATUS_INVALIDATED, 2)                                                                 \
+  X(CU_STREAM_NON_BLOCKING, 1)                                                                               \
+  X(CU_STREAM_SET_CAPTURE_DEPENDENCIES, 1)
 
 #define HD_CUDA_ENUMERATOR(name, value) HD_##name = (value),
 enum { HD_CUDA_CONSTANTS(HD_CUDA_ENUMERATOR) };
@@ -80,9 +85,13 @@ enum { HD_CUDA_CONSTANTS(HD_CUDA_ENUMERATOR) };
   X(cuStreamWaitEvent, hd_cu_stream, hd_cu_event, unsigned) \
   X(cuStreamBeginCapture_v2, hd_cu_stream, unsigned) \
   X(cuStreamEndCapture, hd_cu_stream, hd_cu_graph *) \
+  X(cuStreamGetCaptureInfo_v2, hd_cu_stream, unsigned *, uint64_t *, hd_cu_graph *, const hd_cu_node **, size_t *) \
+  X(cuStreamUpdateCaptureDependencies, hd_cu_stream, hd_cu_node *, size_t, unsigned) \
+  X(cuThreadExchangeStreamCaptureMode, unsigned *) \
   X(cuStreamDestroy_v2, hd_cu_stream) \
   X(cuEventCreate, hd_cu_event *, unsigned) \
   X(cuEventRecord, hd_cu_event, hd_cu_stream) \
+  X(cuEventRecordWithFlags, hd_cu_event, hd_cu_stream, unsigned) \
   X(cuEventElapsedTime, float *, hd_cu_event, hd_cu_event) \
   X(cuEventDestroy_v2, hd_cu_event) \
   X(cuMemAlloc_v2, hd_cu_pointer *, size_t) \
@@ -105,6 +114,7 @@ enum { HD_CUDA_CONSTANTS(HD_CUDA_ENUMERATOR) };
   X(cuGraphAddKernelNode, hd_cu_node *, hd_cu_graph, const hd_cu_node *, size_t, const hd_cu_kernel_node *) \
   X(cuGraphAddChildGraphNode, hd_cu_node *, hd_cu_graph, const hd_cu_node *, size_t, hd_cu_graph) \
   X(cuGraphAddDependencies, hd_cu_graph, const hd_cu_node *, const hd_cu_node *, size_t) \
+  X(cuGraphKernelNodeSetParams, hd_cu_node, const hd_cu_kernel_node *) \
   X(cuGraphExecKernelNodeSetParams, hd_cu_replay, hd_cu_node, const hd_cu_kernel_node *) \
   X(cuGraphInstantiateWithFlags, hd_cu_replay *, hd_cu_graph, unsigned long long) \
   X(cuGraphUpload, hd_cu_replay, hd_cu_stream) \

@@ -19,6 +19,11 @@ typedef struct {
 } hd_cuda_launch;
 
 typedef struct {
+  bool is_active;
+  uint64_t id;
+} hd_cuda_capture;
+
+typedef struct {
   hd_executable base;
   hd_cu_stream stream;
   hd_cudnn_handle *cudnn; // the device's, which is NULL until a plan needs it
@@ -39,6 +44,9 @@ typedef struct {
   double replay_ms;    // as last measured
   hd_cu_event done;    // after the last run on a caller's stream
   bool is_pending;     // `done` may not have happened yet
+
+  hd_cuda_capture last_capture; // the latest that took a run. Its graph may record `done` at any time.
+  hd_cu_event captured_end;     // after that run, in that capture
 } hd_cuda_executable;
 
 // ---- cuda_graph.c ----
@@ -51,6 +59,14 @@ hd_status hd_cuda_graph_update(hd_cuda_executable *self);
 hd_status hd_cuda_graph_replay(const hd_cuda_executable *self, hd_cu_stream stream);
 // Sets the launch's `series`, at the present addresses.
 hd_status hd_cuda_series_create(hd_cuda_launch *launch);
+
+// ---- cuda_capture.c ----
+
+hd_status hd_cuda_capture_of(hd_cu_stream stream, hd_cuda_capture *out_capture);
+// On a capturing stream, these stand for waiting for `done`, the replay, and recording `done`.
+hd_status hd_cuda_capture_begin_run(hd_cuda_executable *self, hd_cu_stream stream, hd_cuda_capture capture);
+hd_status hd_cuda_capture_graph(const hd_cuda_executable *self, hd_cu_stream stream);
+hd_status hd_cuda_capture_end_run(hd_cuda_executable *self, hd_cu_stream stream, hd_cuda_capture capture);
 
 // ---- cudnn_capture.c ----
 

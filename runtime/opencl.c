@@ -40,21 +40,27 @@ static uint64_t ask_number(const hd_device *device, uint32_t name) {
   return value;
 }
 
-static void describe_extensions(hd_device *device) {
+static bool has_extension(const hd_device *device, const char *name) {
   size_t size = 0;
   hd_opencl.clGetDeviceInfo(device->handle, HD_CL_DEVICE_EXTENSIONS, 0, NULL, &size);
-  char *names = calloc(size + 1, 1), version[256] = "", standard[16] = "";
-  if (!names) return;
+  char *names = calloc(size + 1, 1);
+  if (!names) return false;
   ask(device, HD_CL_DEVICE_EXTENSIONS, names, size);
+  bool is_there = strstr(names, name);
+  free(names);
+  return is_there;
+}
+
+static void describe_extensions(hd_device *device) {
+  char version[256] = "", standard[16] = "";
   ask(device, HD_CL_DEVICE_VERSION, version, sizeof version - 1); // "OpenCL 3.0 ..."
   snprintf(standard, sizeof standard, "opencl-%.3s", version + strlen("OpenCL "));
   hd_device_add_feature(device, device->target.has_f64, "f64");
-  hd_device_add_feature(device, strstr(names, "cl_khr_fp16"), "f16");
+  hd_device_add_feature(device, has_extension(device, "cl_khr_fp16"), "f16");
   hd_device_add_feature(device, *version, standard);
   unsigned char uuid[16] = {0};
-  if (strstr(names, "cl_khr_device_uuid")) ask(device, HD_CL_DEVICE_UUID_KHR, uuid, sizeof uuid);
+  if (has_extension(device, "cl_khr_device_uuid")) ask(device, HD_CL_DEVICE_UUID_KHR, uuid, sizeof uuid);
   hd_device_set_uuid(device, uuid);
-  free(names);
 }
 
 static void describe(hd_device *device, hd_cl_platform platform) {
@@ -88,6 +94,13 @@ static void describe(hd_device *device, hd_cl_platform platform) {
            target->is_gpu ? "GPU" : "CPU", target->units);
 }
 
+// Every kernel takes 64-bit offsets, and the embedded profile need not have such integers.
+static bool has_long_integers(const hd_device *device) {
+  char profile[32] = "";
+  ask(device, HD_CL_DEVICE_PROFILE, profile, sizeof profile - 1);
+  return strcmp(profile, "EMBEDDED_PROFILE") != 0 || has_extension(device, "cles_khr_int64");
+}
+
 // A driver of OpenCL 1.1 has no clEnqueueFillBuffer, and the loader would call through a null pointer.
 static bool is_usable(hd_cl_device handle) {
   const hd_device probe = {.handle = handle};
@@ -95,7 +108,7 @@ static bool is_usable(hd_cl_device handle) {
   ask(&probe, HD_CL_DEVICE_VERSION, version, sizeof version - 1);
   return strverscmp(version, "OpenCL 1.2") >= 0 && ask_number(&probe, HD_CL_DEVICE_AVAILABLE) &&
          ask_number(&probe, HD_CL_DEVICE_COMPILER_AVAILABLE) &&
-         ask_number(&probe, HD_CL_DEVICE_ENDIAN_LITTLE);
+         ask_number(&probe, HD_CL_DEVICE_ENDIAN_LITTLE) && has_long_integers(&probe);
 }
 
 static hd_status enumerate_platforms(hd_device_list *list) {
@@ -118,9 +131,10 @@ static hd_status enumerate_platforms(hd_device_list *list) {
       describe(device, platforms[platform]);
     }
   }
-  return found
-             ? NULL
-             : hd_status_make(HD_UNAVAILABLE, "no OpenCL driver finds a device that can compile OpenCL 1.2");
+  return found ? NULL
+               : hd_status_make(
+                     HD_UNAVAILABLE,
+                     "no OpenCL driver finds a device that can compile OpenCL 1.2 with 64-bit integers");
 }
 
 static hd_status enumerate(hd_device_list *list, int threads) {
@@ -241,6 +255,30 @@ static hd_status build_program(executable *self, const char *source, hd_cl_progr
   return NULL;
 }
 
+static hd_status enqueue_kernel(const executable *self, const hd_plan_launch *launch, hd_cl_kernel kernel,
+                                hd_cl_event *out_event) {
+  size_t local = launch->threads, global = launch->tasks * local;
+  return HD_CL(clEnqueueNDRangeKernel, self->link.queue, kernel, 1, NULL, &global, &local, 0, NULL,
+               out_event);
+}
+
+// A kernel's registers may allow it a smaller group than the device's largest. NVIDIA's driver says 256 for
+// every kernel and runs more, so only a launch can tell.
+static hd_status check_group_size(const executable *self, const hd_plan_launch *launch, hd_cl_kernel kernel) {
+  size_t most;
+  HD_TRY(HD_CL(clGetKernelWorkGroupInfo, kernel, self->base.device->handle, HD_CL_KERNEL_WORK_GROUP_SIZE,
+               sizeof most, &most, NULL));
+  if (launch->threads <= most) return NULL;
+  hd_status failure = enqueue_kernel(self, launch, kernel, NULL);
+  if (!failure) failure = HD_CL(clFinish, self->link.queue);
+  if (!failure || hd_status_code(failure) == HD_OUT_OF_MEMORY) return failure;
+  hd_status refusal = hd_status_make(
+      HD_UNSUPPORTED, "it has groups of %u threads, but the device allows this kernel %zu (%s)",
+      launch->threads, most, hd_status_message(failure));
+  hd_status_free(failure);
+  return refusal;
+}
+
 static hd_status create_kernel(executable *self, const hd_plan_launch *launch, hd_cl_kernel *out_kernel) {
   int32_t result;
   hd_cl_kernel kernel = *out_kernel =
@@ -252,7 +290,7 @@ static hd_status create_kernel(executable *self, const hd_plan_launch *launch, h
     HD_TRY(HD_CL(clSetKernelArg, kernel, 2 * at, sizeof(hd_cl_buffer), buffer));
     HD_TRY(HD_CL(clSetKernelArg, kernel, 2 * at + 1, sizeof argument->offset, &argument->offset));
   }
-  return NULL;
+  return check_group_size(self, launch, kernel);
 }
 
 static hd_status load(hd_executable *base) {
@@ -308,12 +346,11 @@ static hd_status enqueue(executable *self, timing timing) {
   const hd_plan *plan = self->base.plan;
   for (uint32_t at = 0; at < plan->launch_count; at++) {
     const hd_plan_launch *launch = &plan->launches[at];
-    size_t local = launch->threads, global = launch->tasks * local;
     bool has_event = timing == TIME_EACH || (timing == TIME_ALL && (at == 0 || at + 1 == plan->launch_count));
-    HD_TRY(hd_status_prefix(HD_CL(clEnqueueNDRangeKernel, self->link.queue, self->kernels[at], 1, NULL,
-                                  &global, &local, 0, NULL, has_event ? &self->events[at] : NULL),
-                            "the kernel of %s, with %" PRIu64 " groups of %zu threads", launch->label,
-                            launch->tasks, local));
+    HD_TRY(hd_status_prefix(
+        enqueue_kernel(self, launch, self->kernels[at], has_event ? &self->events[at] : NULL),
+        "the kernel of %s, with %" PRIu64 " groups of %u threads", launch->label, launch->tasks,
+        launch->threads));
   }
   return NULL;
 }

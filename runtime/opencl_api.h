@@ -36,6 +36,7 @@ typedef struct _cl_event *hd_cl_event;
   X(CL_DEVICE_COMPILER_AVAILABLE, 0x1028)                                                                    \
   X(CL_DEVICE_NAME, 0x102B)                                                                                  \
   X(CL_DRIVER_VERSION, 0x102D)                                                                               \
+  X(CL_DEVICE_PROFILE, 0x102E)                                                                               \
   X(CL_DEVICE_VERSION, 0x102F)                                                                               \
   X(CL_DEVICE_EXTENSIONS, 0x1030)                                                                            \
   X(CL_DEVICE_PLATFORM, 0x1031)                                                                              \
@@ -50,6 +51,7 @@ typedef struct _cl_event *hd_cl_event;
   X(CL_PROGRAM_BINARY_SIZES, 0x1165)                                                                         \
   X(CL_PROGRAM_BINARIES, 0x1166)                                                                             \
   X(CL_PROGRAM_BUILD_LOG, 0x1183)                                                                            \
+  X(CL_KERNEL_WORK_GROUP_SIZE, 0x11B0)                                                                       \
   X(CL_PROFILING_COMMAND_START, 0x1282)                                                                      \
   X(CL_PROFILING_COMMAND_END, 0x1283)
 
@@ -102,6 +104,7 @@ enum { HD_OPENCL_CONSTANTS(HD_OPENCL_ENUMERATOR) HD_OPENCL_ERRORS(HD_OPENCL_ENUM
   X(clReleaseProgram, int32_t, hd_cl_program) \
   X(clCreateKernel, hd_cl_kernel, hd_cl_program, const char *, int32_t *) \
   X(clSetKernelArg, int32_t, hd_cl_kernel, uint32_t, size_t, const void *) \
+  X(clGetKernelWorkGroupInfo, int32_t, hd_cl_kernel, hd_cl_device, uint32_t, size_t, void *, size_t *) \
   X(clReleaseKernel, int32_t, hd_cl_kernel) \
   X(clEnqueueFillBuffer, int32_t, hd_cl_queue, hd_cl_buffer, const void *, size_t, size_t, size_t, \
     uint32_t, const hd_cl_event *, hd_cl_event *) \

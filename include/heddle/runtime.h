@@ -189,6 +189,7 @@ const hd_tensor *hd_program_result(const hd_program *program, int index);
 // For cuda devices: queues a run on `stream`, a CUstream or cudaStream_t, and returns at once. The buffers
 // are device memory, but for pinned inputs, which stay on the host. Kernels work in those that are aligned to
 // 256 bytes, as an allocation is; others are copied on the device. It refuses what hd_program_run refuses.
+// The stream may be capturing a graph, which can then be replayed for as long as the program lives.
 hd_status hd_program_enqueue(hd_program *program, const hd_tensor *inputs, int input_count,
                              const hd_buffer *outputs, int output_count, void *stream);
 

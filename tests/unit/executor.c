@@ -1,5 +1,7 @@
 // Loading and running plans written out here, on the CPU, on OpenCL, and on a stand-in for the CUDA driver.
+#include "runtime/cuda_api.h"
 #include "runtime/object.h"
+#include "runtime/opencl_api.h"
 #include "runtime/program.h"
 #include "tests/support/expect.h"
 
@@ -208,6 +210,66 @@ static void a_build_error_shows_the_log(void **state) {
   tear_down(f);
 }
 
+// These stand in for single calls of the OpenCL driver.
+static hd_opencl_functions real_opencl;
+static const char *embedded_extensions;
+
+// NOLINTBEGIN(misc-unused-parameters)
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+static int32_t allow_half_a_group(hd_cl_kernel kernel, hd_cl_device device, uint32_t name, size_t size,
+                                  void *out, size_t *out_size) {
+  *(size_t *)out = THREADS / 2;
+  return name == HD_CL_KERNEL_WORK_GROUP_SIZE ? 0 : HD_CL_INVALID_VALUE;
+}
+
+static int32_t lack_registers(hd_cl_queue queue, hd_cl_kernel kernel, uint32_t rank, const size_t *offset,
+                              const size_t *global, const size_t *local, uint32_t wait_count,
+                              const hd_cl_event *waits, hd_cl_event *out_event) {
+  return HD_CL_OUT_OF_RESOURCES;
+}
+#pragma GCC diagnostic pop
+// NOLINTEND(misc-unused-parameters)
+
+static int32_t be_embedded(hd_cl_device device, uint32_t name, size_t size, void *out, size_t *out_size) {
+  if (name != HD_CL_DEVICE_PROFILE && name != HD_CL_DEVICE_EXTENSIONS)
+    return real_opencl.clGetDeviceInfo(device, name, size, out, out_size);
+  const char *text = name == HD_CL_DEVICE_PROFILE ? "EMBEDDED_PROFILE" : embedded_extensions;
+  size_t needed = (size_t)snprintf(out, size, "%s", text) + 1;
+  if (out_size) *out_size = needed;
+  return 0;
+}
+
+static void a_group_is_refused_at_load_only_if_it_cannot_run(void **state) {
+  fixture *f = set_up(state);
+  real_opencl = hd_opencl;
+  hd_opencl.clGetKernelWorkGroupInfo = allow_half_a_group;
+  hd_opencl.clEnqueueNDRangeKernel = lack_registers;
+  expect_error(load(f),
+               "the kernel of first: it has groups of 8 threads, but the device allows this kernel 4");
+  hd_opencl.clEnqueueNDRangeKernel = real_opencl.clEnqueueNDRangeKernel;
+  expect_ok(load(f));
+  hd_opencl = real_opencl;
+  fill(f, 3);
+  expect_ok(run(f));
+  expect_sums(f, 3);
+  tear_down(f);
+}
+
+static void an_embedded_device_needs_long_integers(void **state) {
+  fixture *f = set_up(state);
+  hd_device *device;
+  real_opencl = hd_opencl;
+  hd_opencl.clGetDeviceInfo = be_embedded;
+  embedded_extensions = "cl_khr_fp16";
+  expect_error(hd_device_open(&(hd_device_request){.text = "opencl"}, &device), "64-bit integers");
+  embedded_extensions = "cl_khr_fp16 cles_khr_int64";
+  expect_ok(hd_device_open(&(hd_device_request){.text = "opencl"}, &device));
+  hd_opencl = real_opencl;
+  hd_device_close(device);
+  tear_down(f);
+}
+
 static int *fake_number(const char *name) {
   return dlsym(fake_cuda, name);
 }
@@ -322,6 +384,77 @@ static void a_run_on_a_foreign_stream_is_waited_for(void **state) {
   tear_down(f);
 }
 
+static void begin_capture(fixture *f) {
+  expect_ok(HD_CUDA(cuCtxPushCurrent_v2, NULL));
+  expect_ok(HD_CUDA(cuStreamBeginCapture_v2, (hd_cu_stream)f, 0));
+}
+
+static void replay_capture(fixture *f) {
+  hd_cu_graph graph;
+  hd_cu_replay replay;
+  expect_ok(HD_CUDA(cuStreamEndCapture, (hd_cu_stream)f, &graph));
+  expect_ok(HD_CUDA(cuGraphInstantiateWithFlags, &replay, graph, 0));
+  expect_ok(HD_CUDA(cuGraphLaunch, replay, (hd_cu_stream)f));
+  expect_ok(HD_CUDA(cuGraphExecDestroy, replay));
+  expect_ok(HD_CUDA(cuGraphDestroy, graph));
+  expect_ok(HD_CUDA(cuCtxPopCurrent_v2, &(hd_cu_context){0}));
+}
+
+static void captured_runs_keep_their_buffers_and_take_turns(void **state) {
+  fixture *f = set_up(state);
+  static _Alignas(HD_PLAN_ALIGNMENT) float x[COUNT + 1], y[COUNT + 1], on_host[COUNT];
+  expect_ok(load(f));
+  expect_ok(enqueue(f));
+  begin_capture(f);
+  fill(f, 1);
+  expect_ok(enqueue(f));
+  f->inputs[0].data = x + 1;
+  f->outputs[1].data = y + 1;
+  expect_ok(enqueue(f));
+  assert_true(f->y[0] == -1 && y[2] == 0);
+  assert_int_equal(take_count("fake_external_waits"), 1);
+  assert_int_equal(take_count("fake_captured_waits"), 1);
+
+  // The graph may be replayed at any time, so every later run waits.
+  f->outputs[1].data = on_host;
+  take_count("fake_event_waits");
+  for (int turn = 0; turn < 2; turn++) expect_ok(run(f));
+  assert_int_equal(take_count("fake_event_waits"), 2);
+
+  fill(f, 8);
+  x[2] = 3;
+  replay_capture(f);
+  expect_sums(f, 8);
+  assert_true(y[2] == 7);
+
+  begin_capture(f);
+  expect_ok(enqueue(f));
+  replay_capture(f);
+  assert_true(on_host[1] == 7);
+  assert_int_equal(take_count("fake_external_waits"), 1);
+  tear_down(f);
+}
+
+static void loading_and_unloading_spare_a_capture(void **state) {
+  fixture *f = set_up(state);
+  begin_capture(f);
+  expect_ok(load(f));
+  hd_program_destroy(f->program);
+  expect_ok(load(f));
+  expect_ok(enqueue(f));
+  fill(f, 2);
+  replay_capture(f);
+  expect_sums(f, 2);
+
+  // The thread's own mode is back, so its own wait does ruin one.
+  begin_capture(f);
+  expect_error(HD_CUDA(cuStreamSynchronize, NULL), "refused");
+  expect_error(enqueue(f), "an earlier error has ruined it");
+  expect_error(HD_CUDA(cuStreamEndCapture, (hd_cu_stream)f, &(hd_cu_graph){0}), "refused");
+  expect_ok(HD_CUDA(cuCtxPopCurrent_v2, &(hd_cu_context){0}));
+  tear_down(f);
+}
+
 static void other_devices_have_no_queue(void **state) {
   fixture *f = set_up(state);
   expect_ok(load(f));
@@ -427,8 +560,12 @@ int main(void) {
       ON("cuda", pinned_inputs_stay_on_the_host),
       ON("cuda", a_buffer_must_have_the_same_address_on_the_device),
       ON("cuda", a_run_on_a_foreign_stream_is_waited_for),
+      ON("cuda", captured_runs_keep_their_buffers_and_take_turns),
+      ON("cuda", loading_and_unloading_spare_a_capture),
       ON("cpu", other_devices_have_no_queue),
       ON("opencl", a_build_error_shows_the_log),
+      ON("opencl", a_group_is_refused_at_load_only_if_it_cannot_run),
+      ON("opencl", an_embedded_device_needs_long_integers),
       cmocka_unit_test(damaged_objects_are_survived),
       cmocka_unit_test(devices_are_chosen_as_documented),
   };

@@ -14,6 +14,7 @@
 #undef cuGraphAddKernelNode
 #undef cuGraphAddDependencies
 #undef cuGraphExecKernelNodeSetParams
+#undef cuGraphKernelNodeSetParams
 #undef cuEventElapsedTime
 #undef cuMemsetD8Async
 
@@ -61,6 +62,7 @@ static void cudnn_matches_its_header(void **state) {
   assert_int_equal(offsetof(hd_cudnn_advice, algorithm), offsetof(theirs, algo));
   assert_int_equal(offsetof(hd_cudnn_advice, status), offsetof(theirs, status));
   assert_int_equal(offsetof(hd_cudnn_advice, determinism), offsetof(theirs, determinism));
+  assert_int_equal(offsetof(hd_cudnn_advice, math), offsetof(theirs, mathType));
 
 #define hd_cudnn_advice theirs
 #define SAME_CUDNN_TYPE(name, ...) SAME_TYPE(name, hd_cudnn_result (*)(__VA_ARGS__))

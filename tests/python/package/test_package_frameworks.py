@@ -49,12 +49,54 @@ def test_torch_follows_the_current_stream(tmp_path, torch, gpu):
             assert_near((2 * y).cpu().numpy(), 2 * function(normal(3, 8)))
 
 
+@pytest.mark.parametrize("is_warm", [True, False])
+def test_a_graph_captures_calls(tmp_path, torch, gpu, is_warm):
+    path, function = dense(tmp_path / "model.onnx")
+    model = heddle.compile(path, device=gpu)
+    x, graph, side = torch.zeros(3, 8, device=gpu), torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    if is_warm:
+        model(x)
+    with torch.cuda.graph(graph):
+        side.wait_stream(torch.cuda.current_stream())
+        y = model(2 * x) + 1
+        with torch.cuda.stream(side):
+            z = model(x)
+        torch.cuda.current_stream().wait_stream(side)
+    for scale in (1, -3):
+        values = scale * normal(3, 8)
+        x.copy_(torch.from_numpy(values))
+        graph.replay()
+        assert_near(model(-values), function(-values))
+        assert_near(y.cpu().numpy(), function(2 * values) + 1)
+        assert_near(z.cpu().numpy(), function(values))
+
+
+def test_a_run_on_the_host_follows_a_replay(tmp_path, torch, gpu):
+    path, function = dense(tmp_path / "model.onnx")
+    model = heddle.compile(path, device=gpu)
+    x, graph = torch.from_numpy(normal(3, 8)).to(gpu), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        torch.cuda._sleep(SPIN_CYCLES)
+        y = model(x)
+    y.zero_()
+    graph.replay()
+    model(normal(3, 8))
+    with torch.cuda.stream(torch.cuda.Stream()):
+        assert_near(y.cpu().numpy(), function(normal(3, 8)))
+
+
 def test_a_shape_stays_on_the_host(tmp_path, torch, gpu):
     net = Net()
     net.check("Reshape", net.node("Neg", net.input(6)), net.feed(np.array([2, 3])))
     model = heddle.compile(net.save(tmp_path / "model.onnx"), device=gpu)
     x = torch.arange(7.0, device=gpu)[1:]
     assert model(x, [3, 2]).tolist() == [[-1, -2], [-3, -4], [-5, -6]]
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        y = model(x, [2, 3])
+    x.neg_()
+    graph.replay()
+    assert y.tolist() == [[1, 2, 3], [4, 5, 6]]
     with pytest.raises(heddle.InvalidError, match="x1"):
         model(x, torch.tensor([3, 2], device=gpu))
 
