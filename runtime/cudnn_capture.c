@@ -48,6 +48,16 @@ static hd_status describe_tensor(const hd_cudnn_call *call, const hd_cudnn_list 
                   strides);
 }
 
+static bool is_exact(const hd_cudnn_call *call) {
+  return call->type == HD_F32 && !call->tf32;
+}
+
+// cuDNN's default would round f32 factors to tf32.
+static unsigned usual_math(const hd_cudnn_call *call) {
+  if (call->type == HD_F64) return HD_CUDNN_DEFAULT_MATH;
+  return is_exact(call) ? HD_CUDNN_FMA_MATH : HD_CUDNN_TENSOR_OP_MATH;
+}
+
 static hd_status describe_convolution(layer *l) {
   const hd_cudnn_call *call = &l->call;
   HD_TRY(HD_CUDNN(cudnnCreateFilterDescriptor, &l->w));
@@ -59,11 +69,7 @@ static hd_status describe_convolution(layer *l) {
                   call->stride.items, call->dilation.items, HD_CUDNN_CROSS_CORRELATION,
                   call->type == HD_F64 ? HD_CUDNN_DATA_DOUBLE : HD_CUDNN_DATA_FLOAT));
   HD_TRY(HD_CUDNN(cudnnSetConvolutionGroupCount, l->convolution, call->groups));
-  // cuDNN's default would round f32 factors to tf32.
-  bool is_exact = call->type == HD_F32 && !call->tf32;
-  if (call->type == HD_F64) return NULL;
-  return HD_CUDNN(cudnnSetConvolutionMathType, l->convolution,
-                  is_exact ? HD_CUDNN_FMA_MATH : HD_CUDNN_TENSOR_OP_MATH);
+  return HD_CUDNN(cudnnSetConvolutionMathType, l->convolution, usual_math(call));
 }
 
 static hd_status describe(layer *l) {
@@ -127,8 +133,9 @@ static hd_status capture(const layer *l, hd_cu_graph *out_graph) {
   return status;
 }
 
-static hd_status capture_algorithm(layer *l, unsigned algorithm, hd_cu_graph *out_graph) {
+static hd_status capture_algorithm(layer *l, unsigned algorithm, unsigned math, hd_cu_graph *out_graph) {
   l->algorithm = algorithm;
+  HD_TRY(HD_CUDNN(cudnnSetConvolutionMathType, l->convolution, math));
   HD_TRY(HD_CUDNN(cudnnGetConvolutionForwardWorkspaceSize, l->handle, l->x, l->w, l->convolution, l->y,
                   algorithm, &l->workspace_bytes));
   if (l->workspace_bytes <= hd_cudnn_argument_bytes(&l->call, HD_CALL_WORKSPACE))
@@ -136,22 +143,30 @@ static hd_status capture_algorithm(layer *l, unsigned algorithm, hd_cu_graph *ou
   return hd_status_make(HD_UNSUPPORTED, "cuDNN needs a workspace of %zu bytes", l->workspace_bytes);
 }
 
-// Takes the first algorithm that works, in the order that cuDNN advises.
+static bool keeps_precision(const hd_cudnn_call *call, const hd_cudnn_advice *advice) {
+  // Those after DIRECT transform their operands, and would round them to 16 bits again.
+  if (hd_dtype_size(call->type) == 2) return advice->algorithm <= HD_CUDNN_CONVOLUTION_FWD_ALGO_DIRECT;
+  if (advice->math == HD_CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION) return false; // to f16
+  return advice->math != HD_CUDNN_TENSOR_OP_MATH || !is_exact(call);
+}
+
+// Takes the first algorithm that works, in the order and with the math type that cuDNN advises.
 static hd_status capture_convolution(layer *l, hd_cu_graph *out_graph) {
   hd_cudnn_advice advice[2 * HD_CUDNN_CONVOLUTION_FWD_ALGO_COUNT]; // with and without tensor cores
   int count = 0;
-  hd_status_free(HD_CUDNN(cudnnGetConvolutionForwardAlgorithm_v7, l->handle, l->x, l->w, l->convolution, l->y,
-                          sizeof advice / sizeof *advice, &count, advice));
+  if (hd_cudnn.cudnnGetConvolutionForwardAlgorithm_v7(l->handle, l->x, l->w, l->convolution, l->y,
+                                                      sizeof advice / sizeof *advice, &count, advice))
+    count = 0;
+  unsigned usual = usual_math(&l->call);
   for (const hd_cudnn_advice *next = advice; next < advice + count; next++) {
-    // Those after DIRECT transform their operands, and would round them to 16 bits again.
-    bool is_rough =
-        hd_dtype_size(l->call.type) == 2 && next->algorithm > HD_CUDNN_CONVOLUTION_FWD_ALGO_DIRECT;
-    if (next->status || next->determinism != HD_CUDNN_DETERMINISTIC || is_rough) continue;
-    hd_status_free(capture_algorithm(l, next->algorithm, out_graph));
+    if (next->status || next->determinism != HD_CUDNN_DETERMINISTIC || !keeps_precision(&l->call, next))
+      continue;
+    hd_status_free(capture_algorithm(l, next->algorithm, is_exact(&l->call) ? usual : next->math, out_graph));
     if (*out_graph) return NULL;
   }
-  hd_status_free(capture_algorithm(l, HD_CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM, out_graph));
-  return *out_graph ? NULL : capture_algorithm(l, HD_CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM, out_graph);
+  hd_status_free(capture_algorithm(l, HD_CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM, usual, out_graph));
+  return *out_graph ? NULL
+                    : capture_algorithm(l, HD_CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM, usual, out_graph);
 }
 
 hd_status hd_cudnn_capture(hd_cuda_executable *self, uint32_t index) {

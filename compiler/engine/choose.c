@@ -90,6 +90,7 @@ const char *hd_engine_notes(hd_context *cx, const hd_network *network) {
 }
 
 bool hd_engine_notes_are_stale(const char *notes) {
+  if (strstr(notes, HD_PROBE_LACKED_MEMORY)) return true;
   if (!strstr(notes, HD_CUDNN_IS_ABSENT)) return false;
   hd_status status = hd_cudnn_start();
   bool is_present = !status;

@@ -31,7 +31,7 @@ typedef struct hd_library_call {
 void hd_choose_engines(hd_context *cx, hd_network *network);
 // A line for each reason for which layers did not get the engine that they asked for.
 const char *hd_engine_notes(hd_context *cx, const hd_network *network);
-// Whether notes say that cuDNN is absent, and it no longer is.
+// Whether notes give a reason that may have passed: a lack of memory, or the absence of a cuDNN now present.
 bool hd_engine_notes_are_stale(const char *notes);
 
 // ---- cudnn_layers.c ----
@@ -42,6 +42,8 @@ const char *hd_cudnn_describe(hd_context *cx, hd_network *network, const hd_node
                               hd_library_call *out_call);
 
 // ---- probe.c ----
+
+#define HD_PROBE_LACKED_MEMORY "the device had too little memory to try the call"
 
 // Runs the call once on the device, on zeros. Returns NULL, or why that failed.
 const char *hd_probe_call(hd_context *cx, hd_engines *engines, const hd_cudnn_call *call);

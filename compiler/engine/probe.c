@@ -52,6 +52,7 @@ const char *hd_probe_call(hd_context *cx, hd_engines *engines, const hd_cudnn_ca
   if (!hd_map_get(&engines->verdicts, printed.text)) {
     hd_status status = hd_cudnn_start();
     if (!status) status = load_alone(engines->device(cx, engines->state), call, printed.text);
+    if (hd_status_code(status) == HD_OUT_OF_MEMORY) status = hd_status_prefix(status, HD_PROBE_LACKED_MEMORY);
     hd_status kept =
         hd_protect(engines->owner, remember, &(finding){engines, printed.text, hd_status_message(status)});
     hd_status_free(status);

@@ -138,6 +138,43 @@ static void calls_fit_between_kernels(void **state) {
   unsetenv("HEDDLE_CUDA_OVERLAP");
 }
 
+static void advice_is_taken_where_it_keeps_the_precision(void **state) {
+  (void)state;
+  enum {
+    BEST = HD_CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM,
+    NEXT = HD_CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM
+  };
+  static const struct {
+    hd_precision precision;
+    unsigned advised, algorithm, math;
+  } cases[] = {
+      {HD_PRECISION_F32, HD_CUDNN_DEFAULT_MATH, BEST, HD_CUDNN_FMA_MATH},
+      {HD_PRECISION_F32, HD_CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION, NEXT, HD_CUDNN_FMA_MATH},
+      {HD_PRECISION_TF32, HD_CUDNN_DEFAULT_MATH, BEST, HD_CUDNN_DEFAULT_MATH},
+      {HD_PRECISION_TF32, HD_CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION, NEXT, HD_CUDNN_DEFAULT_MATH},
+      {HD_PRECISION_F32, HD_CUDNN_TENSOR_OP_MATH, NEXT, HD_CUDNN_FMA_MATH}, // as the other tests have it
+  };
+  for (int at = 0; at < HD_COUNT(cases); at++) {
+    *(unsigned *)dlsym(cudnn, "fake_cudnn_advised_math") = cases[at].advised;
+    CHECK({{{LAYER("conv", "f32[1, 2, 3, 3]; const f32[2, 2, 1, 1]", "")}, .precision = cases[at].precision},
+           HD_ENGINE_CUDNN,
+           1,
+           NULL});
+    assert_int_equal(number("fake_cudnn_algorithm"), cases[at].algorithm);
+    assert_int_equal(number("fake_cudnn_math"), cases[at].math);
+  }
+}
+
+static void a_lack_of_memory_is_no_lasting_verdict(void **state) {
+  (void)state;
+  static const char note[] = "the device had too little memory to try the call";
+  *(int *)dlsym(cudnn, "fake_cudnn_lacks_memory") = 1;
+  CHECK(ON_CUDNN(0, note, LAYER("relu", "f32[7]", "")));
+  *(int *)dlsym(cudnn, "fake_cudnn_lacks_memory") = 0;
+  assert_true(hd_engine_notes_are_stale(note));
+  assert_false(hd_engine_notes_are_stale("cuDNN pads both ends of an axis alike"));
+}
+
 static void a_rule_comes_before_the_flag(void **state) {
   (void)state;
   CHECK({{{BLOCK}, .schedule = "schedule conv on cuda { engine cudnn }"}, HD_ENGINE_HEDDLE, 2, NULL},
@@ -216,6 +253,8 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(each_layer_has_the_interpreters_values),
       cmocka_unit_test(calls_fit_between_kernels),
+      cmocka_unit_test(advice_is_taken_where_it_keeps_the_precision),
+      cmocka_unit_test(a_lack_of_memory_is_no_lasting_verdict),
       cmocka_unit_test(a_rule_comes_before_the_flag),
       cmocka_unit_test(a_lack_of_memory_is_told_from_other_errors),
       cmocka_unit_test(what_cudnn_cannot_do_is_generated_and_said_once),
