@@ -26,6 +26,19 @@ const hd_c_dialect hd_cuda_dialect = {
                           "  asm(\"cvt.rn.f16.f32 %0, %1;\" : \"=h\"(bits) : \"f\"(value));\n"
                           "  return bits;\n"
                           "}\n\n",
+    .features[HD_C_BF16] = "static __device__ __forceinline__ ushort hd_to_bf16(float value) {\n"
+                           "  ushort bits;\n"
+                           "  asm(\"cvt.rn.bf16.f32 %0, %1;\" : \"=h\"(bits) : \"f\"(value));\n"
+                           "  return bits;\n"
+                           "}\n\n",
+    .features[HD_C_QUICK] = "static __device__ __forceinline__ float hd_exp2(float x) {\n"
+                            "  asm(\"ex2.approx.ftz.f32 %0, %0;\" : \"+f\"(x));\n"
+                            "  return x;\n"
+                            "}\n"
+                            "static __device__ __forceinline__ float hd_reciprocal(float x) {\n"
+                            "  asm(\"rcp.approx.ftz.f32 %0, %0;\" : \"+f\"(x));\n"
+                            "  return x;\n"
+                            "}\n\n",
     // A struct of T may alias an array of T.
     .features[HD_C_VECTOR] =
         "template <class T, int N> struct alignas(N * sizeof(T)) vector { T s[N]; };\n\n",

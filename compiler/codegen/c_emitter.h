@@ -13,6 +13,8 @@
 typedef enum {
   HD_C_F64,
   HD_C_F16,         // hd_from_f16 and hd_to_f16
+  HD_C_BF16,        // hd_to_bf16
+  HD_C_QUICK,       // hd_exp2 and hd_reciprocal
   HD_C_VECTOR,      // the types of `vector_type`
   HD_C_EARLY_FETCH, // what `early_fetch` calls
   HD_C_WIDE,        // hd_float4, hd_float8 and hd_float16, which need no alignment

@@ -145,7 +145,9 @@ static hd_c_value saturate(hd_c_emitter *e, hd_dtype to, hd_dtype from, hd_c_val
 
 static hd_c_value emit_cast(hd_c_emitter *e, hd_expr x, hd_c_value value) {
   hd_dtype to = x->type, from = x->args[0]->type;
-  HD_ASSERT(e->cx, to != HD_BF16 && from != HD_BF16);
+  HD_ASSERT(e->cx, from != HD_BF16);
+  e->uses[HD_C_BF16] |= to == HD_BF16;
+  if (to == HD_BF16) return primary(hd_format(e->cx, "hd_to_bf16(%s)", value.text));
   e->uses[HD_C_F16] |= to == HD_F16 || from == HD_F16;
   if (to == HD_F16) return primary(hd_format(e->cx, "hd_to_f16(%s)", value.text));
   if (from == HD_F16) {
@@ -207,19 +209,27 @@ static const char *integer_pattern(hd_expr x) {
   }
 }
 
+// Where the first operand is no NaN, these agree with fmin and fmax, which are one instruction on a GPU.
+static bool is_plain_extremum(const hd_c_emitter *e, hd_expr x) {
+  return (x->kind == HD_MIN || x->kind == HD_MAX) && e->target->is_gpu && x->args[0]->kind == HD_LOAD &&
+         x->args[0]->buffer->is_extremum;
+}
+
 static const char *common_pattern(hd_expr x) {
-  static const char *const patterns[HD_ATAN + 1] = {[HD_ADD] = "$0 + $1",
-                                                    [HD_SUB] = "$0 - $1",
-                                                    [HD_MUL] = "$0 * $1",
-                                                    [HD_DIV] = "$0 / $1",
-                                                    [HD_MIN] = "$1 < $0 ? $1 : $0",
-                                                    [HD_MAX] = "$1 > $0 ? $1 : $0",
-                                                    [HD_NEG] = "-$0",
-                                                    [HD_LT] = "$0 < $1",
-                                                    [HD_LE] = "$0 <= $1",
-                                                    [HD_EQ] = "$0 == $1",
-                                                    [HD_NOT] = "!$0",
-                                                    [HD_SELECT] = "$0 ? $1 : $2"};
+  static const char *const patterns[HD_RECIPROCAL + 1] = {[HD_ADD] = "$0 + $1",
+                                                          [HD_SUB] = "$0 - $1",
+                                                          [HD_MUL] = "$0 * $1",
+                                                          [HD_DIV] = "$0 / $1",
+                                                          [HD_MIN] = "$1 < $0 ? $1 : $0",
+                                                          [HD_MAX] = "$1 > $0 ? $1 : $0",
+                                                          [HD_NEG] = "-$0",
+                                                          [HD_LT] = "$0 < $1",
+                                                          [HD_LE] = "$0 <= $1",
+                                                          [HD_EQ] = "$0 == $1",
+                                                          [HD_NOT] = "!$0",
+                                                          [HD_SELECT] = "$0 ? $1 : $2",
+                                                          [HD_EXP2] = "hd_exp2($0)",
+                                                          [HD_RECIPROCAL] = "hd_reciprocal($0)"};
   return x->kind == HD_MOD || x->kind == HD_ABS ? NULL : patterns[x->kind];
 }
 
@@ -243,6 +253,8 @@ static hd_c_value emit_function(hd_c_emitter *e, hd_expr x, const hd_c_value *ar
   const char *name = x->kind == HD_ABS     ? "fabs"
                      : x->kind == HD_MOD   ? "fmod"
                      : x->kind == HD_ROUND ? "rint"
+                     : x->kind == HD_MIN   ? "fmin"
+                     : x->kind == HD_MAX   ? "fmax"
                                            : hd_operator_spelling(x->kind);
   return primary(HD_C_FILL(e, x->count == 1 ? "$0$1($2)" : "$0$1($2, $3)", name,
                            x->type == HD_F32 ? e->dialect->single_suffix : "", args[0].text,
@@ -264,10 +276,11 @@ static hd_c_value emit_operator(hd_c_emitter *e, hd_expr x, const hd_c_value *ar
   for (int i = 0; i < x->count; i++)
     parts[i] = hd_c_operand(e, is_long_index && is_narrow(x->args[i]) ? convert(e, e->dialect->i64, args[i])
                                                                       : args[i]);
+  e->uses[HD_C_QUICK] |= x->kind == HD_EXP2 || x->kind == HD_RECIPROCAL;
   if (x->kind == HD_FMA) return primary(hd_c_fill(e, e->dialect->fma[x->type == HD_F64], parts));
 
   const char *pattern = cast_pattern(x) ? cast_pattern(x) : common_pattern(x);
-  if (!pattern) return emit_function(e, x, args);
+  if (!pattern || is_plain_extremum(e, x)) return emit_function(e, x, args);
   hd_c_value value = compound(hd_c_fill(e, pattern, parts));
   return cast_pattern(x) || (is_long_index && is_narrow(x)) ? convert(e, hd_c_type_of(e, x), value) : value;
 }

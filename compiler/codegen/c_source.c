@@ -201,6 +201,7 @@ static void emit_signature(hd_c_emitter *e, const hd_routine *routine, const cha
   int count = routine->arguments.count;
   bool has_scratch = e->target->api == HD_CPU;
   const char *threads = hd_format(e->cx, "%" PRId64, routine->threads);
+  if (routine->resident) threads = hd_format(e->cx, "%s, %d", threads, routine->resident);
   hd_text_line(&e->code, "%s(%s", HD_C_FILL(e, e->dialect->kernel, entry, threads),
                count || has_scratch ? "" : ") {");
   e->code.indent++;
@@ -243,8 +244,12 @@ static void emit_kernel(hd_c_emitter *e, const hd_routine *routine, const char *
   else
     body = hd_promote_sums(e->cx, routine->task ? hd_for(e->cx, routine->task, HD_SERIAL, body) : body);
   emit_position(e, routine->thread, e->dialect->thread);
-  emit_stmt(
-      e, hd_legalize(e->cx, body, (hd_abilities){.converts_f16 = is_launched, .has_functions = is_launched}));
+  bool is_cuda = e->target->api == HD_CUDA;
+  emit_stmt(e, hd_legalize(e->cx, body,
+                           (hd_abilities){.converts_f16 = is_launched,
+                                          .rounds_to_bf16 = is_cuda && e->target->sm >= 80,
+                                          .has_functions = is_launched,
+                                          .has_approximations = is_cuda}));
   e->code.indent--;
   hd_text_line(&e->code, "}");
 }

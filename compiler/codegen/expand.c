@@ -41,7 +41,7 @@ static hd_expr with_sign_of(hd_context *cx, hd_expr magnitude, hd_expr x) {
   return hd_bitcast(cx, HD_F32, hd_binary(cx, HD_BIT_OR, bits_of(cx, magnitude), sign));
 }
 
-static hd_expr polynomial(hd_context *cx, hd_expr x, const double *coefficients, int count) {
+hd_expr hd_polynomial(hd_context *cx, hd_expr x, const double *coefficients, int count) {
   hd_expr sum = hd_real(cx, x->type, coefficients[count - 1]);
   for (int i = count - 2; i >= 0; i--) sum = hd_fma(cx, sum, x, hd_real(cx, x->type, coefficients[i]));
   return sum;
@@ -73,7 +73,7 @@ static scaled exp_parts(hd_context *cx, hd_expr x) {
   hd_expr shifted = multiply_add(cx, x, M_LOG2E, shifter);
   hd_expr n = hd_sub(cx, shifted, shifter);
   hd_expr rest = multiply_add(cx, n, -LN2_LOW, multiply_add(cx, n, -LN2_HIGH, x)); // |rest| <= ln 2 / 2
-  return (scaled){polynomial(cx, rest, fit, HD_COUNT(fit)),
+  return (scaled){hd_polynomial(cx, rest, fit, HD_COUNT(fit)),
                   hd_sub(cx, bits_of(cx, shifted), bits_of(cx, shifter))};
 }
 
@@ -116,7 +116,7 @@ hd_expr hd_expand_log(hd_context *cx, hd_expr x) {
   const double high = 22713.0 / 32768, low = M_LN2 - high;
   scaled parts = log_parts(cx, x);
   hd_expr f = with_real(cx, HD_SUB, parts.fraction, 1);
-  hd_expr sum = hd_fma(cx, multiply(cx, f, f), polynomial(cx, f, fit, HD_COUNT(fit)), f);
+  hd_expr sum = hd_fma(cx, multiply(cx, f, f), hd_polynomial(cx, f, fit, HD_COUNT(fit)), f);
   sum = multiply_add(cx, parts.exponent, high, multiply_add(cx, parts.exponent, low, sum));
   return hd_select(cx, with_real(cx, HD_LT, x, 0), single(cx, NAN), sum);
 }
@@ -126,7 +126,7 @@ hd_expr hd_expand_tanh(hd_context *cx, hd_expr x) {
   static const double fit[] = {-0.333332807, 0.133314058, -0.0537365153, 0.0206281673, -0.0056922962};
   hd_expr a = with_real(cx, HD_MIN, hd_unary(cx, HD_ABS, x), 10);
   hd_expr square = multiply(cx, a, a);
-  hd_expr small = hd_fma(cx, multiply(cx, square, polynomial(cx, square, fit, HD_COUNT(fit))), a, a);
+  hd_expr small = hd_fma(cx, multiply(cx, square, hd_polynomial(cx, square, fit, HD_COUNT(fit))), a, a);
   hd_expr divisor = with_real(cx, HD_ADD, moderate_exp(cx, hd_add(cx, a, a)), 1);
   hd_expr large = hd_sub(cx, single(cx, 1), hd_binary(cx, HD_DIV, single(cx, 2), divisor));
   return with_sign_of(cx, hd_select(cx, with_real(cx, HD_LT, a, 0.625), small, large), x);
@@ -139,8 +139,8 @@ hd_expr hd_expand_erf(hd_context *cx, hd_expr x) {
   static const double far[] = {-1.84960556,   -2.63896036,  -0.843212962,
                                -0.0410626829, 0.0090633966, -0.00116298895};
   hd_expr a = with_real(cx, HD_MIN, hd_unary(cx, HD_ABS, x), 4);
-  hd_expr small = hd_fma(cx, polynomial(cx, multiply(cx, a, a), near, HD_COUNT(near)), a, a);
-  hd_expr tail = moderate_exp(cx, polynomial(cx, with_real(cx, HD_SUB, a, 1), far, HD_COUNT(far)));
+  hd_expr small = hd_fma(cx, hd_polynomial(cx, multiply(cx, a, a), near, HD_COUNT(near)), a, a);
+  hd_expr tail = moderate_exp(cx, hd_polynomial(cx, with_real(cx, HD_SUB, a, 1), far, HD_COUNT(far)));
   hd_expr large = hd_sub(cx, single(cx, 1), tail);
   return with_sign_of(cx, hd_select(cx, with_real(cx, HD_LT, a, 1), small, large), x);
 }
@@ -160,13 +160,14 @@ static hd_expr positive_pow(hd_context *cx, hd_expr a, hd_expr y) {
   scaled parts = log_parts(cx, a);
   hd_expr m = hd_cast(cx, HD_F64, parts.fraction);
   hd_expr s = hd_binary(cx, HD_DIV, with_real(cx, HD_SUB, m, 1), with_real(cx, HD_ADD, m, 1));
-  hd_expr series = polynomial(cx, multiply(cx, s, s), log_fit, HD_COUNT(log_fit));
+  hd_expr series = hd_polynomial(cx, multiply(cx, s, s), log_fit, HD_COUNT(log_fit));
   hd_expr logarithm = hd_fma(cx, s, series, hd_cast(cx, HD_F64, parts.exponent));
   hd_expr t = clamp(cx, multiply(cx, hd_cast(cx, HD_F64, y), logarithm), -200, 200);
 
   hd_expr shifter = hd_real(cx, HD_F64, 0x1.8p52);
   hd_expr shifted = hd_add(cx, t, shifter);
-  hd_expr fraction = polynomial(cx, hd_sub(cx, t, hd_sub(cx, shifted, shifter)), exp_fit, HD_COUNT(exp_fit));
+  hd_expr fraction =
+      hd_polynomial(cx, hd_sub(cx, t, hd_sub(cx, shifted, shifter)), exp_fit, HD_COUNT(exp_fit));
   hd_expr scale = power_of_two(cx, hd_sub(cx, bits_of(cx, shifted), bits_of(cx, shifter)));
   hd_expr is_one = hd_binary(cx, HD_OR, with_real(cx, HD_EQ, a, 1), with_real(cx, HD_EQ, y, 0));
   return hd_select(cx, is_one, single(cx, 1), hd_cast(cx, HD_F32, multiply(cx, fraction, scale)));

@@ -5,6 +5,9 @@
 
 #include "compiler/ir/expr.h"
 
+// The coefficients go from the lowest power up.
+hd_expr hd_polynomial(hd_context *cx, hd_expr x, const double *coefficients, int count);
+
 // f32 functions, within 3 units in the last place with or without a fused multiply-add, and with C's results
 // at zeros, infinities and NaN.
 hd_expr hd_expand_exp(hd_context *cx, hd_expr x);

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "compiler/codegen/approximate.h"
 #include "compiler/codegen/expand.h"
 
 // ---- Expressions ----
@@ -19,8 +20,8 @@ static hd_expr legalize_cast(hd_context *cx, hd_expr e, const hd_abilities *abil
     x = hd_expand_round_to_odd(cx, hd_cast(cx, HD_F64, x));
   else
     x = hd_cast(cx, HD_F32, x);
-  return e->type == HD_F16 && abilities->converts_f16 ? hd_cast(cx, HD_F16, x)
-                                                      : hd_expand_narrowing(cx, e->type, x);
+  bool is_native = e->type == HD_F16 ? abilities->converts_f16 : abilities->rounds_to_bf16;
+  return is_native ? hd_cast(cx, e->type, x) : hd_expand_narrowing(cx, e->type, x);
 }
 
 static hd_expr legalize_scale(hd_context *cx, hd_expr e) {
@@ -107,6 +108,7 @@ static hd_stmt place_branches(hd_context *cx, hd_stmt s, void *unused) {
 }
 
 hd_stmt hd_legalize(hd_context *cx, hd_stmt s, hd_abilities abilities) {
+  if (abilities.has_approximations) s = hd_approximate(cx, s);
   hd_rewriter rewriter = {.rule = legalize_expr, .state = &abilities};
   return place_branches(cx, hd_rewrite_stmt(cx, &rewriter, s), NULL);
 }

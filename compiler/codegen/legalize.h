@@ -5,8 +5,10 @@
 #include "compiler/ir/stmt.h"
 
 typedef struct {
-  bool converts_f16;  // between f16 and f32
-  bool has_functions; // fast exp, log, tanh, erf and pow on f32
+  bool converts_f16;       // between f16 and f32
+  bool rounds_to_bf16;     // from f32
+  bool has_functions;      // fast exp, log, tanh, erf and pow on f32
+  bool has_approximations; // EXP2 and RECIPROCAL
 } hd_abilities;
 
 // Afterwards there is no SCALE, no arithmetic on bools, no function that the device lacks, and no cast to or

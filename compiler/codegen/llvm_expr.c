@@ -275,6 +275,8 @@ static LLVMValueRef emit_operator(hd_llvm_emitter *e, hd_expr x, int lanes) {
   case HD_LOAD:
   case HD_CAST:
   case HD_BITCAST:
+  case HD_EXP2:
+  case HD_RECIPROCAL:
   case HD_SCALE: break;
   }
   hd_raise(e->cx, HD_INTERNAL, "internal error: an expression of kind %d outlived lowering", x->kind);

@@ -54,7 +54,9 @@
   X(HD_TAN, "tan", 1)                                                                                        \
   X(HD_ASIN, "asin", 1)                                                                                      \
   X(HD_ACOS, "acos", 1)                                                                                      \
-  X(HD_ATAN, "atan", 1)
+  X(HD_ATAN, "atan", 1)                                                                                      \
+  X(HD_EXP2, "exp2", 1) /* CUDA's quick ones, on f32; see codegen/approximate.h */                           \
+  X(HD_RECIPROCAL, "reciprocal", 1)
 
 typedef enum {
   HD_CONST,   // `integer`, or `real` for a float type

@@ -149,6 +149,8 @@ static double apply_real(hd_expr_kind kind, const hd_scalar *operands) {
   case HD_ASIN: return asin(a);
   case HD_ACOS: return acos(a);
   case HD_ATAN: return atan(a);
+  case HD_EXP2: return exp2(a);
+  case HD_RECIPROCAL: return 1 / a;
   default: return NAN;
   }
 }

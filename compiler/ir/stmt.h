@@ -17,10 +17,12 @@ typedef struct hd_array {
   hd_dtype type;
   hd_space space;
   int64_t elements;
-  int64_t alignment; // of its address, in bytes
-  int64_t offset;    // SHARED and SCRATCH: its place in that memory, in bytes
-  bool is_written;   // GLOBAL: by this launch. Arguments that are written overlap no others.
-  bool is_constant;  // GLOBAL: weights, which no launch writes
+  int64_t alignment;   // of its address, in bytes
+  int64_t offset;      // SHARED and SCRATCH: its place in that memory, in bytes
+  bool is_written;     // GLOBAL: by this launch. Arguments that are written overlap no others.
+  bool is_constant;    // GLOBAL: weights, which no launch writes
+  bool is_distributed; // PRIVATE: each thread's share of a stage that the block computes together
+  bool is_extremum;    // it holds a running maximum or minimum of floats, which is never a NaN
   int swizzle; // SHARED: 0, or the bytes of a row whose 16-byte pieces are permuted; see hd_swizzle_arrays
   const void *table; // GLOBAL: its elements, if it holds a table of an op file
 } hd_array;
@@ -117,6 +119,7 @@ typedef struct {
   hd_expr thread; // the variable for the thread in its block, in [0, threads); NULL on the CPU
   int64_t tasks, threads;
   int64_t shared_bytes, scratch_bytes;
+  int resident;         // if not 0, the blocks that a multiprocessor must have registers for
   bool is_for_one_chip; // it has an instruction that later architectures lack
   const char
       *library_call; // if not NULL, a vendor's library does the work, and this text is the launch's code
