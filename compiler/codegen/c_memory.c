@@ -238,9 +238,11 @@ void hd_c_emit_instruction(hd_c_emitter *e, const hd_instruction *instruction) {
       continue;
     }
     const char *mode = operand->use == HD_WRITES ? "=" : operand->use == HD_UPDATES ? "+" : "";
-    hd_text_item(*mode ? &written : &read,
-                 hd_format(e->cx, "\"%s%c\"(%s)", mode, buffer->type == HD_F32 ? 'f' : 'r',
-                           element_of(e, buffer, index)));
+    hd_text_item(*mode ? &written : &read, hd_format(e->cx, "\"%s%c\"(%s)", mode,
+                                                     buffer->type == HD_F32     ? 'f'
+                                                     : hd_is_half(buffer->type) ? 'h'
+                                                                                : 'r',
+                                                     element_of(e, buffer, index)));
   }
   hd_text_line(&e->code, "asm volatile(\"%s\" : %s : %s%s);", instruction->text, hd_text_string(&written),
                hd_text_string(&read), touches_memory ? " : \"memory\"" : "");

@@ -5,6 +5,7 @@
 #include "compiler/lower/frame.h"
 
 #include "compiler/ir/scalar.h"
+#include "compiler/lower/distribution.h"
 #include "compiler/lower/tensorize.h"
 #include "compiler/schedule/place.h"
 
@@ -325,6 +326,8 @@ static void allocate(hd_context *cx, const hd_target *target, hd_frame *frame, b
   storage->array = HD_NEW(cx, hd_array);
   *storage->array = (hd_array){stage->func->name, stage->func->type,      space,
                                elements,          .alignment = alignment, .swizzle = swizzle};
+  storage->array->is_extremum = stage->func->kind == HD_FUNC_REDUCE && hd_is_float(stage->func->type) &&
+                                (stage->func->combiner == HD_MAX || stage->func->combiner == HD_MIN);
 }
 
 static bool settle_sharing(hd_context *cx, hd_stage *stage) {
@@ -337,6 +340,30 @@ static bool settle_sharing(hd_context *cx, hd_stage *stage) {
     hd_raise_at(cx, stage->where, "a pipelined stage must be shared, and stored where it is computed");
   if (is_shared && !threaded) hd_make_cooperative(cx, stage, 1, stage->where);
   return is_shared;
+}
+
+// Where registers cannot serve every reader, the stage stays shared.
+static void try_distributing(hd_context *cx, hd_frame *frame, const readings *reads) {
+  HD_EACH (read, *reads)
+    if (!hd_registers_serve(cx, frame, read->reader, read->call)) return;
+  if (!reads->count) return;
+  hd_distribute(frame);
+  frame->guard = hd_bool(cx, true);
+}
+
+// In registers each test costs an instruction, so only the axes that a reader steps along get their zeros.
+static hd_expr where_not_zero(hd_context *cx, const hd_frame *frame, const readings *reads) {
+  int rank = frame->stage->func->axes.count;
+  hd_expr *axes = HD_COPY(cx, hd_expr, frame->axes, rank);
+  for (int axis = 0; frame->storage.array->is_distributed && axis < rank; axis++) {
+    bool is_stepped = false;
+    HD_EACH (read, *reads)
+      for (int depth = 0; depth < read->reader->stage->nest.count; depth++)
+        is_stepped |= read->reader->stage->nest.items[depth]->is_step &&
+                      hd_depends(cx, read->call->args[axis], read->reader->vars[depth]);
+    if (!is_stepped) axes[axis] = hd_index(cx, 0);
+  }
+  return hd_within_coordinates(cx, frame->stage, axes);
 }
 
 static void place_inside(hd_context *cx, placer *p, hd_frame *frame) {
@@ -359,9 +386,11 @@ static void place_inside(hd_context *cx, placer *p, hd_frame *frame) {
 
   create_vars(cx, frame, storage->coordinates, region);
   frame->positions = bind_definition(cx, frame, storage->coordinates, region);
+  if (stage->is_distributed && is_shared && p->kernel->target->api == HD_CUDA)
+    try_distributing(cx, frame, reads);
   if (stage->is_zero_outside)
-    frame->definition.body = hd_select(cx, hd_within_coordinates(cx, stage, frame->axes),
-                                       frame->definition.body, hd_integer(cx, stage->func->type, 0));
+    frame->definition.body = hd_select(cx, where_not_zero(cx, frame, reads), frame->definition.body,
+                                       hd_integer(cx, stage->func->type, 0));
   if (!stage->store_at) return;
   if (!slides_within_another(p, frame))
     frame->is_new = newness(cx, frame, stored_depth, region, frame->positions);

@@ -52,6 +52,7 @@ static void measure(hd_context *cx, const hd_nester *nester, const hd_frame *roo
   if (target->api != HD_CPU && routine->tasks > INT32_MAX)
     hd_raise_at(cx, root->stage->where, "%s is scheduled with %lld blocks, and a launch has fewer than 2^31",
                 root->stage->path, (long long)routine->tasks);
+  if (target->api == HD_CUDA) routine->resident = root->stage->resident;
   routine->task = hd_var(cx, target->api == HD_CPU ? "task" : "block", routine->tasks);
   routine->thread = target->api == HD_CPU ? NULL : hd_var(cx, "thread", routine->threads);
 }

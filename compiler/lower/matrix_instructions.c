@@ -111,6 +111,22 @@ static hd_stmt load_blocks(hd_context *cx, const hd_matrix_product *p, const hd_
   return hd_block(cx, all.items, all.count);
 }
 
+// The same, from a distributed stage: each thread has its pairs of steps already.
+static hd_stmt pack_blocks(hd_context *cx, const hd_factor *factor, int first_step, hd_array *registers) {
+  hd_stmts all = {0};
+  for (int block = 0; block < registers->elements; block++) {
+    hd_instruction pack = {.text = "mov.b32 %0, {%1, %2};"};
+    add_operand(cx, &pack, (hd_operand){HD_WRITES, element(cx, registers, hd_index(cx, block))});
+    for (int i = 0; i < 2; i++) {
+      hd_expr index = index_at(cx, factor, hd_index(cx, (int64_t)(block / 4 * 2 + block % 2) * BLOCK_ROWS),
+                               hd_index(cx, first_step + block / 2 % 2 * 8 + i));
+      add_operand(cx, &pack, (hd_operand){HD_READS, element(cx, factor->array, index)});
+    }
+    HD_PUSH(cx, all, hd_instruction_stmt(cx, pack));
+  }
+  return hd_block(cx, all.items, all.count);
+}
+
 static hd_array *registers_for(hd_context *cx, const hd_factor *factor) {
   hd_array registers = {hd_format(cx, "%s_blocks", factor->array->name), HD_U32, HD_PRIVATE,
                         2 * (factor->row->hi + 1) / BLOCK_ROWS, .alignment = 4};
@@ -130,7 +146,8 @@ static const char *add_registers(hd_context *cx, hd_instruction *instruction, hd
 static hd_stmt through_registers(hd_context *cx, const hd_matrix_product *p, int step) {
   hd_array *a = registers_for(cx, &p->a), *b = registers_for(cx, &p->b);
   hd_stmts all = {0};
-  HD_PUSH(cx, all, load_blocks(cx, p, &p->a, step, a));
+  HD_PUSH(cx, all,
+          p->a.array->is_distributed ? pack_blocks(cx, &p->a, step, a) : load_blocks(cx, p, &p->a, step, a));
   HD_PUSH(cx, all, load_blocks(cx, p, &p->b, step, b));
   for (int i = 0; i < a->elements / 4; i++) {
     for (int j = 0; j < b->elements / 2; j++) {

@@ -2,6 +2,7 @@
 #include "compiler/lower/nest.h"
 
 #include "compiler/ir/scalar.h"
+#include "compiler/lower/distribution.h"
 #include "compiler/lower/passes.h"
 #include "compiler/lower/tensorize.h"
 
@@ -219,6 +220,8 @@ static hd_stmt build_loop(hd_context *cx, hd_nester *nester, const hd_frame *fra
   if (is_empty_loop(frame, depth)) return hd_nothing();
   const hd_loop *loop = frame->stage->nest.items[depth];
   if (loop->intrinsic) return hd_tensorize(cx, nester, frame, depth);
+  hd_stmt shuffles = hd_combine_threads(cx, nester, frame, depth);
+  if (shuffles) return shuffles;
   hd_stmt body = with_producers(cx, nester, frame, loop, build_from(cx, nester, frame, depth + 1));
   body = skip_old(cx, nester, frame, depth, with_allocations(cx, frame, loop, false, body));
   if (frame->stage->prefetches.count) body = with_prefetches(cx, nester, frame, depth, body);

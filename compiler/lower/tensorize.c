@@ -103,7 +103,8 @@ static void find_loops(hd_context *cx, const hd_frame *frame, int depth, hd_expr
 static hd_expr checked_factor(hd_context *cx, const hd_loop *loop, hd_expr product, int side,
                               thread_parts *parts) {
   hd_expr load = without_widening(product->args[side]);
-  if (load->kind != HD_LOAD || load->buffer->space != HD_SHARED || !hd_is_true(load->args[1]))
+  if (load->kind != HD_LOAD || !(load->buffer->space == HD_SHARED || load->buffer->is_distributed) ||
+      !hd_is_true(load->args[1]))
     mismatch(cx, loop, "each factor must be a tile in shared memory");
   if (loop->intrinsic->is_tf32 ? load->type != HD_F32 : !hd_is_half(load->type))
     mismatch(cx, loop, hd_format(cx, "it does not take %s", hd_type_name(load->type)));
@@ -151,8 +152,9 @@ hd_stmt hd_tensorize(hd_context *cx, hd_nester *nester, const hd_frame *frame, i
     b = other;
   }
   hd_expr m = axes[hd_depends(cx, a, axes[1])], n = axes[m == axes[0]];
-  if (a->type != b->type || hd_depends(cx, a, parts.member) || hd_depends(cx, a, n) || hd_depends(cx, b, m) ||
-      hd_depends(cx, b, parts.group) || hd_depends(cx, b, parts.warp))
+  if (a->type != b->type || b->buffer->is_distributed || hd_depends(cx, a, parts.member) ||
+      hd_depends(cx, a, n) || hd_depends(cx, b, m) || hd_depends(cx, b, parts.group) ||
+      hd_depends(cx, b, parts.warp))
     mismatch(cx, loop,
              "one factor must be the same for each 4 neighbouring threads, the other for every fourth "
              "thread, and each must vary along one axis");

@@ -5,7 +5,7 @@
 #include "compiler/base/text.h"
 #include "compiler/schedule/intrinsics.h"
 
-enum { MAX_PIPELINE_DEPTH = 16, MAX_PADDING = 1 << 20, ANY = 1000 };
+enum { MAX_PIPELINE_DEPTH = 16, MAX_RESIDENT = 16, MAX_COPIES = 1024, MAX_PADDING = 1 << 20, ANY = 1000 };
 
 // One directive being applied.
 typedef struct {
@@ -198,6 +198,11 @@ static void gpu_threads(const site *s) {
   for (int at = 0; at < s->call->count; at++) hd_mark(s->cx, one_loop(s, at), HD_GPU_THREAD, s->where);
 }
 
+static void gpu_resident(const site *s) {
+  need_gpu(s, true);
+  s->stage->resident = (int)number_between(s, 0, 1, MAX_RESIDENT);
+}
+
 static void cooperative(const site *s) {
   need_gpu(s, true);
   hd_make_cooperative(s->cx, s->stage, s->call->count ? number(s, 0) : 1, s->where);
@@ -276,6 +281,13 @@ static void store_in(const site *s) {
   s->stage->where = s->where;
 }
 
+static void distribute(const site *s) {
+  need_gpu(s, true);
+  if (s->call->count) hd_add_copies(s->cx, s->stage, number_between(s, 0, 1, MAX_COPIES), s->where);
+  s->stage->is_distributed = true;
+  s->stage->where = s->where;
+}
+
 static void pipeline(const site *s) {
   need_gpu(s, true);
   s->stage->pipeline_depth = (int)number_between(s, 0, 1, MAX_PIPELINE_DEPTH);
@@ -345,6 +357,7 @@ static const struct directive {
     {"gpu_blocks", "LOOP, ...", 1, ANY, gpu_blocks},
     {"gpu_threads", "LOOP, ...", 1, ANY, gpu_threads},
     {"gpu_tile", "X, Y, XO, YO, XI, YI, X_FACTOR, Y_FACTOR", 4, ANY, gpu_tile},
+    {"gpu_resident", "BLOCKS", 1, 1, gpu_resident},
     {"cooperative", "[WIDTH]", 0, 1, cooperative},
     {"tensorize", "LOOP, INTRINSIC", 2, 2, tensorize},
     {"compute_inline", "", 0, 0, compute_inline},
@@ -352,6 +365,7 @@ static const struct directive {
     {"compute_at", "STAGE, LOOP", 2, 2, compute_at},
     {"store_at", "STAGE, LOOP", 2, 2, store_at},
     {"store_in", "register | shared | heap", 1, 1, store_in},
+    {"distribute", "[COPIES]", 0, 1, distribute},
     {"pipeline", "DEPTH", 1, 1, pipeline},
     {"reorder_storage", "INNERMOST, ..., OUTERMOST", 1, ANY, reorder_storage},
     {"pad_storage", "LOOP, ELEMENTS", 2, 2, pad_storage},

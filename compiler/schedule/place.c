@@ -95,6 +95,8 @@ static void check_placement(hd_context *cx, const hd_stage *stage) {
   if (stage->placement != HD_INSIDE && (stage->store_at || stage->has_space || stage->pipeline_depth))
     hd_raise_at(cx, stage->where, "store_at, store_in and pipeline need %s to be placed with compute_at",
                 stage->path);
+  if (stage->placement != HD_INSIDE && stage->is_distributed)
+    hd_raise_at(cx, stage->where, "distribute needs %s to be placed with compute_at", stage->path);
   if (stage->is_output && (stage->storage_order.count || stage->storage_options.count))
     hd_raise_at(cx, stage->where, "%s is the kernel's result; 'layout' says how that is stored", stage->path);
 }

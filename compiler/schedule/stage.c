@@ -237,6 +237,18 @@ void hd_mark(hd_context *cx, hd_loop *loop, hd_loop_kind kind, hd_location where
   loop->stage->has_loop_schedule = true;
 }
 
+void hd_add_copies(hd_context *cx, hd_stage *stage, int64_t count, hd_location where) {
+  hd_loop *point = hd_fuse(cx, stage, (hd_loop_name){0}, "point", where);
+  hd_loop *copy = hd_split(cx, point, "point", "copy", count, where)->to.items[1];
+  hd_mark(cx, copy, HD_GPU_THREAD, where);
+  hd_loop **nest = stage->nest.items;
+  int last = stage->nest.count - 1;
+  while (nest[last]->kind != HD_GPU_THREAD) last--;
+  for (int depth = hd_loop_depth(cx, copy, where); depth < last; depth++) nest[depth] = nest[depth + 1];
+  nest[last] = copy;
+  stage->copies = copy;
+}
+
 void hd_make_cooperative(hd_context *cx, hd_stage *stage, int64_t width, hd_location where) {
   hd_loop_name axes = {0};
   HD_EACH (loop, stage->nest)

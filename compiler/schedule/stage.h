@@ -89,9 +89,13 @@ typedef struct hd_stage {
   HD_VECTOR(hd_loop_name) names; // a later one hides an earlier
   bool has_loop_schedule;        // loops were reordered, marked or computed at, and not merely split
 
+  int resident; // as a routine's
+
   hd_placement placement;
   hd_loop *compute_at, *store_at; // for HD_INSIDE; store_at may be NULL
   hd_location where;              // the directive that last placed it, else its first, else its definition
+  bool is_distributed;
+  hd_loop *copies; // see hd_add_copies; or NULL
   bool has_space;
   hd_space space;
   int pipeline_depth;
@@ -155,6 +159,8 @@ void hd_mark(hd_context *cx, hd_loop *loop, hd_loop_kind kind, hd_location where
 // Shares the stage's axes, but for its block loops, out among a block's threads, `width` neighbours at a
 // time.
 void hd_make_cooperative(hd_context *cx, hd_stage *stage, int64_t width, hd_location where);
+// Adds an innermost thread loop that moves along no axis, so that `count` neighbours compute each element.
+void hd_add_copies(hd_context *cx, hd_stage *stage, int64_t count, hd_location where);
 
 // Makes a reduction combine partial results, one for each value of the loops in `kept`. Returns the stage of
 // partial results, whose own reduction takes over the other steps.

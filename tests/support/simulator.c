@@ -149,6 +149,17 @@ static void multiply_in_place(const block *b, const issued *i, int thread) {
   }
 }
 
+static void pack_pair(const block *b, const issued *i, int thread) {
+  for (int half = 0; half < 2; half++)
+    ((uint16_t *)operand(b, i, 0, thread))[half] = *(const uint16_t *)operand(b, i, 1 + half, thread);
+}
+
+static void shuffle(const block *b, const issued *i, int thread) {
+  int other = thread ^ (int)strtol(strstr(i->text, "%1, ") + 4, NULL, 10);
+  HD_ASSERT(b->cx, other < b->threads && i->active[other]);
+  *(float *)operand(b, i, 0, thread) = *(const float *)operand(b, i, 1, other);
+}
+
 static void for_each_thread(const block *b, const issued *i,
                             void (*work)(const block *, const issued *, int)) {
   for (int thread = 0; thread < b->threads; thread++)
@@ -182,6 +193,10 @@ static void run_instruction(block *b, const hd_instruction *instruction, const b
     HD_PUSH(b->cx, b->products, i);
   else if (strstr(i.text, "mma.sync"))
     for_each_thread(b, &i, multiply_in_registers);
+  else if (strstr(i.text, "mov.b32 %0, {"))
+    for_each_thread(b, &i, pack_pair);
+  else if (strstr(i.text, "shfl.sync.bfly"))
+    for_each_thread(b, &i, shuffle);
   else if (strstr(i.text, "wgmma.commit_group"))
     b->product_groups++;
   else if (strstr(i.text, "wgmma.wait_group"))

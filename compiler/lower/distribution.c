@@ -1,0 +1,174 @@
+#include "compiler/lower/distribution.h"
+
+#include "compiler/schedule/intrinsics.h"
+
+enum { WARP = 32, MEMBERS = 4, MAX_REGISTERS = 256 };
+
+// Where an element is.
+typedef struct {
+  hd_expr thread, index;
+  hd_expr is_held; // `index` is one of the thread's registers
+} holding;
+
+static holding holding_of(hd_context *cx, const hd_loop_values *extents, hd_loops coordinates,
+                          const hd_expr *positions) {
+  hd_loop_values known = hd_without_values(extents);
+  for (int i = 0; i < coordinates.count; i++) hd_set_value(cx, &known, coordinates.items[i], positions[i]);
+  hd_derive_values(cx, &known);
+  holding h = {hd_index(cx, 0), hd_index(cx, 0), hd_bool(cx, true)};
+  HD_EACH (loop, known.stage->nest) {
+    hd_expr at = hd_value_of(&known, *loop), *sum = (*loop)->kind == HD_GPU_THREAD ? &h.thread : &h.index;
+    *sum = hd_add(cx, hd_times(cx, *sum, hd_extent_of(&known, *loop)), at);
+    if (sum == &h.index) h.is_held = hd_and(cx, h.is_held, hd_within(cx, at, hd_extent_of(&known, *loop)));
+  }
+  return h;
+}
+
+static holding holding_for(hd_context *cx, const hd_frame *frame, hd_expr call) {
+  const hd_storage *storage = &frame->storage;
+  return holding_of(cx, &frame->local, storage->coordinates, hd_storage_positions(cx, storage, call->args));
+}
+
+static int64_t registers_of(const hd_frame *frame) {
+  int64_t count = 1;
+  for (int depth = 0; depth < frame->stage->nest.count && count <= MAX_REGISTERS; depth++)
+    if (frame->stage->nest.items[depth]->kind != HD_GPU_THREAD) count *= frame->vars[depth]->hi + 1;
+  return count;
+}
+
+// ---- Readers ----
+
+// The thread that runs a frame's statements.
+typedef struct {
+  hd_exprs vars;
+  hd_expr number;
+  int64_t count; // 0 unless the loops around the statements settle it
+  bool is_vectorized;
+} runner;
+
+static runner runner_of(hd_context *cx, const hd_frame *frame) {
+  runner r = {.number = hd_index(cx, 0)};
+  const hd_stage *host = NULL;
+  for (int depth = -frame->path.count; depth < frame->stage->nest.count; depth++) {
+    hd_enclosure around = depth < 0 ? frame->path.items[frame->path.count + depth]
+                                    : (hd_enclosure){frame->stage->nest.items[depth], frame->vars[depth]};
+    r.is_vectorized |= around.loop->kind == HD_VECTORIZED;
+    if (around.loop->kind != HD_GPU_THREAD && around.loop->kind != HD_COOPERATIVE) continue;
+    if (around.loop->stage != host) r = (runner){.number = hd_index(cx, 0), 1, r.is_vectorized};
+    host = around.loop->stage;
+    HD_PUSH(cx, r.vars, around.var);
+    r.number = hd_add(cx, hd_times(cx, r.number, around.var->hi + 1), around.var);
+    r.count *= around.var->hi + 1;
+  }
+  int loops = 0;
+  for (int depth = 0; host && depth < host->nest.count; depth++)
+    loops += host->nest.items[depth]->kind == HD_GPU_THREAD;
+  if (loops != r.vars.count) r.count = 0;
+  return r;
+}
+
+// Whether `holder` is thread `place` among the `count` neighbours that the runner is one of.
+static bool is_neighbour(hd_context *cx, hd_expr holder, const runner *r, int64_t count, hd_expr place) {
+  hd_expr first = hd_times(cx, hd_quotient(cx, r->number, count), count);
+  return hd_is_zero(hd_sub(cx, holder, hd_add(cx, first, place)));
+}
+
+// The instruction takes steps in pairs, one from each member of a group in turn.
+static bool is_first_factor(hd_context *cx, holding h, const runner *r, const hd_frame *reader, int depth) {
+  const hd_intrinsic *intrinsic = reader->stage->nest.items[depth]->intrinsic;
+  hd_expr step = reader->vars[depth];
+  if (intrinsic->is_tf32 || intrinsic->reads_in_place || (step->hi + 1) % intrinsic->depth) return false;
+  hd_expr parts[] = {hd_var(cx, "block", (step->hi + 1) / 8), hd_var(cx, "member", MEMBERS),
+                     hd_var(cx, "element", 2)};
+  hd_expr value = hd_sum(cx, parts, (int64_t[]){8, 2, 1}, 3, 0);
+  return is_neighbour(cx, hd_substitute(cx, h.thread, &step, &value, 1), r, MEMBERS, parts[1]) &&
+         !hd_depends(cx, hd_substitute(cx, h.index, &step, &value, 1), parts[1]);
+}
+
+static bool combines_neighbours(hd_context *cx, holding h, const runner *r, const hd_frame *reader,
+                                hd_expr call) {
+  int last = reader->stage->nest.count - 1;
+  HD_EACH (inner, reader->inside)
+    if ((*inner)->stage->compute_at == reader->stage->nest.items[last]) return false;
+  if (reader->definition.kind != HD_FUNC_REDUCE || reader->definition.body != call || call->type != HD_F32 ||
+      reader->first_step != last || reader->stage->nest.items[last]->kind > HD_UNROLLED ||
+      !hd_is_true(reader->step_guard) || r->is_vectorized || r->count % WARP)
+    return false;
+  hd_expr step = reader->vars[last];
+  return step->hi > 0 && WARP % (step->hi + 1) == 0 && !hd_depends(cx, h.index, step) &&
+         is_neighbour(cx, h.thread, r, step->hi + 1, step);
+}
+
+bool hd_registers_serve(hd_context *cx, const hd_frame *frame, const hd_frame *reader, hd_expr call) {
+  const hd_stage *stage = frame->stage;
+  runner r = runner_of(cx, reader);
+  if (stage->func->kind != HD_FUNC_PURE || frame->excess || stage->store_at || stage->pipeline_depth ||
+      r.count != frame->threads || registers_of(frame) > MAX_REGISTERS || !registers_of(frame))
+    return false;
+  holding h = holding_for(cx, frame, call);
+  HD_EACH (var, r.vars)
+    if (hd_depends(cx, h.index, *var)) return false;
+  for (int depth = 0; depth < reader->stage->nest.count; depth++)
+    if (reader->stage->nest.items[depth]->intrinsic) return is_first_factor(cx, h, &r, reader, depth);
+  int64_t copies = stage->copies ? hd_extent_of(&frame->local, stage->copies) : 1;
+  return is_neighbour(cx, h.thread, &r, copies, hd_index(cx, 0)) ||
+         combines_neighbours(cx, h, &r, reader, call);
+}
+
+// ---- Storage ----
+
+// The elements past the region's end have registers too, so no store needs a guard.
+void hd_distribute(hd_frame *frame) {
+  hd_array *array = frame->storage.array;
+  *array = (hd_array){array->name, array->type, HD_PRIVATE, registers_of(frame), .alignment = 16};
+  frame->storage.stored = frame->local;
+  array->is_distributed = true;
+}
+
+hd_expr hd_register_index(hd_context *cx, const hd_storage *storage, const hd_expr *positions,
+                          hd_expr *out_inside) {
+  holding h = holding_of(cx, &storage->stored, storage->coordinates, positions);
+  *out_inside = h.is_held;
+  return h.index;
+}
+
+// ---- Shuffles ----
+
+static hd_expr new_register(hd_context *cx, const char *name, bool is_extremum) {
+  hd_array array = {name, HD_F32, HD_PRIVATE, 1, .alignment = 4, .is_extremum = is_extremum};
+  return hd_load(cx, HD_COPY(cx, hd_array, &array, 1), hd_index(cx, 0), hd_bool(cx, true));
+}
+
+static hd_stmt assign(hd_context *cx, hd_expr to, hd_expr value) {
+  return hd_store_stmt(cx, (hd_store){to->buffer, to->args[0], value, .predicate = to->args[1]});
+}
+
+// Pairs swap and combine their values, then pairs of pairs, and so on. All of them end with the same bits.
+hd_stmt hd_combine_threads(hd_context *cx, hd_nester *nester, const hd_frame *frame, int depth) {
+  const hd_func *func = &frame->definition;
+  if (func->kind != HD_FUNC_REDUCE || func->body->kind != HD_CALL || depth != frame->first_step) return NULL;
+  const hd_stage *stage = hd_map_get(&nester->kernel->stage_of, func->body->func);
+  const hd_frame *source = stage ? hd_map_get(nester->frames, stage) : NULL;
+  if (!source || !source->storage.array || !source->storage.array->is_distributed ||
+      !hd_depends(cx, holding_for(cx, source, func->body).thread, frame->vars[depth]))
+    return NULL;
+  holding h = holding_for(cx, source, func->body);
+  hd_expr ours = new_register(cx, "ours", func->combiner == HD_MAX || func->combiner == HD_MIN);
+  hd_expr theirs = new_register(cx, "theirs", false);
+  hd_expr own = hd_load(cx, source->storage.array, h.index, h.is_held);
+  hd_stmt all = assign(cx, ours, hd_combiner_identity(cx, func->combiner, HD_F32));
+  all = hd_then(cx, all, assign(cx, ours, hd_binary(cx, func->combiner, ours, own)));
+  for (int distance = 1; distance <= frame->vars[depth]->hi; distance *= 2) {
+    hd_instruction shuffle = {.text = hd_format(cx, "shfl.sync.bfly.b32 %%0, %%1, %d, 31, -1;", distance)};
+    HD_PUSH(cx, shuffle.operands, (hd_operand){HD_WRITES, theirs});
+    HD_PUSH(cx, shuffle.operands, (hd_operand){HD_READS, ours});
+    all = hd_then(cx, all, hd_instruction_stmt(cx, shuffle));
+    all = hd_then(cx, all, assign(cx, ours, hd_binary(cx, func->combiner, ours, theirs)));
+  }
+  hd_stmt first = hd_build_first_store(cx, nester, frame);
+  if (first->kind != HD_STORE) return first;
+  hd_store result = first->store;
+  result.value = ours;
+  all = hd_then(cx, all, hd_store_stmt(cx, result));
+  return hd_allocate(cx, ours->buffer, hd_allocate(cx, theirs->buffer, all));
+}
