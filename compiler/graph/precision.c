@@ -206,7 +206,11 @@ const hd_dtype *hd_fused_result_types(hd_context *cx, hd_network *network, const
     const hd_value *value = node->outputs.items[i];
     const hd_value_facts *facts = hd_facts_of_value(cx, network, value);
     bool is_fixed = !value->is_narrowed || facts->is_stored;
-    HD_EACH (consumer, facts->consumers) is_fixed |= hd_facts_of_node(network, *consumer)->is_anchor;
+    // An anchor's rule goes by the type of its input, but for one that takes any range, as a softmax does.
+    HD_EACH (consumer, facts->consumers)
+      is_fixed |= hd_facts_of_node(network, *consumer)->is_anchor &&
+                  !(hd_facts_of_node(network, *consumer)->chain &&
+                    is_among(*consumer, bounded_ops, HD_COUNT(bounded_ops)));
     types[i] = is_fixed ? value->type : HD_UNROUNDED;
   }
   return types;

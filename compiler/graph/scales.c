@@ -1,4 +1,4 @@
-// batch_matmul(x * s, w * t)  =>  batch_matmul(x, w) * s * t
+// batch_matmul(x * s, w * t)  =>  batch_matmul(x, w) * (s * t)
 //
 // Exporters scale attention's queries and keys like this. Before the product each scale would be a kernel,
 // and after it they are an epilogue.
@@ -28,10 +28,10 @@ static bool sink(hd_context *cx, hd_graph *graph, const hd_node *node) {
   hd_value *scales[] = {peel_scale(&operands[0]), peel_scale(&operands[1])};
   if (!scales[0] && !scales[1]) return false;
   hd_value *result = hd_graph_apply(cx, graph, node->name, "batch_matmul", operands, 2, NULL).items[0];
-  for (int i = 0; i < 2; i++)
-    if (scales[i])
-      result =
-          hd_graph_apply(cx, graph, node->name, "mul", (hd_value *[]){result, scales[i]}, 2, NULL).items[0];
+  hd_value *scale = scales[0] && scales[1]
+                        ? hd_graph_apply(cx, graph, node->name, "mul", scales, 2, NULL).items[0]
+                        : scales[!scales[0]];
+  result = hd_graph_apply(cx, graph, node->name, "mul", (hd_value *[]){result, scale}, 2, NULL).items[0];
   hd_node *last = result->producer;
   last->outputs = node->outputs;
   last->outputs.items[0]->producer = last;
