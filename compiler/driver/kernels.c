@@ -33,6 +33,7 @@ hd_schedules *hd_prepare_graph(hd_context *cx, hd_graph *graph, const hd_compile
   hd_fold_batch_norm(cx, graph);
   hd_join_layer_norms(cx, graph);
   hd_sink_scales(cx, graph);
+  hd_hoist_slices(cx, graph);
   hd_schedules *schedules = load_rules(cx, graph, settings);
   hd_narrow_graph(cx, graph, schedules);
   return schedules;

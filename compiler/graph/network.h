@@ -63,6 +63,8 @@ void hd_fold_batch_norm(hd_context *cx, hd_graph *graph);
 void hd_join_layer_norms(hd_context *cx, hd_graph *graph);
 // Moves constant factors of a batched product's operands to its result.
 void hd_sink_scales(hd_context *cx, hd_graph *graph);
+// Has dense layers and norms compute only the rows that a later slice takes.
+void hd_hoist_slices(hd_context *cx, hd_graph *graph);
 // Gives every output a node and a value of its own, finds each node's rule, and fills in the facts above
 // `chain`.
 hd_network *hd_network_create(hd_context *cx, hd_graph *graph, const hd_schedules *schedules);

@@ -128,14 +128,33 @@ BACK_END_TEST(a_chain_is_one_kernel) {
   assert_non_null(strstr(loops, "||"));       // the test for rows that are new
 }
 
+BACK_END_TEST(rows_that_a_slice_drops_are_not_computed) {
+  test_network network = {.layers = {{"dense", "f32[35, 4]; const f32[4, 6]", NULL, false},
+                                     {"reshape", "^", "shape = [7, 5, 6]", false},
+                                     {"transpose", "^", "order = [1, 0, 2], inverse = [1, 0, 2]", false},
+                                     {"add", "^; const f32[7, 1]", NULL, false},
+                                     {"layer_norm", "^; const f32[6]; const f32[6]", "axis = 2", false},
+                                     {"dense", "^; const f32[6, 6]", NULL, false},
+                                     {"add", "#3; ^", NULL, false},
+                                     {"mul", "^; f32[5, 1, 6]", NULL, false},
+                                     {"slice", "^", "shape = [5, 2, 6], start = [0, 3, 0]", false}}};
+  check_network(cx, bench, &network);
+  assert_null(strstr(network_loops(cx, &bench->target, &network), "f32[210]"));
+  network.layers[3].is_output = true;
+  check_network(cx, bench, &network);
+}
+
 #define ON_EACH(test)                                                                                        \
   ON("sse4", test), ON("avx2", test), ON("avx512", test), ON("neon", test), ON("opencl", test),              \
       ON("opencl-cpu", test), ON("cuda", test), ON("sm_80", test)
 
 int main(int argc, char **argv) {
-  const struct CMUnitTest tests[] = {
-      ON_EACH(neighbours_fuse), ON_EACH(built_in_schedules_fit_whatever_is_fused),
-      ON_EACH(built_in_schedules_fit_awkward_extents), ON_EACH(a_chain_is_one_kernel)};
+  const struct CMUnitTest tests[] = {ON_EACH(neighbours_fuse),
+                                     ON_EACH(built_in_schedules_fit_whatever_is_fused),
+                                     ON_EACH(built_in_schedules_fit_awkward_extents),
+                                     ON_EACH(a_chain_is_one_kernel),
+                                     ON("sse2", rows_that_a_slice_drops_are_not_computed),
+                                     ON("neon", rows_that_a_slice_drops_are_not_computed)};
   if (argc > 1) cmocka_set_test_filter(argv[1]);
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
