@@ -9,24 +9,25 @@ The exit status is 1 if Heddle failed on a row. Examples:
 """
 
 import argparse
+import gc
 import itertools
-import multiprocessing
 import os
 import shlex
 import sys
 import tempfile
-from collections.abc import Callable, Collection, Iterator
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, wait
+from collections.abc import Callable, Collection
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import cpu_peers
 import gpu_peers
 import heddle_command
-import measure
 import networks
 import report
+import torch
 from engine import Job
-from measure import TOLERANCES, Result, Row, Settings, recording_failure
+from measure import TOLERANCES, Settings
+from workers import FORK, measure_all
 
 BUILD = Path(__file__).resolve().parents[2] / "build"
 CORES = len(os.sched_getaffinity(0))
@@ -80,14 +81,14 @@ def parse_arguments() -> argparse.Namespace:
     add(
         "--rows",
         choices=["gpu"],
-        help="the sixteen standard rows, on cuda against the compiled peer; the flags above narrow them",
+        help="the sixteen standard rows, on cuda against all four peers; the flags above narrow them",
     )
     add("--jobs", type=positive, default=CORES, help="GPU rows prepared at once; 1 gives true compile times")
     add("--threads", type=positive, default=CORES, help="CPU threads for each engine")
     add(
         "--peers",
         type=names_from(peers),
-        help=f"of {', '.join(peers)}; by default all installed but the last",
+        help=f"of {', '.join(peers)}; by default all installed, and the last only with --rows",
     )
     add("--rounds", type=positive, default=3, help="how many turns each engine gets")
     add("--seconds", type=float, help="the length of a turn; by default 0.5, or 0.15 with --rows")
@@ -99,7 +100,7 @@ def parse_arguments() -> argparse.Namespace:
     options = parser.parse_args()
     defaults = {"devices": ["cpu"], "seconds": 0.5}
     if options.rows:
-        defaults = {"devices": ["cuda"], "seconds": 0.15, "peers": ["compiled"]}
+        defaults = {"devices": ["cuda"], "seconds": 0.15, "peers": list(gpu_peers.PEERS)}
     for name, value in defaults.items():
         if getattr(options, name) is None:
             setattr(options, name, value)
@@ -122,34 +123,24 @@ def list_jobs(options: argparse.Namespace, settings: Settings) -> list[Job]:
     ]
 
 
-def new_worker() -> ProcessPoolExecutor:
-    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-
-
-def measure_all(jobs: list[Job], settings: Settings, width: int) -> Iterator[Row]:
-    """Prepares `width` rows at once, each in a worker process, and then times them one at a time."""
-    workers = [new_worker() for _ in range(width)]
-    for first in range(0, len(jobs), width):
-        wave = jobs[first : first + width]
-        started = [workers[at].submit(measure.prepare, job, settings) for at, job in enumerate(wave)]
-        wait(started)
-        for at, job in enumerate(wave):
-            row = Row(job, {"heddle": Result()})
-            with recording_failure(row.results["heddle"]):
-                started[at].result()
-                row = workers[at].submit(measure.finish).result()
-            yield row
-            if any(result.failure for result in row.results.values()):  # a CUDA fault outlasts its cause
-                workers[at].shutdown(wait=False)
-                workers[at] = new_worker()
-    with ThreadPoolExecutor(width) as closers:
-        closers.map(ProcessPoolExecutor.shutdown, workers)
-
-
 def export_all(names: list[str], folder: Path, width: int) -> None:
-    with ProcessPoolExecutor(width, multiprocessing.get_context("spawn")) as workers:
+    with ProcessPoolExecutor(width, FORK) as workers:
         for path in workers.map(networks.export, names, itertools.repeat(folder)):
             print(path, flush=True)
+
+
+def export_on_one_core(name: str, folder: Path) -> None:
+    torch.set_num_threads(1)
+    networks.export(name, folder)
+
+
+def prepare_for_gpu_rows(jobs: list[Job], peers: list[str] | None, width: int) -> None:
+    """Starts what several rows would each wait for."""
+    for model in dict.fromkeys(job.model for job in jobs):
+        FORK.Process(target=export_on_one_core, args=(model.stem, model.parent), daemon=True).start()
+    if "compiled" in (peers or []):
+        gpu_peers.load_compiler(max(1, CORES // width))
+    gc.freeze()  # or each worker's collector would walk and copy all of PyTorch's objects
 
 
 def main() -> int:
@@ -164,7 +155,8 @@ def main() -> int:
         jobs = list_jobs(options, settings)
         # A CPU row's times to load and compile are results too, so nothing runs beside it.
         width = max(1, min(options.jobs, len(jobs))) if all(job.on_gpu for job in jobs) else 1
-        os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(max(1, CORES // width)))
+        if width > 1:
+            prepare_for_gpu_rows(jobs, options.peers, width)
         for row in measure_all(jobs, settings, width):
             rows.append(row)
             report.print_row(row)

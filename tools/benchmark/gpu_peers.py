@@ -1,11 +1,14 @@
 """PyTorch with cuDNN, replayed as a CUDA graph with its input already on the device, in its type and layout.
 
-At a layer's first run cuDNN and Triton choose among kernels by timing them, so such runs take turns.
+At a layer's first run cuDNN and Triton choose among kernels by timing them, so such runs take turns. The
+turns of all rows add up, so whatever can be done outside them is.
 """
 
 import contextlib
 import copy
+import importlib
 import itertools
+import signal
 import statistics
 import time
 from collections.abc import Callable
@@ -21,10 +24,24 @@ from torch import nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 Forward = Callable[[torch.Tensor], torch.Tensor]
-Claim = Callable[[], None]  # waits for the GPU, and keeps it until the peer has started
 TYPES = {"f32": torch.float32, "tf32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 SAMPLE_MS = 2.0
 WARM_UP_RUNS = 4
+LONGEST_TURN_SECONDS = 60
+
+
+class Turn(contextlib.ExitStack):
+    """The GPU to one process, from `claim` to `close`. One that hangs in its turn is ended."""
+
+    def __init__(self, lock: Path) -> None:
+        super().__init__()
+        self.lock = lock
+
+    def claim(self) -> None:
+        self.close()
+        self.enter_context(exclusive(self.lock))
+        signal.alarm(LONGEST_TURN_SECONDS)
+        self.callback(signal.alarm, 0)
 
 
 def fold_batch_norms(model: nn.Module) -> nn.Module:
@@ -37,24 +54,36 @@ def fold_batch_norms(model: nn.Module) -> nn.Module:
     return model
 
 
-def eager(model: nn.Module, _: torch.Tensor, claim: Claim) -> Forward:
-    claim()
+def eager(model: nn.Module, _: torch.Tensor, turn: Turn) -> Forward:
+    turn.claim()
     return model
 
 
-def frozen(model: nn.Module, x: torch.Tensor, claim: Claim) -> Forward:
+def frozen(model: nn.Module, x: torch.Tensor, turn: Turn) -> Forward:
     """TorchScript, which calls cuDNN's fused convolution, add and ReLU."""
-    claim()
-    return torch.jit.optimize_for_inference(torch.jit.freeze(torch.jit.trace(model, x, check_trace=False)))
+    turn.claim()
+    model(x)  # so that the run which is traced has no kernels left to choose
+    torch.cuda.synchronize()
+    turn.close()
+    script = torch.jit.optimize_for_inference(torch.jit.freeze(torch.jit.trace(model, x, check_trace=False)))
+    turn.claim()
+    return script
 
 
-def compiled(model: nn.Module, _: torch.Tensor, claim: Claim) -> Forward:
+def load_compiler(threads: int) -> None:
+    from torch._inductor import config
+
+    config.compile_threads = threads
+    importlib.import_module("torch._inductor.compile_fx")
+
+
+def compiled(model: nn.Module, _: torch.Tensor, turn: Turn) -> Forward:
     from torch._inductor import config
     from torch._inductor.compile_fx import compile_fx
 
     def inductor(graph: torch.fx.GraphModule, inputs: list[torch.Tensor]) -> Any:
         kernels = compile_fx(graph, inputs)
-        claim()
+        turn.claim()
         return kernels
 
     config.freezing = True
@@ -69,7 +98,7 @@ def capture(forward: Forward, x: torch.Tensor) -> tuple[torch.cuda.CUDAGraph, to
             forward(x)
     torch.cuda.synchronize()
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
+    with torch.cuda.stream(torch.cuda.current_stream()), torch.cuda.graph(graph):  # restored after a failure
         y = forward(x)
     return graph, y
 
@@ -91,25 +120,46 @@ def configure(job: Job) -> None:
     torch.cuda.set_device(torch.device(job.device).index or 0 if job.device.startswith("cuda") else 0)
 
 
+def is_usable() -> bool:
+    """A kernel's fault outlasts its cause, and so may a failed capture."""
+    try:
+        torch.randn(1, device="cuda").item()
+    except RuntimeError:
+        return False
+    return True
+
+
+def place(
+    job: Job, x: np.ndarray, network: nn.Module, layout: torch.memory_format
+) -> tuple[nn.Module, torch.Tensor]:
+    dtype = TYPES[job.precision]
+    model = fold_batch_norms(copy.deepcopy(network)).to("cuda", dtype).to(memory_format=layout)
+    return model, torch.from_numpy(x).to("cuda", dtype).contiguous(memory_format=layout)
+
+
+@torch.no_grad()
+def load_libraries(job: Job, x: np.ndarray, network: nn.Module) -> None:
+    """An untuned run. Its batch is not the row's, or PyTorch would keep these kernels for the peers."""
+    torch.backends.cudnn.benchmark = False
+    for layout in (torch.contiguous_format, torch.channels_last):
+        model, tensor = place(job, np.concatenate([x, x[:1]]), network, layout)
+        model(tensor)
+    torch.cuda.synchronize()
+    torch.backends.cudnn.benchmark = True
+
+
 @torch.no_grad()
 def start(
-    prepare: Callable[[nn.Module, torch.Tensor, Claim], Forward],
+    prepare: Callable[[nn.Module, torch.Tensor, Turn], Forward],
     layout: torch.memory_format,
     job: Job,
     x: np.ndarray,
     network: nn.Module,
     gpu_lock: Path,
 ) -> Engine:
-    dtype = TYPES[job.precision]
-    model = fold_batch_norms(copy.deepcopy(network)).to("cuda", dtype).to(memory_format=layout)
-    tensor = torch.from_numpy(x).to("cuda", dtype).contiguous(memory_format=layout)
-    with contextlib.ExitStack() as held:
-
-        def claim() -> None:
-            held.close()
-            held.enter_context(exclusive(gpu_lock))
-
-        forward = prepare(model, tensor, claim)
+    model, tensor = place(job, x, network, layout)
+    with Turn(gpu_lock) as turn:
+        forward = prepare(model, tensor, turn)
         graph, y = capture(forward, tensor)
         repeat_ms(graph.replay, 1)
 

@@ -5,14 +5,10 @@ import statistics
 from dataclasses import asdict
 from pathlib import Path
 
-from measure import HEDDLE_CUDA, Result, Row
+from measure import HEDDLE_CUDA, Row, fastest_peer, good_time
 
 FORMAT_VERSION = 1
 SMALL_NETWORKS = ("lenet", "denoiser", "denoiser1k")
-
-
-def good_time(result: Result) -> float | None:
-    return None if result.failure else result.median_ms
 
 
 def speed_ratio(row: Row, peer: str) -> float | None:
@@ -21,13 +17,9 @@ def speed_ratio(row: Row, peer: str) -> float | None:
     return theirs / ours if ours and theirs else None
 
 
-def peers_of(row: Row) -> list[str]:
-    return [name for name in row.results if name not in ("heddle", HEDDLE_CUDA)]
-
-
 def ratio_to_fastest(row: Row) -> float | None:
-    ratios = [speed_ratio(row, name) for name in peers_of(row)]
-    return min(filter(None, ratios), default=None)
+    peer = fastest_peer(row)
+    return speed_ratio(row, peer) if peer else None
 
 
 def print_row(row: Row) -> None:
@@ -66,20 +58,28 @@ def print_table(rows: list[Row]) -> None:
     def microseconds(ms: float | None) -> str:
         return f"{ms * 1e3:.1f}" if ms else "-"
 
-    print("| Network | Batch | Precision | Floor, µs | Peer, µs | Heddle, µs | Ratio | Error | Compile, s |")
-    print("|---|---|---|---|---|---|---|---|---|")
+    heads = ["Network", "Batch", "Precision", "Floor, µs", "Peer, µs", "Heddle, µs", "Ratio", "Error"]
+    heads += ["Compile, s", "Fastest peer"]
+    print(f"| {' | '.join(heads)} |\n|{'---|' * len(heads)}")
     for row in rows:
         ours, ratio = row.results["heddle"], ratio_to_fastest(row)
-        peer_ms = min(filter(None, (good_time(row.results[name]) for name in peers_of(row))), default=None)
+        peer = fastest_peer(row)
+        peer_ms = good_time(row.results[peer]) if peer else None
         cells = [
             *(row.job.network, str(row.job.batch), row.job.precision),
             *map(microseconds, (row.floor.ms() if row.floor else None, peer_ms, good_time(ours))),
             f"{ratio:.2f}" if ratio else "-",
             f"{ours.error:.0e}" if ours.error is not None else "-",
             f"{float(ours.facts['cold_compile_ms']) / 1e3:.1f}" if ours.facts else "-",
+            peer or "-",
         ]
         print(f"| {' | '.join(cells)} |")
     print()
+    for row in rows:
+        if failed := [name for name, result in row.results.items() if result.failure]:
+            print(
+                f"{row.job.network}, batch {row.job.batch}, {row.job.precision}: {', '.join(failed)} FAILED"
+            )
 
 
 def print_mean(subject: str, rival: str, found: list[float | None]) -> None:
