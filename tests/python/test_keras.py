@@ -4,6 +4,7 @@ import json
 import shutil
 import tarfile
 import zipfile
+import zlib
 from pathlib import Path
 
 import h5py
@@ -195,7 +196,7 @@ def test_files_with_other_conventions(heddle, saved, name, value, cause):
     assert cause in refusal(heddle, path)
 
 
-@pytest.mark.parametrize("kind", ["link", "storage", "size"])
+@pytest.mark.parametrize("kind", ["link", "storage", "size", "chunk"])
 def test_a_model_reaches_no_other_file_and_no_great_size(heddle, saved, kind):
     path = copy_of(heddle, saved[2] / "lenet.h5")
     (heddle.folder / "other.bin").write_bytes(bytes(40))
@@ -206,9 +207,14 @@ def test_a_model_reaches_no_other_file_and_no_great_size(heddle, saved, kind):
             group["bias:0"] = h5py.ExternalLink(saved[2] / "lenet.h5", group.name + "/bias:0")
         elif kind == "storage":
             group.create_dataset("bias:0", (10,), "f4", external=[("other.bin", 0, 40)])
+        elif kind == "chunk":
+            bias = group.create_dataset(
+                "bias:0", (10,), "f4", maxshape=(None,), chunks=(1 << 25,), compression=1
+            )
+            bias.id.write_direct_chunk((0,), zlib.compress(bytes(1 << 27), 4))
         else:
             group.create_dataset("bias:0", (1 << 20, 1 << 20), "f4", chunks=(1, 1))
-    assert ("far more" if kind == "size" else "not allowed") in refusal(heddle, path)
+    assert ("far more" if kind in ("size", "chunk") else "not allowed") in refusal(heddle, path)
 
 
 @pytest.mark.parametrize("name", ["lenet.h5", "lenet.keras"])

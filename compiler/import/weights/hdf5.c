@@ -6,6 +6,7 @@
 #include "runtime/system.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -22,6 +23,8 @@ enum {
   // The records may take this many times the file's size, and the room of a small file besides.
   GROWTH = 16,
   SPARE_ROOM = 16 << 20,
+  // The library may allocate this many times that room, to unpack a chunk.
+  WORKING_ROOMS = 4,
   LEAST_SECONDS = 5,
   BYTES_A_SECOND = 4 << 20,
 };
@@ -134,7 +137,8 @@ static void copy_dataset(walk *w, hd_hid dataset) {
   }
   hd_hid wanted = is_bf16 ? type : kind == HD_H5_FLOAT ? *h5->native_float : *h5->native_int64;
   if (h5->H5Dread(dataset, wanted, HD_H5_DEFAULT, HD_H5_DEFAULT, HD_H5_DEFAULT, add_record(w, head)) < 0)
-    give_up(w, "the HDF5 file is damaged, or compressed by a method other than gzip");
+    give_up(w, "the HDF5 file is damaged, unpacks to far more than its size allows, or is compressed by a "
+               "method other than gzip");
 }
 
 static void copy_group(walk *w, hd_hid group);
@@ -161,6 +165,19 @@ static void copy_group(walk *w, hd_hid group) {
   w->depth--;
 }
 
+// A chunk is unpacked whole, and may be a thousand times the file's size however small its dataset.
+static void limit_memory(size_t more) {
+  char text[128] = "", *rest = text;
+  int file = open("/proc/self/statm", O_RDONLY);
+  if (file < 0 || read(file, text, sizeof text - 1) <= 0) return;
+  rlim_t data_pages = 0;
+  for (int field = 0; field < 6; field++) data_pages = strtoull(rest, &rest, 10);
+  rlim_t bytes = data_pages * (rlim_t)sysconf(_SC_PAGESIZE) + more;
+  struct rlimit limit;
+  if (!getrlimit(RLIMIT_DATA, &limit) && bytes < limit.rlim_cur)
+    setrlimit(RLIMIT_DATA, &(struct rlimit){bytes, bytes});
+}
+
 // A crash is to end the child in silence, with none of the host program's handlers.
 static void confine(size_t size) {
   static const int fatal[] = {SIGSEGV, SIGBUS, SIGABRT, SIGFPE, SIGILL, SIGINT, SIGTERM};
@@ -175,6 +192,7 @@ static void confine(size_t size) {
 static _Noreturn void copy_file(walk *w, const char *bytes, size_t size) {
   const hd_hdf5_functions *h5 = w->h5;
   confine(size);
+  limit_memory(WORKING_ROOMS * w->room);
   unsigned version[3];
   h5->H5get_libversion(&version[0], &version[1], &version[2]);
   if (version[0] == 1 && version[1] < 10)
