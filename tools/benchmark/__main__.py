@@ -134,12 +134,11 @@ def export_on_one_core(name: str, folder: Path) -> None:
     networks.export(name, folder)
 
 
-def prepare_for_gpu_rows(jobs: list[Job], peers: list[str] | None, width: int) -> None:
-    """Starts what several rows would each wait for."""
+def prepare_for_gpu_rows(jobs: list[Job], width: int) -> None:
+    """Starts the exports, which several rows would each wait for, and shares the cores among the rows."""
     for model in dict.fromkeys(job.model for job in jobs):
         FORK.Process(target=export_on_one_core, args=(model.stem, model.parent), daemon=True).start()
-    if "compiled" in (peers or []):
-        gpu_peers.load_compiler(max(1, CORES // width))
+    gpu_peers.limit_compiler(max(1, CORES // width))
     gc.freeze()  # or each worker's collector would walk and copy all of PyTorch's objects
 
 
@@ -156,7 +155,7 @@ def main() -> int:
         # A CPU row's times to load and compile are results too, so nothing runs beside it.
         width = max(1, min(options.jobs, len(jobs))) if all(job.on_gpu for job in jobs) else 1
         if width > 1:
-            prepare_for_gpu_rows(jobs, options.peers, width)
+            prepare_for_gpu_rows(jobs, width)
         for row in measure_all(jobs, settings, width):
             rows.append(row)
             report.print_row(row)

@@ -6,7 +6,6 @@ turns of all rows add up, so whatever can be done outside them is.
 
 import contextlib
 import copy
-import importlib
 import itertools
 import signal
 import statistics
@@ -70,11 +69,10 @@ def frozen(model: nn.Module, x: torch.Tensor, turn: Turn) -> Forward:
     return script
 
 
-def load_compiler(threads: int) -> None:
+def limit_compiler(threads: int) -> None:
     from torch._inductor import config
 
     config.compile_threads = threads
-    importlib.import_module("torch._inductor.compile_fx")
 
 
 def compiled(model: nn.Module, _: torch.Tensor, turn: Turn) -> Forward:

@@ -1,6 +1,7 @@
 """Measures each row in a process of its own, so that rows are prepared side by side and a crash stays local.
 
-The processes are forked, which saves each from importing PyTorch. This one must therefore never use CUDA.
+The processes are forked, which saves each from importing PyTorch. This one must therefore never use CUDA,
+nor import what does, such as Inductor's compiler.
 """
 
 import contextlib
