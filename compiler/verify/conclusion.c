@@ -96,8 +96,9 @@ static bool tell_of_expected(hd_text *text, const hd_findings *f) {
     hd_text_line(text, "The expected tensor %s is not the model's: %s.", hd_string_print(cx, fault->name),
                  fault->details);
   else if (known)
-    hd_text_line(text, "The model agrees with %s%s.", counted(cx, known, "expected tensor"),
-                 reordered ? hd_format(cx, ", %d of them but for the order of the axes", reordered) : "");
+    hd_text_line(
+        text, "The model agrees with %s%s.", counted(cx, known, "expected tensor"),
+        reordered ? hd_format(cx, ", %d of them but for the shape or the order of the axes", reordered) : "");
   if (unknown)
     hd_text_line(text,
                  "Nothing in the model has the name of %s, such as %s; 'heddle show graph' lists the layers.",

@@ -120,10 +120,23 @@ static hd_check_result compare(hd_context *cx, judge *j, hd_value *value, const 
   }
   read_in_order(cx, value, best, tensor->type, tensor->data, theirs);
   hd_difference difference = differ(cx, j, value, theirs, ours);
+  if (is_reordered && !is_close(j, value, difference)) { // it may be a reshape, and no transpose
+    void *flat = hd_scratch_for(cx, j->v->whole, value);
+    read_in_order(cx, value, own_order(shape), tensor->type, tensor->data, flat);
+    if (is_close(j, value, differ(cx, j, value, flat, ours))) {
+      best = own_order(shape);
+      difference = differ(cx, j, value, memcpy(theirs, flat, hd_value_bytes(value)), ours);
+    }
+  }
   hd_check_result result = {.error = difference.error, .drift = difference.error, .details = ""};
   if (!is_close(j, value, difference)) {
     result.verdict = HD_DEPARTS;
     result.details = hd_difference_print(cx, value, difference);
+  } else if (!gives_shape(best, shape, &tensor->shape)) {
+    result.verdict = HD_REORDERED;
+    result.details = hd_format(cx, "it matches but for its shape: it is %s, and Heddle's is %s",
+                               hd_format_list(cx, tensor->shape.dims, tensor->shape.rank),
+                               hd_format_list(cx, shape->dims, shape->rank));
   } else if (is_reordered) {
     result.verdict = HD_REORDERED;
     result.details =

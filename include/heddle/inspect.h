@@ -32,7 +32,7 @@ typedef enum hd_verdict {
   HD_AGREES,
   HD_DEPARTS,
   HD_OVERFLOWS,   // a kernel: a value or a weight is beyond the range of f16
-  HD_REORDERED,   // an expected tensor: it agrees but for the order of its axes
+  HD_REORDERED,   // an expected tensor: it agrees but for its shape or the order of its axes
   HD_NOT_CHECKED, // nothing has an expected tensor's name, or a kernel's reference is mostly not finite
 } hd_verdict;
 

@@ -173,6 +173,19 @@ def test_a_tensor_in_another_order_is_said_to_be(heddle):
     assert results["nothing"]["verdict"] == "not checked" and '"nothing"' in report["conclusion"]
 
 
+@pytest.mark.parametrize("shape", [(6,), (3, 2)])
+def test_another_shape_is_a_fault_only_in_an_output(heddle, shape):
+    net = Net()
+    x = net.values(2, 3)
+    y = net.check("Neg", net.node("Abs", net.feed(x), name="hidden"))
+    given = net.feeds | {"hidden": np.abs(x).reshape(shape), y: -np.abs(x)[None]}
+    report = against(heddle, net, given)
+    assert report["passed"]
+    assert [result["verdict"] for result in report["expected"]] == ["agrees", "reordered", "agrees"]
+    report = against(heddle, net, given | {y: -np.abs(x).reshape(shape)})
+    assert not report["passed"] and "but for its shape" in report["conclusion"]
+
+
 def test_expected_tensors_need_their_inputs_and_a_sound_file(heddle):
     network().save(heddle.folder / "model.onnx")
     np.savez(heddle.folder / "lacking.npz", fc2=np.ones((1, 5)))
