@@ -33,6 +33,11 @@ typedef struct {
   unsigned char from_port, to_port, type, reserved[5];
 } hd_cu_edge;
 
+// CUtensorMap
+typedef struct {
+  _Alignas(128) uint64_t opaque[16];
+} hd_cu_map;
+
 // Each is HD_ and the vendor's name.
 #define HD_CUDA_CONSTANTS(X)                                                                                 \
   X(CUDA_ERROR_INVALID_VALUE, 1)                                                                             \
@@ -59,7 +64,14 @@ typedef struct {
   X(CU_STREAM_CAPTURE_STATUS_ACTIVE, 1)                                                                      \
   X(CU_STREAM_CAPTURE_STATUS_INVALIDATED, 2)                                                                 \
   X(CU_STREAM_NON_BLOCKING, 1)                                                                               \
-  X(CU_STREAM_SET_CAPTURE_DEPENDENCIES, 1)
+  X(CU_STREAM_SET_CAPTURE_DEPENDENCIES, 1) \
+  X(CU_TENSOR_MAP_DATA_TYPE_TFLOAT32, 11) \
+  X(CU_TENSOR_MAP_DATA_TYPE_UINT16, 1) \
+  X(CU_TENSOR_MAP_DATA_TYPE_UINT32, 2) \
+  X(CU_TENSOR_MAP_L2_PROMOTION_L2_128B, 2) \
+  X(CU_TENSOR_MAP_SWIZZLE_32B, 1) \
+  X(CU_TENSOR_MAP_SWIZZLE_64B, 2) \
+  X(CU_TENSOR_MAP_SWIZZLE_128B, 3)
 
 #define HD_CUDA_ENUMERATOR(name, value) HD_##name = (value),
 enum { HD_CUDA_CONSTANTS(HD_CUDA_ENUMERATOR) };
@@ -122,8 +134,12 @@ enum { HD_CUDA_CONSTANTS(HD_CUDA_ENUMERATOR) };
   X(cuGraphExecDestroy, hd_cu_replay) \
   X(cuGraphDestroy, hd_cu_graph)
 
-// NULL in drivers before CUDA 12.3.
+// NULL in older drivers: the first two came with CUDA 12.0, and the others with 12.3.
 #define HD_CUDA_OPTIONAL_FUNCTIONS(X) \
+  X(cuTensorMapEncodeTiled, hd_cu_map *, unsigned, uint32_t, void *, const uint64_t *, const uint64_t *, \
+    const uint32_t *, const uint32_t *, unsigned, unsigned, unsigned, unsigned) \
+  X(cuTensorMapEncodeIm2col, hd_cu_map *, unsigned, uint32_t, void *, const uint64_t *, const uint64_t *, \
+    const int *, const int *, uint32_t, uint32_t, const uint32_t *, unsigned, unsigned, unsigned, unsigned) \
   X(cuGraphAddDependencies_v2, hd_cu_graph, const hd_cu_node *, const hd_cu_node *, const hd_cu_edge *, size_t)
 // clang-format on
 

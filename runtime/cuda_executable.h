@@ -7,7 +7,8 @@
 
 typedef struct {
   hd_cu_kernel_node kernel;
-  hd_cu_pointer *arguments; // what kernel.arguments points at
+  hd_cu_pointer *arguments; // what kernel.arguments points at,
+  hd_cu_map *maps;          // and then at these
   hd_cu_node node;
   bool starts_early; // it waits for those before it by itself, and so may start while they run
   // A call of cuDNN has these in place of a kernel.
@@ -67,6 +68,11 @@ hd_status hd_cuda_capture_of(hd_cu_stream stream, hd_cuda_capture *out_capture);
 hd_status hd_cuda_capture_begin_run(hd_cuda_executable *self, hd_cu_stream stream, hd_cuda_capture capture);
 hd_status hd_cuda_capture_graph(const hd_cuda_executable *self, hd_cu_stream stream);
 hd_status hd_cuda_capture_end_run(hd_cuda_executable *self, hd_cu_stream stream, hd_cuda_capture capture);
+
+// ---- cuda_maps.c ----
+
+// Fills the launch's `maps` for its present arguments.
+hd_status hd_cuda_encode_maps(const hd_plan_launch *planned, hd_cuda_launch *launch);
 
 // ---- cudnn_capture.c ----
 

@@ -1,6 +1,6 @@
 // A plan's launches as a CUDA graph.
 //
-// From sm_90 on, the edges into short kernels are programmatic: such a kernel may start while those that it
+// From sm_90 on, the edges into short or streamed kernels are programmatic: such a kernel may start while those that it
 // depends on still run. Every thread waits for them to end before it touches anything but weights. No kernel
 // can therefore end before its dependencies, so the edges that a plan leaves out as implied still hold.
 #include "runtime/cuda_executable.h"
@@ -14,7 +14,7 @@
 enum { FIRST_PROGRAMMATIC_SM = 90 };
 
 // Blocks that start early crowd onto whichever multiprocessors have room. That costs a longer kernel more
-// than the early start saves.
+// than the early start saves, unless it is streamed: its schedule has then sized its blocks to leave no room.
 #define MOST_EARLY_OPERATIONS 48000000
 
 // What may run at once: a launch and its dependencies, and launches that do not depend on each other.
@@ -94,11 +94,14 @@ static hd_status prepare_launch(hd_cuda_executable *self, uint32_t index, overla
   *kernel = (hd_cu_kernel_node){.grid = {(unsigned)planned->tasks, 1, 1},
                                 .block = {planned->threads, 1, 1},
                                 .shared_bytes = planned->shared_bytes,
-                                .arguments = calloc(planned->argument_count + 1, sizeof(void *))};
+                                .arguments = calloc((size_t)planned->argument_count + planned->map_count + 1, sizeof(void *))};
   launch->arguments = calloc(planned->argument_count + 1, sizeof(hd_cu_pointer));
-  if (!kernel->arguments || !launch->arguments) return hd_out_of_memory();
+  if (planned->map_count) launch->maps = aligned_alloc(_Alignof(hd_cu_map), planned->map_count * sizeof(hd_cu_map));
+  if (!kernel->arguments || !launch->arguments || (planned->map_count && !launch->maps)) return hd_out_of_memory();
   for (uint32_t at = 0; at < planned->argument_count; at++) kernel->arguments[at] = &launch->arguments[at];
+  for (uint32_t at = 0; at < planned->map_count; at++) kernel->arguments[planned->argument_count + at] = &launch->maps[at];
   set_arguments(self, index);
+  HD_TRY(hd_cuda_encode_maps(planned, launch));
   if (!self->modules[planned->module]) {
     self->has_calls = true;
     return hd_cudnn_capture(self, index);
@@ -107,7 +110,7 @@ static hd_status prepare_launch(hd_cuda_executable *self, uint32_t index, overla
   // An NVRTC that predates the device compiles for an earlier one, and such code does not wait.
   int compiled_for;
   HD_TRY(HD_CUDA(cuFuncGetAttribute, &compiled_for, HD_CU_FUNC_ATTRIBUTE_PTX_VERSION, kernel->function));
-  launch->starts_early = allowed.launches && planned->operations <= MOST_EARLY_OPERATIONS &&
+  launch->starts_early = allowed.launches && (planned->operations <= MOST_EARLY_OPERATIONS || planned->map_count) &&
                          hd_cuda.cuGraphAddDependencies_v2 && compiled_for >= FIRST_PROGRAMMATIC_SM &&
                          !follows_call(self, index, allowed);
   return prepare_function(planned, kernel->function);
@@ -168,6 +171,7 @@ void hd_cuda_graph_destroy(hd_cuda_executable *self) {
     if (launch->captured) hd_cuda.cuGraphDestroy(launch->captured);
     free(launch->kernel.arguments);
     free(launch->arguments);
+    free(launch->maps);
   }
   if (self->replay) hd_cuda.cuGraphExecDestroy(self->replay);
   if (self->graph) hd_cuda.cuGraphDestroy(self->graph);
@@ -181,7 +185,8 @@ hd_status hd_cuda_graph_update(hd_cuda_executable *self) {
   for (uint32_t at = 0; at < self->base.plan->launch_count; at++) {
     hd_cuda_launch *launch = &self->launches[at];
     if (!set_arguments(self, at)) continue;
-    hd_status status = HD_CUDA(cuGraphExecKernelNodeSetParams, self->replay, launch->node, &launch->kernel);
+    hd_status status = hd_cuda_encode_maps(&self->base.plan->launches[at], launch);
+    if (!status) status = HD_CUDA(cuGraphExecKernelNodeSetParams, self->replay, launch->node, &launch->kernel);
     if (!status) continue;
     launch->arguments[0] = 0; // so that the next update tries again
     return status;

@@ -3,6 +3,7 @@
 //
 // Bundles hold these images, and later releases must read them. So fields are only ever added, at the end of
 // hd_target and of launch_record. The header has the sizes of both, and what an image lacks reads as zero.
+// An image has the oldest version whose readers can run it: 2 if a launch has maps, and else 1.
 #include "runtime/plan.h"
 
 #include "runtime/span.h"
@@ -12,7 +13,8 @@
 #include <string.h>
 
 enum {
-  VERSION = 1,
+  FIRST_VERSION = 1,
+  VERSION = 2,
   PAGE_ALIGNMENT = 1 << 16, // the largest page of any supported system
 };
 static const char magic[8] = "HDPLAN\r\n";
@@ -38,10 +40,10 @@ typedef struct {
   hd_span label, entry, arguments, dependencies;
   uint32_t module, threads;
   uint64_t shared_bytes, scratch_bytes, tasks, operations, bytes;
-  hd_span rules, layer;
+  hd_span rules, layer, maps;
 } launch_record;
 
-_Static_assert(sizeof(header) == 136 && sizeof(tensor_record) == 120 &&
+_Static_assert(sizeof(header) == 136 && sizeof(tensor_record) == 120 && sizeof(hd_plan_map) == 176 &&
                    offsetof(launch_record, operations) == 96 && offsetof(hd_target, l2_bytes) == 320,
                "bundles that exist have their fields at these places");
 
@@ -91,13 +93,16 @@ static hd_span write_launches(hd_span_writer *w, const hd_plan *plan) {
     record.rules = hd_span_write_text(w, launch->rules);
     record.arguments = hd_span_write(w, launch->arguments, launch->argument_count, sizeof(hd_plan_argument));
     record.dependencies = hd_span_write(w, launch->dependencies, launch->dependency_count, sizeof(uint32_t));
+    if (launch->map_count) record.maps = hd_span_write(w, launch->maps, launch->map_count, sizeof(hd_plan_map));
     hd_span_store(w, array, at, &record, sizeof record);
   }
   return array;
 }
 
 static header write_plan(hd_span_writer *w, const hd_plan *plan, bool is_bare) {
-  header head = {.version = VERSION, .arena_bytes = plan->arena_bytes, .launch_bytes = sizeof(launch_record)};
+  header head = {.version = FIRST_VERSION, .arena_bytes = plan->arena_bytes, .launch_bytes = sizeof(launch_record)};
+  for (uint32_t at = 0; at < plan->launch_count; at++)
+    if (plan->launches[at].map_count) head.version = VERSION;
   memcpy(head.magic, magic, sizeof magic);
   hd_span start = hd_span_reserve(w, 1, sizeof head);
   head.target = hd_span_write(w, &plan->target, sizeof plan->target, 1);
@@ -149,9 +154,9 @@ static hd_status check_header(const hd_plan_image *image) {
   const header *head = image->bytes;
   if (image->size < sizeof *head || memcmp(head->magic, magic, sizeof magic) != 0)
     return hd_status_make(HD_INVALID, "this is not a Heddle plan");
-  if (head->version != VERSION)
+  if (head->version < FIRST_VERSION || head->version > VERSION)
     return hd_status_make(HD_UNSUPPORTED,
-                          "the plan has format version %llu, and this Heddle reads version %d",
+                          "the plan has format version %llu, and this Heddle reads versions up to %d",
                           (unsigned long long)head->version, VERSION);
   if (head->size != image->size) return damaged("its length is not the one that it records");
   if (head->launch_bytes <= offsetof(launch_record, operations) || !hd_span_find(image, head->target, 1) ||
@@ -238,9 +243,11 @@ static hd_status read_launch(const hd_plan_image *image, const hd_plan *plan, co
                              .argument_count = (uint32_t)record->arguments.count,
                              .dependency_count = (uint32_t)record->dependencies.count,
                              .arguments = hd_span_find(image, record->arguments, sizeof(hd_plan_argument)),
-                             .dependencies = hd_span_find(image, record->dependencies, sizeof(uint32_t))};
+                             .dependencies = hd_span_find(image, record->dependencies, sizeof(uint32_t)),
+                             .map_count = (uint32_t)record->maps.count,
+                             .maps = hd_span_find(image, record->maps, sizeof(hd_plan_map))};
   if (!launch->label || !launch->entry || !launch->layer || !launch->rules || !launch->arguments ||
-      !launch->dependencies)
+      !launch->dependencies || !launch->maps)
     return damaged("a part of a launch lies outside it");
   if (launch->module >= plan->module_count) return damaged("a launch names no module");
   if (!launch->tasks || launch->tasks > max_bytes || launch->scratch_bytes > max_bytes ||
@@ -248,6 +255,9 @@ static hd_status read_launch(const hd_plan_image *image, const hd_plan *plan, co
     return damaged("a launch has an impossible size");
   for (uint32_t at = 0; at < launch->argument_count; at++)
     if (!is_in_region(plan, &launch->arguments[at])) return damaged("an argument lies outside its buffer");
+  for (const hd_plan_map *map = launch->maps; map < launch->maps + launch->map_count; map++)
+    if (map->argument >= launch->argument_count || map->rank > HD_MAP_RANK || plan->target.api != HD_CUDA)
+      return damaged("a map is malformed");
   for (uint32_t at = 0; at < launch->dependency_count; at++)
     if (launch->dependencies[at] >= index) return damaged("a launch waits for a later one");
   return NULL;

@@ -22,6 +22,23 @@ typedef struct {
   uint64_t offset; // bytes
 } hd_plan_argument;
 
+#define HD_MAP_RANK 5
+
+// How Hopper's copy engine (TMA) takes tiles from an argument. Axes are innermost first. What lies outside
+// the extents reads as zero. A CUDA kernel takes its maps by value, after its pointers.
+typedef struct {
+  uint32_t argument, rank;
+  uint64_t offset; // in bytes, as are the strides
+  uint64_t extents[HD_MAP_RANK], strides[HD_MAP_RANK];
+  uint32_t element_bytes, rounds_to_tf32;
+  uint32_t swizzle; // the bytes of a tile's row: 32, 64 or 128
+  // A tile is a box, unless it has `pixels`. It then has box[0] channels at each of that many positions of a
+  // window, which moves by `steps` along the middle axes, from `lower` to the last element plus `upper`, and
+  // then on to the next element of the last axis.
+  uint32_t pixels, box[HD_MAP_RANK], steps[HD_MAP_RANK];
+  int32_t lower[HD_MAP_RANK - 2], upper[HD_MAP_RANK - 2];
+} hd_plan_map;
+
 typedef struct {
   const char *name;
   hd_dtype type;
@@ -49,6 +66,8 @@ typedef struct {
   uint64_t bytes;               // of the tensors that it reads and writes, for reports
   const char *layer;            // the one that does the work; NULL is written as ""
   const char *rules;            // the schedule rules that made it, for people; NULL is written as ""
+  uint32_t map_count;
+  const hd_plan_map *maps;
 } hd_plan_launch;
 
 typedef struct {

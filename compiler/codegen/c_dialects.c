@@ -42,6 +42,7 @@ const hd_c_dialect hd_cuda_dialect = {
     // A struct of T may alias an array of T.
     .features[HD_C_VECTOR] =
         "template <class T, int N> struct alignas(N * sizeof(T)) vector { T s[N]; };\n\n",
+    .features[HD_C_MAP] = "struct alignas(64) hd_map { ulong opaque[16]; };\n\n",
     .features[HD_C_EARLY_FETCH] =
         "static __device__ __forceinline__ void hd_fetch(const void *weights, uint bytes, uint blocks) {\n"
         "#if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ >= 12\n"

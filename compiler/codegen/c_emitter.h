@@ -18,6 +18,7 @@ typedef enum {
   HD_C_VECTOR,      // the types of `vector_type`
   HD_C_EARLY_FETCH, // what `early_fetch` calls
   HD_C_WIDE,        // hd_float4, hd_float8 and hd_float16, which need no alignment
+  HD_C_MAP,         // hd_map
   HD_C_FEATURE_COUNT,
 } hd_c_feature;
 
@@ -73,6 +74,7 @@ struct hd_c_emitter {
   const hd_target *target;
   const hd_c_dialect *dialect;
   int64_t threads; // in a block
+  bool has_shared_base; // the variable `shared_base` holds the address of shared memory
   hd_text code;
   bool uses[HD_C_FEATURE_COUNT];
 

@@ -69,7 +69,7 @@ static void survey_access(hd_context *cx, loop_survey *survey, const hd_array *b
 
 static void survey_stmt(hd_context *cx, hd_stmt s, void *state) {
   loop_survey *survey = state;
-  survey->has_barrier |= s->kind == HD_BARRIER;
+  survey->has_barrier |= s->kind == HD_BARRIER || (s->kind == HD_INSTRUCTION && s->instruction.is_barrier);
   if (s->kind != HD_STORE) return;
   survey->stores += s->store.lane ? s->store.lane->hi + 1 : 1;
   survey_access(cx, survey, s->store.buffer, s->store.index);
@@ -194,7 +194,7 @@ static void emit_early_start(hd_c_emitter *e, const hd_routine *routine) {
                  HD_C_FILL(e, e->dialect->early_fetch, hd_map_get(&e->arrays, *each),
                            hd_format(e->cx, "%" PRId64, bytes), hd_format(e->cx, "%" PRId64, blocks)));
   }
-  hd_text_line(&e->code, "%s", e->dialect->await_earlier);
+  if (!routine->awaits_earlier) hd_text_line(&e->code, "%s", e->dialect->await_earlier);
 }
 
 static void emit_signature(hd_c_emitter *e, const hd_routine *routine, const char *entry) {
@@ -215,8 +215,12 @@ static void emit_signature(hd_c_emitter *e, const hd_routine *routine, const cha
     hd_text_line(
         &e->code, "  %s%s",
         HD_C_FILL(e, may_be_in_use ? e->dialect->early_parameter : e->dialect->parameter, type, name),
-        i + 1 < count || has_scratch ? "," : ") {");
+        i + 1 < count || has_scratch || routine->maps.count ? "," : ") {");
     if (e->dialect->argument) hd_text_line(&pointers, "%s", HD_C_FILL(e, e->dialect->argument, type, name));
+  }
+  for (int i = 0; i < routine->maps.count; i++) {
+    e->uses[HD_C_MAP] = true;
+    hd_text_line(&e->code, "  const __grid_constant__ hd_map map%d%s", i, i + 1 < routine->maps.count ? "," : ") {");
   }
   if (has_scratch) hd_text_line(&e->code, "  uchar *restrict scratch) {");
   hd_text_add(&e->code, "%s", hd_text_string(&pointers));
@@ -235,6 +239,9 @@ static void emit_kernel(hd_c_emitter *e, const hd_routine *routine, const char *
     hd_text_line(
         &e->code, "%s",
         HD_C_FILL(e, e->dialect->shared_memory, hd_format(e->cx, "%" PRId64, routine->shared_bytes)));
+  // The assembler would read it from a slow register at each use, but cannot see through a shuffle.
+  if ((e->has_shared_base = routine->maps.count > 0))
+    hd_text_line(&e->code, "const uint shared_base = __shfl_sync(~0u, (uint)__cvta_generic_to_shared(shared_memory), 0);");
   if (starts_early(e)) emit_early_start(e, routine);
   e->scope = new_scope(e);
   bool is_launched = e->target->api != HD_CPU; // else it is called, once

@@ -138,7 +138,7 @@ static void print_store(printer *p, const hd_store *store) {
 }
 
 static void print_instruction(printer *p, const hd_instruction *instruction) {
-  static const char *const marks[] = {"", "=", "+", "&", "&"};
+  static const char *const marks[] = {"", "=", "+", "&", "&", "", "map of "};
   hd_text operands = {.cx = p->cx};
   HD_EACH (operand, instruction->operands)
     hd_text_item(&operands, hd_format(p->cx, "%s%s", marks[operand->use], expr_text(p, operand->element)));
@@ -199,6 +199,18 @@ const char *hd_print_expr(hd_context *cx, hd_expr e) {
   return hd_format(cx, "%s%s", hd_text_string(&p.text), last);
 }
 
+static void print_map(printer *p, const hd_routine *routine, const hd_plan_map *map) {
+  hd_text extents = {.cx = p->cx}, box = {.cx = p->cx};
+  for (uint32_t axis = map->rank; axis-- > 0;) {
+    hd_text_item(&extents, hd_format(p->cx, "%" PRIu64, map->extents[axis]));
+    hd_text_item(&box, hd_format(p->cx, "%u", map->box[axis]));
+  }
+  const hd_array *array = routine->arguments.items[map->argument];
+  hd_text_line(&p->text, "map of %s[%s] in %s", name_of(p, array, array->name), extents.chars,
+               map->pixels ? hd_format(p->cx, "%u windows of %u channels", map->pixels, map->box[0])
+                           : hd_format(p->cx, "boxes of [%s]", box.chars));
+}
+
 const char *hd_print_routine(hd_context *cx, const hd_routine *routine) {
   printer p = {.cx = cx, .text = {.cx = cx}, .taken = {.by_text = true}};
   HD_EACH (argument, routine->arguments)
@@ -208,6 +220,7 @@ const char *hd_print_routine(hd_context *cx, const hd_routine *routine) {
                                             : "input",
                  *argument);
   if (routine->library_call) return hd_format(cx, "%s%s\n", hd_text_string(&p.text), routine->library_call);
+  HD_EACH (map, routine->maps) print_map(&p, routine, map);
   hd_text head = {.cx = cx};
   hd_text_add(&head, "launch %s", range_text(&p, routine->task));
   if (routine->thread) hd_text_add(&head, ", %s", range_text(&p, routine->thread));

@@ -3,6 +3,7 @@
 #define HEDDLE_IR_STMT_H
 
 #include "compiler/ir/expr.h"
+#include "runtime/plan.h"
 
 typedef enum {
   HD_GLOBAL,  // an argument of the launch
@@ -66,11 +67,17 @@ typedef struct {
   bool is_async; // see hd_store_can_be_async; it has happened after the WAIT for its group
 } hd_store;
 
-// An element of a private array that an instruction reads or writes, or of a shared one whose address it
-// takes.
 typedef struct {
-  enum { HD_READS, HD_WRITES, HD_UPDATES, HD_ADDRESS, HD_TILE_ADDRESS } use; // the last ignores any swizzle
-  hd_expr element;                                                           // a LOAD
+  enum {
+    HD_READS, // an element of a private array, as do the next two
+    HD_WRITES,
+    HD_UPDATES,
+    HD_ADDRESS,      // of an element of a shared array
+    HD_TILE_ADDRESS, // likewise, but ignoring any swizzle
+    HD_NUMBER,       // an index or integer that fits 32 bits
+    HD_MAP,          // the instruction's `map`, over a global array
+  } use;
+  hd_expr element; // a LOAD, but for a number
 } hd_operand;
 
 typedef struct {
@@ -79,6 +86,8 @@ typedef struct {
   // For one that waits for asynchronous instructions: its text when the latest group may stay unfinished.
   const char *lenient_text;
   const char *fence; // if not NULL, what a thread must do between writing shared memory and the next barrier
+  bool is_barrier; // it waits for other threads
+  int map; // among the routine's
 } hd_instruction;
 
 struct hd_stmt_node {
@@ -119,7 +128,9 @@ typedef struct {
   hd_expr thread; // the variable for the thread in its block, in [0, threads); NULL on the CPU
   int64_t tasks, threads;
   int64_t shared_bytes, scratch_bytes;
+  HD_VECTOR(hd_plan_map) maps;
   int resident;         // if not 0, the blocks that a multiprocessor must have registers for
+  bool awaits_earlier;  // `body` has its own waits for the launches that it depends on
   bool is_for_one_chip; // it has an instruction that later architectures lack
   const char
       *library_call; // if not NULL, a vendor's library does the work, and this text is the launch's code

@@ -24,14 +24,13 @@ static hd_array *argument_for(hd_context *cx, hd_nester *nester, hd_memory *memo
   return array;
 }
 
-// NULL for a func that has a slot.
-static const hd_storage *storage_of(const hd_nester *nester, const hd_func *func) {
+const hd_storage *hd_storage_of(const hd_nester *nester, const hd_func *func) {
   const hd_stage *stage = hd_map_get(&nester->kernel->stage_of, func);
   return stage && !stage->is_output ? &((const hd_frame *)hd_map_get(nester->frames, stage))->storage : NULL;
 }
 
 hd_array *hd_array_of(hd_context *cx, hd_nester *nester, hd_func *func) {
-  const hd_storage *storage = storage_of(nester, func);
+  const hd_storage *storage = hd_storage_of(nester, func);
   if (storage && storage->array) return storage->array;
   return argument_for(cx, nester,
                       storage ? storage->memory : hd_kernel_slot(cx, nester->kernel, func)->memory);
@@ -45,14 +44,18 @@ static hd_expr within_axes(hd_context *cx, const hd_func *func, const hd_expr *i
   return inside;
 }
 
+hd_expr hd_within_func(hd_context *cx, const hd_func *func, const hd_expr *indices) {
+  return within_axes(cx, func, indices, false);
+}
+
 static element element_of(hd_context *cx, hd_nester *nester, hd_func *func, const hd_expr *indices) {
-  const hd_storage *storage = storage_of(nester, func);
+  const hd_storage *storage = hd_storage_of(nester, func);
   element found = {.array = hd_array_of(cx, nester, func)};
   if (storage) {
     found.index = hd_storage_index(cx, storage, hd_storage_positions(cx, storage, indices), &found.inside);
   } else {
     found.index = hd_slot_index(cx, hd_kernel_slot(cx, nester->kernel, func), indices, func->axes.count);
-    found.inside = within_axes(cx, func, indices, false);
+    found.inside = hd_within_func(cx, func, indices);
   }
   return found;
 }

@@ -301,6 +301,20 @@ static int swizzle_width(hd_context *cx, const hd_frame *frame, bool is_shared) 
   return row < 128 ? (int)row : 128;
 }
 
+int64_t hd_turns_of(const hd_frame *frame) {
+  int64_t turns = 1;
+  HD_EACH (outer, frame->path)
+    if (outer->loop->kind <= HD_UNROLLED && __builtin_mul_overflow(turns, outer->var->hi + 1, &turns)) return INT64_MAX;
+  return turns;
+}
+
+static hd_expr rounded_to_tf32(hd_context *cx, hd_expr value) {
+  enum { LAST_KEPT_BIT = 0x2000 };
+  hd_expr bits = hd_add(cx, hd_bitcast(cx, HD_I32, value), hd_integer(cx, HD_I32, LAST_KEPT_BIT / 2));
+  bits = hd_binary(cx, HD_BIT_AND, bits, hd_integer(cx, HD_I32, -LAST_KEPT_BIT));
+  return hd_select(cx, hd_binary(cx, HD_EQ, value, value), hd_bitcast(cx, HD_F32, bits), value);
+}
+
 static void allocate(hd_context *cx, const hd_target *target, hd_frame *frame, bool is_shared) {
   const hd_stage *stage = frame->stage;
   hd_storage *storage = &frame->storage;
@@ -314,6 +328,10 @@ static void allocate(hd_context *cx, const hd_target *target, hd_frame *frame, b
     elements = hd_ceil_divide(elements * size, alignment) * alignment / size;
   if (stage->pipeline_depth > 1) {
     hd_expr copy = hd_remainder(cx, frame->path.items[frame->path.count - 1].var, stage->pipeline_depth);
+    if (stage->is_streamed) {
+      int64_t turns = hd_turns_of(frame);
+      copy = storage->slot = hd_var(cx, "slot", turns < stage->pipeline_depth ? turns : stage->pipeline_depth);
+    }
     storage->offset = hd_times(cx, copy, elements);
     elements *= copy->hi + 1;
   }
@@ -391,6 +409,7 @@ static void place_inside(hd_context *cx, placer *p, hd_frame *frame) {
   if (stage->is_zero_outside)
     frame->definition.body = hd_select(cx, where_not_zero(cx, frame, reads), frame->definition.body,
                                        hd_integer(cx, stage->func->type, 0));
+  if (stage->is_tf32) frame->definition.body = rounded_to_tf32(cx, frame->definition.body);
   if (!stage->store_at) return;
   if (!slides_within_another(p, frame))
     frame->is_new = newness(cx, frame, stored_depth, region, frame->positions);

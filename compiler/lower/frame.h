@@ -29,6 +29,7 @@ typedef struct {
   hd_memory *memory; // of a root stage, or
   hd_array *array;   // of one inside another
   hd_expr offset;    // a pipelined stage's current copy
+  hd_expr slot; // if it is streamed, the variable that numbers that copy
 } hd_storage;
 
 typedef struct hd_frame {
@@ -53,9 +54,14 @@ typedef struct hd_frame {
   hd_storage storage;
 } hd_frame;
 
+typedef HD_VECTOR(const hd_frame *) hd_frames;
+
 // Makes a frame for each of the kernel's stages, and returns them by stage. A stage that another took over
 // maps to a frame with storage alone, as does a packed one.
 hd_map hd_frames_create(hd_context *cx, hd_kernel *kernel);
+
+// How many times a block computes the stage.
+int64_t hd_turns_of(const hd_frame *frame);
 
 // ---- Storage ----
 

@@ -5,6 +5,7 @@
 #include "compiler/base/text.h"
 #include "compiler/lower/nest.h"
 #include "compiler/lower/passes.h"
+#include "compiler/lower/stream.h"
 
 static const struct {
   hd_stmt (*run)(hd_context *, hd_stmt);
@@ -137,6 +138,7 @@ static hd_launch *lower_root(hd_context *cx, hd_kernel *kernel, const hd_map *fr
   for (int i = 0; i < HD_COUNT(passes); i++)
     if (target->api == HD_CPU ? passes[i].is_for_cpus : passes[i].is_for_gpus)
       routine->body = passes[i].run(cx, routine->body);
+  hd_add_loader(cx, &nester);
   hd_place_local_arrays(cx, routine);
   if (routine->shared_bytes > target->shared_bytes) refuse_shared_memory(cx, &nester, root);
   return nester.launch;

@@ -4,6 +4,7 @@
 #include "compiler/ir/scalar.h"
 #include "compiler/lower/distribution.h"
 #include "compiler/lower/passes.h"
+#include "compiler/lower/stream.h"
 #include "compiler/lower/tensorize.h"
 
 enum { MAX_UNROLLED_SHARES = 32 };
@@ -155,32 +156,41 @@ static hd_stmt with_prefetches(hd_context *cx, hd_nester *nester, const hd_frame
   return body;
 }
 
+static hd_stmt build_copy(hd_context *cx, hd_nester *nester, const hd_frame *producer) {
+  const hd_stage *stage = producer->stage;
+  hd_stmt nest = hd_build_nest(cx, nester, producer);
+  hd_exprs loads = {0};
+  hd_collect_in_stmt(cx, nest, HD_LOAD, &loads);
+  bool is_copy = stage->func->kind == HD_FUNC_PURE && !producer->inside.count;
+  HD_EACH (load, loads) is_copy &= (*load)->buffer->space == HD_GLOBAL;
+  if (!is_copy)
+    hd_raise_at(cx, stage->where, "%s is pipelined, so it must be pure and read global memory alone",
+                stage->path);
+  return nest;
+}
+
 // NULL if no stage is pipelined over this loop.
 static hd_stmt pipelined_loop(hd_context *cx, hd_nester *nester, const hd_frame *frame, int depth,
                               hd_stmt body) {
   const hd_loop *loop = frame->stage->nest.items[depth];
-  const hd_frame *first = NULL;
-  hd_stmt fill = hd_nothing();
+  hd_frames producers = {0};
   for (int i = frame->inside.count - 1; i >= 0; i--) {
-    const hd_frame *producer = frame->inside.items[i];
-    const hd_stage *stage = producer->stage;
-    if (stage->compute_at != loop || !is_pipelined(producer)) continue;
-    if (!first) first = producer;
+    const hd_stage *stage = frame->inside.items[i]->stage;
+    if (stage->compute_at != loop || !is_pipelined(frame->inside.items[i])) continue;
+    HD_PUSH(cx, producers, frame->inside.items[i]);
     if (loop->kind != HD_SERIAL || loop->is_partitioned ||
-        stage->pipeline_depth != first->stage->pipeline_depth)
+        stage->pipeline_depth != producers.items[0]->stage->pipeline_depth)
       hd_raise_at(cx, stage->where, "stages are pipelined over a plain serial loop, and all to one depth");
-    hd_stmt nest = hd_build_nest(cx, nester, producer);
-    hd_exprs loads = {0};
-    hd_collect_in_stmt(cx, nest, HD_LOAD, &loads);
-    bool is_copy = stage->func->kind == HD_FUNC_PURE && !producer->inside.count;
-    HD_EACH (load, loads) is_copy &= (*load)->buffer->space == HD_GLOBAL;
-    if (!is_copy)
-      hd_raise_at(cx, stage->where, "%s is pipelined, so it must be pure and read global memory alone",
-                  stage->path);
-    fill = hd_then(cx, fill, nest);
   }
-  if (!first) return NULL;
+  if (!producers.count) return NULL;
+  hd_stmt streamed = hd_streamed_loop(cx, nester, producers, body), fill = hd_nothing();
+  if (streamed) return streamed;
+  HD_EACH (producer, producers) fill = hd_then(cx, fill, build_copy(cx, nester, *producer));
+  const hd_frame *first = producers.items[0];
   const hd_target *target = nester->kernel->target;
+  hd_expr slot = hd_remainder(cx, frame->vars[depth], first->stage->pipeline_depth);
+  fill = hd_with_slot(cx, producers, slot, fill);
+  body = hd_with_slot(cx, producers, slot, body);
   hd_stmt all = hd_pipeline(cx, frame->vars[depth], first->stage->pipeline_depth, fill, body,
                             target->api == HD_CUDA && target->sm >= 80);
   if (repeats(first, first->path.count - 1)) all = hd_then(cx, all, barrier(cx));
@@ -225,6 +235,7 @@ static hd_stmt build_loop(hd_context *cx, hd_nester *nester, const hd_frame *fra
   hd_stmt body = with_producers(cx, nester, frame, loop, build_from(cx, nester, frame, depth + 1));
   body = skip_old(cx, nester, frame, depth, with_allocations(cx, frame, loop, false, body));
   if (frame->stage->prefetches.count) body = with_prefetches(cx, nester, frame, depth, body);
+  body = hd_skip_idle_turns(cx, nester, frame->vars[depth], body);
   hd_stmt pipelined = pipelined_loop(cx, nester, frame, depth, body);
   return pipelined ? pipelined : make_loop(cx, &nester->launch->routine, frame, depth, body);
 }

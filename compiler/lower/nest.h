@@ -11,6 +11,7 @@ typedef struct {
   hd_launch *launch; // its task and thread variables are set; arguments are added as they are met
   hd_map arrays;     // by memory
   hd_rewriter loads; // from calls
+  struct hd_ring *ring; // of the streamed loop, if there is one
 } hd_nester;
 
 // The loops that compute a frame's stage and all that is placed inside it.
@@ -21,6 +22,10 @@ hd_expr hd_digit_of(hd_context *cx, const hd_frame *frame, int depth, hd_expr id
 
 // ---- The innermost statements ----
 
+// NULL for a func that has a slot.
+const hd_storage *hd_storage_of(const hd_nester *nester, const hd_func *func);
+// Whether the indices are within the func's extents.
+hd_expr hd_within_func(hd_context *cx, const hd_func *func, const hd_expr *indices);
 // The array that holds `func`.
 hd_array *hd_array_of(hd_context *cx, hd_nester *nester, hd_func *func);
 // Gives a pure stage its value, and the others their first.

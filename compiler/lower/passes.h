@@ -17,6 +17,12 @@ hd_stmt hd_partition_cases(hd_context *cx, hd_expr var, hd_stmt body);
 // meanwhile.
 hd_stmt hd_pipeline(hd_context *cx, hd_expr var, int depth, hd_stmt fill, hd_stmt body, bool has_async_copy);
 
+// If `s` ends by waiting for asynchronous instructions, returns it without that wait, which goes to
+// `out_await`.
+hd_stmt hd_without_await(hd_context *cx, hd_stmt s, hd_stmt *out_await);
+// That wait, but for the latest group.
+hd_stmt hd_lenient_await(hd_context *cx, hd_stmt await);
+
 // Adds to `body` hints for what it will read of `array` when `var`, one of the `fixed` variables, is
 // `distance` further on. Those for a long run are spread through its inner loops.
 hd_stmt hd_prefetch_reads(hd_context *cx, hd_stmt body, hd_array *array, const hd_map *fixed, hd_expr var,

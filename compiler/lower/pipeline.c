@@ -39,19 +39,17 @@ static hd_stmt take_half(hd_context *cx, hd_stmt s, void *state) {
   return halves[p->half];
 }
 
-// If `s` ends by waiting for asynchronous instructions, returns it without that wait, which goes to
-// `out_await`.
-static hd_stmt without_await(hd_context *cx, hd_stmt s, void *out_await) {
+hd_stmt hd_without_await(hd_context *cx, hd_stmt s, hd_stmt *out_await) {
   if (s->kind == HD_INSTRUCTION && s->instruction.lenient_text) {
-    *(hd_stmt *)out_await = s;
+    *out_await = s;
     return hd_nothing();
   }
   if (s->kind != HD_BLOCK || !s->block.count) return s;
   int last = s->block.count - 1;
-  return hd_then(cx, hd_block(cx, s->block.items, last), without_await(cx, s->block.items[last], out_await));
+  return hd_then(cx, hd_block(cx, s->block.items, last), hd_without_await(cx, s->block.items[last], out_await));
 }
 
-static hd_stmt lenient(hd_context *cx, hd_stmt await) {
+hd_stmt hd_lenient_await(hd_context *cx, hd_stmt await) {
   return hd_instruction_stmt(cx, (hd_instruction){.text = await->instruction.lenient_text});
 }
 
@@ -61,7 +59,7 @@ hd_stmt hd_pipeline(hd_context *cx, hd_expr var, int depth, hd_stmt fill, hd_stm
   hd_stmt issue = take_half(cx, fill, &p);
   p.half = 1;
   hd_stmt finish = take_half(cx, fill, &p), nothing = hd_nothing(), await = nothing;
-  body = without_await(cx, body, &await);
+  body = hd_without_await(cx, body, &await);
   // An asynchronous body runs while the next copy is issued. Given copies enough, it runs on into the next
   // iteration, and so keeps one more of them busy.
   bool is_async = await != nothing, lags = is_async && depth >= 4;
@@ -87,7 +85,7 @@ hd_stmt hd_pipeline(hd_context *cx, hd_expr var, int depth, hd_stmt fill, hd_stm
                          commit,
                          is_async ? nothing : body,
                          hd_if(cx, is_left, hd_substitute_stmt(cx, finish, var, ahead), nothing),
-                         lags ? lenient(cx, await) : await};
+                         lags ? hd_lenient_await(cx, await) : await};
   all = hd_then(cx, all, hd_for(cx, var, HD_SERIAL, hd_block(cx, iteration, HD_COUNT(iteration))));
   if (lags) all = hd_then(cx, all, await);
   HD_EACH (held, p.registers) all = hd_allocate(cx, *held, all);

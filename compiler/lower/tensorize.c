@@ -32,6 +32,8 @@ void hd_prepare_tensorized(hd_context *cx, hd_kernel *kernel, hd_frame *frame) {
     hd_stage *factor = call->kind == HD_CALL ? hd_map_get(&kernel->stage_of, call->func) : NULL;
     if (!factor || factor->placement != HD_INSIDE || factor->func->kind != HD_FUNC_PURE)
       mismatch(cx, loop, "each factor must be a stage in shared memory");
+    // The instruction would cut the fraction off, and so shrink every sum.
+    factor->is_tf32 |= loop->intrinsic->is_tf32 && loop->intrinsic->reads_in_place && call->type == HD_F32;
     if (hd_is_true(guard)) continue;
     hd_expr inside = hd_within_coordinates(cx, factor, call->args);
     if (hd_and(cx, inside, guard) != inside)

@@ -291,6 +291,7 @@ static void distribute(const site *s) {
 static void pipeline(const site *s) {
   need_gpu(s, true);
   s->stage->pipeline_depth = (int)number_between(s, 0, 1, MAX_PIPELINE_DEPTH);
+  s->stage->is_streamed = strcmp(s->call->text, "stream") == 0;
   s->stage->where = s->where;
 }
 
@@ -367,6 +368,7 @@ static const struct directive {
     {"store_in", "register | shared | heap", 1, 1, store_in},
     {"distribute", "[COPIES]", 0, 1, distribute},
     {"pipeline", "DEPTH", 1, 1, pipeline},
+    {"stream", "DEPTH", 1, 1, pipeline},
     {"reorder_storage", "INNERMOST, ..., OUTERMOST", 1, ANY, reorder_storage},
     {"pad_storage", "LOOP, ELEMENTS", 2, 2, pad_storage},
     {"align_storage", "LOOP, MULTIPLE", 2, 2, align_storage},

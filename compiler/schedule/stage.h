@@ -99,7 +99,9 @@ typedef struct hd_stage {
   bool has_space;
   hd_space space;
   int pipeline_depth;
+  bool is_streamed; // its pipeline is the copy engine's, where that can be
   bool is_swizzled;
+  bool is_tf32;           // its values are rounded to 11 significant bits
   bool is_zero_outside;   // its region holds zeros where it leaves the func's extents
   hd_loops storage_order; // outermost first; what is not listed lies outside these
   HD_VECTOR(hd_storage_option) storage_options;

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "compiler/ir/scalar.h"
+#include "tests/support/copy_engine.h"
 
 typedef struct {
   char *to;
@@ -30,6 +31,7 @@ typedef struct {
   HD_VECTOR(late_store) copies;
   HD_VECTOR(issued) products;
   int copy_groups, product_groups; // committed so far
+  copy_engine *engine;
 } block;
 
 // ---- Expressions ----
@@ -58,6 +60,9 @@ static hd_scalar evaluate(const block *b, hd_expr e, int thread) {
     return (hd_scalar){.integer = e->kind == HD_AND};
   case HD_SELECT: return evaluate(b, e->args[evaluate(b, e->args[0], thread).integer ? 1 : 2], thread);
   case HD_CAST: return hd_scalar_cast(e->type, e->args[0]->type, evaluate(b, e->args[0], thread));
+  case HD_BITCAST:
+    hd_scalar_write(e->args[0]->type, args, 0, evaluate(b, e->args[0], thread));
+    return hd_scalar_read(e->type, args, 0);
   case HD_LOAD:
     if (!evaluate(b, e->args[1], thread).integer) return args[0];
     return hd_scalar_read(e->type, address(b, e->buffer, thread, evaluate(b, e->args[0], thread).integer), 0);
@@ -127,23 +132,28 @@ static void multiply_in_registers(const block *b, const issued *i, int thread) {
 static double described(const block *b, const issued *i, const char *start, unsigned long high, int row,
                         int k) {
   long width = 256 >> (high >> 30), between_blocks = (long)(high & 0x3FFF) * 16;
-  long at = (start - b->shared) + row / 8 * between_blocks + row % 8 * width + 2L * k;
-  return hd_scalar_read(factor_type(i), b->shared + (at ^ (at >> 3 & (width - 16))), 0).real;
+  long at = (start - b->shared) + row / 8 * between_blocks + row % 8 * width + (long)hd_dtype_size(factor_type(i)) * k;
+  const char *element = b->shared + (at ^ (at >> 3 & (width - 16)));
+  if (factor_type(i) != HD_F32) return hd_scalar_read(factor_type(i), element, 0).real;
+  return hd_scalar_read(HD_F32, &(uint32_t){*(const uint32_t *)element & ~UINT32_C(0x1FFF)}, 0).real;
 }
 
 // The last two operands are the tiles of a and b.
 static void multiply_in_place(const block *b, const issued *i, int thread) {
   const char *first = strstr(i->text, "{low, "), *second = strstr(first + 1, "{low, ");
   unsigned long a_high = strtoul(first + 6, NULL, 16), b_high = strtoul(second + 6, NULL, 16);
+  const char *a_shift = strstr(i->text, "low, low, "), *b_shift = strstr(a_shift + 1, "low, low, ");
   int sums = i->count - 2, leader = thread / 128 * 128;
   const char *left = operand(b, i, sums, thread), *right = operand(b, i, sums + 1, thread);
   HD_ASSERT(b->cx, left == operand(b, i, sums, leader) && right == operand(b, i, sums + 1, leader));
+  left += 16 * strtol(a_shift + 10, NULL, 10);
+  right += 16 * strtol(b_shift + 10, NULL, 10);
   HD_ASSERT(b->cx, strtol(strstr(i->text, ".m64n") + 5, NULL, 10) == 2L * sums);
   for (int sum = 0; sum < sums; sum++) {
     int row = thread % 128 / 32 * 16 + thread % 32 / 4 + sum % 4 / 2 * 8,
         column = sum / 4 * 8 + thread % 4 * 2 + sum % 2;
     double total = 0;
-    for (int k = 0; k < 16; k++)
+    for (int k = 0; k < 32 / (int)hd_dtype_size(factor_type(i)); k++)
       total += described(b, i, left, a_high, row, k) * described(b, i, right, b_high, column, k);
     *(float *)operand(b, i, sum, thread) += (float)total;
   }
@@ -177,7 +187,38 @@ static void finish_products(block *b, long pending) {
   b->products.count = kept;
 }
 
+static void tell_engine(block *b, const hd_instruction *instruction, int thread) {
+  engine_operand *operands = HD_ARRAY(b->cx, engine_operand, instruction->operands.count);
+  for (int i = 0; i < instruction->operands.count; i++) {
+    hd_expr element = instruction->operands.items[i].element;
+    if (instruction->operands.items[i].use == HD_NUMBER)
+      operands[i].number = evaluate(b, element, thread).integer;
+    else
+      operands[i].at = address(b, element->buffer, thread, evaluate(b, element->args[0], thread).integer);
+  }
+  copy_engine_take(b->engine, instruction, operands, thread);
+}
+
+// Runs a move, a shuffle from a warp's first thread, or an election, which that thread wins.
+static bool tells_thread_apart(block *b, const hd_instruction *instruction, const bool *active) {
+  const hd_operand *operands = instruction->operands.items;
+  bool is_move = strstr(instruction->text, "mov.u32") == instruction->text, elects = strstr(instruction->text, "elect.sync");
+  if (!is_move && !elects && !strstr(instruction->text, "shfl.sync.idx")) return false;
+  for (int thread = 0; thread < b->threads; thread++) {
+    if (!active[thread]) continue;
+    hd_scalar value = elects ? (hd_scalar){.integer = thread % 32 == 0} : evaluate(b, operands[1].element, is_move ? thread : thread / 32 * 32);
+    hd_scalar_write(HD_U32, address(b, operands[0].element->buffer, thread, 0), 0, value);
+  }
+  return true;
+}
+
 static void run_instruction(block *b, const hd_instruction *instruction, const bool *active) {
+  if (copy_engine_knows(instruction)) {
+    for (int thread = 0; thread < b->threads; thread++)
+      if (active[thread]) tell_engine(b, instruction, thread);
+    return;
+  }
+  if (tells_thread_apart(b, instruction, active)) return;
   int count = instruction->operands.count;
   issued i = {instruction->text, count, HD_ARRAY(b->cx, char *, count * b->threads), active,
               b->product_groups};
@@ -202,7 +243,7 @@ static void run_instruction(block *b, const hd_instruction *instruction, const b
   else if (strstr(i.text, "wgmma.wait_group"))
     finish_products(b, strtol(strchr(i.text, ' '), NULL, 10));
   else
-    HD_ASSERT(b->cx, strstr(i.text, "fence"));
+    HD_ASSERT(b->cx, strstr(i.text, "fence") || strstr(i.text, "bar.") == i.text || strstr(i.text, "setmaxnreg"));
 }
 
 // ---- Statements ----
@@ -288,7 +329,9 @@ void simulate_routine(hd_context *cx, const hd_routine *routine, void *const *ar
   for (int64_t task = 0; task < routine->tasks; task++) {
     memset(b.shared, 0xFF, (size_t)routine->shared_bytes);
     set_var(&b, routine->task, task);
+    b.engine = copy_engine_create(cx, routine, b.shared);
     run(&b, routine->body, all);
+    copy_engine_finish(b.engine);
     HD_ASSERT(cx, !b.copies.count && !b.products.count);
   }
 }

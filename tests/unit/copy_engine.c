@@ -1,0 +1,103 @@
+// Pipelines that Hopper's copy engine fills, against the interpreter: on a GPU, and on the simulator.
+#include <string.h>
+
+#include "tests/support/networks.h"
+
+// BM, BN, BK, WM, WN, WARPS, SPLITS, DEPTH, BLOCKS
+static const char *const tilings[] = {"64, 32, 32, 64, 32, 4, 1, 3, 2", "128, 48, 16, 64, 48, 4, 2, 2, 3",
+                                      "32, 32, 32, 16, 32, 1, 1, 5, 4"};
+
+static int count_of(const char *text, const char *part) {
+  int count = 0;
+  for (; (text = strstr(text, part)); text++) count++;
+  return count;
+}
+
+static void check(hd_context *cx, const workbench *bench, test_network network, const char *tiling, int boxes,
+                  int windows) {
+  network.schedule = hd_format(cx,
+                               "schedule matmul on cuda, opencl { use streamed_tiles(%s) }\n"
+                               "schedule conv on cuda, opencl {\n  algorithm gemm\n  layout x, y = channels_last\n}",
+                               tiling);
+  hd_subject_push(cx, hd_format(cx, "%s, %s", network.layers[0].operands, tiling));
+  if (bench->target.sm == 90) {
+    const char *loops = network_loops(cx, &bench->target, &network);
+    if (count_of(loops, "boxes of") != boxes || count_of(loops, "windows of") != windows)
+      fail_msg("expected %d boxes and %d windows in\n%s", boxes, windows, loops);
+  }
+  if (!bench->device) simulate_network(cx, &bench->target, &network);
+  check_network(cx, bench, &network);
+  hd_subject_pop(cx);
+}
+
+static void skip_without_wgmma(const workbench *bench) {
+  if (bench->target.sm >= 80 && bench->target.sm != 90) skip();
+}
+
+BACK_END_TEST(boxes_hang_over_every_edge) {
+  skip_without_wgmma(bench);
+  test_network network = {.layers = {{"dense", "f16[3, 47, 120]; const f16[120, 72]", NULL, true}}};
+  for (int i = 0; i < HD_COUNT(tilings); i++) check(cx, bench, network, tilings[i], 2, 0);
+}
+
+BACK_END_TEST(rows_may_run_along_two_axes) {
+  skip_without_wgmma(bench);
+  test_network network = {.layers = {{"transpose", "bf16[4, 37, 64]", "order = [1, 0, 2], inverse = [1, 0, 2]", false},
+                                     {"dense", "^; const bf16[64, 32]", NULL, true}}};
+  check(cx, bench, network, tilings[0], 2, 0);
+  network.layers[0].operands = "bf16[37, 4, 64]";
+  check(cx, bench, network, tilings[0], 1, 1);
+}
+
+static void check_convolution(hd_context *cx, const workbench *bench, const char *x, const char *order,
+                              const char *weights, const char *attributes, int windows) {
+  test_network network = {.layers = {{"transpose", x, order, false},
+                                     {"conv", hd_format(cx, "^; const %s", weights), attributes, true}}};
+  check(cx, bench, network, tilings[0], windows < 0 ? 0 : 2 - windows, windows > 0);
+}
+
+BACK_END_TEST(windows_slide) {
+  skip_without_wgmma(bench);
+  static const char one[] = "order = [0, 2, 1], inverse = [0, 2, 1]", two[] = "order = [0, 3, 1, 2], inverse = [0, 2, 3, 1]",
+                    three[] = "order = [0, 4, 1, 2, 3], inverse = [0, 2, 3, 4, 1]";
+  static const struct {
+    const char *x, *order, *weights, *attributes;
+    int windows; // -1 where the engine cannot copy
+  } examples[] = {
+      {"f16[3, 7, 5, 32]", two, "f16[40, 32, 3, 2]", "before = [1, 0], after = [2, 1]", 1},
+      {"f16[1, 19, 14, 64]", two, "f16[16, 32, 2, 3]", "stride = [2, 3], dilation = [2, 1], before = [0, 2], groups = 2", 1},
+      {"f16[2, 13, 12, 32]", two, "f16[8, 32, 1, 1]", "stride = 2", 1},
+      {"f16[2, 9, 6, 40]", two, "f16[8, 40, 1, 1]", NULL, 0},
+      {"f16[5, 3, 4, 32]", two, "f16[8, 32, 3, 2]", NULL, 1},
+      {"f16[2, 50, 32]", one, "f16[8, 32, 3]", "before = 2", 1},
+      {"f16[2, 3, 4, 5, 32]", three, "f16[8, 32, 2, 1, 2]", "after = 1", 1},
+      {"f16[2, 7, 5, 24]", two, "f16[8, 24, 3, 3]", "before = 1", -1},
+      {"f16[1, 20, 40, 32]", two, "f16[8, 32, 1, 1]", "stride = 9", -1},
+  };
+  for (int i = 0; i < HD_COUNT(examples); i++)
+    check_convolution(cx, bench, examples[i].x, examples[i].order, examples[i].weights, examples[i].attributes, examples[i].windows);
+}
+
+// The second product reads rows that are no multiple of 16 bytes.
+BACK_END_TEST(tf32_is_rounded_with_or_without_the_engine) {
+  skip_without_wgmma(bench);
+  test_network network = {.layers = {{"dense", "f32[70, 200]; const f32[200, 24]", NULL, true},
+                                     {"dense", "f32[70, 201]; const f32[201, 24]", NULL, true}},
+                          .precision = HD_PRECISION_TF32};
+  check(cx, bench, network, tilings[0], 2, 0);
+}
+
+#define EVERYWHERE(test) ON("opencl", test), ON("cuda", test), ON("sm_90", test)
+
+int main(int argc, char **argv) {
+  const struct CMUnitTest tests[] = {
+      EVERYWHERE(boxes_hang_over_every_edge),
+      ON("cuda", rows_may_run_along_two_axes),
+      ON("sm_90", rows_may_run_along_two_axes),
+      ON("cuda", windows_slide),
+      ON("sm_90", windows_slide),
+      EVERYWHERE(tf32_is_rounded_with_or_without_the_engine),
+  };
+  if (argc > 1) cmocka_set_test_filter(argv[1]);
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
