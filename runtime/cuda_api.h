@@ -64,13 +64,13 @@ typedef struct {
   X(CU_STREAM_CAPTURE_STATUS_ACTIVE, 1)                                                                      \
   X(CU_STREAM_CAPTURE_STATUS_INVALIDATED, 2)                                                                 \
   X(CU_STREAM_NON_BLOCKING, 1)                                                                               \
-  X(CU_STREAM_SET_CAPTURE_DEPENDENCIES, 1) \
-  X(CU_TENSOR_MAP_DATA_TYPE_TFLOAT32, 11) \
-  X(CU_TENSOR_MAP_DATA_TYPE_UINT16, 1) \
-  X(CU_TENSOR_MAP_DATA_TYPE_UINT32, 2) \
-  X(CU_TENSOR_MAP_L2_PROMOTION_L2_128B, 2) \
-  X(CU_TENSOR_MAP_SWIZZLE_32B, 1) \
-  X(CU_TENSOR_MAP_SWIZZLE_64B, 2) \
+  X(CU_STREAM_SET_CAPTURE_DEPENDENCIES, 1)                                                                   \
+  X(CU_TENSOR_MAP_DATA_TYPE_TFLOAT32, 11)                                                                    \
+  X(CU_TENSOR_MAP_DATA_TYPE_UINT16, 1)                                                                       \
+  X(CU_TENSOR_MAP_DATA_TYPE_UINT32, 2)                                                                       \
+  X(CU_TENSOR_MAP_L2_PROMOTION_L2_128B, 2)                                                                   \
+  X(CU_TENSOR_MAP_SWIZZLE_32B, 1)                                                                            \
+  X(CU_TENSOR_MAP_SWIZZLE_64B, 2)                                                                            \
   X(CU_TENSOR_MAP_SWIZZLE_128B, 3)
 
 #define HD_CUDA_ENUMERATOR(name, value) HD_##name = (value),

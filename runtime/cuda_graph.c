@@ -1,8 +1,9 @@
 // A plan's launches as a CUDA graph.
 //
-// From sm_90 on, the edges into short or streamed kernels are programmatic: such a kernel may start while those that it
-// depends on still run. Every thread waits for them to end before it touches anything but weights. No kernel
-// can therefore end before its dependencies, so the edges that a plan leaves out as implied still hold.
+// From sm_90 on, the edges into short or streamed kernels are programmatic: such a kernel may start while
+// those that it depends on still run. Every thread waits for them to end before it touches anything but
+// weights. No kernel can therefore end before its dependencies, so the edges that a plan leaves out as
+// implied still hold.
 #include "runtime/cuda_executable.h"
 #include "runtime/cudnn_call.h"
 #include "runtime/system.h"
@@ -91,15 +92,19 @@ static hd_status prepare_launch(hd_cuda_executable *self, uint32_t index, overla
   const hd_plan_launch *planned = &self->base.plan->launches[index];
   hd_cuda_launch *launch = &self->launches[index];
   hd_cu_kernel_node *kernel = &launch->kernel;
-  *kernel = (hd_cu_kernel_node){.grid = {(unsigned)planned->tasks, 1, 1},
-                                .block = {planned->threads, 1, 1},
-                                .shared_bytes = planned->shared_bytes,
-                                .arguments = calloc((size_t)planned->argument_count + planned->map_count + 1, sizeof(void *))};
+  *kernel = (hd_cu_kernel_node){
+      .grid = {(unsigned)planned->tasks, 1, 1},
+      .block = {planned->threads, 1, 1},
+      .shared_bytes = planned->shared_bytes,
+      .arguments = calloc((size_t)planned->argument_count + planned->map_count + 1, sizeof(void *))};
   launch->arguments = calloc(planned->argument_count + 1, sizeof(hd_cu_pointer));
-  if (planned->map_count) launch->maps = aligned_alloc(_Alignof(hd_cu_map), planned->map_count * sizeof(hd_cu_map));
-  if (!kernel->arguments || !launch->arguments || (planned->map_count && !launch->maps)) return hd_out_of_memory();
+  if (planned->map_count)
+    launch->maps = aligned_alloc(_Alignof(hd_cu_map), planned->map_count * sizeof(hd_cu_map));
+  if (!kernel->arguments || !launch->arguments || (planned->map_count && !launch->maps))
+    return hd_out_of_memory();
   for (uint32_t at = 0; at < planned->argument_count; at++) kernel->arguments[at] = &launch->arguments[at];
-  for (uint32_t at = 0; at < planned->map_count; at++) kernel->arguments[planned->argument_count + at] = &launch->maps[at];
+  for (uint32_t at = 0; at < planned->map_count; at++)
+    kernel->arguments[planned->argument_count + at] = &launch->maps[at];
   set_arguments(self, index);
   HD_TRY(hd_cuda_encode_maps(planned, launch));
   if (!self->modules[planned->module]) {
@@ -110,7 +115,8 @@ static hd_status prepare_launch(hd_cuda_executable *self, uint32_t index, overla
   // An NVRTC that predates the device compiles for an earlier one, and such code does not wait.
   int compiled_for;
   HD_TRY(HD_CUDA(cuFuncGetAttribute, &compiled_for, HD_CU_FUNC_ATTRIBUTE_PTX_VERSION, kernel->function));
-  launch->starts_early = allowed.launches && (planned->operations <= MOST_EARLY_OPERATIONS || planned->map_count) &&
+  launch->starts_early = allowed.launches &&
+                         (planned->operations <= MOST_EARLY_OPERATIONS || planned->map_count) &&
                          hd_cuda.cuGraphAddDependencies_v2 && compiled_for >= FIRST_PROGRAMMATIC_SM &&
                          !follows_call(self, index, allowed);
   return prepare_function(planned, kernel->function);
@@ -186,7 +192,8 @@ hd_status hd_cuda_graph_update(hd_cuda_executable *self) {
     hd_cuda_launch *launch = &self->launches[at];
     if (!set_arguments(self, at)) continue;
     hd_status status = hd_cuda_encode_maps(&self->base.plan->launches[at], launch);
-    if (!status) status = HD_CUDA(cuGraphExecKernelNodeSetParams, self->replay, launch->node, &launch->kernel);
+    if (!status)
+      status = HD_CUDA(cuGraphExecKernelNodeSetParams, self->replay, launch->node, &launch->kernel);
     if (!status) continue;
     launch->arguments[0] = 0; // so that the next update tries again
     return status;

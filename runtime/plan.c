@@ -93,14 +93,16 @@ static hd_span write_launches(hd_span_writer *w, const hd_plan *plan) {
     record.rules = hd_span_write_text(w, launch->rules);
     record.arguments = hd_span_write(w, launch->arguments, launch->argument_count, sizeof(hd_plan_argument));
     record.dependencies = hd_span_write(w, launch->dependencies, launch->dependency_count, sizeof(uint32_t));
-    if (launch->map_count) record.maps = hd_span_write(w, launch->maps, launch->map_count, sizeof(hd_plan_map));
+    if (launch->map_count)
+      record.maps = hd_span_write(w, launch->maps, launch->map_count, sizeof(hd_plan_map));
     hd_span_store(w, array, at, &record, sizeof record);
   }
   return array;
 }
 
 static header write_plan(hd_span_writer *w, const hd_plan *plan, bool is_bare) {
-  header head = {.version = FIRST_VERSION, .arena_bytes = plan->arena_bytes, .launch_bytes = sizeof(launch_record)};
+  header head = {
+      .version = FIRST_VERSION, .arena_bytes = plan->arena_bytes, .launch_bytes = sizeof(launch_record)};
   for (uint32_t at = 0; at < plan->launch_count; at++)
     if (plan->launches[at].map_count) head.version = VERSION;
   memcpy(head.magic, magic, sizeof magic);

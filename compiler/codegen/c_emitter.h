@@ -73,7 +73,7 @@ struct hd_c_emitter {
   hd_context *cx;
   const hd_target *target;
   const hd_c_dialect *dialect;
-  int64_t threads; // in a block
+  int64_t threads;      // in a block
   bool has_shared_base; // the variable `shared_base` holds the address of shared memory
   hd_text code;
   bool uses[HD_C_FEATURE_COUNT];

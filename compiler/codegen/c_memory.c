@@ -62,8 +62,7 @@ static const char *element_of(hd_c_emitter *e, const hd_array *buffer, hd_expr i
 
 static const char *vector_type(hd_c_emitter *e, hd_dtype type, int length) {
   e->uses[HD_C_VECTOR] = true;
-  return HD_C_FILL(e, e->dialect->vector_type, hd_c_stored_type(e, type),
-                   hd_format(e->cx, "%d", length));
+  return HD_C_FILL(e, e->dialect->vector_type, hd_c_stored_type(e, type), hd_format(e->cx, "%d", length));
 }
 
 static const char *vector_of(hd_c_emitter *e, const hd_array *buffer, const char *type, run r) {
@@ -114,7 +113,8 @@ hd_c_value hd_c_emit_load(hd_c_emitter *e, hd_expr load) {
 // Loads a run into a vector, and makes its elements the values of those lanes' loads.
 static void load_run(hd_c_emitter *e, const lanes *all, int start, hd_expr load, run r) {
   // Halves stay in pairs until they are used. Each would else take a register of its own while it waits.
-  bool in_pairs = e->target->api == HD_CUDA && hd_is_half(load->type) && load->buffer->space == HD_GLOBAL && r.length > 2;
+  bool in_pairs =
+      e->target->api == HD_CUDA && hd_is_half(load->type) && load->buffer->space == HD_GLOBAL && r.length > 2;
   const char *type = in_pairs ? vector_type(e, HD_U32, r.length / 2) : vector_type(e, load->type, r.length);
   const char *memory = vector_of(e, load->buffer, type, r);
   const char *condition = hd_is_true(r.predicate) ? NULL : hd_c_emit_named(e, r.predicate).text;
@@ -128,8 +128,8 @@ static void load_run(hd_c_emitter *e, const lanes *all, int start, hd_expr load,
   for (int i = 0; i < r.length; i++) {
     hd_expr one = at_lane(e, all, start + i, load);
     int at = in_pairs ? i / 2 : i;
-    const char *element =
-        HD_C_FILL(e, e->dialect->vector_element, name, hd_format(e->cx, "%d", at), hd_format(e->cx, "%x", at));
+    const char *element = HD_C_FILL(e, e->dialect->vector_element, name, hd_format(e->cx, "%d", at),
+                                    hd_format(e->cx, "%x", at));
     if (in_pairs) element = hd_format(e->cx, "((ushort)(%s >> %d))", element, i % 2 * 16);
     if (one->kind == HD_LOAD) hd_c_bind(e, one, element, e->depth, e->statement);
   }
@@ -167,7 +167,8 @@ static const char *assign_run(hd_c_emitter *e, const lanes *all, int start, cons
   const char *list = hd_text_string(&values);
   if (r.length == 1)
     return hd_format(e->cx, "%s%s = %s;", condition, element_of(e, store->buffer, r.first), list);
-  const char *type = vector_type(e, store->buffer->type, r.length), *vector = HD_C_FILL(e, e->dialect->vector_value, type, list);
+  const char *type = vector_type(e, store->buffer->type, r.length),
+             *vector = HD_C_FILL(e, e->dialect->vector_value, type, list);
   return hd_format(e->cx, "%s%s = %s;", condition, vector_of(e, store->buffer, type, r), vector);
 }
 
@@ -229,8 +230,10 @@ void hd_c_emit_prefetch(hd_c_emitter *e, const hd_store *store) {
 // ---- Instructions ----
 
 static const char *shared_address(hd_c_emitter *e, const hd_array *buffer, hd_expr index) {
-  if (!e->has_shared_base) return hd_format(e->cx, "(uint)__cvta_generic_to_shared(%s)", address_of(e, buffer, index));
-  hd_expr bytes = hd_plus(e->cx, hd_times(e->cx, index, (int64_t)hd_dtype_size(buffer->type)), buffer->offset);
+  if (!e->has_shared_base)
+    return hd_format(e->cx, "(uint)__cvta_generic_to_shared(%s)", address_of(e, buffer, index));
+  hd_expr bytes =
+      hd_plus(e->cx, hd_times(e->cx, index, (int64_t)hd_dtype_size(buffer->type)), buffer->offset);
   return hd_format(e->cx, "shared_base + %s", hd_c_operand(e, hd_c_emit_expr(e, bytes)));
 }
 
@@ -240,9 +243,9 @@ void hd_c_emit_instruction(hd_c_emitter *e, const hd_instruction *instruction) {
   bool touches_memory = !instruction->operands.count || instruction->lenient_text;
   HD_EACH (operand, instruction->operands) {
     if (operand->use == HD_NUMBER || operand->use == HD_MAP) {
-      hd_text_item(&read, operand->use == HD_MAP
-                              ? hd_format(e->cx, "\"l\"(&map%d)", instruction->map)
-                              : hd_format(e->cx, "\"r\"((int)(%s))", hd_c_emit_expr(e, operand->element).text));
+      hd_text_item(&read, operand->use == HD_MAP ? hd_format(e->cx, "\"l\"(&map%d)", instruction->map)
+                                                 : hd_format(e->cx, "\"r\"((int)(%s))",
+                                                             hd_c_emit_expr(e, operand->element).text));
       continue;
     }
     const hd_array *buffer = operand->element->buffer;

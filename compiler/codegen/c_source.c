@@ -220,7 +220,8 @@ static void emit_signature(hd_c_emitter *e, const hd_routine *routine, const cha
   }
   for (int i = 0; i < routine->maps.count; i++) {
     e->uses[HD_C_MAP] = true;
-    hd_text_line(&e->code, "  const __grid_constant__ hd_map map%d%s", i, i + 1 < routine->maps.count ? "," : ") {");
+    hd_text_line(&e->code, "  const __grid_constant__ hd_map map%d%s", i,
+                 i + 1 < routine->maps.count ? "," : ") {");
   }
   if (has_scratch) hd_text_line(&e->code, "  uchar *restrict scratch) {");
   hd_text_add(&e->code, "%s", hd_text_string(&pointers));
@@ -241,7 +242,9 @@ static void emit_kernel(hd_c_emitter *e, const hd_routine *routine, const char *
         HD_C_FILL(e, e->dialect->shared_memory, hd_format(e->cx, "%" PRId64, routine->shared_bytes)));
   // The assembler would read it from a slow register at each use, but cannot see through a shuffle.
   if ((e->has_shared_base = routine->maps.count > 0))
-    hd_text_line(&e->code, "const uint shared_base = __shfl_sync(~0u, (uint)__cvta_generic_to_shared(shared_memory), 0);");
+    hd_text_line(
+        &e->code,
+        "const uint shared_base = __shfl_sync(~0u, (uint)__cvta_generic_to_shared(shared_memory), 0);");
   if (starts_early(e)) emit_early_start(e, routine);
   e->scope = new_scope(e);
   bool is_launched = e->target->api != HD_CPU; // else it is called, once

@@ -54,8 +54,8 @@ static hd_plan_launch plan_launch(hd_context *cx, const hd_launch *launch, hd_de
                           .arguments = arguments,
                           .dependency_count = (uint32_t)dependencies.count,
                           .dependencies = dependencies.items,
- .map_count = (uint32_t)launch->routine.maps.count,
- .maps = launch->routine.maps.items};
+                          .map_count = (uint32_t)launch->routine.maps.count,
+                          .maps = launch->routine.maps.items};
 }
 
 static void destroy_image(void *image) {

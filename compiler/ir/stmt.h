@@ -86,8 +86,8 @@ typedef struct {
   // For one that waits for asynchronous instructions: its text when the latest group may stay unfinished.
   const char *lenient_text;
   const char *fence; // if not NULL, what a thread must do between writing shared memory and the next barrier
-  bool is_barrier; // it waits for other threads
-  int map; // among the routine's
+  bool is_barrier;   // it waits for other threads
+  int map;           // among the routine's
 } hd_instruction;
 
 struct hd_stmt_node {

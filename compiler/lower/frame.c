@@ -304,7 +304,8 @@ static int swizzle_width(hd_context *cx, const hd_frame *frame, bool is_shared) 
 int64_t hd_turns_of(const hd_frame *frame) {
   int64_t turns = 1;
   HD_EACH (outer, frame->path)
-    if (outer->loop->kind <= HD_UNROLLED && __builtin_mul_overflow(turns, outer->var->hi + 1, &turns)) return INT64_MAX;
+    if (outer->loop->kind <= HD_UNROLLED && __builtin_mul_overflow(turns, outer->var->hi + 1, &turns))
+      return INT64_MAX;
   return turns;
 }
 
@@ -330,7 +331,8 @@ static void allocate(hd_context *cx, const hd_target *target, hd_frame *frame, b
     hd_expr copy = hd_remainder(cx, frame->path.items[frame->path.count - 1].var, stage->pipeline_depth);
     if (stage->is_streamed) {
       int64_t turns = hd_turns_of(frame);
-      copy = storage->slot = hd_var(cx, "slot", turns < stage->pipeline_depth ? turns : stage->pipeline_depth);
+      copy = storage->slot =
+          hd_var(cx, "slot", turns < stage->pipeline_depth ? turns : stage->pipeline_depth);
     }
     storage->offset = hd_times(cx, copy, elements);
     elements *= copy->hi + 1;

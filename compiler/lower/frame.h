@@ -29,7 +29,7 @@ typedef struct {
   hd_memory *memory; // of a root stage, or
   hd_array *array;   // of one inside another
   hd_expr offset;    // a pipelined stage's current copy
-  hd_expr slot; // if it is streamed, the variable that numbers that copy
+  hd_expr slot;      // if it is streamed, the variable that numbers that copy
 } hd_storage;
 
 typedef struct hd_frame {

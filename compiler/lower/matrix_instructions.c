@@ -181,8 +181,9 @@ static const char *add_descriptor(hd_context *cx, hd_instruction *instruction, c
                 p->intrinsic->name, factor->array->name);
   // The constant is added last, so that a panel's descriptors share the rest.
   int64_t constant = hd_linear_of(&start).constant > 0 ? hd_linear_of(&start).constant : 0;
-  const char *address = add_operand(
-      cx, instruction, (hd_operand){HD_TILE_ADDRESS, element(cx, factor->array, hd_plus(cx, start, -constant))});
+  const char *address =
+      add_operand(cx, instruction,
+                  (hd_operand){HD_TILE_ADDRESS, element(cx, factor->array, hd_plus(cx, start, -constant))});
   // In units of 16 bytes: the address, an unused distance, and that between blocks of rows. Then the swizzle.
   unsigned mode = factor->array->swizzle == 128 ? 1 : factor->array->swizzle == 64 ? 2 : 3;
   unsigned high = mode << 30 | (unsigned)factor->array->swizzle * BLOCK_ROWS / BLOCK_BYTES;
@@ -205,8 +206,8 @@ static hd_stmt in_place(hd_context *cx, const hd_matrix_product *p) {
       const char *sums = add_sums(cx, &product, p, tile, 0, columns);
       const char *a = add_descriptor(cx, &product, p, &p->a, tile * rows, rows, step, "a");
       const char *b = add_descriptor(cx, &product, p, &p->b, 0, columns, step, "b");
-      product.text = hd_format(cx, "{ .reg .b32 low; .reg .b64 a, b; %s %s %s {%s}, a, b, 1, 1, 1%s; }",
-                               a, b, opcode_of(cx, p), sums, p->intrinsic->is_tf32 ? "" : ", 0, 0");
+      product.text = hd_format(cx, "{ .reg .b32 low; .reg .b64 a, b; %s %s %s {%s}, a, b, 1, 1, 1%s; }", a, b,
+                               opcode_of(cx, p), sums, p->intrinsic->is_tf32 ? "" : ", 0, 0");
       HD_PUSH(cx, all, hd_instruction_stmt(cx, product));
       // The wait names the sums, so that nothing reads them before it.
       if (step == 0) add_sums(cx, &wait, p, tile, 0, columns);

@@ -8,9 +8,9 @@
 typedef struct {
   hd_kernel *kernel;
   const hd_map *frames;
-  hd_launch *launch; // its task and thread variables are set; arguments are added as they are met
-  hd_map arrays;     // by memory
-  hd_rewriter loads; // from calls
+  hd_launch *launch;    // its task and thread variables are set; arguments are added as they are met
+  hd_map arrays;        // by memory
+  hd_rewriter loads;    // from calls
   struct hd_ring *ring; // of the streamed loop, if there is one
 } hd_nester;
 

@@ -46,7 +46,8 @@ hd_stmt hd_without_await(hd_context *cx, hd_stmt s, hd_stmt *out_await) {
   }
   if (s->kind != HD_BLOCK || !s->block.count) return s;
   int last = s->block.count - 1;
-  return hd_then(cx, hd_block(cx, s->block.items, last), hd_without_await(cx, s->block.items[last], out_await));
+  return hd_then(cx, hd_block(cx, s->block.items, last),
+                 hd_without_await(cx, s->block.items[last], out_await));
 }
 
 hd_stmt hd_lenient_await(hd_context *cx, hd_stmt await) {

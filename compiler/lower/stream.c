@@ -20,13 +20,14 @@ typedef struct hd_ring {
   hd_tile_map *tiles;
   hd_array *full, *free;
   hd_expr slot; // the variable for the copy in use
-  bool wraps; // a copy is filled more than once
-  // Each thread counts its way round the ring, since dividing would take longer than a small panel's products.
+  bool wraps;   // a copy is filled more than once
+  // Each thread counts its way round the ring, since dividing would take longer than a small panel's
+  // products.
   hd_array *place;
   hd_exprs loops;    // the variables of the serial loops around the stages, outermost first
   hd_expr is_needed; // false from some iteration of the first of those on
   int64_t sums;      // the registers that a thread's instructions accumulate in,
-  int64_t widest; // and the most of those that one has
+  int64_t widest;    // and the most of those that one has
 } ring;
 
 // ---- Instructions ----
@@ -54,7 +55,8 @@ static hd_stmt set_counter(hd_context *cx, const ring *r, int which, hd_expr val
 }
 
 static hd_stmt with_counters(hd_context *cx, const ring *r, hd_stmt body) {
-  for (int which = 0; which < COUNTERS; which++) body = hd_then(cx, set_counter(cx, r, which, hd_integer(cx, HD_I32, 0)), body);
+  for (int which = 0; which < COUNTERS; which++)
+    body = hd_then(cx, set_counter(cx, r, which, hd_integer(cx, HD_I32, 0)), body);
   return hd_allocate(cx, r->place, body);
 }
 
@@ -62,18 +64,23 @@ static hd_stmt with_counters(hd_context *cx, const ring *r, hd_stmt body) {
 static hd_stmt take_turn(hd_context *cx, const ring *r, hd_stmt body) {
   hd_expr slot = counter(cx, r, SLOT), one = hd_integer(cx, HD_I32, 1), lap = counter(cx, r, LAP);
   hd_expr is_last = hd_binary(cx, HD_EQ, slot, hd_integer(cx, HD_I32, r->slot->hi));
-  hd_stmt all[] = {hd_let(cx, r->slot, hd_cast(cx, HD_INDEX, slot), body), set_counter(cx, r, LAST_SLOT, slot),
-                   set_counter(cx, r, LAP, hd_select(cx, is_last, hd_add(cx, lap, one), lap)),
-                   set_counter(cx, r, SLOT, hd_select(cx, is_last, hd_integer(cx, HD_I32, 0), hd_add(cx, slot, one)))};
+  hd_stmt all[] = {
+      hd_let(cx, r->slot, hd_cast(cx, HD_INDEX, slot), body), set_counter(cx, r, LAST_SLOT, slot),
+      set_counter(cx, r, LAP, hd_select(cx, is_last, hd_add(cx, lap, one), lap)),
+      set_counter(cx, r, SLOT, hd_select(cx, is_last, hd_integer(cx, HD_I32, 0), hd_add(cx, slot, one)))};
   return hd_block(cx, all, HD_COUNT(all));
 }
 
 // Until the copy's barrier has been passed in this lap, or in the one before.
 static hd_stmt await_copy(hd_context *cx, const ring *r, hd_array *barriers, bool in_last_lap) {
   hd_expr lap = hd_add(cx, counter(cx, r, LAP), hd_integer(cx, HD_I32, in_last_lap));
-  hd_operand operands[] = {address(cx, barriers, r->slot), number(hd_binary(cx, HD_BIT_AND, lap, hd_integer(cx, HD_I32, 1)))};
-  struct hd_stmt_node wait = *instruction(cx, "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra again; }",
-                     operands, 2);
+  hd_operand operands[] = {address(cx, barriers, r->slot),
+                           number(hd_binary(cx, HD_BIT_AND, lap, hd_integer(cx, HD_I32, 1)))};
+  struct hd_stmt_node wait =
+      *instruction(cx,
+                   "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; "
+                   "@!done bra again; }",
+                   operands, 2);
   wait.instruction.is_barrier = true;
   return hd_stmt_create(cx, wait);
 }
@@ -100,7 +107,9 @@ static hd_stmt copy_tile(hd_context *cx, const hd_routine *routine, const ring *
     hd_text_item(&taps, hd_format(cx, "tap%u", axis));
     HD_PUSH(cx, copy.operands, number(tile->taps[axis]));
   }
-  copy.text = hd_format(cx, "cp.async.bulk.tensor.%ud.shared::cluster.global%s.mbarrier::complete_tx::bytes [%%0], [%%1, {%s}], [%%2]",
+  copy.text = hd_format(cx,
+                        "cp.async.bulk.tensor.%ud.shared::cluster.global%s.mbarrier::complete_tx::bytes "
+                        "[%%0], [%%1, {%s}], [%%2]",
                         tile->map.rank, tile->map.pixels ? ".im2col" : "", start.chars);
   copy.text = tile->map.pixels ? hd_format(cx, "{ %s%s, {%s}; }", narrowing.chars, copy.text, taps.chars)
                                : hd_format(cx, "%s;", copy.text);
@@ -129,16 +138,19 @@ static bool can_stream(const hd_nester *nester, hd_frames producers) {
 }
 
 // The tests of the loop's stage that, once false, stay so for the rest of the loop and all inside it.
-static hd_expr need_of(hd_context *cx, const hd_nester *nester, const hd_frame *producer, hd_enclosure first) {
+static hd_expr need_of(hd_context *cx, const hd_nester *nester, const hd_frame *producer,
+                       hd_enclosure first) {
   const hd_frame *host = hd_map_get(nester->frames, first.loop->stage);
   hd_expr is_needed = hd_bool(cx, true), guard = host->guard, rest;
   for (int i = 0; i < (guard->kind == HD_AND ? guard->count : 1); i++) {
     hd_expr test = guard->kind == HD_AND ? guard->args[i] : guard;
     int64_t stride;
-    if (test->kind != HD_LT || !hd_split_stride(cx, test->args[0], first.var, &stride, &rest) || stride <= 0) continue;
+    if (test->kind != HD_LT || !hd_split_stride(cx, test->args[0], first.var, &stride, &rest) || stride <= 0)
+      continue;
     hd_exprs vars = {0};
     hd_collect(cx, rest, HD_VAR, &vars);
-    HD_EACH (outer, producer->path) vars.count -= outer->loop->kind == HD_GPU_BLOCK && hd_depends(cx, rest, outer->var);
+    HD_EACH (outer, producer->path)
+      vars.count -= outer->loop->kind == HD_GPU_BLOCK && hd_depends(cx, rest, outer->var);
     if (!vars.count) is_needed = hd_and(cx, is_needed, test);
   }
   return is_needed;
@@ -165,7 +177,8 @@ static ring *create_ring(hd_context *cx, hd_nester *nester, hd_frames producers)
   }
   HD_EACH (outer, first->path) {
     if (outer->loop->kind > HD_UNROLLED || outer->var->hi == 0) continue;
-    if (!r->loops.count && outer->loop != first->stage->compute_at) r->is_needed = need_of(cx, nester, first, *outer);
+    if (!r->loops.count && outer->loop != first->stage->compute_at)
+      r->is_needed = need_of(cx, nester, first, *outer);
     HD_PUSH(cx, r->loops, outer->var);
   }
   r->full = new_array(cx, "full", HD_U64, HD_SHARED, r->slot->hi + 1);
@@ -179,8 +192,9 @@ static hd_stmt release(hd_context *cx, const hd_routine *routine, const ring *r,
   if (!r->wraps) return hd_nothing();
   hd_expr last = hd_var(cx, "last", r->slot->hi + 1);
   hd_operand barrier = address(cx, r->free, last);
-  hd_stmt arrival = hd_if(cx, hd_and(cx, when, hd_below(cx, hd_remainder(cx, routine->thread, WARP), 1)),
-               instruction(cx, "mbarrier.arrive.shared::cta.b64 _, [%0];", &barrier, 1), hd_nothing());
+  hd_stmt arrival =
+      hd_if(cx, hd_and(cx, when, hd_below(cx, hd_remainder(cx, routine->thread, WARP), 1)),
+            instruction(cx, "mbarrier.arrive.shared::cta.b64 _, [%0];", &barrier, 1), hd_nothing());
   return hd_let(cx, last, hd_cast(cx, HD_INDEX, counter(cx, r, LAST_SLOT)), arrival);
 }
 
@@ -222,13 +236,15 @@ hd_stmt hd_streamed_loop(hd_context *cx, hd_nester *nester, hd_frames producers,
   body = hd_with_slot(cx, producers, r->slot, hd_without_await(cx, body, &await));
   body = hd_then(cx, await_copy(cx, r, r->full, false), body);
   if (!await) {
-    hd_stmt iteration[] = {take_turn(cx, r, body), instruction(cx, "bar.warp.sync -1;", NULL, 0), release(cx, routine, r, always)};
+    hd_stmt iteration[] = {take_turn(cx, r, body), instruction(cx, "bar.warp.sync -1;", NULL, 0),
+                           release(cx, routine, r, always)};
     return hd_for(cx, var, HD_SERIAL, hd_block(cx, iteration, HD_COUNT(iteration)));
   }
   // An asynchronous body runs on into the next iteration, which frees its copy.
-  hd_stmt iteration[] = {body, hd_lenient_await(cx, await), release(cx, routine, r, hd_binary(cx, HD_LE, hd_index(cx, 1), var))};
-  hd_stmt all[] = {hd_for(cx, var, HD_SERIAL, take_turn(cx, r, hd_block(cx, iteration, HD_COUNT(iteration)))), await,
-                   release(cx, routine, r, always)};
+  hd_stmt iteration[] = {body, hd_lenient_await(cx, await),
+                         release(cx, routine, r, hd_binary(cx, HD_LE, hd_index(cx, 1), var))};
+  hd_stmt all[] = {hd_for(cx, var, HD_SERIAL, take_turn(cx, r, hd_block(cx, iteration, HD_COUNT(iteration)))),
+                   await, release(cx, routine, r, always)};
   return hd_block(cx, all, HD_COUNT(all));
 }
 
@@ -255,14 +271,16 @@ static hd_stmt set_up(hd_context *cx, const hd_routine *routine, const ring *r) 
   return hd_block(cx, all.items, all.count);
 }
 
-// A loop over `var`; if it `splits`, then one for each digit that `body` takes of it, such as a window's taps.
+// A loop over `var`; if it `splits`, then one for each digit that `body` takes of it, such as a window's
+// taps.
 static hd_stmt loop_by_digits(hd_context *cx, hd_expr var, hd_stmt body, bool splits) {
   hd_exprs divisions = {0};
   if (splits) hd_collect_in_stmt(cx, body, HD_DIV, &divisions);
   int64_t extent = var->hi + 1, least = extent;
   HD_EACH (each, divisions) {
     hd_expr divisor = (*each)->args[1];
-    int64_t common = divisor->kind == HD_CONST && hd_depends(cx, *each, var) ? hd_gcd(divisor->integer, extent) : 1;
+    int64_t common =
+        divisor->kind == HD_CONST && hd_depends(cx, *each, var) ? hd_gcd(divisor->integer, extent) : 1;
     if (common > 1 && common < least) least = common;
   }
   if (least == extent) return hd_for(cx, var, HD_SERIAL, body);
@@ -282,19 +300,22 @@ static hd_stmt load(hd_context *cx, const hd_nester *nester, const ring *r) {
     bytes += r->tiles[i].bytes;
   }
   hd_operand expected[] = {address(cx, r->full, r->slot), number(hd_index(cx, bytes))};
-  weights = hd_then(cx, instruction(cx, "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;", expected, 2), weights);
+  weights = hd_then(
+      cx, instruction(cx, "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;", expected, 2), weights);
 
   hd_expr *values = HD_ARRAY(cx, hd_expr, r->loops.count);
   for (int i = 0; i < r->loops.count; i++) extents[i] = r->loops.items[i]->hi + 1;
   hd_unravel(cx, r->slot, extents, r->loops.count, values);
   hd_rewriter at_first = hd_substitution(cx, r->loops.items, values, r->loops.count);
-  hd_stmt first = hd_for(cx, r->slot, HD_SERIAL, hd_rewrite_stmt(cx, &at_first, hd_if(cx, r->is_needed, weights, nothing)));
+  hd_stmt first = hd_for(cx, r->slot, HD_SERIAL,
+                         hd_rewrite_stmt(cx, &at_first, hd_if(cx, r->is_needed, weights, nothing)));
 
   weights = r->wraps ? hd_then(cx, await_copy(cx, r, r->free, true), weights) : nothing;
   hd_expr is_later_lap = hd_binary(cx, HD_LT, hd_integer(cx, HD_I32, 0), counter(cx, r, LAP));
   hd_stmt rest = take_turn(cx, r, hd_then(cx, hd_if(cx, is_later_lap, weights, nothing), others));
   for (int i = r->loops.count; i-- > 0;)
-    rest = loop_by_digits(cx, r->loops.items[i], hd_skip_idle_turns(cx, nester, r->loops.items[i], rest), i == r->loops.count - 1);
+    rest = loop_by_digits(cx, r->loops.items[i], hd_skip_idle_turns(cx, nester, r->loops.items[i], rest),
+                          i == r->loops.count - 1);
   hd_stmt all = hd_block(cx, (hd_stmt[]){first, instruction(cx, "griddepcontrol.wait;", NULL, 0), rest}, 3);
 
   const hd_frame *stage = r->stages.items[0];
@@ -322,13 +343,15 @@ static int64_t round_down(int64_t value, int64_t grain) {
 
 static int64_t equal_registers(int64_t blocks, int64_t threads) {
   int64_t warps = blocks * threads / WARP;
-  return warps > MAX_WARPS ? 0 : round_down(PART_REGISTERS / WARP / hd_ceil_divide(warps, PARTS), REGISTER_GRAIN);
+  return warps > MAX_WARPS ? 0
+                           : round_down(PART_REGISTERS / WARP / hd_ceil_divide(warps, PARTS), REGISTER_GRAIN);
 }
 
 // Only a whole group of warps can hand its registers to the others.
 static budget budget_for(const ring *r, const hd_target *target, int64_t blocks, int64_t readers) {
   budget equal = {blocks, WARP, equal_registers(blocks, readers + WARP), 0};
-  if (readers % GROUP || readers + GROUP > target->max_threads || equal.registers >= r->sums + AMPLE_REGISTERS || equal.registers >= MAX_REGISTERS)
+  if (readers % GROUP || readers + GROUP > target->max_threads ||
+      equal.registers >= r->sums + AMPLE_REGISTERS || equal.registers >= MAX_REGISTERS)
     return equal;
   int64_t at_first = equal_registers(blocks, readers + GROUP), all = at_first * (readers + GROUP);
   if (at_first < r->widest + SPARE_REGISTERS) return equal; // the assembler fits each instruction into these
@@ -340,10 +363,12 @@ static budget budget_for(const ring *r, const hd_target *target, int64_t blocks,
 
 // As many blocks share a multiprocessor as fit, so that one computes while another stores.
 static budget choose_budget(const ring *r, const hd_target *target, const hd_routine *routine) {
-  int64_t blocks = (target->shared_bytes + RESERVED_SHARED_BYTES) / (routine->shared_bytes + RESERVED_SHARED_BYTES);
+  int64_t blocks =
+      (target->shared_bytes + RESERVED_SHARED_BYTES) / (routine->shared_bytes + RESERVED_SHARED_BYTES);
   for (; blocks > 1; blocks--) {
     budget tried = budget_for(r, target, blocks, routine->threads);
-    int64_t needed = r->sums + (blocks > hd_ceil_divide(routine->tasks, target->units) ? AMPLE_REGISTERS : SPARE_REGISTERS);
+    int64_t needed = r->sums + (blocks > hd_ceil_divide(routine->tasks, target->units) ? AMPLE_REGISTERS
+                                                                                       : SPARE_REGISTERS);
     if (tried.registers >= needed) return tried;
   }
   return budget_for(r, target, 1, routine->threads);
@@ -357,8 +382,10 @@ static hd_stmt with_ring(hd_context *cx, const ring *r, hd_stmt body) {
 
 static hd_stmt set_registers(hd_context *cx, budget shares, bool is_loader) {
   if (!shares.loader_registers) return hd_nothing();
-  return instruction(cx, hd_format(cx, "setmaxnreg.%s.sync.aligned.u32 %d;", is_loader ? "dec" : "inc",
-                                   (int)(is_loader ? shares.loader_registers : shares.registers)), NULL, 0);
+  return instruction(cx,
+                     hd_format(cx, "setmaxnreg.%s.sync.aligned.u32 %d;", is_loader ? "dec" : "inc",
+                               (int)(is_loader ? shares.loader_registers : shares.registers)),
+                     NULL, 0);
 }
 
 // Binds `var` to what an instruction makes of `operand`.
@@ -374,7 +401,8 @@ static hd_stmt by_one_thread(hd_context *cx, hd_stmt body) {
   hd_array *held = new_array(cx, "is_elected", HD_U32, HD_PRIVATE, 1);
   hd_operand flag = {HD_WRITES, hd_load(cx, held, hd_index(cx, 0), hd_bool(cx, true))};
   hd_stmt election = instruction(cx, "{ .reg .pred p; elect.sync _|p, -1; selp.u32 %0, 1, 0, p; }", &flag, 1);
-  return hd_allocate(cx, held, hd_then(cx, election, hd_if(cx, hd_cast(cx, HD_BOOL, flag.element), body, hd_nothing())));
+  return hd_allocate(
+      cx, held, hd_then(cx, election, hd_if(cx, hd_cast(cx, HD_BOOL, flag.element), body, hd_nothing())));
 }
 
 typedef struct {
@@ -386,9 +414,11 @@ typedef struct {
 static hd_stmt renew_lane(hd_context *cx, hd_stmt s, void *state) {
   const renewal *wish = state;
   if (s->kind != HD_FOR || s->loop.var != wish->loop) return hd_map_children(cx, s, renew_lane, state);
-  hd_expr lane = hd_var(cx, "lane", WARP), thread = hd_add(cx, hd_times(cx, hd_quotient(cx, wish->thread, WARP), WARP), lane);
+  hd_expr lane = hd_var(cx, "lane", WARP),
+          thread = hd_add(cx, hd_times(cx, hd_quotient(cx, wish->thread, WARP), WARP), lane);
   hd_stmt body = hd_substitute_stmt(cx, s->loop.body, wish->thread, thread);
-  return hd_for(cx, s->loop.var, HD_SERIAL, let_by(cx, lane, "mov.u32 %0, %1;", hd_remainder(cx, wish->thread, WARP), body));
+  return hd_for(cx, s->loop.var, HD_SERIAL,
+                let_by(cx, lane, "mov.u32 %0, %1;", hd_remainder(cx, wish->thread, WARP), body));
 }
 
 void hd_add_loader(hd_context *cx, hd_nester *nester) {
@@ -401,22 +431,31 @@ void hd_add_loader(hd_context *cx, hd_nester *nester) {
   budget shares = choose_budget(r, nester->kernel->target, routine);
 
   int64_t readers = routine->threads, threads = readers + shares.loader_threads;
-  hd_expr thread = hd_var(cx, "any_thread", threads), is_loader = hd_binary(cx, HD_EQ, thread, hd_index(cx, readers));
+  hd_expr thread = hd_var(cx, "any_thread", threads),
+          is_loader = hd_binary(cx, HD_EQ, thread, hd_index(cx, readers));
   hd_expr any_warp = hd_var(cx, "any_warp", threads / WARP), warp = hd_var(cx, "reader_warp", readers / WARP);
   hd_expr is_loading_warp = hd_below(cx, any_warp, readers / WARP + 1);
-  work = without_loader(cx, work, (void *)instruction(cx, hd_format(cx, "bar.sync 1, %d;", (int)readers), NULL, 0));
+  work = without_loader(cx, work,
+                        (void *)instruction(cx, hd_format(cx, "bar.sync 1, %d;", (int)readers), NULL, 0));
   const hd_frame *stage = r->stages.items[0];
   if (r->loops.count && r->loops.items[0] != stage->path.items[stage->path.count - 1].var)
     work = renew_lane(cx, work, &(renewal){r->loops.items[0], routine->thread});
-  work = hd_substitute_stmt(cx, work, routine->thread, hd_add(cx, hd_times(cx, warp, WARP), hd_remainder(cx, thread, WARP)));
-  hd_stmt reading[] = {set_registers(cx, shares, false), instruction(cx, "griddepcontrol.wait; griddepcontrol.launch_dependents;", NULL, 0),
+  work = hd_substitute_stmt(cx, work, routine->thread,
+                            hd_add(cx, hd_times(cx, warp, WARP), hd_remainder(cx, thread, WARP)));
+  hd_stmt reading[] = {set_registers(cx, shares, false),
+                       instruction(cx, "griddepcontrol.wait; griddepcontrol.launch_dependents;", NULL, 0),
                        hd_let(cx, warp, any_warp, work)};
-  hd_stmt loading = hd_then(cx, set_registers(cx, shares, true), hd_if(cx, is_loading_warp, by_one_thread(cx, load(cx, nester, r)), nothing));
+  hd_stmt loading = hd_then(cx, set_registers(cx, shares, true),
+                            hd_if(cx, is_loading_warp, by_one_thread(cx, load(cx, nester, r)), nothing));
   hd_stmt all[] = {hd_if(cx, is_loader, set_up(cx, routine, r), nothing),
                    hd_stmt_create(cx, (struct hd_stmt_node){.kind = HD_BARRIER}),
-                   hd_if(cx, hd_binary(cx, HD_LE, hd_index(cx, readers / WARP), any_warp), with_counters(cx, r, loading), with_counters(cx, r, hd_block(cx, reading, HD_COUNT(reading))))};
+                   hd_if(cx, hd_binary(cx, HD_LE, hd_index(cx, readers / WARP), any_warp),
+                         with_counters(cx, r, loading),
+                         with_counters(cx, r, hd_block(cx, reading, HD_COUNT(reading))))};
   // From the shuffle, the assembler learns that a warp's threads agree on its number.
-  routine->body = with_ring(cx, r, let_by(cx, any_warp, "shfl.sync.idx.b32 %0, %1, 0, 31, -1;", hd_quotient(cx, thread, WARP), hd_block(cx, all, HD_COUNT(all))));
+  routine->body = with_ring(cx, r,
+                            let_by(cx, any_warp, "shfl.sync.idx.b32 %0, %1, 0, 31, -1;",
+                                   hd_quotient(cx, thread, WARP), hd_block(cx, all, HD_COUNT(all))));
   routine->thread = thread;
   routine->threads = threads;
   routine->resident = (int)shares.blocks;

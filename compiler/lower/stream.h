@@ -1,9 +1,9 @@
 // Pipelines that Hopper's copy engine fills.
 //
-// One thread of an extra warp, the loader, runs through the block's serial loops by itself, as far ahead as the
-// ring of copies allows. Each copy has two barriers in shared memory: `full`, which the engine signals, and
-// `free`, at which each reading warp arrives. So the other warps never wait for each other, and the loader
-// fetches the next tile's first panels while they finish this one.
+// One thread of an extra warp, the loader, runs through the block's serial loops by itself, as far ahead as
+// the ring of copies allows. Each copy has two barriers in shared memory: `full`, which the engine signals,
+// and `free`, at which each reading warp arrives. So the other warps never wait for each other, and the
+// loader fetches the next tile's first panels while they finish this one.
 #ifndef HEDDLE_LOWER_STREAM_H
 #define HEDDLE_LOWER_STREAM_H
 

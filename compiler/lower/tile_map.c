@@ -35,7 +35,8 @@ static bool number_elements(matcher *m) {
     extents[i] = storage->dimensions.items[i].extent;
     if (extents[i] != storage->dimensions.items[i].room) return false;
   }
-  if (last < 1 || !storage->elements || (size != 2 && size != 4) || extents[last] * size != storage->array->swizzle)
+  if (last < 1 || !storage->elements || (size != 2 && size != 4) ||
+      extents[last] * size != storage->array->swizzle)
     return false;
   hd_expr *digits = HD_ARRAY(cx, hd_expr, last + 1);
   m->row = hd_var(cx, "row", storage->elements / extents[last]);
@@ -78,7 +79,8 @@ static bool find_call(matcher *m) {
   const hd_stage *stage = m->frame->stage;
   const hd_expr *values = axis_values(m);
   hd_expr is_read = stage->is_zero_outside ? hd_within_coordinates(cx, stage, values) : hd_bool(cx, true);
-  for (m->call = stage->func->body; m->call->kind == HD_SELECT && hd_is_zero(m->call->args[2]); m->call = m->call->args[1])
+  for (m->call = stage->func->body; m->call->kind == HD_SELECT && hd_is_zero(m->call->args[2]);
+       m->call = m->call->args[1])
     is_read = hd_and(cx, is_read, at_axes(m, m->call->args[0], values));
   if (m->call->kind != HD_CALL) return false;
   for (int i = 0; i < m->call->count; i++)
@@ -95,7 +97,9 @@ static bool keeps_ends(hd_context *cx, const hd_loop_values *known, const hd_loo
   for (int i = 0; loop->origin && i < loop->origin->from.count; i++) {
     const hd_loop *part = loop->origin->from.items[i];
     int64_t extent = hd_extent_of(known, part);
-    if (!keeps_ends(cx, known, part) || (is_inner && !hd_is_true(hd_within(cx, hd_value_of(known, part), extent)))) return false;
+    if (!keeps_ends(cx, known, part) ||
+        (is_inner && !hd_is_true(hd_within(cx, hd_value_of(known, part), extent))))
+      return false;
     is_inner |= extent > 1;
   }
   return true;
@@ -112,7 +116,8 @@ static bool stored_axes(const matcher *m, const hd_storage *storage, const hd_ex
   for (int i = storage->dimensions.count; i-- > 0;) {
     const hd_dimension *dimension = &storage->dimensions.items[i];
     // Only packing puts zeros where a split runs past its axis.
-    if (dimension->loop->origin && !(hd_stage_is_packed(stage) && keeps_ends(m->cx, &known, dimension->loop))) return false;
+    if (dimension->loop->origin && !(hd_stage_is_packed(stage) && keeps_ends(m->cx, &known, dimension->loop)))
+      return false;
     HD_PUSH(m->cx, *out_axes, (axis){dimension->extent, stride, hd_value_of(&known, dimension->loop)});
     stride *= dimension->room;
   }
@@ -154,14 +159,15 @@ static bool moves_with(const matcher *m, hd_expr e, hd_expr digit) {
   return is_fixed(m, hd_sub(m->cx, e, digit));
 }
 
-// Joins an axis to the next one where the tile does not reach along that, or with `joins_rows`, where a reshape
-// or a packing has spread the rows over both.
+// Joins an axis to the next one where the tile does not reach along that, or with `joins_rows`, where a
+// reshape or a packing has spread the rows over both.
 static axes joined(const matcher *m, axes apart, bool joins_rows) {
   hd_context *cx = m->cx;
   axes all = {0};
   HD_EACH (outer, apart) {
     axis *inner = all.count ? &all.items[all.count - 1] : NULL;
-    if (inner && outer->stride == inner->stride * inner->extent && hd_is_true(hd_within(cx, inner->at, inner->extent)) &&
+    if (inner && outer->stride == inner->stride * inner->extent &&
+        hd_is_true(hd_within(cx, inner->at, inner->extent)) &&
         (is_fixed(m, outer->at) || (joins_rows && hd_depends(cx, inner->at, m->row)))) {
       inner->at = hd_add(cx, hd_times(cx, outer->at, inner->extent), inner->at);
       inner->extent *= outer->extent;
@@ -286,7 +292,8 @@ static bool match_windows(matcher *m, hd_tile_map *tile) {
     hd_expr rest = along.at, first = hd_index(cx, 0);
     int64_t step = 1, count = 1;
     if (used < vars.count && hd_depends(cx, along.at, vars.items[used])) {
-      if (!hd_split_stride(cx, along.at, vars.items[used], &step, &rest) || step < 1 || step > MAX_STEP) return false;
+      if (!hd_split_stride(cx, along.at, vars.items[used], &step, &rest) || step < 1 || step > MAX_STEP)
+        return false;
       count = vars.items[used]->hi + 1;
       first = firsts.items[used++];
     }
@@ -294,7 +301,8 @@ static bool match_windows(matcher *m, hd_tile_map *tile) {
     hd_expr tap = hd_plus(cx, rest, -lower);
     HD_EACH (var, vars)
       if (hd_depends(cx, rest, *var) || hd_depends(cx, tile->start[0], *var)) return false;
-    if (!is_fixed(m, tap) || !add_axis(m, tile, along, hd_plus(cx, hd_times(cx, first, step), lower), 1)) return false;
+    if (!is_fixed(m, tap) || !add_axis(m, tile, along, hd_plus(cx, hd_times(cx, first, step), lower), 1))
+      return false;
     if (i == all.count - 1) break;
     if (!fits_corners(lower, upper, tap, all.count - 2)) return false;
     tile->taps[i - 1] = tap;
@@ -309,13 +317,19 @@ static bool match_windows(matcher *m, hd_tile_map *tile) {
 bool hd_find_tile_map(hd_context *cx, hd_nester *nester, const hd_frame *frame, hd_tile_map *out_tile) {
   const hd_stage *stage = frame->stage;
   matcher m = {cx, nester, frame, .offset = 0};
-  if (stage->func->kind != HD_FUNC_PURE || frame->inside.count || !number_elements(&m) || !find_call(&m)) return false;
+  if (stage->func->kind != HD_FUNC_PURE || frame->inside.count || !number_elements(&m) || !find_call(&m))
+    return false;
   int64_t size = (int64_t)hd_dtype_size(stage->func->type);
   const hd_tile_map empty = {m.call->func,
-                             {.element_bytes = (uint32_t)size, .rounds_to_tf32 = stage->is_tf32, .swizzle = (uint32_t)frame->storage.array->swizzle},
+                             {.element_bytes = (uint32_t)size,
+                              .rounds_to_tf32 = stage->is_tf32,
+                              .swizzle = (uint32_t)frame->storage.array->swizzle},
                              .bytes = frame->storage.elements * size};
   hd_tile_map tiles[] = {empty, empty, empty};
-  int found = match_box(&m, &tiles[0], true) ? 0 : match_box(&m, &tiles[1], false) ? 1 : match_windows(&m, &tiles[2]) ? 2 : -1;
+  int found = match_box(&m, &tiles[0], true)    ? 0
+              : match_box(&m, &tiles[1], false) ? 1
+              : match_windows(&m, &tiles[2])    ? 2
+                                                : -1;
   if (found < 0) return false;
   *out_tile = tiles[found];
   out_tile->map.offset = (uint64_t)(m.offset * size);

@@ -5,10 +5,11 @@
 
 #include "compiler/base/text.h"
 
-#define WARP_GROUP \
-  .least_sm = 90, .most_sm = 90, .threads = 128, .reads_in_place = true, .begin = "wgmma.fence.sync.aligned;", \
-  .commit = "wgmma.commit_group.sync.aligned;", .wait = "wgmma.wait_group.sync.aligned 0;", \
-  .wait_but_one = "wgmma.wait_group.sync.aligned 1;", .fence = "fence.proxy.async.shared::cta;"
+#define WARP_GROUP                                                                                           \
+  .least_sm = 90, .most_sm = 90, .threads = 128, .reads_in_place = true,                                     \
+  .begin = "wgmma.fence.sync.aligned;", .commit = "wgmma.commit_group.sync.aligned;",                        \
+  .wait = "wgmma.wait_group.sync.aligned 0;", .wait_but_one = "wgmma.wait_group.sync.aligned 1;",            \
+  .fence = "fence.proxy.async.shared::cta;"
 
 static const hd_intrinsic intrinsics[] = {
     {"mma_m16n8k16", 80, INT_MAX, .threads = 32, .depth = 16,

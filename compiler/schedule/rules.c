@@ -107,6 +107,7 @@ hd_bindings hd_device_facts(hd_context *cx, const hd_target *target, hd_dtype ty
       {"cores", target->units},
       {"is_gpu", target->is_gpu},
       {"sm", target->sm},
+      {"is_hopper", strcmp(target->arch, "sm_90") == 0},
       {"max_threads", target->max_threads},
       {"shared_bytes", target->shared_bytes},
       {"l1_bytes", target->l1_bytes},
@@ -126,14 +127,17 @@ static bool reads_no_input(hd_context *cx, hd_func *func, hd_map *seen) {
   return true;
 }
 
-// Whether the func's last axis walks along the memory of the tensor that it first reads.
-static bool is_dense(hd_context *cx, hd_func *func) {
+// Whether the func's last axis walks along the memory of the tensor that it first reads. With `as_it_is`, the
+// func must also hold that tensor's values, or zeros.
+static bool is_dense(hd_context *cx, hd_func *func, bool as_it_is) {
   if (!func->axes.count) return false;
   hd_expr last = func->axes.vars[func->axes.count - 1], read = hd_call(cx, func, func->axes.vars), rest;
   while (read->kind == HD_CALL && read->func->kind == HD_FUNC_PURE) {
     hd_exprs calls = {0};
     hd_collect(cx, read->func->body, HD_CALL, &calls);
-    if (!calls.count) return false;
+    hd_expr body = read->func->body;
+    while (body->kind == HD_SELECT && hd_is_zero(body->args[2])) body = body->args[1];
+    if (!calls.count || (as_it_is && body != calls.items[0])) return false;
     read = hd_substitute(cx, calls.items[0], read->func->axes.vars, read->args, read->count);
   }
   if (read->kind != HD_CALL || read->func->kind != HD_FUNC_INPUT) return false;
@@ -151,8 +155,13 @@ static void add_own_facts(hd_context *cx, const hd_instance *instance, const cha
   HD_EACH (input, instance->inputs) {
     hd_constant is_constant = hd_constant_integer(cx, reads_no_input(cx, input->func, &(hd_map){0}));
     HD_PUSH(cx, *values, (hd_binding){hd_format(cx, "%s%s_is_constant", prefix, input->name), is_constant});
-    hd_constant dense = hd_constant_integer(cx, !is_constant.integers[0] && is_dense(cx, input->func));
-    HD_PUSH(cx, *values, (hd_binding){hd_format(cx, "%s%s_is_dense", prefix, input->name), dense});
+    for (int as_it_is = 0; as_it_is < 2; as_it_is++) {
+      hd_constant holds =
+          hd_constant_integer(cx, !is_constant.integers[0] && is_dense(cx, input->func, as_it_is));
+      HD_PUSH(cx, *values,
+              (hd_binding){hd_format(cx, "%s%s_is_%s", prefix, input->name, as_it_is ? "plain" : "dense"),
+                           holds});
+    }
   }
 }
 

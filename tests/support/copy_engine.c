@@ -53,7 +53,8 @@ static void advance(const hd_plan_map *map, const engine_operand *start, int64_t
   for (uint32_t axis = 1; axis < map->rank; axis++) {
     at[axis] += map->steps[axis];
     if (axis == map->rank - 1) return;
-    int64_t end = map->pixels ? (int64_t)map->extents[axis] + map->upper[axis - 1] : start[axis].number + map->box[axis];
+    int64_t end = map->pixels ? (int64_t)map->extents[axis] + map->upper[axis - 1]
+                              : start[axis].number + map->box[axis];
     if (at[axis] < end) return;
     at[axis] = map->pixels ? map->lower[axis - 1] : start[axis].number;
   }
@@ -117,7 +118,8 @@ static void run_loader(copy_engine *engine) {
     }
     if (!is(next.instruction, "cp.async.bulk.tensor")) continue;
     const hd_plan_map *map = map_of(engine, next);
-    HD_ASSERT(engine->cx, engine->has_awaited_earlier || engine->routine->arguments.items[map->argument]->is_constant);
+    HD_ASSERT(engine->cx,
+              engine->has_awaited_earlier || engine->routine->arguments.items[map->argument]->is_constant);
     memset(next.operands[0].at, 0xFF, (size_t)rows_of(map) * map->swizzle);
     HD_PUSH(engine->cx, engine->flying, next);
   }
@@ -138,10 +140,12 @@ static void await_copies(copy_engine *engine, const engine_operand *wait) {
   }
   engine->flying.count = kept;
   settle(b);
-  if (!has_passed(engine, wait)) hd_raise(engine->cx, HD_INTERNAL, "a thread waits for a copy that never comes");
+  if (!has_passed(engine, wait))
+    hd_raise(engine->cx, HD_INTERNAL, "a thread waits for a copy that never comes");
 }
 
-void copy_engine_take(copy_engine *engine, const hd_instruction *instruction, const engine_operand *operands, int thread) {
+void copy_engine_take(copy_engine *engine, const hd_instruction *instruction, const engine_operand *operands,
+                      int thread) {
   if (is(instruction, "mbarrier.init")) {
     engine->loader = thread;
     barrier fresh = {operands[1].number, operands[1].number, 0, 0};

@@ -1,7 +1,8 @@
 // The simulator's part for streamed loops: Hopper's copy engine, its barriers, and the thread that drives it.
 //
-// The loader's instructions are queued, and run as early as their barriers let them. A copy spoils its tile at
-// once, and lands only when a reader waits for it. So a tile that is freed too soon or read too soon gives NaNs.
+// The loader's instructions are queued, and run as early as their barriers let them. A copy spoils its tile
+// at once, and lands only when a reader waits for it. So a tile that is freed too soon or read too soon gives
+// NaNs.
 #ifndef HEDDLE_TESTS_COPY_ENGINE_H
 #define HEDDLE_TESTS_COPY_ENGINE_H
 
@@ -18,7 +19,8 @@ typedef struct {
 copy_engine *copy_engine_create(hd_context *cx, const hd_routine *routine, char *shared);
 bool copy_engine_knows(const hd_instruction *instruction);
 // Raises if the thread would wait for ever.
-void copy_engine_take(copy_engine *engine, const hd_instruction *instruction, const engine_operand *operands, int thread);
+void copy_engine_take(copy_engine *engine, const hd_instruction *instruction, const engine_operand *operands,
+                      int thread);
 // Raises if the block leaves work behind.
 void copy_engine_finish(copy_engine *engine);
 

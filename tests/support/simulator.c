@@ -132,7 +132,8 @@ static void multiply_in_registers(const block *b, const issued *i, int thread) {
 static double described(const block *b, const issued *i, const char *start, unsigned long high, int row,
                         int k) {
   long width = 256 >> (high >> 30), between_blocks = (long)(high & 0x3FFF) * 16;
-  long at = (start - b->shared) + row / 8 * between_blocks + row % 8 * width + (long)hd_dtype_size(factor_type(i)) * k;
+  long at = (start - b->shared) + row / 8 * between_blocks + row % 8 * width +
+            (long)hd_dtype_size(factor_type(i)) * k;
   const char *element = b->shared + (at ^ (at >> 3 & (width - 16)));
   if (factor_type(i) != HD_F32) return hd_scalar_read(factor_type(i), element, 0).real;
   return hd_scalar_read(HD_F32, &(uint32_t){*(const uint32_t *)element & ~UINT32_C(0x1FFF)}, 0).real;
@@ -202,11 +203,13 @@ static void tell_engine(block *b, const hd_instruction *instruction, int thread)
 // Runs a move, a shuffle from a warp's first thread, or an election, which that thread wins.
 static bool tells_thread_apart(block *b, const hd_instruction *instruction, const bool *active) {
   const hd_operand *operands = instruction->operands.items;
-  bool is_move = strstr(instruction->text, "mov.u32") == instruction->text, elects = strstr(instruction->text, "elect.sync");
+  bool is_move = strstr(instruction->text, "mov.u32") == instruction->text,
+       elects = strstr(instruction->text, "elect.sync");
   if (!is_move && !elects && !strstr(instruction->text, "shfl.sync.idx")) return false;
   for (int thread = 0; thread < b->threads; thread++) {
     if (!active[thread]) continue;
-    hd_scalar value = elects ? (hd_scalar){.integer = thread % 32 == 0} : evaluate(b, operands[1].element, is_move ? thread : thread / 32 * 32);
+    hd_scalar value = elects ? (hd_scalar){.integer = thread % 32 == 0}
+                             : evaluate(b, operands[1].element, is_move ? thread : thread / 32 * 32);
     hd_scalar_write(HD_U32, address(b, operands[0].element->buffer, thread, 0), 0, value);
   }
   return true;
@@ -243,7 +246,8 @@ static void run_instruction(block *b, const hd_instruction *instruction, const b
   else if (strstr(i.text, "wgmma.wait_group"))
     finish_products(b, strtol(strchr(i.text, ' '), NULL, 10));
   else
-    HD_ASSERT(b->cx, strstr(i.text, "fence") || strstr(i.text, "bar.") == i.text || strstr(i.text, "setmaxnreg"));
+    HD_ASSERT(b->cx,
+              strstr(i.text, "fence") || strstr(i.text, "bar.") == i.text || strstr(i.text, "setmaxnreg"));
 }
 
 // ---- Statements ----

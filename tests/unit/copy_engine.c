@@ -15,10 +15,11 @@ static int count_of(const char *text, const char *part) {
 
 static void check(hd_context *cx, const workbench *bench, test_network network, const char *tiling, int boxes,
                   int windows) {
-  network.schedule = hd_format(cx,
-                               "schedule matmul on cuda, opencl { use streamed_tiles(%s) }\n"
-                               "schedule conv on cuda, opencl {\n  algorithm gemm\n  layout x, y = channels_last\n}",
-                               tiling);
+  network.schedule =
+      hd_format(cx,
+                "schedule matmul on cuda, opencl { use streamed_tiles(%s) }\n"
+                "schedule conv on cuda, opencl {\n  algorithm gemm\n  layout x, y = channels_last\n}",
+                tiling);
   hd_subject_push(cx, hd_format(cx, "%s, %s", network.layers[0].operands, tiling));
   if (bench->target.sm == 90) {
     const char *loops = network_loops(cx, &bench->target, &network);
@@ -42,8 +43,9 @@ BACK_END_TEST(boxes_hang_over_every_edge) {
 
 BACK_END_TEST(rows_may_run_along_two_axes) {
   skip_without_wgmma(bench);
-  test_network network = {.layers = {{"transpose", "bf16[4, 37, 64]", "order = [1, 0, 2], inverse = [1, 0, 2]", false},
-                                     {"dense", "^; const bf16[64, 32]", NULL, true}}};
+  test_network network = {
+      .layers = {{"transpose", "bf16[4, 37, 64]", "order = [1, 0, 2], inverse = [1, 0, 2]", false},
+                 {"dense", "^; const bf16[64, 32]", NULL, true}}};
   check(cx, bench, network, tilings[0], 2, 0);
   network.layers[0].operands = "bf16[37, 4, 64]";
   check(cx, bench, network, tilings[0], 1, 1);
@@ -58,14 +60,16 @@ static void check_convolution(hd_context *cx, const workbench *bench, const char
 
 BACK_END_TEST(windows_slide) {
   skip_without_wgmma(bench);
-  static const char one[] = "order = [0, 2, 1], inverse = [0, 2, 1]", two[] = "order = [0, 3, 1, 2], inverse = [0, 2, 3, 1]",
+  static const char one[] = "order = [0, 2, 1], inverse = [0, 2, 1]",
+                    two[] = "order = [0, 3, 1, 2], inverse = [0, 2, 3, 1]",
                     three[] = "order = [0, 4, 1, 2, 3], inverse = [0, 2, 3, 4, 1]";
   static const struct {
     const char *x, *order, *weights, *attributes;
     int windows; // -1 where the engine cannot copy
   } examples[] = {
       {"f16[3, 7, 5, 32]", two, "f16[40, 32, 3, 2]", "before = [1, 0], after = [2, 1]", 1},
-      {"f16[1, 19, 14, 64]", two, "f16[16, 32, 2, 3]", "stride = [2, 3], dilation = [2, 1], before = [0, 2], groups = 2", 1},
+      {"f16[1, 19, 14, 64]", two, "f16[16, 32, 2, 3]",
+       "stride = [2, 3], dilation = [2, 1], before = [0, 2], groups = 2", 1},
       {"f16[2, 13, 12, 32]", two, "f16[8, 32, 1, 1]", "stride = 2", 1},
       {"f16[2, 9, 6, 40]", two, "f16[8, 40, 1, 1]", NULL, 0},
       {"f16[5, 3, 4, 32]", two, "f16[8, 32, 3, 2]", NULL, 1},
@@ -75,7 +79,8 @@ BACK_END_TEST(windows_slide) {
       {"f16[1, 20, 40, 32]", two, "f16[8, 32, 1, 1]", "stride = 9", -1},
   };
   for (int i = 0; i < HD_COUNT(examples); i++)
-    check_convolution(cx, bench, examples[i].x, examples[i].order, examples[i].weights, examples[i].attributes, examples[i].windows);
+    check_convolution(cx, bench, examples[i].x, examples[i].order, examples[i].weights,
+                      examples[i].attributes, examples[i].windows);
 }
 
 // The second product reads rows that are no multiple of 16 bytes.
