@@ -31,6 +31,13 @@ void hd_target_make_c(hd_target *cpu) {
   cpu->arch[0] = 'c';
 }
 
+const hd_target *hd_usable_target(hd_context *cx, const hd_target *target) {
+  if (strcmp(target->arch, "sm_90") != 0 || !hd_nvrtc_predates_chips()) return target;
+  hd_target *portable = HD_COPY(cx, hd_target, target, 1);
+  snprintf(portable->arch, sizeof portable->arch, "compute_%d", target->sm);
+  return portable;
+}
+
 hd_unit *hd_unit_create(hd_context *cx, const hd_target *target, const hd_routine *routine,
                         const char *entry) {
   hd_unit *unit = HD_NEW(cx, hd_unit);

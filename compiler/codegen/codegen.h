@@ -11,6 +11,9 @@ bool hd_target_is_ptx(const hd_target *target);
 bool hd_target_is_c(const hd_target *target);
 void hd_target_make_c(hd_target *cpu);
 
+// The target, but without the instructions of its own chip if the NVRTC here predates them.
+const hd_target *hd_usable_target(hd_context *cx, const hd_target *target);
+
 // A routine translated, but not compiled yet. It lives as long as its context.
 typedef struct hd_unit hd_unit;
 

@@ -104,6 +104,11 @@ hd_status hd_nvrtc_probe(void) {
                         "Install it, or set CUDA_HOME to the CUDA toolkit's folder");
 }
 
+bool hd_nvrtc_predates_chips(void) {
+  pthread_once(&once, load);
+  return is_loaded && nvrtc.major < 12;
+}
+
 void *hd_nvrtc_address(void) {
   return (void *)nvrtc.Version;
 }
@@ -160,7 +165,7 @@ hd_status hd_nvrtc_compile(const hd_target *target, const char *source, void **o
                           nvrtc.major, nvrtc.minor, target->arch);
   bool is_native = nearest == target->sm && !hd_target_is_ptx(target);
   // The instructions of one chip, as in sm_90a, came with CUDA 12, and are in no earlier chip's PTX.
-  if (strchr(target->arch, 'a') && (!is_native || nvrtc.major < 12))
+  if (strchr(target->arch, 'a') && (!is_native || hd_nvrtc_predates_chips()))
     return hd_status_make(HD_UNSUPPORTED,
                           "NVRTC %d.%d cannot compile for %s; set CUDA_HOME to a newer CUDA toolkit",
                           nvrtc.major, nvrtc.minor, target->arch);

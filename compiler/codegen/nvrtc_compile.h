@@ -10,6 +10,8 @@ hd_status hd_nvrtc_compile(const hd_target *target, const char *source, void **o
 
 // Whether NVRTC can be loaded.
 hd_status hd_nvrtc_probe(void);
+// Whether it is there, but knows no targets such as sm_90a.
+bool hd_nvrtc_predates_chips(void);
 // Some address within it, once it is.
 void *hd_nvrtc_address(void);
 

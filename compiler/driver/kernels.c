@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "compiler/codegen/codegen.h"
 #include "compiler/engine/engine.h"
 #include "compiler/graph/precision.h"
 #include "compiler/opencv/translate.h"
@@ -18,7 +19,8 @@ static hd_schedules *load_rules(hd_context *cx, const hd_graph *graph, const hd_
     files[i] = translation.rules;
     hd_map_put(cx, &origins, &files[i], HD_COPY(cx, hd_map, &translation.origins, 1));
   }
-  hd_schedules *schedules = hd_schedules_create(cx, graph->library, &settings->target, files, count);
+  hd_schedules *schedules =
+      hd_schedules_create(cx, graph->library, hd_usable_target(cx, &settings->target), files, count);
   schedules->precision = settings->precision;
   schedules->engines = settings->engines;
   HD_EACH (rule, schedules->rules) {

@@ -1,6 +1,8 @@
 // Pipelines that Hopper's copy engine fills, against the interpreter: on a GPU, and on the simulator.
+#include <stdlib.h>
 #include <string.h>
 
+#include "compiler/driver/targets.h"
 #include "tests/support/networks.h"
 
 // BM, BN, BK, WM, WN, WARPS, SPLITS, DEPTH, BLOCKS
@@ -92,6 +94,88 @@ BACK_END_TEST(tf32_is_rounded_with_or_without_the_engine) {
   check(cx, bench, network, tilings[0], 2, 0);
 }
 
+// ---- The built-in rule ----
+
+// A product whose input has its channels last. Extents are at most `most`, but for channels.
+static test_network random_network(hd_context *cx, uint64_t *seed, int most, int most_channels) {
+  static const char *const types[] = {"f16", "bf16", "f32"};
+  const char *type = types[random_between(seed, 0, 2)];
+  int sizes[3], grain = 8 << random_between(seed, 0, 3), groups = random_between(seed, 0, 4) ? 1 : 2;
+  for (int i = 0; i < 3; i++) sizes[i] = (int)random_between(seed, 1, i ? most : most / 4 + 1);
+  if (!random_between(seed, 0, 3)) sizes[2] = 1 << random_between(seed, 0, most > 32 ? 7 : 4);
+  int in = grain * (int)random_between(seed, 1, most_channels / grain),
+      out = (int)random_between(seed, 16, most_channels);
+  int kind = (int)random_between(seed, 0, 3), window = (int)random_between(seed, 1, 3);
+  test_network network = {.precision = HD_PRECISION_TF32};
+  if (kind == 0) {
+    network.layers[0] = (test_layer){"dense",
+                                     hd_format(cx, "%s[%d, %d, %d, %d]; const %s[%d, %d]", type, sizes[0],
+                                               sizes[1], sizes[2], in, type, in, out),
+                                     NULL, true};
+    return network;
+  }
+  network.layers[0] = (test_layer){
+      "transpose", hd_format(cx, "%s[%d, %d, %d, %d]", type, sizes[0], sizes[1], sizes[2], groups * in),
+      "order = [0, 3, 1, 2], inverse = [0, 2, 3, 1]", false};
+  network.layers[1] =
+      (test_layer){kind == 1 ? "conv_transpose" : "conv",
+                   hd_format(cx, "^; const %s[%d, %d, %d, %d]", type, groups * (kind == 1 ? in : out),
+                             kind == 1 ? out : in, window, window),
+                   hd_format(cx, "groups = %d, stride = %d, before = %d, after = %d", groups,
+                             (int)random_between(seed, 1, 2), window / 2, (window - 1) / 2),
+                   true};
+  return network;
+}
+
+static int trials(int usual) {
+  const char *wanted = getenv("HEDDLE_TEST_TRIALS");
+  return wanted ? (int)strtol(wanted, NULL, 10) : usual;
+}
+
+static void name_trial(hd_context *cx, int trial, const test_network *network) {
+  const test_layer *last = &network->layers[network->layers[1].op != NULL];
+  hd_subject_push(cx, hd_format(cx, "trial %d, %s into %s(%s; %s)", trial, network->layers[0].operands,
+                                last->op, last->operands, last->attributes ? last->attributes : ""));
+}
+
+// With few multiprocessors, even small layers give a block several tiles.
+BACK_END_TEST(random_layers_give_the_interpreters_values) {
+  skip_without_wgmma(bench);
+  for (int trial = 0; trial < trials(bench->device ? 24 : 8); trial++) {
+    uint64_t seed = (uint64_t)trial;
+    test_network network = random_network(cx, &seed, bench->device ? 40 : 9, bench->device ? 192 : 64);
+    hd_target small = bench->target;
+    small.units = (int32_t)random_between(&seed, 1, 6);
+    name_trial(cx, trial, &network);
+    if (bench->device)
+      check_network(cx, bench, &network);
+    else
+      simulate_network(cx, &small, &network);
+    hd_subject_pop(cx);
+  }
+}
+
+static void lower_trial(hd_context *cx, void *state) {
+  int *counts = state;
+  uint64_t seed = (uint64_t)counts[0];
+  test_network network = random_network(cx, &seed, 128, 2048);
+  hd_target target;
+  hd_check(cx, hd_target_parse("cuda:sm_90", &(hd_target){0}, &target));
+  name_trial(cx, counts[0], &network);
+  counts[1] += strstr(network_loops(cx, &target, &network), "map of") != NULL;
+  // PTX is to run on later chips too.
+  hd_check(cx, hd_target_parse("cuda:compute_90", &(hd_target){0}, &target));
+  const char *portable = counts[0] % 8 ? "" : network_loops(cx, &target, &network);
+  assert_true(!strstr(portable, "wgmma") && !strstr(portable, "map of"));
+}
+
+static void most_large_layers_are_streamed(void **state) {
+  (void)state;
+  int counts[2] = {0};
+  for (; counts[0] < trials(40); counts[0]++) run_in_context(lower_trial, counts);
+  assert_true(2 * counts[1] > counts[0]);
+}
+
 #define EVERYWHERE(test) ON("opencl", test), ON("cuda", test), ON("sm_90", test)
 
 int main(int argc, char **argv) {
@@ -102,6 +186,9 @@ int main(int argc, char **argv) {
       ON("cuda", windows_slide),
       ON("sm_90", windows_slide),
       EVERYWHERE(tf32_is_rounded_with_or_without_the_engine),
+      ON("cuda", random_layers_give_the_interpreters_values),
+      ON("sm_90", random_layers_give_the_interpreters_values),
+      cmocka_unit_test(most_large_layers_are_streamed),
   };
   if (argc > 1) cmocka_set_test_filter(argv[1]);
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -38,6 +38,13 @@ static void cuda_matches_its_header(void **state) {
 #define SAME_CUDA_TYPE(name, ...) SAME_TYPE(name, hd_cu_result (*)(__VA_ARGS__))
   HD_CUDA_FUNCTIONS(SAME_CUDA_TYPE)
 
+  assert_int_equal(sizeof(hd_cu_map), sizeof(CUtensorMap));
+  assert_int_equal(_Alignof(hd_cu_map) % _Alignof(CUtensorMap), 0);
+#define hd_cu_map CUtensorMap
+#define hd_cu_edge CUgraphEdgeData
+  HD_CUDA_OPTIONAL_FUNCTIONS(SAME_CUDA_TYPE)
+#undef hd_cu_edge
+
   assert_int_equal(sizeof(hd_cu_edge), sizeof(CUgraphEdgeData));
   assert_int_equal(offsetof(hd_cu_edge, from_port), offsetof(CUgraphEdgeData, from_port));
   assert_int_equal(offsetof(hd_cu_edge, type), offsetof(CUgraphEdgeData, type));

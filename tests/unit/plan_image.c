@@ -102,9 +102,33 @@ static void other_versions_and_lengths_are_refused(void **state) {
   hd_plan_image image = create(&plan);
   expect_refusal(&(hd_plan_image){image.bytes, image.size - 1}, "its length");
   expect_refusal(&(hd_plan_image){image.bytes, 20}, "not a Heddle plan");
-  ((char *)image.bytes)[8] = 2;
-  expect_refusal(&image, "format version 2");
+  ((char *)image.bytes)[8] = 3;
+  expect_refusal(&image, "format version 3");
   hd_plan_image_destroy(&image);
+}
+
+// A release that knows no maps must refuse a plan that has them, and still read the others.
+static void maps_raise_the_version(void **state) {
+  (void)state;
+  hd_plan plan = sample(), *read;
+  hd_plan_map map = {.argument = 2, .rank = 2, .extents = {64, 9}, .lower = {-1}};
+  plan.target.api = HD_CUDA;
+  hd_plan_image without = create(&plan);
+  launches[0].map_count = 1;
+  launches[0].maps = &map;
+  hd_plan_image with = create(&plan);
+  assert_true(((char *)without.bytes)[8] == 1 && ((char *)with.bytes)[8] == 2);
+  const void *weights;
+  expect_ok(hd_plan_image_read(&with, &read, &weights));
+  assert_int_equal(read->launches[0].map_count, 1);
+  assert_memory_equal(read->launches[0].maps, &map, sizeof map);
+  free(read);
+  hd_plan_image_destroy(&with);
+  map.argument = 3;
+  with = create(&plan);
+  expect_refusal(&with, "a map is malformed");
+  hd_plan_image_destroy(&with);
+  hd_plan_image_destroy(&without);
 }
 
 static void expect_inside(const hd_plan_image *image, const void *start, size_t size) {
@@ -123,6 +147,7 @@ static void expect_all_inside(const hd_plan_image *image, const hd_plan *plan) {
     if (*launch->entry) expect_inside(image, launch->entry, strlen(launch->entry) + 1);
     expect_inside(image, launch->arguments, launch->argument_count * sizeof *launch->arguments);
     expect_inside(image, launch->dependencies, launch->dependency_count * sizeof *launch->dependencies);
+    expect_inside(image, launch->maps, launch->map_count * sizeof *launch->maps);
   }
 }
 
@@ -151,6 +176,7 @@ int main(void) {
       cmocka_unit_test(a_plan_reads_back_and_gives_the_same_bytes),
       cmocka_unit_test(impossible_plans_are_refused),
       cmocka_unit_test(other_versions_and_lengths_are_refused),
+      cmocka_unit_test(maps_raise_the_version),
       cmocka_unit_test(no_flipped_bit_leads_outside_the_image),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
