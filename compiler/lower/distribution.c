@@ -77,7 +77,7 @@ static bool is_neighbour(hd_context *cx, hd_expr holder, const runner *r, int64_
 static bool is_first_factor(hd_context *cx, holding h, const runner *r, const hd_frame *reader, int depth) {
   const hd_intrinsic *intrinsic = reader->stage->nest.items[depth]->intrinsic;
   hd_expr step = reader->vars[depth];
-  if (intrinsic->is_tf32 || intrinsic->reads_in_place || (step->hi + 1) % intrinsic->depth) return false;
+  if (intrinsic->is_tf32 || (step->hi + 1) % intrinsic->depth) return false;
   hd_expr parts[] = {hd_var(cx, "block", (step->hi + 1) / 8), hd_var(cx, "member", MEMBERS),
                      hd_var(cx, "element", 2)};
   hd_expr value = hd_sum(cx, parts, (int64_t[]){8, 2, 1}, 3, 0);

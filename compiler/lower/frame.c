@@ -91,6 +91,19 @@ static void check_readers(hd_context *cx, const hd_stage *stage, const readings 
 
 // ---- Region ----
 
+// Readers that all take the same run get just that, even if it is too long, so that their threads line up.
+static hd_footprint common_footprint(hd_context *cx, const hd_expr *indices, int count, const hd_map *fixed,
+                                     int64_t whole) {
+  hd_footprint first = hd_footprint_of(cx, indices, 1, fixed, whole);
+  for (int i = 1; i < count; i++) {
+    hd_footprint other = hd_footprint_of(cx, indices + i, 1, fixed, whole);
+    if (other.base != first.base || other.extent != first.extent || other.is_whole ||
+        !hd_footprint_is_dense(&other) || !hd_footprint_is_dense(&first))
+      return hd_footprint_of(cx, indices, count, fixed, whole);
+  }
+  return first;
+}
+
 // What the readers touch while the first `depth` loops around the stage stand still.
 static hd_footprint *region_at(hd_context *cx, const hd_frame *frame, const readings *reads, int depth,
                                bool is_shared) {
@@ -111,8 +124,9 @@ static hd_footprint *region_at(hd_context *cx, const hd_frame *frame, const read
     int64_t whole = hd_extent_of(&storage->whole, coordinate);
     bool is_bound = !coordinate->origin && !hd_axis_is_free(frame->stage->func, coordinate->axis);
     footprints[i] = is_bound ? hd_whole_footprint(cx, whole)
-                    : count  ? hd_footprint_of(cx, indices + (ptrdiff_t)i * count, count, &fixed, whole)
-                             : hd_whole_footprint(cx, 0);
+                    : count  ? (frame->stage->is_distributed ? common_footprint : hd_footprint_of)(
+                                  cx, indices + (ptrdiff_t)i * count, count, &fixed, whole)
+                            : hd_whole_footprint(cx, 0);
   }
   return footprints;
 }

@@ -164,6 +164,15 @@ static hd_stmt through_registers(hd_context *cx, const hd_matrix_product *p, int
 
 // ---- In place ----
 
+// Whether the factor is a b of 16 bits that lies the other way, with all of its columns in one swizzled row.
+static bool lies_across(hd_context *cx, const hd_matrix_product *p, const hd_factor *factor) {
+  int64_t stride;
+  hd_expr rest;
+  return factor == &p->b && !p->intrinsic->is_tf32 &&
+         factor->array->swizzle == (factor->row->hi + 1) * element_bytes(factor) &&
+         hd_split_stride(cx, factor->index, factor->row, &stride, &rest) && stride == 1;
+}
+
 // Adds the address of `rows` rows of a factor as an operand, and gives PTX that makes the descriptor `name`
 // of it.
 static const char *add_descriptor(hd_context *cx, hd_instruction *instruction, const hd_matrix_product *p,
@@ -172,9 +181,12 @@ static const char *add_descriptor(hd_context *cx, hd_instruction *instruction, c
   int64_t width = factor->array->swizzle / element_bytes(factor), along_rows, along_steps;
   hd_expr row = hd_var(cx, "row", rows), start;
   hd_expr index = index_at(cx, factor, hd_plus(cx, row, first_row), factor->step);
-  if (!width || factor->step->hi >= width || !hd_split_stride(cx, index, row, &along_rows, &start) ||
-      !hd_split_stride(cx, start, factor->step, &along_steps, &start) || along_rows != width ||
-      along_steps != 1 || !hd_is_multiple(start, BLOCK_ROWS * width))
+  bool is_across = lies_across(cx, p, factor);
+  if (!width || (!is_across && factor->step->hi >= width) ||
+      !hd_split_stride(cx, index, row, &along_rows, &start) ||
+      !hd_split_stride(cx, start, factor->step, &along_steps, &start) ||
+      along_rows != (is_across ? 1 : width) || along_steps != (is_across ? width : 1) ||
+      !hd_is_multiple(start, BLOCK_ROWS * width))
     hd_raise_at(cx, p->where,
                 "%s needs %s swizzled, with its steps along one row of at most 128 bytes, and its rows in "
                 "the order of the threads",
@@ -188,7 +200,17 @@ static const char *add_descriptor(hd_context *cx, hd_instruction *instruction, c
   unsigned mode = factor->array->swizzle == 128 ? 1 : factor->array->swizzle == 64 ? 2 : 3;
   unsigned high = mode << 30 | (unsigned)factor->array->swizzle * BLOCK_ROWS / BLOCK_BYTES;
   return hd_format(cx, "shr.u32 low, %s, 4; add.u32 low, low, %d; mov.b64 %s, {low, 0x%X};", address,
-                   (int)((constant + step) * element_bytes(factor) / BLOCK_BYTES), name, high);
+                   (int)((constant + step * along_steps) * element_bytes(factor) / BLOCK_BYTES), name, high);
+}
+
+// Adds one instruction's share of a distributed a as operands, and lists them. Their packing joins `packs`.
+static const char *add_packed(hd_context *cx, hd_instruction *instruction, const hd_factor *a, int first_row,
+                              int step, hd_stmts *packs) {
+  hd_factor tile = {a->array, NULL, hd_var(cx, "row", 16), a->step};
+  tile.index = index_at(cx, a, hd_plus(cx, tile.row, first_row), a->step);
+  hd_array *registers = registers_for(cx, &tile);
+  HD_PUSH(cx, *packs, hd_allocate(cx, registers, pack_blocks(cx, &tile, step, registers)));
+  return hd_format(cx, "{%s}", add_registers(cx, instruction, registers, 0, 4));
 }
 
 static hd_stmt in_place(hd_context *cx, const hd_matrix_product *p) {
@@ -198,16 +220,20 @@ static hd_stmt in_place(hd_context *cx, const hd_matrix_product *p) {
                 columns);
   hd_instruction wait = {
       .text = p->intrinsic->wait, .lenient_text = p->intrinsic->wait_but_one, .fence = p->intrinsic->fence};
-  hd_stmts all = {0};
+  bool is_held = p->a.array->is_distributed;
+  const char *orders =
+      p->intrinsic->is_tf32 ? "" : hd_format(cx, "%s, %d", is_held ? "" : ", 0", lies_across(cx, p, &p->b));
+  hd_stmts all = {0}, packs = {0};
   HD_PUSH(cx, all, plain(cx, p->intrinsic->begin));
   for (int step = 0; step <= p->a.step->hi; step += p->intrinsic->depth) {
     for (int tile = 0; tile * rows <= p->a.row->hi; tile++) {
       hd_instruction product = {0};
       const char *sums = add_sums(cx, &product, p, tile, 0, columns);
-      const char *a = add_descriptor(cx, &product, p, &p->a, tile * rows, rows, step, "a");
+      const char *left = is_held ? add_packed(cx, &product, &p->a, tile * rows, step, &packs) : "a";
+      const char *a = is_held ? "" : add_descriptor(cx, &product, p, &p->a, tile * rows, rows, step, "a");
       const char *b = add_descriptor(cx, &product, p, &p->b, 0, columns, step, "b");
-      product.text = hd_format(cx, "{ .reg .b32 low; .reg .b64 a, b; %s %s %s {%s}, a, b, 1, 1, 1%s; }", a, b,
-                               opcode_of(cx, p), sums, p->intrinsic->is_tf32 ? "" : ", 0, 0");
+      product.text = hd_format(cx, "{ .reg .b32 low; .reg .b64 a, b; %s %s %s {%s}, %s, b, 1, 1, 1%s; }", a,
+                               b, opcode_of(cx, p), sums, left, orders);
       HD_PUSH(cx, all, hd_instruction_stmt(cx, product));
       // The wait names the sums, so that nothing reads them before it.
       if (step == 0) add_sums(cx, &wait, p, tile, 0, columns);
@@ -215,7 +241,12 @@ static hd_stmt in_place(hd_context *cx, const hd_matrix_product *p) {
   }
   HD_PUSH(cx, all, plain(cx, p->intrinsic->commit));
   HD_PUSH(cx, all, hd_instruction_stmt(cx, wait));
-  return hd_block(cx, all.items, all.count);
+  // Every register is packed before the first instruction starts, and lives until the last has ended.
+  hd_stmt whole = hd_block(cx, all.items, all.count);
+  for (int i = packs.count - 1; i >= 0; i--)
+    whole =
+        hd_allocate(cx, packs.items[i]->allocate.buffer, hd_then(cx, packs.items[i]->allocate.body, whole));
+  return whole;
 }
 
 hd_stmt hd_matrix_instructions(hd_context *cx, const hd_matrix_product *product) {

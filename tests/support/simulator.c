@@ -139,23 +139,31 @@ static double described(const block *b, const issued *i, const char *start, unsi
   return hd_scalar_read(HD_F32, &(uint32_t){*(const uint32_t *)element & ~UINT32_C(0x1FFF)}, 0).real;
 }
 
-// The last two operands are the tiles of a and b.
+// The operands are the sums, then the tile of a or four registers of it, and the tile of b.
 static void multiply_in_place(const block *b, const issued *i, int thread) {
-  const char *first = strstr(i->text, "{low, "), *second = strstr(first + 1, "{low, ");
-  unsigned long a_high = strtoul(first + 6, NULL, 16), b_high = strtoul(second + 6, NULL, 16);
-  const char *a_shift = strstr(i->text, "low, low, "), *b_shift = strstr(a_shift + 1, "low, low, ");
-  int sums = i->count - 2, leader = thread / 128 * 128;
-  const char *left = operand(b, i, sums, thread), *right = operand(b, i, sums + 1, thread);
-  HD_ASSERT(b->cx, left == operand(b, i, sums, leader) && right == operand(b, i, sums + 1, leader));
-  left += 16 * strtol(a_shift + 10, NULL, 10);
-  right += 16 * strtol(b_shift + 10, NULL, 10);
-  HD_ASSERT(b->cx, strtol(strstr(i->text, ".m64n") + 5, NULL, 10) == 2L * sums);
+  int sums = (int)strtol(strstr(i->text, ".m64n") + 5, NULL, 10) / 2, leader = thread / 128 * 128;
+  bool is_held = i->count == sums + 5, is_across = strstr(i->text, is_held ? "1, 1, 1, 1;" : "0, 1;");
+  HD_ASSERT(b->cx, is_held || i->count == sums + 2);
+  const char *first = strstr(i->text, "low, low, "),
+             *second = is_held ? first : strstr(first + 1, "low, low, ");
+  unsigned long a_high = strtoul(strstr(first, "{low, ") + 6, NULL, 16),
+                b_high = strtoul(strstr(second, "{low, ") + 6, NULL, 16);
+  const char *left = operand(b, i, sums, thread), *right = operand(b, i, i->count - 1, thread);
+  HD_ASSERT(b->cx,
+            (is_held || left == operand(b, i, sums, leader)) && right == operand(b, i, i->count - 1, leader));
+  if (!is_held) left += 16 * strtol(first + 10, NULL, 10);
+  right += 16 * strtol(second + 10, NULL, 10);
   for (int sum = 0; sum < sums; sum++) {
     int row = thread % 128 / 32 * 16 + thread % 32 / 4 + sum % 4 / 2 * 8,
         column = sum / 4 * 8 + thread % 4 * 2 + sum % 2;
     double total = 0;
-    for (int k = 0; k < 32 / (int)hd_dtype_size(factor_type(i)); k++)
-      total += described(b, i, left, a_high, row, k) * described(b, i, right, b_high, column, k);
+    for (int k = 0; k < 32 / (int)hd_dtype_size(factor_type(i)); k++) {
+      const char *pair =
+          is_held ? operand(b, i, sums + k / 8 * 2 + sum % 4 / 2, thread / 4 * 4 + k / 2 % 4) : NULL;
+      total +=
+          (pair ? hd_scalar_read(factor_type(i), pair, k % 2).real : described(b, i, left, a_high, row, k)) *
+          described(b, i, right, b_high, is_across ? k : column, is_across ? column : k);
+    }
     *(float *)operand(b, i, sum, thread) += (float)total;
   }
 }

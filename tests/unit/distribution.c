@@ -44,6 +44,12 @@ BACK_END_TEST(scores_stay_in_registers) {
   check(cx, bench, &sliced, 4);
 }
 
+BACK_END_TEST(groups_of_warps_take_their_weights_from_registers) {
+  if (strcmp(bench->target.arch, "sm_90") != 0) skip();
+  test_network network = attention(cx, "f16", (int[]){1, 45, 37, 16, 30}, "64, WARPS = 4");
+  check(cx, bench, &network, 1);
+}
+
 BACK_END_TEST(a_warp_reduces_a_row_with_no_barrier) {
   test_network network = {
       .layers = {{"layer_norm", "f16[3, 328]; const f16[328]; const f16[328]", "axis = 1", true},
@@ -66,9 +72,12 @@ BACK_END_TEST(what_other_threads_read_stays_shared) {
 #define ON_GPUS(test) ON("opencl", test), ON("cuda", test), ON("sm_80", test)
 
 int main(int argc, char **argv) {
-  const struct CMUnitTest tests[] = {
-      ON_GPUS(scores_stay_in_registers), ON("cuda", a_warp_reduces_a_row_with_no_barrier),
-      ON("sm_80", a_warp_reduces_a_row_with_no_barrier), ON_GPUS(what_other_threads_read_stays_shared)};
+  const struct CMUnitTest tests[] = {ON_GPUS(scores_stay_in_registers),
+                                     ON("cuda", groups_of_warps_take_their_weights_from_registers),
+                                     ON("sm_90", groups_of_warps_take_their_weights_from_registers),
+                                     ON("cuda", a_warp_reduces_a_row_with_no_barrier),
+                                     ON("sm_80", a_warp_reduces_a_row_with_no_barrier),
+                                     ON_GPUS(what_other_threads_read_stays_shared)};
   if (argc > 1) cmocka_set_test_filter(argv[1]);
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
