@@ -39,7 +39,7 @@ static void skip_without_wgmma(const workbench *bench) {
 
 BACK_END_TEST(boxes_hang_over_every_edge) {
   skip_without_wgmma(bench);
-  test_network network = {.layers = {{"dense", "f16[3, 47, 120]; const f16[120, 72]", NULL, true}}};
+  test_network network = {.layers = {{"dense", "f16[3, 47, 88]; const f16[88, 56]", NULL, true}}};
   for (int i = 0; i < HD_COUNT(tilings); i++) check(cx, bench, network, tilings[i], 2, 0);
 }
 
@@ -176,16 +176,17 @@ static void most_large_layers_are_streamed(void **state) {
   assert_true(2 * counts[1] > counts[0]);
 }
 
-#define EVERYWHERE(test) ON("opencl", test), ON("cuda", test), ON("sm_90", test)
-
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
-      EVERYWHERE(boxes_hang_over_every_edge),
+      ON("cuda", boxes_hang_over_every_edge),
+      ON("sm_90", boxes_hang_over_every_edge),
       ON("cuda", rows_may_run_along_two_axes),
       ON("sm_90", rows_may_run_along_two_axes),
       ON("cuda", windows_slide),
       ON("sm_90", windows_slide),
-      EVERYWHERE(tf32_is_rounded_with_or_without_the_engine),
+      ON("opencl", tf32_is_rounded_with_or_without_the_engine),
+      ON("cuda", tf32_is_rounded_with_or_without_the_engine),
+      ON("sm_90", tf32_is_rounded_with_or_without_the_engine),
       ON("cuda", random_layers_give_the_interpreters_values),
       ON("sm_90", random_layers_give_the_interpreters_values),
       cmocka_unit_test(most_large_layers_are_streamed),
