@@ -14,9 +14,11 @@
 
 enum { FIRST_PROGRAMMATIC_SM = 90 };
 
-// Blocks that start early crowd onto whichever multiprocessors have room. That costs a longer kernel more
-// than the early start saves, unless it is streamed: its schedule has then sized its blocks to leave no room.
-#define MOST_EARLY_OPERATIONS 48000000
+// Blocks that start early crowd onto whichever multiprocessors have room, which costs a longer kernel more
+// than the early start saves. A streamed kernel's schedule sizes its blocks with that in mind.
+static bool gains_by_early_start(const hd_plan_launch *launch) {
+  return launch->map_count || launch->operations <= (launch->uses_tensor_cores ? 400000000 : 48000000);
+}
 
 // What may run at once: a launch and its dependencies, and launches that do not depend on each other.
 typedef struct {
@@ -115,8 +117,7 @@ static hd_status prepare_launch(hd_cuda_executable *self, uint32_t index, overla
   // An NVRTC that predates the device compiles for an earlier one, and such code does not wait.
   int compiled_for;
   HD_TRY(HD_CUDA(cuFuncGetAttribute, &compiled_for, HD_CU_FUNC_ATTRIBUTE_PTX_VERSION, kernel->function));
-  launch->starts_early = allowed.launches &&
-                         (planned->operations <= MOST_EARLY_OPERATIONS || planned->map_count) &&
+  launch->starts_early = allowed.launches && gains_by_early_start(planned) &&
                          hd_cuda.cuGraphAddDependencies_v2 && compiled_for >= FIRST_PROGRAMMATIC_SM &&
                          !follows_call(self, index, allowed);
   return prepare_function(planned, kernel->function);

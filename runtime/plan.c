@@ -41,6 +41,7 @@ typedef struct {
   uint32_t module, threads;
   uint64_t shared_bytes, scratch_bytes, tasks, operations, bytes;
   hd_span rules, layer, maps;
+  uint64_t uses_tensor_cores;
 } launch_record;
 
 _Static_assert(sizeof(header) == 136 && sizeof(tensor_record) == 120 && sizeof(hd_plan_map) == 176 &&
@@ -86,7 +87,8 @@ static hd_span write_launches(hd_span_writer *w, const hd_plan *plan) {
                             .scratch_bytes = launch->scratch_bytes,
                             .tasks = launch->tasks,
                             .operations = launch->operations,
-                            .bytes = launch->bytes};
+                            .bytes = launch->bytes,
+                            .uses_tensor_cores = launch->uses_tensor_cores};
     record.label = hd_span_write_text(w, launch->label);
     record.entry = hd_span_write_text(w, launch->entry);
     record.layer = hd_span_write_text(w, launch->layer);
@@ -240,6 +242,7 @@ static hd_status read_launch(const hd_plan_image *image, const hd_plan *plan, co
                              .tasks = record->tasks,
                              .operations = record->operations,
                              .bytes = record->bytes,
+                             .uses_tensor_cores = record->uses_tensor_cores,
                              .layer = hd_span_find_text(image, record->layer),
                              .rules = hd_span_find_text(image, record->rules),
                              .argument_count = (uint32_t)record->arguments.count,

@@ -66,6 +66,7 @@ typedef struct {
   uint64_t bytes;               // of the tensors that it reads and writes, for reports
   const char *layer;            // the one that does the work; NULL is written as ""
   const char *rules;            // the schedule rules that made it, for people; NULL is written as ""
+  bool uses_tensor_cores;
   uint32_t map_count;
   const hd_plan_map *maps;
 } hd_plan_launch;

@@ -54,6 +54,7 @@ static hd_plan_launch plan_launch(hd_context *cx, const hd_launch *launch, hd_de
                           .arguments = arguments,
                           .dependency_count = (uint32_t)dependencies.count,
                           .dependencies = dependencies.items,
+                          .uses_tensor_cores = launch->uses_tensor_cores,
                           .map_count = (uint32_t)launch->routine.maps.count,
                           .maps = launch->routine.maps.items};
 }

@@ -8,6 +8,7 @@ typedef struct {
   hd_routine routine;
   HD_VECTOR(hd_memory *) memories; // one for each of the routine's arguments
   uint64_t operations;
+  bool uses_tensor_cores;
   uint64_t bytes;    // of the tensors that it reads and writes, each element once
   const char *layer; // of its anchor; lowering gives NULL
   const char *rules; // those that shaped it, callers first, as hd_rule_line writes them

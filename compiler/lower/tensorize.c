@@ -172,6 +172,7 @@ hd_stmt hd_tensorize(hd_context *cx, hd_nester *nester, const hd_frame *frame, i
                                sum,
                                m,
                                n};
+  nester->launch->uses_tensor_cores = true;
   routine->is_for_one_chip |= loop->intrinsic->most_sm == loop->intrinsic->least_sm;
   return hd_matrix_instructions(cx, &matched);
 }
