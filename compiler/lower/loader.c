@@ -175,6 +175,7 @@ void hd_add_loader(hd_context *cx, hd_nester *nester) {
           is_loader = hd_binary(cx, HD_EQ, thread, hd_index(cx, readers));
   hd_expr any_warp = hd_var(cx, "any_warp", threads / HD_WARP),
           warp = hd_var(cx, "reader_warp", readers / HD_WARP);
+  work = hd_read_first(cx, work, hd_idle_registers(r->needs, shares));
   hd_expr is_loading_warp = hd_below(cx, any_warp, readers / HD_WARP + 1);
   work =
       without_loader(cx, work, (void *)hd_ptx(cx, hd_format(cx, "bar.sync 1, %d;", (int)readers), NULL, 0));

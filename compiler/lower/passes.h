@@ -49,6 +49,9 @@ hd_stmt hd_contract_products(hd_context *cx, hd_stmt s);
 //   y[i] = x[i]; y[j] = x[j]   =>   a[0] = x[i]; b[0] = x[j]; y[i] = a[0]; y[j] = b[0]
 hd_stmt hd_read_ahead(hd_context *cx, hd_stmt s);
 
+// Moves the global loads of the stores after a streamed loop ahead of it, as many as fit `registers`.
+hd_stmt hd_read_first(hd_context *cx, hd_stmt s, int64_t registers);
+
 // Permutes the 16-byte pieces of each row of a swizzled array by the row's number, as Hopper's instructions
 // expect. The same piece of eight neighbouring rows then lies in eight different groups of banks.
 hd_stmt hd_swizzle_arrays(hd_context *cx, hd_stmt s);

@@ -70,3 +70,8 @@ hd_register_shares hd_share_registers(hd_register_needs needs, const hd_target *
   }
   return shares_for(needs, target, 1, routine->threads);
 }
+
+int64_t hd_idle_registers(hd_register_needs needs, hd_register_shares shares) {
+  return (shares.registers < MAX_REGISTERS ? shares.registers : MAX_REGISTERS) - needs.sums -
+         SPARE_REGISTERS - REGISTER_GRAIN;
+}

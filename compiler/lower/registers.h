@@ -23,4 +23,7 @@ typedef struct {
 hd_register_shares hd_share_registers(hd_register_needs needs, const hd_target *target,
                                       const hd_routine *routine);
 
+// Those that a reader can spare.
+int64_t hd_idle_registers(hd_register_needs needs, hd_register_shares shares);
+
 #endif
