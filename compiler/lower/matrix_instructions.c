@@ -191,7 +191,8 @@ static const char *add_descriptor(hd_context *cx, hd_instruction *instruction, c
                 "%s needs %s swizzled, with its steps along one row of at most 128 bytes, and its rows in "
                 "the order of the threads",
                 p->intrinsic->name, factor->array->name);
-  // The constant is added last, so that a panel's descriptors share the rest.
+  // Outside a cluster, an address has no bits past its field. The constant is added last, so that a panel's
+  // descriptors share the rest.
   int64_t constant = hd_linear_of(&start).constant > 0 ? hd_linear_of(&start).constant : 0;
   const char *address =
       add_operand(cx, instruction,

@@ -2,6 +2,7 @@
 #include "heddle/heddle.h"
 #include "runtime/cuda_api.h"
 #include "tests/support/expect.h"
+#include "tests/support/scratch.h"
 
 enum { PIXELS = 28 * 28, CLASSES = 10, RUNS = 6, SLOT_BYTES = 4096 };
 
@@ -23,9 +24,13 @@ static hd_cu_pointer slot(const fixture *f, int index) {
   return f->memory + (hd_cu_pointer)index * SLOT_BYTES + (index % 3 == 2 ? sizeof(float) : 0);
 }
 
-static void set_up(fixture *f) {
-  hd_model_options options = {.struct_size = sizeof options, .device = "cuda:0", .no_cache = true};
-  hd_status status = hd_model_load(HD_SOURCE_DIR "/examples/lenet/lenet.onnx", &options, &f->model);
+static void set_up(fixture *f, const char *model, hd_precision precision) {
+  hd_model_options options = {.struct_size = sizeof options,
+                              .device = "cuda:0",
+                              .no_cache = true,
+                              .precision = precision,
+                              .allow_random_weights = true};
+  hd_status status = hd_model_load(model, &options, &f->model);
   if (hd_status_code(status) == HD_UNAVAILABLE) {
     hd_status_free(status);
     skip();
@@ -57,10 +62,9 @@ static void tear_down(fixture *f) {
   expect_ok(HD_CUDA(cuDevicePrimaryCtxRelease_v2, f->ordinal));
 }
 
-static void queued_runs_keep_their_own_buffers(void **state) {
-  (void)state;
+static void check_queued_runs(const char *model, hd_precision precision) {
   static fixture f;
-  set_up(&f);
+  set_up(&f, model, precision);
   float y[CLASSES];
   for (int run = 0; run < RUNS; run++)
     expect_ok(HD_CUDA(cuMemcpyHtoDAsync_v2, slot(&f, run), f.x[run], sizeof f.x[run], f.streams[run % 2]));
@@ -83,7 +87,25 @@ static void queued_runs_keep_their_own_buffers(void **state) {
   tear_down(&f);
 }
 
+static void queued_runs_keep_their_own_buffers(void **state) {
+  (void)state;
+  check_queued_runs(HD_SOURCE_DIR "/examples/lenet/lenet.onnx", HD_PRECISION_F32);
+}
+
+// On Hopper, the first product reads the caller's buffer through a map.
+static void so_do_those_that_the_copy_engine_reads(void **state) {
+  (void)state;
+  static const char model[] =
+      "version 1\nx: f32[1, 1, 28, 28] = input\n"
+      "rows = relu(dense(x, weights[in: 28, out: 32]))\n"
+      "output \"y\" = dense(flatten(rows, order = \"channels_first\"), weights[in: 896, out: 10])\n";
+  write_file("rows.net", model, sizeof model - 1);
+  check_queued_runs("rows.net", HD_PRECISION_TF32);
+}
+
 int main(void) {
-  const struct CMUnitTest tests[] = {cmocka_unit_test(queued_runs_keep_their_own_buffers)};
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(queued_runs_keep_their_own_buffers),
+      cmocka_unit_test_setup_teardown(so_do_those_that_the_copy_engine_reads, enter_scratch, leave_scratch)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

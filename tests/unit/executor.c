@@ -294,6 +294,10 @@ static void expect_edge(fixture *f, const char *kind) {
 static void only_kernels_that_wait_start_early(void **state) {
   fixture *f = set_up(state);
   expect_edge(f, "fake_programmatic_edges");
+  f->launches[1].operations = 100000000;
+  expect_edge(f, "fake_plain_edges");
+  f->launches[1].uses_tensor_cores = true;
+  expect_edge(f, "fake_programmatic_edges");
   setenv("HEDDLE_CUDA_OVERLAP", "none", 1);
   expect_edge(f, "fake_plain_edges");
   setenv("HEDDLE_CUDA_OVERLAP", "some", 1);
@@ -332,6 +336,32 @@ static void device_buffers_are_used_in_place(void **state) {
   expect_ok(run(f));
   assert_true(y[1] == 9 && f->y[1] == -1);
   assert_int_equal(take_count("fake_event_waits"), 1);
+  tear_down(f);
+}
+
+// The second launch is given its result, the stand-in's third pointer, as a map of its second argument.
+static void maps_follow_the_callers_buffers(void **state) {
+  static const hd_plan_argument arguments[] = {{HD_REGION_ARENA, 0, 512}, {HD_REGION_OUTPUT, 1, 0}};
+  hd_plan_map map = {.argument = 1,
+                     .rank = 2,
+                     .extents = {8, 2},
+                     .strides = {4, 32},
+                     .element_bytes = 4,
+                     .box = {8, 2},
+                     .steps = {1, 1}};
+  fixture *f = set_up(state);
+  f->launches[1].argument_count = 2;
+  f->launches[1].arguments = arguments;
+  f->launches[1].map_count = 1;
+  f->launches[1].maps = &map;
+  expect_ok(load(f));
+  fill(f, 4);
+  expect_ok(enqueue(f));
+  assert_true(f->y[2] == 4 + 2 - 1);
+  hd_program_destroy(f->program);
+  f->program = NULL;
+  map.strides[1] = 36;
+  expect_error(load(f), "the kernel of second: cuTensorMapEncodeTiled failed");
   tear_down(f);
 }
 
@@ -556,6 +586,7 @@ int main(void) {
       ON("cpu", code_for_another_processor_is_refused),
       ON("cuda", only_kernels_that_wait_start_early),
       ON("cuda", device_buffers_are_used_in_place),
+      ON("cuda", maps_follow_the_callers_buffers),
       ON("cuda", device_buffers_that_are_not_aligned_are_copied),
       ON("cuda", pinned_inputs_stay_on_the_host),
       ON("cuda", a_buffer_must_have_the_same_address_on_the_device),
