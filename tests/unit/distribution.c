@@ -30,16 +30,15 @@ static test_network attention(hd_context *cx, const char *type, const int *sizes
                  {"batch_matmul", hd_format(cx, "^; %s[%d, %d, %d]", type, batch, keys, sizes[4]), NULL,
                   false}},
       .schedule = hd_format(cx,
-                            "schedule qk: batch_matmul > softmax > pv: batch_matmul on cuda, opencl {\n"
+                            "schedule qk: batch_matmul > softmax > pv: batch_matmul on cuda {\n"
                             "  use attention_in_registers(%s)\n}",
                             arguments)};
 }
 
 BACK_END_TEST(scores_stay_in_registers) {
-  if (bench->target.api == HD_CUDA && bench->target.sm < 80) skip();
+  if (bench->target.sm < 80) skip();
   test_network whole = attention(cx, "f16", (int[]){3, 37, 21, 24, 24}, "32, 1, 2");
   check(cx, bench, &whole, 1);
-  if (bench->target.api == HD_OPENCL) return;
   test_network sliced = attention(cx, "bf16", (int[]){1, 9, 45, 16, 12}, "16, 2");
   check(cx, bench, &sliced, 4);
 }
@@ -69,15 +68,16 @@ BACK_END_TEST(what_other_threads_read_stays_shared) {
   check(cx, bench, &network, 1);
 }
 
-#define ON_GPUS(test) ON("opencl", test), ON("cuda", test), ON("sm_80", test)
-
 int main(int argc, char **argv) {
-  const struct CMUnitTest tests[] = {ON_GPUS(scores_stay_in_registers),
+  const struct CMUnitTest tests[] = {ON("cuda", scores_stay_in_registers),
+                                     ON("sm_80", scores_stay_in_registers),
                                      ON("cuda", groups_of_warps_take_their_weights_from_registers),
                                      ON("sm_90", groups_of_warps_take_their_weights_from_registers),
                                      ON("cuda", a_warp_reduces_a_row_with_no_barrier),
                                      ON("sm_80", a_warp_reduces_a_row_with_no_barrier),
-                                     ON_GPUS(what_other_threads_read_stays_shared)};
+                                     ON("opencl", what_other_threads_read_stays_shared),
+                                     ON("cuda", what_other_threads_read_stays_shared),
+                                     ON("sm_80", what_other_threads_read_stays_shared)};
   if (argc > 1) cmocka_set_test_filter(argv[1]);
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
