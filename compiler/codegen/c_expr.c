@@ -146,14 +146,14 @@ static hd_c_value saturate(hd_c_emitter *e, hd_dtype to, hd_dtype from, hd_c_val
 static hd_c_value emit_cast(hd_c_emitter *e, hd_expr x, hd_c_value value) {
   hd_dtype to = x->type, from = x->args[0]->type;
   HD_ASSERT(e->cx, from != HD_BF16);
-  e->uses[HD_C_BF16] |= to == HD_BF16;
-  if (to == HD_BF16) return primary(hd_format(e->cx, "hd_to_bf16(%s)", value.text));
   e->uses[HD_C_F16] |= to == HD_F16 || from == HD_F16;
   if (to == HD_F16) return primary(hd_format(e->cx, "hd_to_f16(%s)", value.text));
   if (from == HD_F16) {
     value = primary(hd_format(e->cx, "hd_from_f16(%s)", value.text));
     from = HD_F32;
   }
+  e->uses[HD_C_BF16] |= to == HD_BF16;
+  if (to == HD_BF16) return primary(hd_format(e->cx, "hd_to_bf16(%s)", value.text));
   if (to == from) return value;
   if (to == HD_BOOL) return compound(hd_format(e->cx, "%s != 0", hd_c_operand(e, value)));
   if (hd_is_float(from) && !hd_is_float(to)) return saturate(e, to, from, value);

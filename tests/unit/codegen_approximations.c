@@ -1,7 +1,9 @@
 // The cheaper functions that CUDA uses for 16-bit results: their errors, and where they must not be used.
 #include <math.h>
+#include <string.h>
 
 #include "compiler/codegen/approximate.h"
+#include "compiler/codegen/c_source.h"
 #include "compiler/ir/scalar.h"
 #include "tests/support/routines.h"
 
@@ -86,9 +88,19 @@ BACK_END_TEST(wide_results_and_decisions_stay_exact) {
   assert_false(is_cheapened(cx, bench, HD_FLOOR, HD_F16));
 }
 
+// The simplifier drops the step through f32, and the device's instruction needs it.
+BACK_END_TEST(f16_is_widened_on_its_way_to_bf16) {
+  begin_routine(bench, 1, 1);
+  hd_array *x = add_argument(bench, "x", HD_F16, 1, false), *y = add_argument(bench, "y", HD_BF16, 1, true);
+  hd_expr at = hd_index(cx, 0);
+  bench->routine.body = store_to(cx, y, at, hd_cast(cx, HD_BF16, load_of(cx, x, at)), NULL);
+  assert_non_null(
+      strstr(hd_emit_c_source(cx, &bench->target, &bench->routine, "cast"), "hd_to_bf16(hd_from_f16("));
+}
+
 int main(void) {
-  const struct CMUnitTest tests[] = {ON("sm_80", errors_are_far_below_a_rounding),
-                                     ON("cuda", errors_are_far_below_a_rounding),
-                                     ON("sm_80", wide_results_and_decisions_stay_exact)};
+  const struct CMUnitTest tests[] = {
+      ON("sm_80", errors_are_far_below_a_rounding), ON("cuda", errors_are_far_below_a_rounding),
+      ON("sm_80", wide_results_and_decisions_stay_exact), ON("sm_80", f16_is_widened_on_its_way_to_bf16)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
