@@ -39,6 +39,21 @@ const hd_c_dialect hd_cuda_dialect = {
                             "  asm(\"rcp.approx.ftz.f32 %0, %0;\" : \"+f\"(x));\n"
                             "  return x;\n"
                             "}\n\n",
+    .features[HD_C_EXTREMES] = "static __device__ __forceinline__ float hd_min(float a, float b) {\n"
+                               "  asm(\"min.NaN.f32 %0, %0, %1;\" : \"+f\"(a) : \"f\"(b));\n"
+                               "  return a;\n"
+                               "}\n"
+                               "static __device__ __forceinline__ float hd_max(float a, float b) {\n"
+                               "  asm(\"max.NaN.f32 %0, %0, %1;\" : \"+f\"(a) : \"f\"(b));\n"
+                               "  return a;\n"
+                               "}\n\n",
+    .features[HD_C_PAIRS] =
+        "template <int N> union alignas(4 * N) pairs { uint both[N]; ushort each[2 * N]; };\n"
+        "static __device__ __forceinline__ ushort hd_half(uint both, int which) {\n"
+        "  ushort low, high;\n"
+        "  asm(\"mov.b32 {%0, %1}, %2;\" : \"=h\"(low), \"=h\"(high) : \"r\"(both));\n"
+        "  return which ? high : low;\n"
+        "}\n\n",
     // A struct of T may alias an array of T.
     .features[HD_C_VECTOR] =
         "template <class T, int N> struct alignas(N * sizeof(T)) vector { T s[N]; };\n\n",

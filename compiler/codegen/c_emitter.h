@@ -15,6 +15,8 @@ typedef enum {
   HD_C_F16,         // hd_from_f16 and hd_to_f16
   HD_C_BF16,        // hd_to_bf16
   HD_C_QUICK,       // hd_exp2 and hd_reciprocal
+  HD_C_EXTREMES,    // hd_min and hd_max, which are NaN if an operand is
+  HD_C_PAIRS,       // hd_half, and the types of hd_c_emit_pairs
   HD_C_VECTOR,      // the types of `vector_type`
   HD_C_EARLY_FETCH, // what `early_fetch` calls
   HD_C_WIDE,        // hd_float4, hd_float8 and hd_float16, which need no alignment
@@ -99,6 +101,8 @@ const char *hd_c_stored_type(hd_c_emitter *e, hd_dtype type);
 // Of a variable that holds `x`.
 const char *hd_c_type_of(hd_c_emitter *e, hd_expr x);
 const char *hd_c_temporary(hd_c_emitter *e);
+// Whether `x`, a float, is known to be no NaN.
+bool hd_c_is_number(hd_expr x);
 
 // Notes one use of `x` by this statement. Nodes with several get a temporary.
 void hd_c_count_use(hd_c_emitter *e, hd_expr x);
@@ -116,6 +120,12 @@ hd_c_value hd_c_emit_load(hd_c_emitter *e, hd_expr load);
 void hd_c_emit_store(hd_c_emitter *e, const hd_store *store);
 void hd_c_emit_instruction(hd_c_emitter *e, const hd_instruction *instruction); // CUDA alone
 void hd_c_emit_prefetch(hd_c_emitter *e, const hd_store *store);
+
+// ---- c_pairs.c ----
+
+// A run of 16-bit floats as a value of the type `pairs<count / 2>`, whose text reads no memory. NULL, with
+// nothing written, unless the device and the values are of the kind that it serves.
+const char *hd_c_emit_pairs(hd_c_emitter *e, const hd_expr *values, int count);
 
 // ---- c_wide.c ----
 

@@ -261,6 +261,20 @@ static hd_c_value emit_function(hd_c_emitter *e, hd_expr x, const hd_c_value *ar
                            args[x->count - 1].text));
 }
 
+bool hd_c_is_number(hd_expr x) {
+  while (x->kind == HD_MIN || x->kind == HD_MAX) x = x->args[0]; // these are NaN only if that is
+  return x->kind == HD_CONST && !isnan(x->real);
+}
+
+// One instruction in place of a comparison and a choice, where only one operand can be NaN; else NULL.
+static const char *extreme_function(hd_c_emitter *e, hd_expr x) {
+  if ((x->kind != HD_MIN && x->kind != HD_MAX) || x->type != HD_F32 || e->target->api != HD_CUDA) return NULL;
+  if (hd_c_is_number(x->args[0])) return x->kind == HD_MIN ? "fminf" : "fmaxf";
+  if (!hd_c_is_number(x->args[1]) || e->target->sm < 80) return NULL;
+  e->uses[HD_C_EXTREMES] = true;
+  return x->kind == HD_MIN ? "hd_min" : "hd_max";
+}
+
 static hd_c_value emit_logic(hd_c_emitter *e, hd_expr x, const hd_c_value *args) {
   hd_text text = {.cx = e->cx};
   for (int i = 0; i < x->count; i++)
@@ -278,6 +292,9 @@ static hd_c_value emit_operator(hd_c_emitter *e, hd_expr x, const hd_c_value *ar
                                                                       : args[i]);
   e->uses[HD_C_QUICK] |= x->kind == HD_EXP2 || x->kind == HD_RECIPROCAL;
   if (x->kind == HD_FMA) return primary(hd_c_fill(e, e->dialect->fma[x->type == HD_F64], parts));
+
+  const char *extreme = extreme_function(e, x);
+  if (extreme) return primary(HD_C_FILL(e, "$0($1, $2)", extreme, args[0].text, args[1].text));
 
   const char *pattern = cast_pattern(x) ? cast_pattern(x) : common_pattern(x);
   if (!pattern || is_plain_extremum(e, x)) return emit_function(e, x, args);

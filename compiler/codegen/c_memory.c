@@ -120,6 +120,7 @@ static void load_run(hd_c_emitter *e, const lanes *all, int start, hd_expr load,
   const char *condition = hd_is_true(r.predicate) ? NULL : hd_c_emit_named(e, r.predicate).text;
   const char *name = hd_c_temporary(e);
   if (condition) {
+    e->uses[HD_C_PAIRS] |= in_pairs;
     hd_text_line(&e->code, "%s %s = %s;", type, name, HD_C_FILL(e, e->dialect->vector_zero, type));
     hd_text_line(&e->code, "if (%s) %s = %s;", condition, name, memory);
   } else {
@@ -130,7 +131,9 @@ static void load_run(hd_c_emitter *e, const lanes *all, int start, hd_expr load,
     int at = in_pairs ? i / 2 : i;
     const char *element = HD_C_FILL(e, e->dialect->vector_element, name, hd_format(e->cx, "%d", at),
                                     hd_format(e->cx, "%x", at));
-    if (in_pairs) element = hd_format(e->cx, "((ushort)(%s >> %d))", element, i % 2 * 16);
+    // After a shift, the compiler would make the choice for each half by itself.
+    if (in_pairs && condition) element = hd_format(e->cx, "hd_half(%s, %d)", element, i % 2);
+    if (in_pairs && !condition) element = hd_format(e->cx, "((ushort)(%s >> %d))", element, i % 2 * 16);
     if (one->kind == HD_LOAD) hd_c_bind(e, one, element, e->depth, e->statement);
   }
 }
@@ -155,9 +158,15 @@ static const char *assign_run(hd_c_emitter *e, const lanes *all, int start, cons
   if (must_be_named && r.first->reads) hd_c_emit_named(e, r.first);
   const char *condition =
       hd_is_true(r.predicate) ? "" : hd_format(e->cx, "if (%s) ", lane_value(e, r.predicate, must_be_named));
+  hd_expr each[VECTOR_BYTES];
+  for (int i = 0; i < r.length; i++) each[i] = at_lane(e, all, start + i, store->value);
+  const char *pairs = r.length > 1 ? hd_c_emit_pairs(e, each, r.length) : NULL;
+  if (pairs)
+    return hd_format(e->cx, "%s%s = %s;", condition,
+                     vector_of(e, store->buffer, hd_format(e->cx, "pairs<%d>", r.length / 2), r), pairs);
   hd_text values = {.cx = e->cx};
   for (int i = 0; i < r.length; i++) {
-    const char *value = lane_value(e, at_lane(e, all, start + i, store->value), must_be_named);
+    const char *value = lane_value(e, each[i], must_be_named);
     // C has promoted what is narrower than an int, and a vector's initialiser does not narrow it again.
     bool needs_cast = r.length > 1 && hd_dtype_size(store->buffer->type) < 4;
     hd_text_item(&values, needs_cast
