@@ -47,6 +47,18 @@ BACK_END_TEST(a_first_layer_is_one_launch) {
                                              {"relu", "^", NULL, false}}});
 }
 
+BACK_END_TEST(weights_stay_for_many_tiles) {
+  check_one_launch(cx, *bench, 1,
+                   (test_network){.layers = {{"conv", "f16[1, 16, 45, 13]; const f16[40, 16, 2, 3]",
+                                              "before = 1, after = 1", false}}});
+}
+
+BACK_END_TEST(depthwise_threads_take_several_rows) {
+  check_one_launch(cx, *bench, 1,
+                   (test_network){.layers = {{"conv", "f16[3, 90, 6, 7]; const f16[90, 1, 3, 3]",
+                                              "groups = 90, before = 1, after = 1", false}}});
+}
+
 BACK_END_TEST(few_outputs_are_spread) {
   check_one_launch(
       cx, *bench, 1,
@@ -119,10 +131,12 @@ static test_network random_chain(hd_context *cx, uint64_t *seed, int most) {
   const char *type = types[between(seed, 0, 3)];
   test_network network = {.precision = between(seed, 0, 3) ? HD_PRECISION_TF32 : HD_PRECISION_F32};
   int kind = between(seed, 0, 5), is_first = kind < 5 && between(seed, 0, 1);
-  int channels =
-      is_first ? between(seed, 1, 6) : 8 * between(seed, 1, kind < 2 ? 5 : 1 << between(seed, 1, 5));
+  int channels = is_first ? between(seed, 1, 6)
+                          : 8 * between(seed, 1, kind < 2 || kind == 5 ? 5 : 1 << between(seed, 1, 5));
   int side = kind < 2 ? between(seed, 1, 11) : is_first || kind == 5 ? between(seed, 1, 5) : 1;
-  int outputs = kind == 5 ? between(seed, 1, 4) : kind < 2 ? between(seed, 1, 100) : 8 * between(seed, 1, 24);
+  int outputs = kind == 5  ? between(seed, 1, between(seed, 0, 1) ? 4 : 130)
+                : kind < 2 ? between(seed, 1, 100)
+                           : 8 * between(seed, 1, 24);
   const char *image = hd_format(cx, "%s[%d, %d, %d, %d]", type, between(seed, 1, most / 16), channels,
                                 between(seed, side + 2, most), between(seed, side + 2, most));
   if (kind == 4) outputs = channels;
@@ -198,6 +212,8 @@ int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
       ON_GPUS(convolution_into_pooling_is_one_launch),
       ON_GPUS(a_first_layer_is_one_launch),
+      ON_GPUS(weights_stay_for_many_tiles),
+      ON_GPUS(depthwise_threads_take_several_rows),
       ON_GPUS(few_outputs_are_spread),
       ON_GPUS(phases_are_shuffled_at_the_store),
       ON_GPUS(expansion_into_depthwise_is_one_launch),
