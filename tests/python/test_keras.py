@@ -208,6 +208,9 @@ def test_a_model_reaches_no_other_file_and_no_great_size(heddle, saved, kind):
         elif kind == "storage":
             group.create_dataset("bias:0", (10,), "f4", external=[("other.bin", 0, 40)])
         elif kind == "chunk":
+            # Where malloc gives NULL, AddressSanitizer would end the reader.
+            options = heddle.environment.get("ASAN_OPTIONS", "")
+            heddle.environment["ASAN_OPTIONS"] = f"{options}:allocator_may_return_null=1"
             bias = group.create_dataset(
                 "bias:0", (10,), "f4", maxshape=(None,), chunks=(1 << 25,), compression=1
             )
