@@ -20,6 +20,7 @@ typedef struct {
   char **at;
   const bool *active;
   int group;
+  hd_dtype type; // of its factors
 } issued;
 
 typedef struct {
@@ -88,8 +89,8 @@ static char *operand(const block *b, const issued *i, int number, int thread) {
   return i->at[number * b->threads + thread];
 }
 
-static hd_dtype factor_type(const issued *i) {
-  return strstr(i->text, ".tf32") ? HD_F32 : strstr(i->text, ".bf16") ? HD_BF16 : HD_F16;
+static hd_dtype factor_type(const char *text) {
+  return strstr(text, ".tf32") ? HD_F32 : strstr(text, ".bf16") ? HD_BF16 : HD_F16;
 }
 
 // Threads 8 * r to 8 * r + 7 of a warp give the rows of matrix r. Thread t gets the pair of 16-bit elements t
@@ -111,7 +112,7 @@ static void load_matrices(const block *b, const issued *i, int thread) {
 
 // Operands 0 to 3 are sums, 4 to 7 hold a, and 8 and 9 hold b.
 static void multiply_in_registers(const block *b, const issued *i, int thread) {
-  hd_dtype type = factor_type(i);
+  hd_dtype type = i->type;
   int first = thread / 32 * 32, group = thread % 32 / 4, member = thread % 4,
       in_word = 4 / (int)hd_dtype_size(type);
   for (int sum = 0; sum < 4; sum++) {
@@ -132,10 +133,10 @@ static void multiply_in_registers(const block *b, const issued *i, int thread) {
 static double described(const block *b, const issued *i, const char *start, unsigned long high, int row,
                         int k) {
   long width = 256 >> (high >> 30), between_blocks = (long)(high & 0x3FFF) * 16;
-  long at = (start - b->shared) + row / 8 * between_blocks + row % 8 * width +
-            (long)hd_dtype_size(factor_type(i)) * k;
+  long at =
+      (start - b->shared) + row / 8 * between_blocks + row % 8 * width + (long)hd_dtype_size(i->type) * k;
   const char *element = b->shared + (at ^ (at >> 3 & (width - 16)));
-  if (factor_type(i) != HD_F32) return hd_scalar_read(factor_type(i), element, 0).real;
+  if (i->type != HD_F32) return hd_scalar_read(i->type, element, 0).real;
   return hd_scalar_read(HD_F32, &(uint32_t){*(const uint32_t *)element & ~UINT32_C(0x1FFF)}, 0).real;
 }
 
@@ -157,12 +158,11 @@ static void multiply_in_place(const block *b, const issued *i, int thread) {
     int row = thread % 128 / 32 * 16 + thread % 32 / 4 + sum % 4 / 2 * 8,
         column = sum / 4 * 8 + thread % 4 * 2 + sum % 2;
     double total = 0;
-    for (int k = 0; k < 32 / (int)hd_dtype_size(factor_type(i)); k++) {
+    for (int k = 0; k < 32 / (int)hd_dtype_size(i->type); k++) {
       const char *pair =
           is_held ? operand(b, i, sums + k / 8 * 2 + sum % 4 / 2, thread / 4 * 4 + k / 2 % 4) : NULL;
-      total +=
-          (pair ? hd_scalar_read(factor_type(i), pair, k % 2).real : described(b, i, left, a_high, row, k)) *
-          described(b, i, right, b_high, is_across ? k : column, is_across ? column : k);
+      total += (pair ? hd_scalar_read(i->type, pair, k % 2).real : described(b, i, left, a_high, row, k)) *
+               described(b, i, right, b_high, is_across ? k : column, is_across ? column : k);
     }
     *(float *)operand(b, i, sum, thread) += (float)total;
   }
@@ -231,8 +231,12 @@ static void run_instruction(block *b, const hd_instruction *instruction, const b
   }
   if (tells_thread_apart(b, instruction, active)) return;
   int count = instruction->operands.count;
-  issued i = {instruction->text, count, HD_ARRAY(b->cx, char *, count * b->threads), active,
-              b->product_groups};
+  issued i = {instruction->text,
+              count,
+              HD_ARRAY(b->cx, char *, count * b->threads),
+              active,
+              b->product_groups,
+              factor_type(instruction->text)};
   for (int at = 0; at < count * b->threads; at++) {
     hd_expr element = instruction->operands.items[at / b->threads].element;
     int thread = at % b->threads;
