@@ -25,7 +25,8 @@ static const char *apply(hd_c_emitter *e, const char *instruction, char kind, co
 }
 
 static const char *convert(hd_c_emitter *e, hd_dtype type, const char *modifier, hd_expr a, hd_expr b) {
-  const char *low = hd_c_emit_expr(e, a).text, *high = hd_c_emit_expr(e, b).text;
+  const char *low = hd_c_emit_expr(e, hd_cast(e->cx, HD_F32, a)).text,
+             *high = hd_c_emit_expr(e, hd_cast(e->cx, HD_F32, b)).text;
   return apply(e, hd_format(e->cx, "cvt.rn%s.%sx2.f32 %%0, %%2, %%1", modifier, hd_type_name(type)), 'f', low,
                high);
 }
@@ -55,7 +56,7 @@ static const char *extreme_of(hd_c_emitter *e, hd_dtype type, hd_expr a, hd_expr
   return apply(e, instruction, 'r', first, second);
 }
 
-// Both values, which have `type` or are f32, rounded to `type`.
+// Both values, which are f32 or have 16 bits, rounded to `type`.
 static const char *pair_of(hd_c_emitter *e, hd_dtype type, hd_expr a, hd_expr b) {
   bool is_narrow = a->type == type;
   if (is_narrow && a->kind == HD_CAST && b->kind == HD_CONST)
