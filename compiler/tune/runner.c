@@ -48,7 +48,10 @@ hd_trial **hd_plan_of(hd_tuner *t, hd_config config) {
 
 hd_timing_request hd_timing_for(const hd_tuner *t, int samples, double ms) {
   double run_ms = t->report.tuned_ms > 0 ? t->report.tuned_ms : LONG_RUN_MS;
-  int repeats = run_ms >= LONG_RUN_MS ? 1 : (int)fmin(fmax(SAMPLE_MS / run_ms, 3), MOST_REPEATS);
+  // Candidates may be as slow as the default however fast the held plan is, and a hang is waited for in
+  // proportion.
+  double wanted = fmin(SAMPLE_MS / run_ms, LONG_RUN_MS / t->network_ms);
+  int repeats = run_ms >= LONG_RUN_MS ? 1 : (int)fmin(fmax(wanted, 3), MOST_REPEATS);
   return (hd_timing_request){.plans = 2, .samples = samples, .repeats = repeats, .most_ms = ms};
 }
 

@@ -3,6 +3,7 @@
 #include "compiler/codegen/nvrtc_compile.h"
 #include "compiler/measure/cubin.h"
 #include "compiler/tune/predict.h"
+#include "compiler/tune/tuner.h"
 #include "heddle/heddle.h"
 #include "runtime/program.h"
 #include "tests/support/expect.h"
@@ -159,6 +160,17 @@ static void bad_requests_are_refused(void **state) {
   hd_model_destroy(model);
 }
 
+// The wait for a hung candidate is in proportion to the repeats, at the default's speed.
+static void a_large_gain_does_not_multiply_the_repeats(void **state) {
+  (void)state;
+  hd_tuner t = {.network_ms = 1, .report.tuned_ms = 1};
+  assert_int_equal(hd_timing_for(&t, 3, 500).repeats, 8);
+  t.report.tuned_ms = 0.5;
+  assert_int_equal(hd_timing_for(&t, 3, 500).repeats, 16);
+  t.report.tuned_ms = 0.01;
+  assert_int_equal(hd_timing_for(&t, 3, 500).repeats, 30);
+}
+
 CONTEXT_TEST(the_cost_model_finds_a_valley) {
   enum { SIZES = 16 };
   hd_axes axes = {0};
@@ -215,6 +227,7 @@ int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
       {"planted_candidates_lose on cpu", planted_candidates_lose, enter_scratch, leave_scratch, "cpu"},
       cmocka_unit_test_setup_teardown(bad_requests_are_refused, enter_scratch, leave_scratch),
+      cmocka_unit_test(a_large_gain_does_not_multiply_the_repeats),
       cmocka_unit_test(the_cost_model_finds_a_valley),
       cmocka_unit_test(a_cubin_tells_its_registers_and_stack),
   };
