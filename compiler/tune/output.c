@@ -1,60 +1,51 @@
 // The output file. It is replaced in one step after each confirmation, so a kill leaves the last one whole.
 // Records in it for other devices, shapes or shards stay as they are.
 #include <errno.h>
-#include <fcntl.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "compiler/base/new_file.h"
 #include "compiler/lang/schedule_file.h"
 #include "compiler/tune/tuner.h"
 
 typedef struct hd_output {
-  const char *path; // with links resolved
   hd_records earlier;
   hd_map dropped;
 } output;
 
 // ---- Writing a file ----
 
-static bool write_all(int file, const char *text) {
-  for (size_t left = strlen(text); left;) {
-    ssize_t done = write(file, text, left);
-    if (done < 0 && errno == EINTR) continue;
-    if (done <= 0) return false;
-    text += done;
-    left -= (size_t)done;
-  }
-  return true;
+typedef struct {
+  const char *path, *text;
+} contents;
+
+static void write_contents(hd_context *cx, void *state) {
+  const contents *wanted = state;
+  if (access(wanted->path, W_OK) != 0 && errno != ENOENT)
+    hd_raise(cx, HD_IO, "cannot write %s: %s", wanted->path, strerror(errno));
+  hd_new_file *file = hd_new_file_open(cx, wanted->path);
+  if (!wanted->text) return;
+  hd_new_file_add_text(file, wanted->text);
+  hd_new_files_publish(&file, 1);
 }
 
-// With no text, it only finds out whether it could.
+// With no text, it only finds out whether it could. What is not published goes with the context.
 static void replace_file(hd_tuner *t, const char *text) {
-  const char *path = t->output->path, *partial = hd_format(t->cx, "%s.%d.part", path, (int)getpid());
-  struct stat old;
-  bool exists = stat(path, &old) == 0;
-  int file = exists && access(path, W_OK)
-                 ? -1
-                 : open(partial, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0666);
-  bool is_done = file >= 0 && (!text || (write_all(file, text) && fsync(file) == 0));
-  if (is_done && exists) fchmod(file, old.st_mode & 0777);
-  is_done = is_done && (!text || rename(partial, path) == 0);
-  int error = errno;
-  if (file >= 0) close(file);
-  if (file >= 0 && (!is_done || !text)) unlink(partial);
-  if (!is_done) hd_raise(t->cx, HD_IO, "cannot write %s: %s", t->options.output, strerror(error));
+  hd_context *cx = hd_context_create();
+  hd_status status =
+      cx ? hd_protect(cx, write_contents, &(contents){t->options.output, text}) : hd_out_of_memory();
+  hd_context_destroy(cx);
+  hd_check(t->cx, status);
 }
 
 hd_records hd_output_open(hd_tuner *t) {
   hd_context *cx = t->cx;
   const char *path = t->options.output;
-  char resolved[PATH_MAX];
   struct stat facts;
   t->output = HD_NEW(cx, output);
-  t->output->path = realpath(path, resolved) ? hd_format(cx, "%s", resolved) : path;
   if (stat(path, &facts) == 0) {
     if (!S_ISREG(facts.st_mode)) hd_raise(cx, HD_INVALID, "the output %s is not a regular file", path);
     hd_sources sources = {0};

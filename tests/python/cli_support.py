@@ -1,5 +1,6 @@
 """What the tests of the command line share: calling it, and making tiny models."""
 
+import resource
 import subprocess
 
 import numpy as np
@@ -13,6 +14,11 @@ DIGIT = ROOT / "examples/lenet/digit.png"
 
 def declare(name, shape, dtype=np.float32):
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), shape)
+
+
+def limit_files(size):
+    """A `preexec_fn` that does what `ulimit -f` does."""
+    return lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
 
 
 class Shell:

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from cli_support import Shell, declare
+from cli_support import Shell, declare, limit_files
 from onnx import helper
 from PIL import Image
 
@@ -63,6 +63,13 @@ def test_a_failure_leaves_the_old_file(shell):
     shell.refused(*command, "--output", "out.png", saying=["out.png", "not one picture"])
     assert [path.read_bytes() for path in shell.folder.glob("out*")] == [b"old"]
     shell.refused(*command, "--output", "absent/out.npy", saying=["absent/out.npy", "No such file"])
+
+
+def test_a_limit_on_file_size_leaves_the_old_file(shell):
+    old = shell.folder / shell.file("y.npy", b"old")
+    run = ["run", shell.identity([64]), "--input", shell.array(np.ones(64, np.float32)), "--output", old]
+    assert "File too large" in shell.call(*run, status=1, preexec_fn=limit_files(200)).stderr
+    assert list(shell.folder.glob("y.npy*")) == [old] and old.read_bytes() == b"old"
 
 
 def test_a_link_is_written_through(shell):

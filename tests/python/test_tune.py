@@ -7,7 +7,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from cli_support import Shell, declare
+from cli_support import Shell, declare, limit_files
 from onnx import helper
 from support import HEDDLE
 
@@ -212,6 +212,14 @@ def test_refusals_lose_nothing(bench):
     bench.shell.refused(*tune, "--output", "x.sched", saying=["needs --budget"], status=2)
     bench.shell.refused(*tune, "--shard", "3/2", saying=["I from 1 to N"], status=2)
     assert not list(bench.shell.folder.glob("x.sched*"))
+
+
+def test_a_limit_on_file_size_is_an_error(bench):
+    bench.file.write_text('tuned on "another" { kernel "none" { } }')
+    before = bench.file.read_text()
+    tune = ["tune", *bench.model, "--budget", 20, "--output", bench.file]
+    assert "File too large" in bench.shell.call(*tune, status=1, preexec_fn=limit_files(16)).stderr
+    assert list(bench.shell.folder.glob("tuned.sched*")) == [bench.file] and bench.file.read_text() == before
 
 
 # ---- Records ----

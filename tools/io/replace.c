@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -17,6 +18,10 @@ bool io_file_write(const char *path, io_bytes bytes, io_error *error) {
   struct stat old;
   bool exists = stat(path, &old) == 0;
   if (exists && !S_ISREG(old.st_mode)) return IO_FAIL(error, "it is not a regular file");
+  // Writing past the process's limit on file size would raise a fatal signal.
+  struct rlimit most;
+  if (getrlimit(RLIMIT_FSIZE, &most) == 0 && bytes.size > most.rlim_cur)
+    return IO_FAIL(error, "%s", strerror(EFBIG));
 
   // Containers repeat process numbers, so the number alone could be that of a file that a killed run left.
   char partial[PATH_MAX + 64];
