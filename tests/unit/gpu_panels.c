@@ -54,6 +54,22 @@ BACK_END_TEST(few_outputs_share_their_windows) {
              "few_outputs");
 }
 
+BACK_END_TEST(a_small_window_joins_the_product_after_it) {
+  const test_network networks[] = {
+      {.layers = {{"conv", "f32[1, 12, 7, 9]; const f32[12, 1, 3, 3]",
+                   "groups = 12, stride = 2, before = 1, after = 1", false},
+                  {"add_channels", "^; const f32[12]", NULL, false},
+                  {"sigmoid", "^", NULL, false},
+                  {"conv", "^; const f32[10, 12, 1, 1]", "before = [0, 1]", false}}},
+      {.layers = {{"max_pool", "f32[2, 5, 4, 3]", "window = 3, before = 1, after = 1", false},
+                  {"conv", "^; const f32[17, 5, 1, 1]", NULL, false}}},
+      {.layers = {{"average_pool", "f32[1, 3, 5, 4]", "window = 2, stride = 2, ceil_mode = true", false},
+                  {"reshape", "^", "shape = [1, 18]", false},
+                  {"dense", "^; const f32[18, 7]", NULL, false}}}};
+  bench->target.is_gpu = true;
+  for (int i = 0; i < HD_COUNT(networks); i++) assert_int_equal(check_network(cx, bench, &networks[i]), 1);
+}
+
 BACK_END_TEST(rules_pass_over_a_users_op_with_other_sizes) {
   test_network network = {
       .layers = {{"max_pool", "f32[1, 3, 4]", "window = 2", false},
@@ -61,7 +77,8 @@ BACK_END_TEST(rules_pass_over_a_users_op_with_other_sizes) {
                  {"softmax_matmul", "^", NULL, false}},
       .ops = "op dense(x[A, B, D], w[D]) -> y[A, B] {\n  y[a, b] = sum(d) x[a, b, d] * w[d]\n}\n"
              "op softmax_matmul(x) = 2 * x"};
-  simulate_network(cx, &bench->target, &network);
+  bench->target.is_gpu = true;
+  check_network(cx, bench, &network);
 }
 
 int main(int argc, char **argv) {
@@ -71,7 +88,9 @@ int main(int argc, char **argv) {
       ON("cuda", a_panel_for_each_tap_reads_the_right_pixels),
       ON("opencl", few_outputs_share_their_windows),
       ON("cuda", few_outputs_share_their_windows),
+      ON("opencl", rules_pass_over_a_users_op_with_other_sizes),
       ON("sm_80", rules_pass_over_a_users_op_with_other_sizes),
+      ON("opencl", a_small_window_joins_the_product_after_it),
   };
   if (argc > 1) cmocka_set_test_filter(argv[1]);
   return cmocka_run_group_tests(tests, NULL, NULL);
