@@ -28,6 +28,7 @@ static const char *choose_algorithm(hd_context *cx, hd_instance *instance, void 
   const hd_rule *rule = hd_match_rule(cx, schedules, instance, is_top ? b->facts->layer : NULL, 0);
   const hd_recipe *recipe = hd_recipe_read(cx, schedules, instance, rule);
   *out_where = recipe->algorithm_where;
+  instance->settings = recipe->settings;
   return recipe->algorithm;
 }
 

@@ -61,6 +61,26 @@ static void consult_chooser(hd_expansion *expansion) {
               expansion->algorithm, known.length ? hd_text_string(&known) : "none to choose from");
 }
 
+static void bind_settings(hd_expansion *expansion, const hd_statement *algorithm) {
+  hd_site site = hd_site_of(expansion);
+  hd_context *cx = site.scope.cx;
+  hd_instance *instance = expansion->instance;
+  hd_text names = {.cx = cx};
+  HD_EACH (setting, algorithm->items) hd_text_item(&names, (*setting)->text);
+  HD_EACH (given, instance->settings) {
+    bool is_known = false;
+    HD_EACH (setting, algorithm->items) is_known |= strcmp((*setting)->text, given->name) == 0;
+    if (!is_known)
+      hd_raise_at(cx, expansion->chosen_at, "the algorithm '%s' has no setting '%s'; it has %s",
+                  algorithm->name, given->name, names.length ? hd_text_string(&names) : "none");
+  }
+  HD_EACH (setting, algorithm->items) {
+    const hd_constant *given = hd_bindings_find(&instance->settings, (*setting)->text);
+    hd_constant value = given ? *given : hd_evaluate_constant(&site.scope, (*setting)->items[0]);
+    HD_PUSH(cx, instance->bindings, (hd_binding){(*setting)->text, value});
+  }
+}
+
 // The one that was asked for, else the first that applies.
 static const hd_statement *choose_algorithm(hd_expansion *expansion) {
   hd_site site = hd_site_of(expansion);
@@ -70,7 +90,10 @@ static const hd_statement *choose_algorithm(hd_expansion *expansion) {
     const hd_statement *statement = *slot;
     if (statement->kind != HD_STATEMENT_ALGORITHM) continue;
     if (expansion->algorithm && strcmp(statement->name, expansion->algorithm) != 0) continue;
+    int bound = expansion->instance->bindings.count;
+    bind_settings(expansion, statement);
     if (!statement->value || hd_evaluate_condition(&site.scope, statement->value)) return statement;
+    expansion->instance->bindings.count = bound;
     if (expansion->algorithm)
       hd_raise_at(site.scope.cx, expansion->chosen_at,
                   "the algorithm '%s' needs %s, which does not hold for %s", statement->name,

@@ -42,8 +42,9 @@ typedef struct hd_instance {
   // group is named as its variable was written.
   HD_VECTOR(hd_named_stage) stages;
 
-  bool keeps_f32;   // a rule exempts its layer from the precision asked for
-  const void *rule; // for the chooser's own use
+  bool keeps_f32;       // a rule exempts its layer from the precision asked for
+  hd_bindings settings; // what the chooser asks of its algorithm, in place of the defaults
+  const void *rule;     // for the chooser's own use
 } hd_instance;
 
 // Called once for each instance, callers first, when all that stands before its algorithms has been expanded.

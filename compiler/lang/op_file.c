@@ -59,10 +59,14 @@ static void parse_for(hd_parser *p, hd_statement *statement) {
     hd_raise_at(p->cx, statement->where, "this 'for' has no assignment");
 }
 
-// algorithm NAME [when expression] block
+// algorithm NAME [( parameters )] [when expression] block
 static void parse_algorithm(hd_parser *p, hd_statement *statement) {
   statement->kind = HD_STATEMENT_ALGORITHM;
   statement->name = hd_parse_name(p, "a name for the algorithm")->text;
+  if (hd_parser_accept(p, "(")) statement->items = hd_parse_parameters(p);
+  HD_EACH (setting, statement->items)
+    if ((*setting)->kind != HD_SYNTAX_KEYWORD)
+      hd_raise_at(p->cx, (*setting)->where, "the setting '%s' needs a default", (*setting)->text);
   if (hd_parser_accept_below(p, "when")) statement->value = hd_parse_expression(p);
   statement->body = parse_block(p, IN_ALGORITHM);
 }
@@ -340,7 +344,8 @@ static void add_statement(hd_text *text, const hd_statement *statement) {
     add_block(text, statement->body);
     break;
   case HD_STATEMENT_ALGORITHM:
-    hd_text_line(text, "algorithm %s%s%s {", statement->name, *value ? " when " : "", value);
+    hd_text_line(text, "algorithm %s%s%s%s {", statement->name,
+                 *items ? hd_format(text->cx, "(%s)", items) : "", *value ? " when " : "", value);
     add_block(text, statement->body);
     break;
   }

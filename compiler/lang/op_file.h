@@ -29,7 +29,7 @@ typedef enum {
   HD_STATEMENT_REQUIRE,   // require value [, message]; `items` are the message's STRINGs and expressions
   HD_STATEMENT_TABLE,     // table name = value
   HD_STATEMENT_FOR,       // for items, ... { body }
-  HD_STATEMENT_ALGORITHM, // algorithm name [when value] { body }
+  HD_STATEMENT_ALGORITHM, // algorithm name [(items...)] [when value] { body }
 } hd_statement_kind;
 
 typedef struct hd_statement {

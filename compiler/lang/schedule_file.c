@@ -47,9 +47,13 @@ static void parse_require(hd_parser *p, hd_command *command) {
   command->value = hd_parse_expression(p);
 }
 
-// NAME
+// NAME [( NAME = expression, ... )]
 static void parse_algorithm(hd_parser *p, hd_command *command) {
   command->name = hd_parse_name(p, "an algorithm's name")->text;
+  if (hd_parser_accept(p, "(")) command->items = hd_parse_parameters(p);
+  HD_EACH (setting, command->items)
+    if ((*setting)->kind != HD_SYNTAX_KEYWORD)
+      hd_raise_at(p->cx, (*setting)->where, "an algorithm's settings are given as NAME = VALUE");
 }
 
 // expression, ... = expression
@@ -252,7 +256,10 @@ static void add_command(hd_text *text, const hd_command *command) {
   case HD_COMMAND_REQUIRE: hd_text_add(text, "%s", value); break;
   case HD_COMMAND_PRECISION:
   case HD_COMMAND_ENGINE:
-  case HD_COMMAND_ALGORITHM: hd_text_add(text, "%s", command->name); break;
+  case HD_COMMAND_ALGORITHM:
+    hd_text_add(text, "%s", command->name);
+    if (items.count) hd_text_add(text, "(%s)", hd_syntaxes_print(cx, items));
+    break;
   case HD_COMMAND_LAYOUT: hd_text_add(text, "%s = %s", hd_syntaxes_print(cx, items), value); break;
   case HD_COMMAND_IF:
     hd_text_add(text, "%s", value);

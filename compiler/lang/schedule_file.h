@@ -10,7 +10,7 @@ typedef enum {
   HD_COMMAND_PARAM,      // param NAME = value [in {items...}] | [in items[0]..items[1]]
   HD_COMMAND_LET,        // let NAME = value
   HD_COMMAND_REQUIRE,    // require value
-  HD_COMMAND_ALGORITHM,  // algorithm NAME
+  HD_COMMAND_ALGORITHM,  // algorithm NAME [(items...)]
   HD_COMMAND_LAYOUT,     // layout items, ... = value
   HD_COMMAND_PRECISION,  // precision NAME
   HD_COMMAND_ENGINE,     // engine NAME

@@ -216,6 +216,16 @@ static void run_use(hd_context *cx, runner *r, hd_scope *scope, const hd_command
   run(cx, r, &inner, commands_of(r->schedules, use));
 }
 
+static void read_algorithm(hd_context *cx, hd_recipe *recipe, const hd_scope *scope,
+                           const hd_command *command) {
+  recipe->algorithm = command->name;
+  recipe->algorithm_where = command->where;
+  recipe->settings = (hd_bindings){0};
+  HD_EACH (setting, command->items)
+    HD_PUSH(cx, recipe->settings,
+            (hd_binding){(*setting)->text, hd_syntax_evaluate(cx, (*setting)->items[0], &scope->values)});
+}
+
 static void read_layout(hd_context *cx, hd_recipe *recipe, const hd_scope *scope, const hd_command *command) {
   const hd_syntax *order = command->value;
   bool is_word = order->kind == HD_SYNTAX_NAME && !hd_bindings_find(&scope->values, order->text);
@@ -243,9 +253,7 @@ static void run(hd_context *cx, runner *r, hd_scope *scope, const hd_commands *c
         hd_raise_at(cx, command->where, "this requirement does not hold");
       break;
     case HD_COMMAND_ALGORITHM:
-      if (!r->reading) break;
-      r->reading->algorithm = command->name;
-      r->reading->algorithm_where = command->where;
+      if (r->reading) read_algorithm(cx, r->reading, scope, command);
       break;
     case HD_COMMAND_LAYOUT:
       if (r->reading) read_layout(cx, r->reading, scope, command);

@@ -59,6 +59,7 @@ typedef struct hd_recipe {
   bool is_used_by_caller; // it runs where its caller's rule says `use ... on`, and not before that rule
   const char *algorithm;
   hd_location algorithm_where;
+  hd_bindings settings; // of the algorithm
   HD_VECTOR(hd_layout_request) layouts;
   HD_VECTOR(struct hd_delegation *) delegations;
 } hd_recipe;

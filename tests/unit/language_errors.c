@@ -37,6 +37,8 @@ static const mistake op_mistakes[] = {
     {BODY("require I > 0, \"{I\""), "2:16: a '{' in this message has no '}'"},
     {BODY("algorithm a {}\nalgorithm a {}"), "3:1: there are two algorithms called 'a'"},
     {BODY("algorithm a {}\nN = 1\nalgorithm b {}"), "4:1: an op's algorithms must follow one another"},
+    {BODY("algorithm a(T) {}"), "2:13: the setting 'T' needs a default"},
+    {BODY("algorithm a(T = 1) when T > 1 {}\nalgorithm b { y[i] = T }"), "'T'"},
     {BODY("algorithm a { algorithm b {} }"), "2:15: algorithms do not nest"},
     {BODY("for i { require 1 }"), "2:9: a 'for' holds only named values, and then assignments"},
     {BODY("for i { N = 1 }"), "2:1: this 'for' has no assignment"},

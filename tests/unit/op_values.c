@@ -127,6 +127,9 @@ static const example examples[] = {
      "op both(x[I]) -> low[], high[] {\n low[] = minimum(i) x[i]\n high[] = maximum(i) x[i]\n}\n" VECTOR_OP(
          "a, b = both(x)\n y[i] = (x[i] - a) / (b[] - a[])"),
      "f32[3] 2 4 10", "", "f32[3] 0 0.25 1"},
+    {"an algorithm's settings have their defaults",
+     VECTOR_OP("algorithm a(A = I + 1, B = 3 * A) when B == 6 { y[i] = x[i] * 0 + B }"), "f32[1]", "",
+     "f32[1] 6"},
     {"the first algorithm that applies",
      VECTOR_OP("algorithm a when I > 1 { t[i] = 1 }\n algorithm b { t[i] = 2 }\n y[i] = t[i]"), "f32[1]", "",
      "i64[1] 2"},

@@ -53,6 +53,8 @@ static void mistakes_are_located_and_explained(void **state) {
       {CPU("padded.compute_inline().unroll(j)"), "is inlined, so it has no loops"},
       {CPU("padded.store_in(shared)"), "register or heap, not in 'shared'"},
       {CPU("algorithm magic"), "magic"},
+      {CPU("algorithm gemm(TILE = 2)"), "2:1: the algorithm 'gemm' has no setting 'TILE'; it has none"},
+      {CPU("algorithm gemm(TILE)"), "2:16: an algorithm's settings are given as NAME = VALUE"},
       {CPU("layout y = [0, 1]"), "a list of all 3 axes"},
       {CPU("layout z = channels_last"), "'z' is no parameter or result of conv"},
       {CPU("require C > 4"), "test.sched:2:1: this requirement does not hold"},
