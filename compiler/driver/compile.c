@@ -20,11 +20,8 @@ static hd_launches lower_graph(hd_context *cx, hd_graph *graph, const hd_compile
                                const char *layer) {
   hd_lowered_graph lowered =
       hd_lower_graph(cx, graph, hd_prepare_graph(cx, graph, settings), settings, layer);
-  hd_launches all = {0};
-  HD_EACH (kernel, lowered.kernels)
-    HD_EACH (launch, kernel->launches) HD_PUSH(cx, all, *launch);
   if (settings->notes) hd_text_add(settings->notes, "%s", lowered.notes);
-  return all;
+  return hd_launches_of(cx, &settings->target, &lowered);
 }
 
 // ---- The plan ----

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "compiler/engine/engine.h"
+#include "compiler/lower/side_by_side.h"
 
 typedef struct {
   hd_graph *graph;
@@ -160,4 +161,11 @@ hd_lowered_graph hd_lower_graph(hd_context *cx, hd_graph *graph, const hd_schedu
   l.result.network = l.network;
   l.result.notes = hd_format(cx, "%s%s", notes_of(cx, &l), hd_engine_notes(cx, l.network));
   return l.result;
+}
+
+hd_launches hd_launches_of(hd_context *cx, const hd_target *target, const hd_lowered_graph *lowered) {
+  hd_launches all = {0};
+  HD_EACH (kernel, lowered->kernels)
+    HD_EACH (launch, kernel->launches) HD_PUSH(cx, all, *launch);
+  return hd_side_by_side(cx, target, all);
 }

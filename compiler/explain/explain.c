@@ -178,16 +178,15 @@ static void list_code(hd_context *cx, void *state, hd_graph *graph, const hd_ten
   const request *r = state;
   const hd_compile_settings *settings = &r->model->settings;
   hd_lowered_graph lowered = hd_lower_graph(cx, graph, hd_prepare_graph(cx, graph, settings), settings, NULL);
-  HD_EACH (kernel, lowered.kernels) {
-    HD_EACH (launch, kernel->launches) {
-      const hd_routine *routine = &(*launch)->routine;
-      listing l = {.report = r->report,
-                   .entry = routine->body ? hd_entry_name(cx, &settings->target, routine) : ""};
-      if (!routine->body || !lacks_listing(r->report, l.entry)) continue;
-      l.loops = hd_print_routine(cx, routine);
-      l.source = hd_unit_source(cx, hd_unit_create(cx, &settings->target, routine, l.entry));
-      hd_check(cx, hd_protect(r->report->cx, keep_listing, &l));
-    }
+  hd_launches launches = hd_launches_of(cx, &settings->target, &lowered);
+  HD_EACH (launch, launches) {
+    const hd_routine *routine = &(*launch)->routine;
+    listing l = {.report = r->report,
+                 .entry = routine->body ? hd_entry_name(cx, &settings->target, routine) : ""};
+    if (!routine->body || !lacks_listing(r->report, l.entry)) continue;
+    l.loops = hd_print_routine(cx, routine);
+    l.source = hd_unit_source(cx, hd_unit_create(cx, &settings->target, routine, l.entry));
+    hd_check(cx, hd_protect(r->report->cx, keep_listing, &l));
   }
 }
 

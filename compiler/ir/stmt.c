@@ -156,6 +156,17 @@ hd_stmt hd_substitute_stmt(hd_context *cx, hd_stmt s, hd_expr var, hd_expr value
   return hd_rewrite_stmt(cx, &rewriter, s);
 }
 
+static void find_barrier(hd_context *cx, hd_stmt s, void *found) {
+  (void)cx;
+  if (s->kind == HD_BARRIER) *(bool *)found = true;
+}
+
+bool hd_has_barrier(hd_context *cx, hd_stmt s) {
+  bool found = false;
+  hd_visit_stmts(cx, s, find_barrier, &found);
+  return found;
+}
+
 typedef struct {
   hd_expr_kind kind;
   hd_exprs *list;

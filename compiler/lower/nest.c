@@ -13,17 +13,6 @@ static hd_stmt barrier(hd_context *cx) {
   return hd_stmt_create(cx, (struct hd_stmt_node){.kind = HD_BARRIER});
 }
 
-static void find_barrier(hd_context *cx, hd_stmt s, void *found) {
-  (void)cx;
-  if (s->kind == HD_BARRIER) *(bool *)found = true;
-}
-
-static bool has_barrier(hd_context *cx, hd_stmt s) {
-  bool found = false;
-  hd_visit_stmts(cx, s, find_barrier, &found);
-  return found;
-}
-
 // ---- Kinds of loop ----
 
 hd_expr hd_digit_of(hd_context *cx, const hd_frame *frame, int depth, hd_expr id) {
@@ -38,7 +27,7 @@ static hd_stmt thread_loop(hd_context *cx, const hd_routine *routine, const hd_f
                            hd_stmt body) {
   body = hd_let(cx, frame->vars[depth], hd_digit_of(cx, frame, depth, routine->thread), body);
   // Spare threads repeat another's work without storing it. They skip it unless a barrier needs them.
-  if (frame->threads >= routine->threads || has_barrier(cx, body)) return body;
+  if (frame->threads >= routine->threads || hd_has_barrier(cx, body)) return body;
   return hd_if(cx, hd_below(cx, routine->thread, frame->threads), body, hd_nothing());
 }
 
