@@ -73,14 +73,15 @@ static bool is_neighbour(hd_context *cx, hd_expr holder, const runner *r, int64_
   return hd_is_zero(hd_sub(cx, holder, hd_add(cx, first, place)));
 }
 
-// The instruction takes steps in pairs, one from each member of a group in turn.
+// The instruction takes 32 bits of steps from each member of a group in turn.
 static bool is_first_factor(hd_context *cx, holding h, const runner *r, const hd_frame *reader, int depth) {
   const hd_intrinsic *intrinsic = reader->stage->nest.items[depth]->intrinsic;
   hd_expr step = reader->vars[depth];
-  if (intrinsic->is_tf32 || (step->hi + 1) % intrinsic->depth) return false;
-  hd_expr parts[] = {hd_var(cx, "block", (step->hi + 1) / 8), hd_var(cx, "member", MEMBERS),
-                     hd_var(cx, "element", 2)};
-  hd_expr value = hd_sum(cx, parts, (int64_t[]){8, 2, 1}, 3, 0);
+  if ((step->hi + 1) % intrinsic->depth) return false;
+  int64_t run = intrinsic->is_tf32 ? 1 : 2;
+  hd_expr parts[] = {hd_var(cx, "block", (step->hi + 1) / (MEMBERS * run)), hd_var(cx, "member", MEMBERS),
+                     hd_var(cx, "element", run)};
+  hd_expr value = hd_sum(cx, parts, (int64_t[]){MEMBERS * run, run, 1}, 3, 0);
   return is_neighbour(cx, hd_substitute(cx, h.thread, &step, &value, 1), r, MEMBERS, parts[1]) &&
          !hd_depends(cx, hd_substitute(cx, h.index, &step, &value, 1), parts[1]);
 }
@@ -99,7 +100,8 @@ static bool combines_neighbours(hd_context *cx, holding h, const runner *r, cons
          is_neighbour(cx, h.thread, r, step->hi + 1, step);
 }
 
-bool hd_registers_serve(hd_context *cx, const hd_frame *frame, const hd_frame *reader, hd_expr call) {
+bool hd_registers_serve(hd_context *cx, const hd_target *target, const hd_frame *frame,
+                        const hd_frame *reader, hd_expr call) {
   const hd_stage *stage = frame->stage;
   runner r = runner_of(cx, reader);
   if (stage->func->kind != HD_FUNC_PURE || frame->excess || stage->store_at || stage->pipeline_depth ||
@@ -112,7 +114,7 @@ bool hd_registers_serve(hd_context *cx, const hd_frame *frame, const hd_frame *r
     if (reader->stage->nest.items[depth]->intrinsic) return is_first_factor(cx, h, &r, reader, depth);
   int64_t copies = stage->copies ? hd_extent_of(&frame->local, stage->copies) : 1;
   return is_neighbour(cx, h.thread, &r, copies, hd_index(cx, 0)) ||
-         combines_neighbours(cx, h, &r, reader, call);
+         (target->api == HD_CUDA && combines_neighbours(cx, h, &r, reader, call));
 }
 
 // ---- Storage ----

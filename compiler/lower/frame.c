@@ -378,9 +378,10 @@ static bool settle_sharing(hd_context *cx, hd_stage *stage) {
 }
 
 // Where registers cannot serve every reader, the stage stays shared.
-static void try_distributing(hd_context *cx, hd_frame *frame, const readings *reads) {
+static void try_distributing(hd_context *cx, const hd_target *target, hd_frame *frame,
+                             const readings *reads) {
   HD_EACH (read, *reads)
-    if (!hd_registers_serve(cx, frame, read->reader, read->call)) return;
+    if (!hd_registers_serve(cx, target, frame, read->reader, read->call)) return;
   if (!reads->count) return;
   hd_distribute(frame);
   frame->guard = hd_bool(cx, true);
@@ -421,8 +422,7 @@ static void place_inside(hd_context *cx, placer *p, hd_frame *frame) {
 
   create_vars(cx, frame, storage->coordinates, region);
   frame->positions = bind_definition(cx, frame, storage->coordinates, region);
-  if (stage->is_distributed && is_shared && p->kernel->target->api == HD_CUDA)
-    try_distributing(cx, frame, reads);
+  if (stage->is_distributed && is_shared) try_distributing(cx, p->kernel->target, frame, reads);
   if (stage->is_zero_outside)
     frame->definition.body = hd_select(cx, where_not_zero(cx, frame, reads), frame->definition.body,
                                        hd_integer(cx, stage->func->type, 0));

@@ -112,15 +112,16 @@ static hd_stmt load_blocks(hd_context *cx, const hd_matrix_product *p, const hd_
   return hd_block(cx, all.items, all.count);
 }
 
-// The same, from a distributed stage: each thread has its pairs of steps already.
+// The same, from a distributed stage: each thread has its steps already.
 static hd_stmt pack_blocks(hd_context *cx, const hd_factor *factor, int first_step, hd_array *registers) {
+  int64_t steps = BLOCK_BYTES / element_bytes(factor), own = steps / 4;
   hd_stmts all = {0};
   for (int block = 0; block < registers->elements; block++) {
-    hd_instruction pack = {.text = "mov.b32 %0, {%1, %2};"};
+    hd_instruction pack = {.text = own == 2 ? "mov.b32 %0, {%1, %2};" : "cvt.rna.tf32.f32 %0, %1;"};
     add_operand(cx, &pack, (hd_operand){HD_WRITES, element(cx, registers, hd_index(cx, block))});
-    for (int i = 0; i < 2; i++) {
+    for (int i = 0; i < own; i++) {
       hd_expr index = index_at(cx, factor, hd_index(cx, (int64_t)(block / 4 * 2 + block % 2) * BLOCK_ROWS),
-                               hd_index(cx, first_step + block / 2 % 2 * 8 + i));
+                               hd_index(cx, first_step + block / 2 % 2 * steps + i));
       add_operand(cx, &pack, (hd_operand){HD_READS, element(cx, factor->array, index)});
     }
     HD_PUSH(cx, all, hd_instruction_stmt(cx, pack));

@@ -93,6 +93,10 @@ static hd_dtype factor_type(const char *text) {
   return strstr(text, ".tf32") ? HD_F32 : strstr(text, ".bf16") ? HD_BF16 : HD_F16;
 }
 
+static uint32_t to_tf32(uint32_t bits) {
+  return (bits + 0x1000) & ~UINT32_C(0x1FFF);
+}
+
 // Threads 8 * r to 8 * r + 7 of a warp give the rows of matrix r. Thread t gets the pair of 16-bit elements t
 // % 4 of row t / 4, or of that column.
 static void load_matrices(const block *b, const issued *i, int thread) {
@@ -106,7 +110,7 @@ static void load_matrices(const block *b, const issued *i, int thread) {
       ((uint16_t *)operand(b, i, matrix, thread))[half] = ((const uint16_t *)run)[column];
     }
     uint32_t *word = (uint32_t *)operand(b, i, matrix, thread);
-    if (strstr(i->text, "cvt.rna")) *word = (*word + 0x1000) & ~UINT32_C(0x1FFF);
+    if (strstr(i->text, "cvt.rna")) *word = to_tf32(*word);
   }
 }
 
@@ -160,9 +164,11 @@ static void multiply_in_place(const block *b, const issued *i, int thread) {
         column = sum / 4 * 8 + thread % 4 * 2 + sum % 2;
     double total = 0;
     for (int k = 0; k < 32 / (int)hd_dtype_size(i->type); k++) {
-      const char *pair =
-          is_held ? operand(b, i, sums + k / 8 * 2 + sum % 4 / 2, thread / 4 * 4 + k / 2 % 4) : NULL;
-      total += (pair ? hd_scalar_read(i->type, pair, k % 2).real : described(b, i, left, a_high, row, k)) *
+      int run = 4 / (int)hd_dtype_size(i->type);
+      const char *held =
+          is_held ? operand(b, i, sums + k / (4 * run) * 2 + sum % 4 / 2, thread / 4 * 4 + k / run % 4)
+                  : NULL;
+      total += (held ? hd_scalar_read(i->type, held, k % run).real : described(b, i, left, a_high, row, k)) *
                (is_across ? described(b, i, right + column / piece * 16 * (b_low >> 16), b_high, k,
                                       (int)(column % piece))
                           : described(b, i, right, b_high, column, k));
@@ -174,6 +180,10 @@ static void multiply_in_place(const block *b, const issued *i, int thread) {
 static void pack_pair(const block *b, const issued *i, int thread) {
   for (int half = 0; half < 2; half++)
     ((uint16_t *)operand(b, i, 0, thread))[half] = *(const uint16_t *)operand(b, i, 1 + half, thread);
+}
+
+static void round_word(const block *b, const issued *i, int thread) {
+  *(uint32_t *)operand(b, i, 0, thread) = to_tf32(*(const uint32_t *)operand(b, i, 1, thread));
 }
 
 static void shuffle(const block *b, const issued *i, int thread) {
@@ -254,6 +264,8 @@ static void run_instruction(block *b, const hd_instruction *instruction, const b
     for_each_thread(b, &i, multiply_in_registers);
   else if (strstr(i.text, "mov.b32 %0, {"))
     for_each_thread(b, &i, pack_pair);
+  else if (strstr(i.text, "cvt.rna.tf32"))
+    for_each_thread(b, &i, round_word);
   else if (strstr(i.text, "shfl.sync.bfly"))
     for_each_thread(b, &i, shuffle);
   else if (strstr(i.text, "wgmma.commit_group"))

@@ -1,4 +1,4 @@
-// Stages that stay in their threads' registers: on a GPU, on the simulator, and in shared memory on OpenCL.
+// Stages that stay in their threads' registers: on a GPU, on the simulator, and on OpenCL.
 #include <string.h>
 
 #include "tests/support/networks.h"
@@ -68,6 +68,18 @@ BACK_END_TEST(what_other_threads_read_stays_shared) {
   check(cx, bench, &network, 1);
 }
 
+BACK_END_TEST(a_thread_keeps_what_it_alone_reads) {
+  test_network network = {.layers = {{"doubled", "f32[2, 64]", NULL, false}},
+                          .ops = "op doubled(x[A, C]) -> y[A, C] {\n"
+                                 "  twice[a, c] = 2 * x[a, c]\n"
+                                 "  y[a, c] = twice[a, c]\n}",
+                          .schedule = "schedule doubled on cuda, opencl {\n"
+                                      "  y.gpu_blocks(a).gpu_threads(c)\n"
+                                      "  twice.compute_at(y, a).gpu_threads(c).distribute()\n}"};
+  check(cx, bench, &network, 0);
+  assert_non_null(strstr(network_loops(cx, &bench->target, &network), "private twice:"));
+}
+
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {ON("cuda", scores_stay_in_registers),
                                      ON("sm_80", scores_stay_in_registers),
@@ -75,6 +87,7 @@ int main(int argc, char **argv) {
                                      ON("sm_90", groups_of_warps_take_their_weights_from_registers),
                                      ON("cuda", a_warp_reduces_a_row_with_no_barrier),
                                      ON("sm_80", a_warp_reduces_a_row_with_no_barrier),
+                                     ON("opencl", a_thread_keeps_what_it_alone_reads),
                                      ON("opencl", what_other_threads_read_stays_shared),
                                      ON("cuda", what_other_threads_read_stays_shared),
                                      ON("sm_80", what_other_threads_read_stays_shared)};

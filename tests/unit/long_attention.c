@@ -1,102 +1,62 @@
-// Attention that takes its keys a part at a time: on a GPU, on the simulator, and in shared memory on OpenCL.
+// Attention that takes its keys a part at a time: on a GPU, on the simulator, and on OpenCL.
 #include <string.h>
 
-#include "tests/support/networks.h"
-
-typedef struct {
-  const char *type;
-  int heads, queries, keys, depth, columns;
-} sizes;
-
-// The odd rows see no key before their own number times 40, and so may have whole parts masked. With
-// `blanks`, some see none at all.
-static const char ops[] =
-    "op hide(x[G, M, K]; blanks = false) -> y[G, M, K] {\n"
-    "  y[g, m, k] = (m % 2 == 1 and k < m * 40 % K) or (blanks and m % 5 == 0) ? -inf : 3 * x[g, m, k]\n"
-    "}";
-
-static test_network attention(hd_context *cx, sizes s, const char *arguments) {
-  const char *queries = hd_format(cx, "%s[%d, %d, %d]", s.type, s.heads, s.queries, s.depth);
-  return (test_network){
-      .layers = {{"transpose", hd_format(cx, "%s[%d, %d, %d]", s.type, s.heads, s.keys, s.depth),
-                  "order = [0, 2, 1], inverse = [0, 2, 1]", false},
-                 {"batch_matmul", hd_format(cx, "%s; ^", queries), NULL, false},
-                 {"hide", "^", NULL, false},
-                 {"softmax", "^", "axis = 2", false},
-                 {"batch_matmul", hd_format(cx, "^; %s[%d, %d, %d]", s.type, s.heads, s.keys, s.columns),
-                  NULL, false}},
-      .ops = ops,
-      .schedule = arguments ? hd_format(cx,
-                                        "schedule qk: batch_matmul > pv: softmax_matmul on cuda, opencl {\n"
-                                        "  use online_attention(%s)\n}\n"
-                                        "schedule softmax_matmul on cuda, opencl {\n  algorithm whole\n}",
-                                        arguments)
-                            : NULL};
-}
-
-static void check(hd_context *cx, const workbench *bench, const test_network *network, int launches) {
-  if (!bench->device) simulate_network(cx, &bench->target, network);
-  check_network(cx, bench, network);
-  const hd_plan *plan = network_plan(cx, &bench->target, network);
-  assert_int_equal(plan->launch_count, launches);
-  assert_non_null(strstr(plan->launches[launches - 1].rules, "softmax_matmul"));
-}
+#include "tests/support/attention.h"
 
 BACK_END_TEST(warps_take_the_keys_in_parts) {
-  test_network network = attention(cx, (sizes){"f16", 2, 21, 301, 24, 10}, "32, 1, 2");
-  check(cx, bench, &network, 1);
+  test_network network =
+      attention_network(cx, (attention_sizes){"f16", 2, 21, 301, 24, 10}, "online_attention(32, 1, 2)");
+  check_attention(cx, bench, &network, 1);
   if (bench->target.api == HD_OPENCL) return;
-  network = attention(cx, (sizes){"bf16", 1, 16, 200, 8, 72}, "16, 1, 3");
-  check(cx, bench, &network, 1);
+  network = attention_network(cx, (attention_sizes){"bf16", 1, 16, 200, 8, 72}, "online_attention(16, 1, 3)");
+  check_attention(cx, bench, &network, 1);
 }
 
 BACK_END_TEST(groups_of_warps_take_any_depth) {
   if (strcmp(bench->target.arch, "sm_90") != 0) skip();
-  static const sizes trials[] = {
+  static const attention_sizes trials[] = {
       {"f16", 1, 45, 140, 40, 40}, {"f16", 1, 20, 70, 80, 136}, {"bf16", 1, 64, 130, 16, 24}};
   for (int i = 0; i < HD_COUNT(trials); i++) {
-    test_network network = attention(cx, trials[i], "64, 4, 2");
-    if (i == 2)
-      network.layers[1].operands = "bf16[1, 64, 16]; bf16[1, 16, 130]"; // keys that lie the other way
-    check(cx, bench, &network, 1);
+    test_network network = attention_network(cx, trials[i], "online_attention(64, 4, 2)");
+    if (i == 2) turn_keys(cx, &network, trials[i]);
+    check_attention(cx, bench, &network, 1);
   }
 }
 
 // The second has rows of two pieces.
 BACK_END_TEST(the_copy_engine_brings_the_parts) {
   if (strcmp(bench->target.arch, "sm_90") != 0) skip();
-  static const sizes trials[] = {{"f16", 1, 70, 300, 16, 32}, {"f16", 2, 10, 130, 128, 128}};
+  static const attention_sizes trials[] = {{"f16", 1, 70, 300, 16, 32}, {"f16", 2, 10, 130, 128, 128}};
   for (int i = 0; i < HD_COUNT(trials); i++) {
-    test_network network = attention(cx, trials[i], i ? "64, 4, 2" : "128, 4, 2");
-    check(cx, bench, &network, 1);
+    test_network network =
+        attention_network(cx, trials[i], i ? "online_attention(64, 4, 2)" : "online_attention(128, 4, 2)");
+    check_attention(cx, bench, &network, 1);
     assert_int_equal(network_plan(cx, &bench->target, &network)->launches[0].map_count, 2);
   }
 }
 
 BACK_END_TEST(a_row_that_sees_no_key_may_give_zeros) {
-  test_network network = attention(cx, (sizes){"f16", 1, 16, 150, 16, 16}, "16, 1, 2");
-  network.layers[2].attributes = "blanks = true";
-  network.layers[6] = network.layers[4];
-  network.layers[4] = (test_layer){"is_nan", "^", NULL, false};
-  network.layers[5] = (test_layer){"where", "^; const f16[] 0; #3", NULL, false};
-  check(cx, bench, &network, 1);
+  const attention_sizes sizes = {"f16", 1, 16, 150, 16, 16};
+  test_network network = attention_network(cx, sizes, "online_attention(16, 1, 2)");
+  blank_rows(cx, &network, sizes);
+  check_attention(cx, bench, &network, 1);
 }
 
 BACK_END_TEST(long_rows_take_one_launch_by_default) {
   if (bench->target.sm < 80) skip();
-  test_network network = attention(cx, (sizes){"f16", 1, 25, 392, 16, 16}, NULL);
-  check(cx, bench, &network, 1);
+  test_network network = attention_network(cx, (attention_sizes){"f16", 1, 25, 392, 16, 16}, NULL);
+  check_attention(cx, bench, &network, 1);
   network.layers[2].is_output = true; // so that the scores are stored
-  check(cx, bench, &network, 2);
+  check_attention(cx, bench, &network, 2);
 }
 
 BACK_END_TEST(both_algorithms_agree_with_no_schedule) {
-  static const char *const algorithms[] = {"whole", "online"};
+  static const char *const algorithms[] = {"whole", "online", "online(PART = 7, SETS = 3, RUN = 5)"};
   for (int i = 0; i < HD_COUNT(algorithms); i++) {
     test_network network = {
         .layers = {{"hide", "f32[2, 7, 290]", "blanks = true", false},
                    {"softmax_matmul", "^; f32[2, 290, 19]", "nan_is_zero = true", false}},
-        .ops = ops,
+        .ops = attention_ops,
         .schedule =
             hd_format(cx, "schedule softmax_matmul on cpu, cuda {\n  algorithm %s\n}", algorithms[i])};
     check_network(cx, bench, &network);
@@ -108,9 +68,10 @@ static bool is_joined(hd_context *cx, const workbench *bench, const test_network
 }
 
 BACK_END_TEST(a_softmax_that_others_want_stays) {
-  const test_network plain = attention(cx, (sizes){"f16", 2, 400, 400, 16, 16}, NULL);
-  test_network others[] = {plain, plain, plain,
-                           plain, plain, attention(cx, (sizes){"f32", 2, 400, 400, 16, 16}, NULL)};
+  const test_network plain = attention_network(cx, (attention_sizes){"f16", 2, 400, 400, 16, 16}, NULL);
+  test_network others[] = {plain, plain,
+                           plain, plain,
+                           plain, attention_network(cx, (attention_sizes){"f32", 2, 400, 400, 16, 16}, NULL)};
   others[0].layers[3].is_output = true;
   others[1].layers[3].attributes = "axis = 1";
   others[2].schedule = "schedule layer \"layer3\" on cuda {\n  precision f32\n}";
@@ -122,7 +83,7 @@ BACK_END_TEST(a_softmax_that_others_want_stays) {
                             "  raised[a, c, b] = exp(x[a, c, b] - peak[a, b])\n"
                             "  total[a, b] = sum(c) raised[a, c, b]\n"
                             "  y[a, c, b] = raised[a, c, b] / (1 + total[a, b])\n}",
-                            ops);
+                            attention_ops);
   assert_true(is_joined(cx, bench, &plain));
   for (int i = 0; i < HD_COUNT(others); i++) assert_false(is_joined(cx, bench, &others[i]));
 }
