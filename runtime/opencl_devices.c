@@ -51,6 +51,7 @@ static void describe(hd_device *device, hd_cl_platform platform) {
   snprintf(target->arch, sizeof target->arch, "opencl");
   target->units = (int32_t)hd_opencl_number(device, HD_CL_DEVICE_MAX_COMPUTE_UNITS);
   target->is_gpu = type & HD_CL_DEVICE_TYPE_GPU || !(type & HD_CL_DEVICE_TYPE_CPU);
+  if (type & HD_CL_DEVICE_TYPE_GPU) snprintf(target->features, sizeof target->features, HD_BRANCH_BARRIERS);
   // So that the schedules for GPUs can be tested where there is none.
   const char *as_gpu = hd_environment("HEDDLE_OPENCL_AS_GPU");
   if (as_gpu && strcmp(as_gpu, "0") != 0) target->is_gpu = 1;

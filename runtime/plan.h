@@ -9,6 +9,11 @@
 // aligned to their element size alone.
 #define HD_PLAN_ALIGNMENT 256
 
+// The one feature of an OpenCL target: blocks may take different branches that have barriers in them. The
+// standard allows that, but PoCL's compiler for CPUs gives wrong values for it, so only a GPU has the
+// feature.
+#define HD_BRANCH_BARRIERS "+branch-barriers"
+
 // A CPU kernel runs tasks [begin, end). `scratch` is the calling thread's own, aligned to 64 bytes.
 // A CUDA kernel takes one pointer an argument, and has `tasks` blocks of `threads` threads, all along x.
 // An OpenCL kernel takes a buffer and a byte offset (ulong) an argument, and is launched likewise.

@@ -93,6 +93,7 @@ static hd_launch *joined(hd_context *cx, hd_launches members) {
 typedef struct {
   hd_launches members;
   int arguments;
+  bool is_open; // to more members
 } group;
 
 // The first groups that may read a memory, and write it. The writers of a concatenation's parts do not wait
@@ -124,9 +125,13 @@ static bool is_small(const hd_target *target, const hd_routine *routine) {
          routine->tasks * routine->threads <= (int64_t)SMALL_THREADS * target->units;
 }
 
-static bool has_room(const hd_target *target, const group *g, const hd_routine *routine) {
-  return is_small(target, routine) && is_small(target, &g->members.items[0]->routine) &&
-         g->arguments + routine->arguments.count <= MOST_ARGUMENTS;
+static bool may_join(hd_context *cx, const hd_target *target, const hd_routine *routine) {
+  return is_small(target, routine) &&
+         (strcmp(target->features, HD_BRANCH_BARRIERS) == 0 || !hd_has_barrier(cx, routine->body));
+}
+
+static bool has_room(const group *g, const hd_routine *routine) {
+  return g->is_open && g->arguments + routine->arguments.count <= MOST_ARGUMENTS;
 }
 
 static int later_of(int a, int b) {
@@ -140,14 +145,15 @@ hd_launches hd_side_by_side(hd_context *cx, const hd_target *target, hd_launches
   HD_EACH (each, launches) {
     const hd_routine *routine = &(*each)->routine;
     const bool *reads = find_reads(cx, routine);
-    int at = 0;
+    bool joins = may_join(cx, target, routine);
+    int at = joins ? 0 : groups.count;
     for (int i = 0; i < routine->arguments.count; i++) {
       const earliest *may = earliest_for(cx, &known, (*each)->memories.items[i]);
       if (reads[i]) at = later_of(at, may->read);
       if (routine->arguments.items[i]->is_written) at = later_of(at, may->write);
     }
-    while (at < groups.count && !has_room(target, &groups.items[at], routine)) at++;
-    if (at == groups.count) HD_PUSH(cx, groups, (group){0});
+    while (at < groups.count && !has_room(&groups.items[at], routine)) at++;
+    if (at == groups.count) HD_PUSH(cx, groups, (group){.is_open = joins});
     HD_PUSH(cx, groups.items[at].members, *each);
     groups.items[at].arguments += routine->arguments.count;
     for (int i = 0; i < routine->arguments.count; i++) {

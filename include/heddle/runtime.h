@@ -126,7 +126,7 @@ typedef enum hd_api { HD_CPU, HD_CUDA, HD_OPENCL } hd_api;
 typedef struct hd_target {
   hd_api api;
   char arch[16];      // cpu: "x86_64" or "aarch64"; cuda: "sm_90"; opencl: "opencl"
-  char features[256]; // cpu: LLVM's spelling, "+avx2,+fma,+f16c"
+  char features[256]; // cpu: LLVM's spelling, "+avx2,+fma,+f16c"; opencl: what only some drivers can run
   int32_t units;      // cpu: threads in use; cuda: multiprocessors; opencl: compute units
   int32_t is_gpu;     // 0 for cpu and for an OpenCL device that is a CPU
   int32_t has_f64;

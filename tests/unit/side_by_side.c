@@ -1,9 +1,19 @@
 // Independent launches share one on an OpenCL GPU.
+#include <string.h>
+
 #include "tests/support/networks.h"
 
 static void as_gpu(workbench *bench, int units) {
   bench->target.is_gpu = true;
   bench->target.units = units;
+}
+
+// Checks the values on the bench's device, and gives the plan for one that takes barriers in branches.
+static const hd_plan *check(hd_context *cx, const workbench *bench, const test_network *network) {
+  check_network(cx, bench, network);
+  hd_target gpu = bench->target;
+  strcpy(gpu.features, HD_BRANCH_BARRIERS);
+  return network_plan(cx, &gpu, network);
 }
 
 // Blocks of 8 and 32 threads that both have barriers and shared memory, and of 5 that have neither.
@@ -21,8 +31,7 @@ static const test_network unlike = {.layers = {{"mirror", "f32[3, 8]", NULL, tru
 
 BACK_END_TEST(blocks_of_any_size_share_a_launch) {
   as_gpu(bench, 8);
-  assert_int_equal(check_network(cx, bench, &unlike), 1);
-  const hd_plan_launch *launch = network_plan(cx, &bench->target, &unlike)->launches;
+  const hd_plan_launch *launch = check(cx, bench, &unlike)->launches;
   assert_string_equal(launch->label, "layer0 | layer1 | layer2");
   assert_int_equal(launch->tasks, 6);
   assert_int_equal(launch->threads, 32);
@@ -37,8 +46,8 @@ BACK_END_TEST(branches_advance_together_and_meet_in_a_concatenation) {
                                      {"concat", "#2; #4", "axis = 1", false},
                                      {"conv", "^; const f32[2, 11, 1, 1]", NULL, false}}};
   as_gpu(bench, 64);
-  assert_int_equal(check_network(cx, bench, &network), 4);
-  const hd_plan *plan = network_plan(cx, &bench->target, &network);
+  const hd_plan *plan = check(cx, bench, &network);
+  assert_int_equal(plan->launch_count, 4);
   assert_string_equal(plan->launches[1].label, "layer1 | layer3");
   assert_string_equal(plan->launches[2].label, "layer2 | layer4");
 }
@@ -47,9 +56,18 @@ BACK_END_TEST(large_launches_and_other_devices_stay_apart) {
   test_network network = unlike;
   network.layers[0].operands = "f32[9, 8]";
   as_gpu(bench, 1);
-  assert_int_equal(network_plan(cx, &bench->target, &network)->launch_count, 2);
+  assert_int_equal(check(cx, bench, &network)->launch_count, 2);
   bench->target.is_gpu = false;
-  assert_int_equal(network_plan(cx, &bench->target, &network)->launch_count, 3);
+  assert_int_equal(check(cx, bench, &network)->launch_count, 3);
+}
+
+BACK_END_TEST(barriers_stay_out_of_branches_where_a_driver_may_not_take_them) {
+  as_gpu(bench, 8);
+  memset(bench->target.features, 0, sizeof bench->target.features);
+  test_network network = unlike;
+  network.layers[3] = network.layers[1];
+  assert_int_equal(check_network(cx, bench, &network), 3);
+  assert_string_equal(network_plan(cx, &bench->target, &network)->launches[1].label, "layer1 | layer3");
 }
 
 BACK_END_TEST(a_launch_has_no_more_arguments_than_every_device_takes) {
@@ -65,6 +83,7 @@ int main(int argc, char **argv) {
       ON("opencl", blocks_of_any_size_share_a_launch),
       ON("opencl", branches_advance_together_and_meet_in_a_concatenation),
       ON("opencl", large_launches_and_other_devices_stay_apart),
+      ON("opencl", barriers_stay_out_of_branches_where_a_driver_may_not_take_them),
       ON("opencl", a_launch_has_no_more_arguments_than_every_device_takes),
   };
   if (argc > 1) cmocka_set_test_filter(argv[1]);
