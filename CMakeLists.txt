@@ -29,7 +29,7 @@ if(HEDDLE_WERROR)
   add_compile_options(-Werror)
 endif()
 if(HEDDLE_SANITIZE)
-  add_compile_options(-fsanitize=${HEDDLE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g)
+  add_compile_options(-fsanitize=${HEDDLE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
   add_link_options(-fsanitize=${HEDDLE_SANITIZE})
 endif()
 

@@ -43,7 +43,8 @@ void blank_rows(hd_context *cx, test_network *network, attention_sizes s) {
 void check_attention(hd_context *cx, const workbench *bench, const test_network *network, int launches) {
   if (!bench->device) simulate_network(cx, &bench->target, network);
   check_network(cx, bench, network);
-  const hd_plan *plan = network_plan(cx, &bench->target, network);
-  assert_int_equal(plan->launch_count, launches);
-  assert_non_null(strstr(plan->launches[launches - 1].rules, "softmax_matmul"));
+  const char *last = network_loops(cx, &bench->target, network);
+  for (int i = 0; i < launches; i++) assert_non_null(last = strstr(last + 1, "\nlaunch "));
+  assert_null(strstr(last + 1, "\nlaunch "));
+  assert_non_null(strstr(last, "private state:"));
 }

@@ -23,7 +23,7 @@ void turn_keys(hd_context *cx, test_network *network, attention_sizes s);
 // Masks some rows wholly, and adds the layers by which PyTorch gives zeros for those.
 void blank_rows(hd_context *cx, test_network *network, attention_sizes s);
 
-// Checks the values, and that softmax_matmul is the last of so many launches.
+// Checks the values, and that softmax_matmul's online algorithm is the last of so many launches.
 void check_attention(hd_context *cx, const workbench *bench, const test_network *network, int launches);
 
 #endif

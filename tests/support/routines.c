@@ -31,6 +31,8 @@ static bool open_cpu(const char *level, hd_device **out_device) {
 }
 
 static bool find_back_end(const char *name, workbench *bench) {
+  const char *skipped = getenv("HEDDLE_TEST_SKIP");
+  if (skipped && strstr(skipped, name)) return false;
   if (!strcmp(name, "aarch64")) {
     bench->target = (hd_target){.api = HD_CPU, .arch = "aarch64", .features = "+neon", .has_f64 = true};
   } else if (!strncmp(name, "sm_", 3)) {
