@@ -71,7 +71,7 @@ BACK_END_TEST(a_softmax_that_others_want_stays) {
   const test_network plain = attention_network(cx, (attention_sizes){"f16", 2, 400, 400, 16, 16}, NULL);
   test_network others[] = {plain, plain,
                            plain, plain,
-                           plain, attention_network(cx, (attention_sizes){"f32", 2, 400, 400, 16, 16}, NULL)};
+                           plain, attention_network(cx, (attention_sizes){"f64", 2, 400, 400, 16, 16}, NULL)};
   others[0].layers[3].is_output = true;
   others[1].layers[3].attributes = "axis = 1";
   others[2].schedule = "schedule layer \"layer3\" on cuda {\n  precision f32\n}";
