@@ -134,6 +134,20 @@ static bool has_room(const group *g, const hd_routine *routine) {
   return g->is_open && g->arguments + routine->arguments.count <= MOST_ARGUMENTS;
 }
 
+static uint64_t work_of_a_block(const hd_launch *launch) {
+  return launch->operations / (uint64_t)launch->routine.tasks;
+}
+
+// Blocks start in order, so the longest come first and the short ones fill the gaps.
+static void add_member(hd_context *cx, group *g, hd_launch *launch) {
+  HD_PUSH(cx, g->members, launch);
+  int at = g->members.count - 1;
+  for (; at > 0 && work_of_a_block(g->members.items[at - 1]) < work_of_a_block(launch); at--)
+    g->members.items[at] = g->members.items[at - 1];
+  g->members.items[at] = launch;
+  g->arguments += launch->routine.arguments.count;
+}
+
 static int later_of(int a, int b) {
   return a > b ? a : b;
 }
@@ -154,8 +168,7 @@ hd_launches hd_side_by_side(hd_context *cx, const hd_target *target, hd_launches
     }
     while (at < groups.count && !has_room(&groups.items[at], routine)) at++;
     if (at == groups.count) HD_PUSH(cx, groups, (group){.is_open = joins});
-    HD_PUSH(cx, groups.items[at].members, *each);
-    groups.items[at].arguments += routine->arguments.count;
+    add_member(cx, &groups.items[at], *each);
     for (int i = 0; i < routine->arguments.count; i++) {
       earliest *may = earliest_for(cx, &known, (*each)->memories.items[i]);
       if (reads[i]) may->write = later_of(may->write, at + 1);

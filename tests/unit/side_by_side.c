@@ -48,7 +48,7 @@ BACK_END_TEST(branches_advance_together_and_meet_in_a_concatenation) {
   as_gpu(bench, 64);
   const hd_plan *plan = check(cx, bench, &network);
   assert_int_equal(plan->launch_count, 4);
-  assert_string_equal(plan->launches[1].label, "layer1 | layer3");
+  assert_string_equal(plan->launches[1].label, "layer3 | layer1"); // the longer blocks first
   assert_string_equal(plan->launches[2].label, "layer2 | layer4");
 }
 
