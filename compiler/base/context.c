@@ -18,6 +18,16 @@
 #endif
 #endif
 
+// The sanitiser sees each allocation's end by a poisoned gap after it.
+#ifdef HAS_ADDRESS_SANITISER
+#include <sanitizer/asan_interface.h>
+enum { GUARD_BYTES = 32 };
+#else
+#define ASAN_POISON_MEMORY_REGION(start, bytes) (void)0
+#define ASAN_UNPOISON_MEMORY_REGION(start, bytes) (void)0
+enum { GUARD_BYTES = 0 };
+#endif
+
 enum { CHUNK_BYTES = 1 << 18, ALIGNMENT = 16, CHECKED_BYTES = 1 << 27, SHOWN_COLUMNS = 200 };
 
 typedef struct chunk {
@@ -94,19 +104,19 @@ void *hd_alloc(hd_context *cx, size_t count, size_t size) {
   size_t bytes;
   if (__builtin_mul_overflow(count, size, &bytes) || bytes > SIZE_MAX / 4)
     hd_raise(cx, HD_OUT_OF_MEMORY, "out of host memory: %zu items of %zu bytes were needed", count, size);
-#ifdef HAS_ADDRESS_SANITISER
-  return add_chunk(cx, bytes); // so that the sanitiser sees each allocation's end
-#else
-  bytes = bytes ? (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT : ALIGNMENT;
-  if (bytes > CHUNK_BYTES / 4) return add_chunk(cx, bytes);
-  if (bytes > cx->left) {
+  size_t room =
+      bytes + GUARD_BYTES ? (bytes + GUARD_BYTES + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT : ALIGNMENT;
+  if (room > CHUNK_BYTES / 4) return add_chunk(cx, bytes);
+  if (room > cx->left) {
     cx->next = add_chunk(cx, CHUNK_BYTES);
     cx->left = CHUNK_BYTES;
+    ASAN_POISON_MEMORY_REGION(cx->next, CHUNK_BYTES);
   }
-  cx->next += bytes;
-  cx->left -= bytes;
-  return cx->next - bytes;
-#endif
+  char *start = cx->next;
+  cx->next += room;
+  cx->left -= room;
+  ASAN_UNPOISON_MEMORY_REGION(start, bytes);
+  return start;
 }
 
 void *hd_copy(hd_context *cx, const void *from, size_t count, size_t size) {

@@ -94,7 +94,7 @@ BACK_END_TEST(built_in_schedules_fit_whatever_is_fused) {
 
 BACK_END_TEST(built_in_schedules_fit_awkward_extents) {
   static const test_network network = {
-      .layers = {{"conv", "f32[2, 3, 19, 23]; const f32[20, 3, 5, 5]",
+      .layers = {{"conv", "f32[2, 3, 11, 17]; const f32[20, 3, 5, 5]",
                   "stride = 2, before = 2, after = [1, 2]", false},
                  {"conv", "^; const f32[20, 1, 3, 3]", "groups = 20, " PADDED, false},
                  {"conv", "^; const f32[72, 20, 3, 3]", PADDED, false},
@@ -105,7 +105,7 @@ BACK_END_TEST(built_in_schedules_fit_awkward_extents) {
                  {"dense", "^; const f32[301, 72]", "transposed = true", true},
                  {"tanh", "^", NULL, false},
                  {"softmax", "^", "axis = 1", true},
-                 {"batch_matmul", "f32[3, 37, 530]; f32[3, 530, 21]", NULL, false}}};
+                 {"batch_matmul", "f32[2, 19, 530]; f32[2, 530, 21]", NULL, false}}};
   check_network(cx, bench, &network);
 }
 

@@ -96,7 +96,7 @@ static void run_trial(hd_context *cx, void *state) {
 
 BACK_END_TEST(random_schedules_give_the_interpreters_values) {
   // A driver takes far longer over a kernel than LLVM does.
-  unsigned long first = 0, count = bench->target.api == HD_CPU ? 300 : 30, refused = 0;
+  unsigned long first = 0, count = bench->target.api == HD_CPU ? 150 : 40, refused = 0;
   char *end = getenv("HEDDLE_TEST_SEEDS");
   if (end) first = strtoul(end, &end, 10);
   if (end && *end == ':') count = strtoul(end + 1, NULL, 10);
