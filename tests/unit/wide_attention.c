@@ -36,6 +36,12 @@ BACK_END_TEST(tf32_weights_stay_in_registers) {
     check_trial(cx, bench, &trials[i], HD_PRECISION_TF32);
 }
 
+BACK_END_TEST(the_built_in_rules_make_one_launch) {
+  static const trial t = {{"f32", 3, 21, 75, 22, 10}, NULL, false, true};
+  check_trial(cx, bench, &t, HD_PRECISION_F32);
+  if (bench->target.sm >= 80) check_trial(cx, bench, &t, HD_PRECISION_TF32);
+}
+
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
       ON("opencl", tiles_in_registers_take_the_keys_in_parts),
@@ -43,6 +49,9 @@ int main(int argc, char **argv) {
       ON("sm_80", tiles_in_registers_take_the_keys_in_parts),
       ON("cuda", tf32_weights_stay_in_registers),
       ON("sm_90", tf32_weights_stay_in_registers),
+      ON("opencl", the_built_in_rules_make_one_launch),
+      ON("cuda", the_built_in_rules_make_one_launch),
+      ON("sm_80", the_built_in_rules_make_one_launch),
   };
   if (argc > 1) cmocka_set_test_filter(argv[1]);
   return cmocka_run_group_tests(tests, NULL, NULL);
