@@ -42,6 +42,13 @@ BACK_END_TEST(the_built_in_rules_make_one_launch) {
   if (bench->target.sm >= 80) check_trial(cx, bench, &t, HD_PRECISION_TF32);
 }
 
+BACK_END_TEST(few_queries_share_out_many_keys) {
+  test_network network = attention_network(cx, (attention_sizes){"f32", 1, 16, 4096, 64, 64}, NULL);
+  assert_null(strstr(network_loops(cx, &bench->target, &network), "private state:"));
+  network = attention_network(cx, (attention_sizes){"f32", 64, 16, 4096, 64, 64}, NULL);
+  assert_non_null(strstr(network_loops(cx, &bench->target, &network), "private state:"));
+}
+
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
       ON("opencl", tiles_in_registers_take_the_keys_in_parts),
@@ -52,6 +59,7 @@ int main(int argc, char **argv) {
       ON("opencl", the_built_in_rules_make_one_launch),
       ON("cuda", the_built_in_rules_make_one_launch),
       ON("sm_80", the_built_in_rules_make_one_launch),
+      ON("sm_90", few_queries_share_out_many_keys),
   };
   if (argc > 1) cmocka_set_test_filter(argv[1]);
   return cmocka_run_group_tests(tests, NULL, NULL);
