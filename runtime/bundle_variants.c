@@ -24,7 +24,7 @@ static bool runs_on(const hd_plan *plan, const hd_target *here) {
   const hd_target *wanted = &plan->target;
   if (wanted->api != here->api) return false;
   if (here->api == HD_CPU) return hd_cpu_has(here, wanted);
-  if (*wanted->features && strcmp(wanted->features, here->features) != 0) return false;
+  if (!hd_target_has(here, wanted->features)) return false;
   // PTX runs on any later GPU, and a cubin on later ones of its own generation.
   if (here->api == HD_CUDA &&
       (wanted->sm > here->sm || (has_cubins(plan) && wanted->sm / 10 != here->sm / 10)))

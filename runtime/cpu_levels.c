@@ -24,13 +24,16 @@ void hd_cpu_level_apply(const hd_cpu_level *level, hd_target *target) {
   target->vector_registers = level->vector_registers;
 }
 
-bool hd_cpu_has(const hd_target *here, const hd_target *wanted) {
+bool hd_target_has(const hd_target *here, const char *needed) {
   char list[sizeof here->features + 2], item[sizeof list];
   snprintf(list, sizeof list, ",%s,", here->features);
-  const char *needed = wanted->features;
   for (size_t length; (length = strcspn(needed, ",")); needed += length + (needed[length] == ',')) {
     snprintf(item, sizeof item, ",%.*s,", (int)length, needed);
     if (!strstr(list, item)) return false;
   }
-  return strcmp(here->arch, wanted->arch) == 0;
+  return true;
+}
+
+bool hd_cpu_has(const hd_target *here, const hd_target *wanted) {
+  return strcmp(here->arch, wanted->arch) == 0 && hd_target_has(here, wanted->features);
 }

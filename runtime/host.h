@@ -13,6 +13,8 @@ typedef struct {
 extern const hd_cpu_level hd_cpu_levels[];
 
 void hd_cpu_level_apply(const hd_cpu_level *level, hd_target *target);
+// Whether `here`, of any API, has all of these features, which have commas between them.
+bool hd_target_has(const hd_target *here, const char *needed);
 // Whether `here` has the architecture and every feature of `wanted`.
 bool hd_cpu_has(const hd_target *here, const hd_target *wanted);
 

@@ -21,6 +21,8 @@ typedef enum {
   HD_C_EARLY_FETCH, // what `early_fetch` calls
   HD_C_WIDE,        // hd_float4, hd_float8 and hd_float16, which need no alignment
   HD_C_MAP,         // hd_map
+  HD_C_TURNS,       // hd_await, hd_release and hd_signal
+  HD_C_PTX_TURNS,   // the same, for a target with HD_INLINE_PTX
   HD_C_FEATURE_COUNT,
 } hd_c_feature;
 
@@ -48,7 +50,7 @@ typedef struct {
   const char *prefetch;       // address in global memory; or NULL
   // Asynchronous copies, or NULL. The bytes past those read become zeros.
   const char *(*copy)(hd_c_emitter *e, const char *to, const char *from, int bytes, const char *bytes_read);
-  // For kernels that may start before those that they depend on have ended, or NULL.
+  // For blocks that may start before those that they depend on have ended, or NULL.
   const char *early_parameter; // as `parameter`, for memory that those may still be writing
   const char *early_fetch;     // weights, bytes, blocks that share the work: has the cache fetch them
   const char *await_earlier;

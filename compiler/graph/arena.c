@@ -60,7 +60,7 @@ static int largest_first(const void *a, const void *b) {
 
 // Whether `a` is dead when `b` is first written: in the order given, or else with launches run in turn.
 static bool ends_before(const relation *order, const lifetime *a, const lifetime *b) {
-  if (last_use(a) >= first_use(b)) return false;
+  if (last_use(a) >= first_use(b) || a->memory->is_permanent || b->memory->is_permanent) return false;
   if (!order) return true;
   HD_EACH (writer, b->writers)
     HD_EACH (user, a->users)
@@ -104,13 +104,11 @@ static void order_uses(hd_context *cx, relation *before, hd_launches launches, c
   hd_dependencies readers = {0};
   HD_EACH (user, life->users) {
     const hd_launch *launch = launches.items[*user];
-    int at = 0;
-    while (launch->memories.items[at] != life->memory) at++;
-    const hd_array *array = launch->routine.arguments.items[at];
-    hd_exprs loads = {0};
-    bool reads = !array->is_written;
-    if (!reads && life->writers.count > 1) hd_collect_in_stmt(cx, launch->routine.body, HD_LOAD, &loads);
-    HD_EACH (load, loads) reads |= (*load)->buffer == array;
+    const bool *is_read = life->writers.count > 1 ? hd_arguments_read(cx, &launch->routine) : NULL;
+    bool reads = false;
+    for (int i = 0; i < launch->memories.count; i++)
+      if (launch->memories.items[i] == life->memory)
+        reads |= is_read ? is_read[i] : !launch->routine.arguments.items[i]->is_written;
     if (reads) HD_PUSH(cx, readers, *user);
   }
   require_order(before, life->writers, readers);

@@ -98,6 +98,8 @@ hd_stmt hd_map_children(hd_context *cx, hd_stmt s, hd_stmt (*map)(hd_context *, 
   case HD_BARRIER:
   case HD_COMMIT:
   case HD_WAIT:
+  case HD_AWAIT:
+  case HD_SIGNAL:
   case HD_INSTRUCTION: break;
   }
   return s;
@@ -121,6 +123,8 @@ void hd_visit_stmts(hd_context *cx, hd_stmt s, void (*visit)(hd_context *, hd_st
   case HD_BARRIER:
   case HD_COMMIT:
   case HD_WAIT:
+  case HD_AWAIT:
+  case HD_SIGNAL:
   case HD_INSTRUCTION: break;
   }
 }
@@ -195,6 +199,17 @@ void hd_collect_in_stmt(hd_context *cx, hd_stmt s, hd_expr_kind kind, hd_exprs *
   collector found = {.kind = kind, .list = list};
   HD_EACH (known, *list) hd_map_put(cx, &found.seen, *known, *known);
   hd_visit_stmts(cx, s, collect_stmt, &found);
+}
+
+bool *hd_arguments_read(hd_context *cx, const hd_routine *routine) {
+  bool *reads = HD_ARRAY(cx, bool, routine->arguments.count);
+  hd_exprs loads = {0};
+  hd_collect_in_stmt(cx, routine->body, HD_LOAD, &loads);
+  for (int i = 0; i < routine->arguments.count; i++) {
+    reads[i] = !routine->arguments.items[i]->is_written;
+    HD_EACH (load, loads) reads[i] |= (*load)->buffer == routine->arguments.items[i];
+  }
+  return reads;
 }
 
 bool hd_is_aligned_run(hd_context *cx, const hd_array *buffer, hd_expr index, hd_expr predicate, hd_expr lane,

@@ -1,100 +1,31 @@
 #include "compiler/lower/side_by_side.h"
 
-#include <string.h>
-
-#include "compiler/base/text.h"
+#include "compiler/lower/joined.h"
+#include "runtime/host.h"
 
 enum {
-  MOST_ARGUMENTS = 16, // the 256 bytes that every device takes
+  MOST_ARGUMENTS = 16,           // the 256 bytes that every device takes
+  MOST_ARGUMENTS_IN_TURNS = 255, // with the counters, the 4 KiB that NVIDIA's driver takes
+  MOST_MEMBERS_IN_TURNS = 12,
   MOST_THREADS = 256,
   // For each compute unit. A joined launch has the registers and shared memory of its greediest member, which
   // would slow a larger one.
   SMALL_BLOCKS = 8,
   SMALL_THREADS = 1024,
+  BRIEF_BLOCKS = 8,
+  BRIEF_OPERATIONS = 100000,
+  BRIEF_BYTES = 100000,
 };
 
-// ---- One routine of several ----
-
-// Only threads for which `is_needed` holds do anything, but all come to each barrier.
-static hd_stmt idle_the_rest(hd_context *cx, hd_stmt s, void *is_needed) {
-  hd_expr condition = *(hd_expr *)is_needed;
-  if (!hd_has_barrier(cx, s)) return hd_if(cx, condition, s, hd_nothing());
-  if (s->kind != HD_BLOCK) return hd_map_children(cx, s, idle_the_rest, is_needed);
-  hd_stmts done = {0};
-  for (int first = 0, end = 0; first < s->block.count; first = ++end) {
-    while (end < s->block.count && !hd_has_barrier(cx, s->block.items[end])) end++;
-    HD_PUSH(cx, done, hd_if(cx, condition, hd_block(cx, s->block.items + first, end - first), hd_nothing()));
-    if (end < s->block.count) HD_PUSH(cx, done, idle_the_rest(cx, s->block.items[end], is_needed));
-  }
-  return hd_block(cx, done.items, done.count);
-}
-
-// The body of `member`, in the blocks of `all` from `first` on.
-static hd_stmt body_within(hd_context *cx, const hd_routine *all, const hd_routine *member, int64_t first) {
-  hd_expr is_needed = hd_below(cx, all->thread, member->threads);
-  hd_stmt body = hd_is_true(is_needed) ? member->body : idle_the_rest(cx, member->body, &is_needed);
-  body = hd_let(cx, member->thread, hd_remainder(cx, all->thread, member->threads), body);
-  return hd_let(cx, member->task, hd_plus(cx, all->task, -first), body);
-}
-
-static void add_new_lines(hd_text *text, const char *lines) {
-  for (int length; *lines; lines += length) {
-    length = (int)strcspn(lines, "\n") + 1;
-    const char *line = hd_format(text->cx, "%.*s", length, lines);
-    if (!strstr(hd_text_string(text), line)) hd_text_add(text, "%s", line);
-  }
-}
-
-// Reports give the time to the layer with the most arithmetic.
-static void describe(hd_context *cx, hd_launch *all, hd_launches members) {
-  hd_text label = {.cx = cx}, rules = {.cx = cx};
-  const hd_launch *busiest = members.items[0];
-  HD_EACH (each, members) {
-    const hd_launch *member = *each;
-    if (member->operations > busiest->operations) busiest = member;
-    all->operations += member->operations;
-    all->bytes += member->bytes;
-    hd_text_add(&label, "%s%s", label.length ? " | " : "", member->label);
-  }
-  add_new_lines(&rules, busiest->rules);
-  HD_EACH (member, members) add_new_lines(&rules, (*member)->rules);
-  all->layer = busiest->layer;
-  all->label = hd_text_string(&label);
-  all->rules = hd_text_string(&rules);
-}
-
-static hd_launch *joined(hd_context *cx, hd_launches members) {
-  hd_launch *all = HD_NEW(cx, hd_launch);
-  hd_routine *routine = &all->routine;
-  HD_EACH (member, members) {
-    const hd_routine *own = &(*member)->routine;
-    routine->tasks += own->tasks;
-    if (own->threads > routine->threads) routine->threads = own->threads;
-    if (own->shared_bytes > routine->shared_bytes) routine->shared_bytes = own->shared_bytes;
-    HD_EACH (array, own->arguments) HD_PUSH(cx, routine->arguments, *array);
-    HD_EACH (memory, (*member)->memories) HD_PUSH(cx, all->memories, *memory);
-  }
-  routine->task = hd_var(cx, "block", routine->tasks);
-  routine->thread = hd_var(cx, "thread", routine->threads);
-  routine->body = hd_nothing();
-  int64_t end = routine->tasks;
-  for (int i = members.count; i-- > 0;) {
-    const hd_routine *own = &members.items[i]->routine;
-    routine->body = hd_if(cx, hd_below(cx, routine->task, end),
-                          body_within(cx, routine, own, end - own->tasks), routine->body);
-    end -= own->tasks;
-  }
-  describe(cx, all, members);
-  return all;
-}
-
-// ---- Which launches ----
+// ---- Independent launches ----
 
 typedef struct {
   hd_launches members;
   int arguments;
   bool is_open; // to more members
 } group;
+
+typedef HD_VECTOR(group) group_list;
 
 // The first groups that may read a memory, and write it. The writers of a concatenation's parts do not wait
 // for one another.
@@ -107,17 +38,6 @@ static earliest *earliest_for(hd_context *cx, hd_map *known, const hd_memory *me
   return hd_map_get(known, memory);
 }
 
-static bool *find_reads(hd_context *cx, const hd_routine *routine) {
-  bool *reads = HD_ARRAY(cx, bool, routine->arguments.count);
-  hd_exprs loads = {0};
-  hd_collect_in_stmt(cx, routine->body, HD_LOAD, &loads);
-  for (int i = 0; i < routine->arguments.count; i++) {
-    reads[i] = !routine->arguments.items[i]->is_written;
-    HD_EACH (load, loads) reads[i] |= (*load)->buffer == routine->arguments.items[i];
-  }
-  return reads;
-}
-
 // Some devices allow a kernel with many registers only half of their largest block.
 static bool is_small(const hd_target *target, const hd_routine *routine) {
   return routine->threads <= MOST_THREADS && 2 * routine->threads <= target->max_threads &&
@@ -127,7 +47,7 @@ static bool is_small(const hd_target *target, const hd_routine *routine) {
 
 static bool may_join(hd_context *cx, const hd_target *target, const hd_routine *routine) {
   return is_small(target, routine) &&
-         (strcmp(target->features, HD_BRANCH_BARRIERS) == 0 || !hd_has_barrier(cx, routine->body));
+         (hd_target_has(target, HD_BRANCH_BARRIERS) || !hd_has_barrier(cx, routine->body));
 }
 
 static bool has_room(const group *g, const hd_routine *routine) {
@@ -152,13 +72,12 @@ static int later_of(int a, int b) {
   return a > b ? a : b;
 }
 
-hd_launches hd_side_by_side(hd_context *cx, const hd_target *target, hd_launches launches) {
-  if (target->api != HD_OPENCL || !target->is_gpu) return launches;
-  HD_VECTOR(group) groups = {0};
+static group_list independent_groups(hd_context *cx, const hd_target *target, hd_launches launches) {
+  group_list groups = {0};
   hd_map known = {0};
   HD_EACH (each, launches) {
     const hd_routine *routine = &(*each)->routine;
-    const bool *reads = find_reads(cx, routine);
+    const bool *reads = hd_arguments_read(cx, routine);
     bool joins = may_join(cx, target, routine);
     int at = joins ? 0 : groups.count;
     for (int i = 0; i < routine->arguments.count; i++) {
@@ -175,7 +94,47 @@ hd_launches hd_side_by_side(hd_context *cx, const hd_target *target, hd_launches
       if (routine->arguments.items[i]->is_written) may->read = later_of(may->read, at + 1);
     }
   }
+  return groups;
+}
+
+// ---- Dependent launches ----
+
+// Such work takes about as long as the host needs to queue it.
+static bool is_brief(const hd_target *target, const group *g) {
+  int64_t blocks = 0;
+  uint64_t operations = 0, bytes = 0;
+  HD_EACH (member, g->members) {
+    blocks += (*member)->routine.tasks;
+    operations += (*member)->operations;
+    bytes += (*member)->bytes;
+  }
+  return g->is_open && blocks <= (int64_t)BRIEF_BLOCKS * target->units &&
+         operations <= (uint64_t)BRIEF_OPERATIONS * (uint64_t)target->units &&
+         bytes <= (uint64_t)BRIEF_BYTES * (uint64_t)target->units;
+}
+
+static group_list in_turns(hd_context *cx, const hd_target *target, group_list groups) {
+  group_list longer = {0};
+  HD_EACH (g, groups) {
+    group *last = longer.count ? &longer.items[longer.count - 1] : NULL;
+    bool joins = is_brief(target, g);
+    if (!joins || !last || !last->is_open || last->members.count + g->members.count > MOST_MEMBERS_IN_TURNS ||
+        last->arguments + g->arguments > MOST_ARGUMENTS_IN_TURNS) {
+      HD_PUSH(cx, longer, (group){.is_open = joins});
+      last = &longer.items[longer.count - 1];
+    }
+    HD_EACH (member, g->members) HD_PUSH(cx, last->members, *member);
+    last->arguments += g->arguments;
+  }
+  return longer;
+}
+
+hd_launches hd_side_by_side(hd_context *cx, const hd_target *target, hd_launches launches) {
+  if (target->api != HD_OPENCL || !target->is_gpu) return launches;
+  group_list groups = independent_groups(cx, target, launches);
+  if (hd_target_has(target, HD_BLOCK_ORDER)) groups = in_turns(cx, target, groups);
   hd_launches fewer = {0};
-  HD_EACH (g, groups) HD_PUSH(cx, fewer, g->members.count > 1 ? joined(cx, g->members) : g->members.items[0]);
+  HD_EACH (g, groups)
+    HD_PUSH(cx, fewer, g->members.count > 1 ? hd_join_launches(cx, g->members) : g->members.items[0]);
   return fewer;
 }

@@ -1,12 +1,12 @@
-// Independent launches as one, for devices that run launches in turn.
+// Which launches become one, on devices that have no graphs.
 #ifndef HEDDLE_LOWER_SIDE_BY_SIDE_H
 #define HEDDLE_LOWER_SIDE_BY_SIDE_H
 
 #include "compiler/lower/lower.h"
 
-// On an OpenCL GPU, joins launches that are too small to fill it and that do not wait for one another. Each
-// has a range of the joined launch's blocks. Elsewhere it returns `launches`. No memory has its place in the
-// arena yet.
+// On an OpenCL GPU, joins launches that are too small to fill it and that do not wait for one another. With
+// HD_BLOCK_ORDER, brief ones that do wait are joined too. Elsewhere it returns `launches`. No memory has its
+// place in the arena yet.
 hd_launches hd_side_by_side(hd_context *cx, const hd_target *target, hd_launches launches);
 
 #endif

@@ -11,8 +11,11 @@ enum { MAX_FACTOR = 1 << 30 };
 hd_memory *hd_memory_create(hd_context *cx, hd_dtype type, int64_t elements, hd_func *contents) {
   if (elements > INT64_C(1) << 48) hd_raise(cx, HD_OUT_OF_MEMORY, "a tensor has more than 2^48 elements");
   hd_memory *memory = HD_NEW(cx, hd_memory);
-  *memory = (hd_memory){
-      type, elements, HD_PLAN_ALIGNMENT, {contents ? HD_REGION_WEIGHTS : HD_REGION_ARENA, 0, 0}, contents};
+  *memory = (hd_memory){type,
+                        elements,
+                        HD_PLAN_ALIGNMENT,
+                        {contents ? HD_REGION_WEIGHTS : HD_REGION_ARENA, 0, 0},
+                        .contents = contents};
   return memory;
 }
 

@@ -8,6 +8,7 @@
 
 #include "compiler/codegen/codegen.h"
 #include "compiler/driver/targets.h"
+#include "runtime/host.h"
 #include "runtime/program.h"
 #include "runtime/system.h"
 
@@ -68,6 +69,11 @@ void run_on_back_end(void **state, void (*body)(hd_context *, workbench *)) {
   if (is_present) run_in_context(run_job, &work);
   hd_device_close(work.bench.device);
   if (!is_present) skip();
+}
+
+void without_turns(workbench *bench) {
+  if (hd_target_has(&bench->target, HD_BLOCK_ORDER))
+    snprintf(bench->target.features, sizeof bench->target.features, HD_BRANCH_BARRIERS);
 }
 
 // ---- Building ----

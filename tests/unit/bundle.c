@@ -203,6 +203,31 @@ static void a_gpu_takes_its_cubins_and_else_ptx(void **state) {
   hd_bundle_close(bundle);
 }
 
+static void an_opencl_device_needs_each_feature_of_a_plan(void **state) {
+  (void)state;
+  static const hd_driver stand_in = {HD_OPENCL, sizeof(hd_executable), .load = load_on_stand_in,
+                                     .unload = unload_from_stand_in};
+  static const char *const features[] = {"", HD_BRANCH_BARRIERS, HD_BRANCH_BARRIERS "," HD_BLOCK_ORDER};
+  const hd_tensor input = batch_of(1, NULL);
+  hd_bundle *bundle;
+  export_scaling("opencl:gpu");
+  expect_ok(hd_bundle_open("net.hdb", &bundle));
+  hd_device device = {.target = bundle->variants[0].plan->target, .driver = &stand_in};
+  for (int needed = 0; needed < 3; needed++) {
+    for (int present = 0; present < 3; present++) {
+      snprintf(bundle->variants[0].plan->target.features, sizeof device.target.features, "%s",
+               features[needed]);
+      snprintf(device.target.features, sizeof device.target.features, "%s", features[present]);
+      hd_program *program = NULL;
+      hd_status status = hd_bundle_load(bundle, &device, &input, &program);
+      assert_int_equal(!status, present >= needed);
+      hd_status_free(status);
+      hd_program_destroy(program);
+    }
+  }
+  hd_bundle_close(bundle);
+}
+
 // ---- Damage ----
 
 static void the_checksum_is_crc32c(void **state) {
@@ -269,6 +294,7 @@ int main(void) {
       IN_SCRATCH(inputs_that_decide_a_shape_choose_the_plan),
       cmocka_unit_test(a_bundle_of_version_1_still_runs),
       cmocka_unit_test(a_gpu_takes_its_cubins_and_else_ptx),
+      cmocka_unit_test(an_opencl_device_needs_each_feature_of_a_plan),
       cmocka_unit_test(the_checksum_is_crc32c),
       IN_SCRATCH(every_cut_and_every_changed_byte_is_refused),
       IN_SCRATCH(a_wrong_result_fails_the_test),

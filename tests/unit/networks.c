@@ -73,6 +73,7 @@ static const char plain_rules[] = "schedule matmul on cpu, cuda, opencl {}\n"
                                   "schedule conv_transpose on cpu, cuda, opencl { algorithm gemm }\n";
 
 BACK_END_TEST(neighbours_fuse) {
+  without_turns(bench);
   for (int i = 0; i < HD_COUNT(fusions); i++) {
     test_network network = fusions[i].network;
     network.schedule = plain_rules;

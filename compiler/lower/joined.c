@@ -1,0 +1,147 @@
+#include "compiler/lower/joined.h"
+
+#include <string.h>
+
+#include "compiler/base/text.h"
+
+enum { COUNTER_STRIDE = 64 }; // elements, so that each counter has a line of the cache to itself
+
+// ---- Order ----
+//
+// A member that must wait has a counter. Each block that it waits for adds 1 as it ends, and each of its own
+// adds 1 when it has seen those. The last addition leaves 0 for the next run.
+
+// The writers of a concatenation's parts do not wait for one another.
+static bool must_follow(const hd_launch *later, const bool *later_reads, const hd_launch *earlier,
+                        const bool *earlier_reads) {
+  for (int i = 0; i < later->memories.count; i++)
+    for (int j = 0; j < earlier->memories.count; j++)
+      if (later->memories.items[i] == earlier->memories.items[j] &&
+          ((later_reads[i] && earlier->routine.arguments.items[j]->is_written) ||
+           (earlier_reads[j] && later->routine.arguments.items[i]->is_written)))
+        return true;
+  return false;
+}
+
+typedef struct {
+  hd_counters awaited, signalled;
+} links;
+
+static links *link_members(hd_context *cx, hd_launches members, hd_array *counters) {
+  links *all = HD_ARRAY(cx, links, members.count);
+  const bool **reads = HD_ARRAY(cx, const bool *, members.count);
+  for (int i = 0; i < members.count; i++) {
+    const hd_launch *member = members.items[i];
+    reads[i] = hd_arguments_read(cx, &member->routine);
+    HD_VECTOR(int) earlier = {0};
+    hd_counter own = {.buffer = counters, .index = counters->elements};
+    for (int j = 0; j < i; j++) {
+      if (!must_follow(member, reads[i], members.items[j], reads[j])) continue;
+      HD_PUSH(cx, earlier, j);
+      own.signals += members.items[j]->routine.tasks;
+    }
+    if (!earlier.count) continue;
+    own.total = own.signals + member->routine.tasks;
+    counters->elements += COUNTER_STRIDE;
+    HD_PUSH(cx, all[i].awaited, own);
+    HD_EACH (j, earlier) HD_PUSH(cx, all[*j].signalled, own);
+  }
+  return all;
+}
+
+static hd_stmt counting(hd_context *cx, hd_stmt_kind kind, hd_counters counters) {
+  return counters.count ? hd_stmt_create(cx, (struct hd_stmt_node){.kind = kind, .counters = counters})
+                        : hd_nothing();
+}
+
+static void add_counters(hd_context *cx, hd_launch *all, hd_array *counters) {
+  hd_memory *memory = hd_memory_create(cx, counters->type, counters->elements, NULL);
+  memory->is_permanent = true;
+  HD_PUSH(cx, all->routine.arguments, counters);
+  HD_PUSH(cx, all->memories, memory);
+  all->routine.has_turns = true;
+}
+
+// ---- Bodies ----
+
+// Only threads for which `is_needed` holds do anything, but all come to each barrier.
+static hd_stmt idle_the_rest(hd_context *cx, hd_stmt s, void *is_needed) {
+  hd_expr condition = *(hd_expr *)is_needed;
+  if (!hd_has_barrier(cx, s)) return hd_if(cx, condition, s, hd_nothing());
+  if (s->kind != HD_BLOCK) return hd_map_children(cx, s, idle_the_rest, is_needed);
+  hd_stmts done = {0};
+  for (int first = 0, end = 0; first < s->block.count; first = ++end) {
+    while (end < s->block.count && !hd_has_barrier(cx, s->block.items[end])) end++;
+    HD_PUSH(cx, done, hd_if(cx, condition, hd_block(cx, s->block.items + first, end - first), hd_nothing()));
+    if (end < s->block.count) HD_PUSH(cx, done, idle_the_rest(cx, s->block.items[end], is_needed));
+  }
+  return hd_block(cx, done.items, done.count);
+}
+
+// The body of `member`, in the blocks of `all` from `first` on.
+static hd_stmt body_within(hd_context *cx, const hd_routine *all, const hd_routine *member, int64_t first) {
+  hd_expr is_needed = hd_below(cx, all->thread, member->threads);
+  hd_stmt body = hd_is_true(is_needed) ? member->body : idle_the_rest(cx, member->body, &is_needed);
+  body = hd_let(cx, member->thread, hd_remainder(cx, all->thread, member->threads), body);
+  return hd_let(cx, member->task, hd_plus(cx, all->task, -first), body);
+}
+
+// ---- The launch ----
+
+static void add_new_lines(hd_text *text, const char *lines) {
+  for (int length; *lines; lines += length) {
+    length = (int)strcspn(lines, "\n") + 1;
+    const char *line = hd_format(text->cx, "%.*s", length, lines);
+    if (!strstr(hd_text_string(text), line)) hd_text_add(text, "%s", line);
+  }
+}
+
+// Reports give the time to the layer with the most arithmetic.
+static void describe(hd_context *cx, hd_launch *all, hd_launches members) {
+  hd_text label = {.cx = cx}, rules = {.cx = cx};
+  const hd_launch *busiest = members.items[0];
+  HD_EACH (each, members) {
+    const hd_launch *member = *each;
+    if (member->operations > busiest->operations) busiest = member;
+    all->operations += member->operations;
+    all->bytes += member->bytes;
+    hd_text_add(&label, "%s%s", label.length ? " | " : "", member->label);
+  }
+  add_new_lines(&rules, busiest->rules);
+  HD_EACH (member, members) add_new_lines(&rules, (*member)->rules);
+  all->layer = busiest->layer;
+  all->label = hd_text_string(&label);
+  all->rules = hd_text_string(&rules);
+}
+
+hd_launch *hd_join_launches(hd_context *cx, hd_launches members) {
+  hd_launch *all = HD_NEW(cx, hd_launch);
+  hd_routine *routine = &all->routine;
+  HD_EACH (member, members) {
+    const hd_routine *own = &(*member)->routine;
+    routine->tasks += own->tasks;
+    if (own->threads > routine->threads) routine->threads = own->threads;
+    if (own->shared_bytes > routine->shared_bytes) routine->shared_bytes = own->shared_bytes;
+    HD_EACH (array, own->arguments) HD_PUSH(cx, routine->arguments, *array);
+    HD_EACH (memory, (*member)->memories) HD_PUSH(cx, all->memories, *memory);
+  }
+  hd_array *counters = HD_NEW(cx, hd_array);
+  *counters = (hd_array){"counters", HD_U32, HD_GLOBAL, .alignment = HD_PLAN_ALIGNMENT, .is_written = true};
+  const links *linked = link_members(cx, members, counters);
+  if (counters->elements) add_counters(cx, all, counters);
+  routine->task = hd_var(cx, "block", routine->tasks);
+  routine->thread = hd_var(cx, "thread", routine->threads);
+  routine->body = hd_nothing();
+  int64_t end = routine->tasks;
+  for (int i = members.count; i-- > 0;) {
+    const hd_routine *own = &members.items[i]->routine;
+    hd_stmt steps[] = {counting(cx, HD_AWAIT, linked[i].awaited),
+                       body_within(cx, routine, own, end - own->tasks),
+                       counting(cx, HD_SIGNAL, linked[i].signalled)};
+    routine->body =
+        hd_if(cx, hd_below(cx, routine->task, end), hd_block(cx, steps, HD_COUNT(steps)), routine->body);
+    end -= own->tasks;
+  }
+  describe(cx, all, members);
+  return all;
+}
