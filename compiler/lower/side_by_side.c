@@ -13,8 +13,8 @@ enum {
   SMALL_BLOCKS = 8,
   SMALL_THREADS = 1024,
   BRIEF_BLOCKS = 8,
-  BRIEF_OPERATIONS = 100000,
-  BRIEF_BYTES = 100000,
+  BRIEF_WORK = 400000, // operations, and bytes
+  BRIEFEST_WORK = 100000,
 };
 
 // ---- Independent launches ----
@@ -99,8 +99,7 @@ static group_list independent_groups(hd_context *cx, const hd_target *target, hd
 
 // ---- Dependent launches ----
 
-// Such work takes about as long as the host needs to queue it.
-static bool is_brief(const hd_target *target, const group *g) {
+static bool is_brief(const hd_target *target, const group *g, uint64_t work) {
   int64_t blocks = 0;
   uint64_t operations = 0, bytes = 0;
   HD_EACH (member, g->members) {
@@ -108,16 +107,15 @@ static bool is_brief(const hd_target *target, const group *g) {
     operations += (*member)->operations;
     bytes += (*member)->bytes;
   }
-  return g->is_open && blocks <= (int64_t)BRIEF_BLOCKS * target->units &&
-         operations <= (uint64_t)BRIEF_OPERATIONS * (uint64_t)target->units &&
-         bytes <= (uint64_t)BRIEF_BYTES * (uint64_t)target->units;
+  uint64_t most = work * (uint64_t)target->units;
+  return g->is_open && blocks <= (int64_t)BRIEF_BLOCKS * target->units && operations <= most && bytes <= most;
 }
 
-static group_list in_turns(hd_context *cx, const hd_target *target, group_list groups) {
+static group_list join_brief(hd_context *cx, const hd_target *target, group_list groups, uint64_t work) {
   group_list longer = {0};
   HD_EACH (g, groups) {
     group *last = longer.count ? &longer.items[longer.count - 1] : NULL;
-    bool joins = is_brief(target, g);
+    bool joins = is_brief(target, g, work);
     if (!joins || !last || !last->is_open || last->members.count + g->members.count > MOST_MEMBERS_IN_TURNS ||
         last->arguments + g->arguments > MOST_ARGUMENTS_IN_TURNS) {
       HD_PUSH(cx, longer, (group){.is_open = joins});
@@ -127,6 +125,13 @@ static group_list in_turns(hd_context *cx, const hd_target *target, group_list g
     last->arguments += g->arguments;
   }
   return longer;
+}
+
+// The host needs about half as long again to queue a brief launch as the device to run it. So with a third of
+// them gone it keeps up, and joining longer ones would only slow the device.
+static group_list in_turns(hd_context *cx, const hd_target *target, group_list groups) {
+  group_list fewer = join_brief(cx, target, groups, BRIEFEST_WORK);
+  return 3 * fewer.count <= 2 * groups.count ? fewer : join_brief(cx, target, groups, BRIEF_WORK);
 }
 
 hd_launches hd_side_by_side(hd_context *cx, const hd_target *target, hd_launches launches) {

@@ -27,11 +27,14 @@ static const char mixing[] = "op mirror(x[A, C]) -> y[A, C] {\n"
                              "  twice[a, c] = 2 * x[A - 1 - a, c]\n"
                              "  y[a, c] = twice[a, C - 1 - c]\n}\n"
                              "op total(x[A, C], w[B, C]) -> y[C] {\n"
-                             "  y[c] = sum(a, b) x[a, c] * w[b, c]\n}";
+                             "  y[c] = sum(a, b) x[a, c] * w[b, c]\n}\n"
+                             "op pairs(x[A, C]) -> y[A, C] {\n"
+                             "  y[a, c] = sum(b < A, d < A) x[b, c] * x[d, C - 1 - c]\n}";
 static const char by_rows[] =
     "schedule mirror on opencl {\n"
     "  y.gpu_blocks(a).gpu_threads(c)\n"
     "  twice.compute_at(y, a).gpu_threads(c)\n}\n"
+    "schedule pairs on opencl { y.gpu_blocks(a).gpu_threads(c) }\n"
     "schedule total on opencl { y.split(c, co, ci, 2).gpu_blocks(co).gpu_threads(ci) }";
 
 BACK_END_TEST(a_member_waits_for_all_blocks_of_those_that_it_reads_and_no_others) {
@@ -89,11 +92,26 @@ BACK_END_TEST(large_launches_stay_apart_and_no_tensor_takes_the_counters_place) 
   check_network(cx, bench, &network);
 }
 
+// A launch of `pairs` has 131,072 operations.
+BACK_END_TEST(longer_launches_join_only_where_the_briefest_leave_too_many) {
+  static const struct { int mirrors, launches; } trials[] = {{0, 1}, {2, 1}, {3, 4}, {5, 4}};
+  with_block_order(bench);
+  bench->target.units = 1;
+  for (int i = 0; i < HD_COUNT(trials); i++) {
+    test_network network = {.ops = mixing, .schedule = by_rows};
+    for (int j = 0; j < trials[i].mirrors + 3; j++)
+      network.layers[j] =
+          (test_layer){j < trials[i].mirrors ? "mirror" : "pairs", j ? "^" : "f32[8, 128]", NULL, true};
+    assert_int_equal(network_plan(cx, &bench->target, &network)->launch_count, trials[i].launches);
+  }
+}
+
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
       ON("opencl", a_member_waits_for_all_blocks_of_those_that_it_reads_and_no_others),
       ON("opencl", branches_meet_in_a_concatenation),
       ON("opencl", large_launches_stay_apart_and_no_tensor_takes_the_counters_place),
+      ON("opencl", longer_launches_join_only_where_the_briefest_leave_too_many),
   };
   if (argc > 1) cmocka_set_test_filter(argv[1]);
   return cmocka_run_group_tests(tests, NULL, NULL);
