@@ -10,7 +10,10 @@ static void with_block_order(workbench *bench) {
   bench->target.is_gpu = true;
   bench->target.units = 64;
   if (hd_target_has(&bench->target, HD_BLOCK_ORDER)) return;
-  if (!bench->device || !strstr(bench->device->name, "Oclgrind")) bench->device = NULL;
+  if (bench->device && !strstr(bench->device->name, "Oclgrind")) {
+    hd_device_close(bench->device);
+    bench->device = NULL;
+  }
   snprintf(bench->target.features, sizeof bench->target.features, HD_BRANCH_BARRIERS "," HD_BLOCK_ORDER);
 }
 
