@@ -104,11 +104,11 @@ static void order_uses(hd_context *cx, relation *before, hd_launches launches, c
   hd_dependencies readers = {0};
   HD_EACH (user, life->users) {
     const hd_launch *launch = launches.items[*user];
-    const bool *is_read = life->writers.count > 1 ? hd_arguments_read(cx, &launch->routine) : NULL;
     bool reads = false;
     for (int i = 0; i < launch->memories.count; i++)
       if (launch->memories.items[i] == life->memory)
-        reads |= is_read ? is_read[i] : !launch->routine.arguments.items[i]->is_written;
+        reads |= !launch->routine.arguments.items[i]->is_written ||
+                 (life->writers.count > 1 && hd_arguments_read(cx, &launch->routine)[i]);
     if (reads) HD_PUSH(cx, readers, *user);
   }
   require_order(before, life->writers, readers);

@@ -12,7 +12,6 @@ enum {
   // would slow a larger one.
   SMALL_BLOCKS = 8,
   SMALL_THREADS = 1024,
-  BRIEF_BLOCKS = 8,
   BRIEF_WORK = 400000, // operations, and bytes
   BRIEFEST_WORK = 100000,
 };
@@ -108,7 +107,7 @@ static bool is_brief(const hd_target *target, const group *g, uint64_t work) {
     bytes += (*member)->bytes;
   }
   uint64_t most = work * (uint64_t)target->units;
-  return g->is_open && blocks <= (int64_t)BRIEF_BLOCKS * target->units && operations <= most && bytes <= most;
+  return g->is_open && blocks <= (int64_t)SMALL_BLOCKS * target->units && operations <= most && bytes <= most;
 }
 
 static group_list join_brief(hd_context *cx, const hd_target *target, group_list groups, uint64_t work) {
