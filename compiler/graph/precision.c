@@ -148,9 +148,10 @@ static void narrow_result(hd_context *cx, narrowing *n, hd_value *value, bool is
 
 static void narrow_node(hd_context *cx, narrowing *n, hd_node *node, const bool *is_factor) {
   hd_func **funcs = HD_ARRAY(cx, hd_func *, node->inputs.count);
-  bool is_downstream = false, is_kept = node->definition->keeps_f32, is_wide = is_kept;
+  bool is_downstream = false, is_kept = node->definition->keeps_f32, reads_wide = false;
   for (int i = 0; i < node->inputs.count; i++)
-    is_wide |= (!is_factor || is_factor[i]) && usage_of(cx, n, node->inputs.items[i])->is_wide;
+    reads_wide |= (!is_factor || is_factor[i]) && usage_of(cx, n, node->inputs.items[i])->is_wide;
+  bool is_wide = is_kept || reads_wide;
   for (int i = 0; i < node->inputs.count; i++) {
     hd_value **input = &node->inputs.items[i];
     bool needs_cast =
@@ -164,8 +165,8 @@ static void narrow_node(hd_context *cx, narrowing *n, hd_node *node, const bool 
   for (int i = 0; i < node->outputs.count; i++) {
     hd_value *value = node->outputs.items[i];
     // The next product still takes f32 factors, and 16 bits start again at its result.
-    usage_of(cx, n, value)->is_wide =
-        is_kept || (is_wide && !is_factor && !is_among(node, bounded_ops, HD_COUNT(bounded_ops)));
+    usage_of(cx, n, value)->is_wide |=
+        reads_wide && !is_factor && !is_among(node, bounded_ops, HD_COUNT(bounded_ops));
     narrow_result(cx, n, value, is_downstream || is_wide);
     node->is_retyped |= value->is_narrowed;
     types[i] = value->type;
@@ -180,10 +181,13 @@ static void narrow_node(hd_context *cx, narrowing *n, hd_node *node, const bool 
 void hd_narrow_graph(hd_context *cx, hd_graph *graph, const hd_schedules *schedules) {
   hd_precision precision = schedules->precision;
   if (precision == HD_PRECISION_F32) return;
-  HD_EACH (node, graph->nodes)
-    (*node)->definition->keeps_f32 = hd_keeps_f32(cx, schedules, (*node)->definition, (*node)->name);
-  if (precision == HD_PRECISION_TF32) return;
   narrowing n = {.graph = graph, .half = precision == HD_PRECISION_F16 ? HD_F16 : HD_BF16};
+  HD_EACH (node, graph->nodes) {
+    hd_exemption exemption = hd_ruled_exemption(cx, schedules, (*node)->definition, (*node)->name);
+    (*node)->definition->keeps_f32 = exemption != HD_NOT_EXEMPT;
+    HD_EACH (output, (*node)->outputs) usage_of(cx, &n, *output)->is_wide = exemption == HD_EXEMPT_ONWARD;
+  }
+  if (precision == HD_PRECISION_TF32) return;
   hd_nodes nodes = graph->nodes;
   const bool **factors = HD_ARRAY(cx, const bool *, nodes.count);
   HD_EACH (output, graph->outputs) usage_of(cx, &n, output->value)->is_output = true;

@@ -70,10 +70,11 @@ static void parse_engine(hd_parser *p, hd_command *command) {
   command->name = hd_parse_name(p, "an engine")->text;
 }
 
-// f32
+// f32 | f32_alone | asked
 static void parse_precision(hd_parser *p, hd_command *command) {
-  if (!hd_token_is(p->next, "f32")) hd_parser_fail(p, "f32, the one precision that a rule can ask for");
-  command->name = hd_parse_name(p, "f32")->text;
+  if (!hd_token_is(p->next, "f32") && !hd_token_is(p->next, "f32_alone") && !hd_token_is(p->next, "asked"))
+    hd_parser_fail(p, "f32, f32_alone or asked; --precision gives the others to the whole model");
+  command->name = hd_parse_name(p, "a precision")->text;
 }
 
 static hd_command *parse_command(hd_parser *p);

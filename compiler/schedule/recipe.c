@@ -259,7 +259,7 @@ static void run(hd_context *cx, runner *r, hd_scope *scope, const hd_commands *c
       if (r->reading) read_layout(cx, r->reading, scope, command);
       break;
     case HD_COMMAND_PRECISION:
-    case HD_COMMAND_ENGINE: break; // hd_keeps_f32 and hd_ruled_engine read these
+    case HD_COMMAND_ENGINE: break; // hd_ruled_exemption and hd_ruled_engine read these
     case HD_COMMAND_IF:
       run(cx, r, scope,
           hd_syntax_integer(cx, command->value, &scope->values) ? &command->then : &command->otherwise);

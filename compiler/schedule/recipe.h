@@ -74,9 +74,14 @@ const hd_rule *hd_match_generic_rule(hd_context *cx, const hd_schedules *schedul
 // The engine that the first rule to fit the instance, or its layer, and to name one, names.
 hd_engine hd_ruled_engine(hd_context *cx, const hd_schedules *schedules, const hd_instance *instance,
                           const char *layer);
-// Whether a rule that fits the instance, or its layer, says `precision f32`.
-bool hd_keeps_f32(hd_context *cx, const hd_schedules *schedules, const hd_instance *instance,
-                  const char *layer);
+typedef enum {
+  HD_NOT_EXEMPT,    // precision asked
+  HD_EXEMPT_ALONE,  // precision f32_alone
+  HD_EXEMPT_ONWARD, // precision f32, whose results may not fit 16 bits
+} hd_exemption;
+// Likewise for the precision.
+hd_exemption hd_ruled_exemption(hd_context *cx, const hd_schedules *schedules, const hd_instance *instance,
+                                const char *layer);
 // The device's facts, the instance's bindings, and NAME_is_constant for each of its tensors.
 hd_bindings hd_instance_facts(hd_context *cx, const hd_schedules *schedules, const hd_instance *instance);
 

@@ -225,22 +225,34 @@ static bool is_for_one(const hd_rule *rule, const hd_instance *instance, const c
   return rule->chain.count == 1 && strcmp(rule->chain.items[0].op, hd_op_name(instance->op)) == 0;
 }
 
-// The first such command of the rules that fit, or NULL.
+static bool has_settings_alone(const hd_rule *rule) {
+  HD_EACH (command, rule->commands)
+    if (!is_setting(*command)) return false;
+  return rule->commands.count;
+}
+
+// The first such command of the rules that fit, or NULL. The user's rules come first, and one for loops may
+// count on the types that were asked for. So no built-in rule then sets a precision.
 static const hd_command *find_setting(hd_context *cx, const hd_schedules *schedules,
                                       const hd_instance *instance, const char *layer, hd_command_kind kind) {
+  bool has_own_loops = false;
   HD_EACH (rule, schedules->rules) {
+    if ((*rule)->is_built_in && has_own_loops && kind == HD_COMMAND_PRECISION) break;
+    has_own_loops |= !(*rule)->is_built_in && !has_settings_alone(*rule);
     HD_EACH (command, (*rule)->commands) {
       if ((*command)->kind != kind || !is_for_one(*rule, instance, layer)) continue;
       hd_bindings values = hd_instance_facts(cx, schedules, instance);
-      if (holds(cx, *rule, &values)) return *command;
+      if (fits(cx, *rule, instance, &values)) return *command;
     }
   }
   return NULL;
 }
 
-bool hd_keeps_f32(hd_context *cx, const hd_schedules *schedules, const hd_instance *instance,
-                  const char *layer) {
-  return find_setting(cx, schedules, instance, layer, HD_COMMAND_PRECISION);
+hd_exemption hd_ruled_exemption(hd_context *cx, const hd_schedules *schedules, const hd_instance *instance,
+                                const char *layer) {
+  const hd_command *command = find_setting(cx, schedules, instance, layer, HD_COMMAND_PRECISION);
+  if (!command || strcmp(command->name, "asked") == 0) return HD_NOT_EXEMPT;
+  return strcmp(command->name, "f32") == 0 ? HD_EXEMPT_ONWARD : HD_EXEMPT_ALONE;
 }
 
 hd_engine hd_ruled_engine(hd_context *cx, const hd_schedules *schedules, const hd_instance *instance,
@@ -249,12 +261,6 @@ hd_engine hd_ruled_engine(hd_context *cx, const hd_schedules *schedules, const h
   return !command                              ? HD_ENGINE_DEFAULT
          : strcmp(command->name, "cudnn") == 0 ? HD_ENGINE_CUDNN
                                                : HD_ENGINE_HEDDLE;
-}
-
-static bool has_settings_alone(const hd_rule *rule) {
-  HD_EACH (command, rule->commands)
-    if (!is_setting(*command)) return false;
-  return rule->commands.count;
 }
 
 static bool names_fit(const hd_rule *rule, hd_instance *instance, const char *layer, int links) {

@@ -15,8 +15,16 @@ def rounded(array, precision):
     return ((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000).view(np.float32)
 
 
-def run(heddle, net, precision, device="cpu"):
-    return heddle.run(net, device=device, flags=["--precision", precision])
+AS_ASKED = "schedule conv on cpu, cuda, opencl {\n  precision asked\n}\n"
+
+
+def flags_for(heddle, precision, schedule=AS_ASKED):
+    (heddle.folder / "my.sched").write_text(schedule)
+    return ["--precision", precision, "--schedule", heddle.folder / "my.sched"]
+
+
+def run(heddle, net, precision, device="cpu", schedule=AS_ASKED):
+    return heddle.run(net, device=device, flags=flags_for(heddle, precision, schedule))
 
 
 def small_cnn():
@@ -52,13 +60,54 @@ def test_a_network_stays_near_float32(heddle, device, precision, tolerance):
     assert_close(run(heddle, net, precision, device), net.expected(), tolerance)
 
 
+def edge_detector(channels=3, side=16, window=3):
+    """Differences of values that differ only in bits which f16 lacks."""
+    net = Net()
+    x = 1 + (net.values(1, channels, side, side, dtype=np.int32) % 4).astype(np.float32) / 2**14
+    weights = np.zeros((4, channels, window, window), np.float32)
+    weights[:, :2, 0, 0] = 1024, -1024
+    net.check("Conv", net.feed(x), weights)
+    return net
+
+
+@pytest.mark.parametrize("precision", ["tf32", "f16", "bf16"])
+def test_small_narrow_convolutions_stay_float32(heddle, device, precision):
+    net = edge_detector()
+    assert_close(run(heddle, net, precision, device, ""), net.expected(), 0)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "schedule"),
+    [
+        ({"channels": 32, "window": 1}, ""),
+        ({"channels": 4}, ""),
+        ({"side": 260}, ""),
+        ({}, AS_ASKED),
+        ({}, "schedule conv on cpu {\n  require type == f16\n}\n"),
+    ],
+    ids=["wide", "long sums", "large", "as asked", "own loops"],
+)
+def test_other_convolutions_are_rounded(heddle, sizes, schedule):
+    net = edge_detector(**sizes)
+    assert all(want.any() for want in net.expected().values())
+    assert not any(got.any() for got in run(heddle, net, "f16", schedule=schedule).values())
+
+
+@pytest.mark.parametrize(("schedule", "is_rounded"), [("", True), (AS_ASKED.replace("asked", "f32"), False)])
+def test_the_product_after_a_narrow_convolution_has_sixteen_bits(heddle, schedule, is_rounded):
+    net = Net()
+    x = net.node("Conv", net.feed(np.full((1, 1, 4, 4), 2049, np.float32)), np.ones((4, 1, 1, 1), np.float32))
+    output = net.check("MatMul", x, np.eye(4, dtype=np.float32))
+    assert (run(heddle, net, "f16", schedule=schedule)[output] == (2048 if is_rounded else 2049)).all()
+
+
 def test_precisions_are_cached_apart_and_casts_add_no_launch(heddle):
     small_cnn().save(heddle.folder / "model.onnx")
     heddle.environment["HEDDLE_CACHE_DIR"] = str(heddle.folder / "cache")
     reports = {}
     for precision in "f32", "f16":
         done = heddle(
-            "bench", "model.onnx", "--device", "cpu", "--runs=1", "--json", "--precision", precision
+            "bench", "model.onnx", "--device", "cpu", "--runs=1", "--json", *flags_for(heddle, precision)
         )
         reports[precision] = json.loads(done.stdout)
         assert reports[precision]["precision"] == precision and not reports[precision]["from_cache"]

@@ -64,11 +64,13 @@ static built build(hd_context *cx, const test_network *network, purpose purpose)
 
 static hd_compile_settings settings_for(hd_context *cx, const hd_target *target,
                                         const test_network *network) {
-  hd_source schedule = {"test.sched", network->schedule ? network->schedule : ""};
+  // Test networks are small, and would otherwise miss the kernels of their precision.
+  hd_source schedules[] = {{"test.sched", network->schedule ? network->schedule : ""},
+                           {"asked.sched", "schedule conv on cpu, cuda, opencl {\n  precision asked\n}"}};
   return (hd_compile_settings){.target = *target,
                                .precision = network->precision,
-                               .schedules = HD_COPY(cx, hd_source, &schedule, 1),
-                               .schedule_count = 1,
+                               .schedules = HD_COPY(cx, hd_source, schedules, HD_COUNT(schedules)),
+                               .schedule_count = HD_COUNT(schedules),
                                .notes = network->notes,
                                .engines = network->engines};
 }
