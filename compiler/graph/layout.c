@@ -92,6 +92,15 @@ static void follow_input(hd_context *cx, hd_network *network, const hd_node *nod
   }
 }
 
+// A product of two tensors writes runs of columns, however its factors lie.
+static void keep_rows_whole(const hd_node *node, int *order) {
+  if (!hd_applies_built_in(node, "batch_matmul") && !hd_applies_built_in(node, "softmax_matmul")) return;
+  int last = node->outputs.items[0]->shape.rank - 1, place = 0;
+  while (order[place] != last) place++;
+  for (; place < last; place++) order[place] = order[place + 1];
+  order[last] = last;
+}
+
 void hd_choose_layouts(hd_context *cx, hd_network *network) {
   hd_map asked = {0};
   // Producers go last, so that what a rule asks of its own result wins.
@@ -109,6 +118,8 @@ void hd_choose_layouts(hd_context *cx, hd_network *network) {
   HD_EACH (node, network->graph->nodes) {
     const hd_value *value = (*node)->outputs.items[0];
     hd_value_facts *facts = hd_facts_of_value(cx, network, value);
-    if (!facts->is_port && !hd_map_get(&asked, value)) follow_input(cx, network, *node, facts->order);
+    if (facts->is_port || hd_map_get(&asked, value)) continue;
+    follow_input(cx, network, *node, facts->order);
+    keep_rows_whole(*node, facts->order);
   }
 }

@@ -145,6 +145,18 @@ BACK_END_TEST(rows_that_a_slice_drops_are_not_computed) {
   check_network(cx, bench, &network);
 }
 
+BACK_END_TEST(a_product_with_a_transposed_factor_stores_whole_rows) {
+  test_network network = {
+      .layers = {{"transpose", "f32[2, 40, 8]", "order = [0, 2, 1], inverse = [0, 2, 1]", false},
+                 {"batch_matmul", "f32[2, 5, 8]; ^", NULL, false},
+                 {"softmax", "^", "axis = 2", false}}};
+  check_network(cx, bench, &network);
+  const char *turned = strstr(network_loops(cx, &bench->target, &network), "# \"layer2");
+  network.layers[0] = (test_layer){"relu", "f32[2, 8, 40]", NULL, false};
+  assert_non_null(turned);
+  assert_non_null(strstr(network_loops(cx, &bench->target, &network), turned));
+}
+
 #define ON_EACH(test)                                                                                        \
   ON("sse4", test), ON("avx2", test), ON("avx512", test), ON("neon", test), ON("opencl", test),              \
       ON("opencl-cpu", test), ON("cuda", test), ON("sm_80", test)
@@ -154,6 +166,7 @@ int main(int argc, char **argv) {
                                      ON_EACH(built_in_schedules_fit_whatever_is_fused),
                                      ON_EACH(built_in_schedules_fit_awkward_extents),
                                      ON_EACH(a_chain_is_one_kernel),
+                                     ON_EACH(a_product_with_a_transposed_factor_stores_whole_rows),
                                      ON("sse2", rows_that_a_slice_drops_are_not_computed),
                                      ON("neon", rows_that_a_slice_drops_are_not_computed)};
   if (argc > 1) cmocka_set_test_filter(argv[1]);
