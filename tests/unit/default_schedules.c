@@ -41,6 +41,16 @@ static test_layer random_convolution(chooser *c, const char *input, int channels
                       false};
 }
 
+// Either its columns or its steps are neighbours in memory.
+static test_layer right_factor(chooser *c, int batch, int steps, int columns) {
+  bool is_turned = between(c, 0, 1);
+  return (test_layer){
+      "transpose",
+      hd_format(c->cx, "%s[%d, %d, %d]", c->type, batch, is_turned ? columns : steps,
+                is_turned ? steps : columns),
+      is_turned ? "order = [0, 2, 1], inverse = [0, 2, 1]" : "order = [0, 1, 2], inverse = [0, 1, 2]", false};
+}
+
 static test_network random_network(chooser *c) {
   hd_context *cx = c->cx;
   const char *t = c->type;
@@ -54,8 +64,8 @@ static test_network random_network(chooser *c) {
     return (test_network){
         .layers = {{"dense", hd_format(cx, "%s; const %s[%d, %d]", rows, t, k, n), NULL, false}}};
   case 1:
-    return (test_network){
-        .layers = {{"batch_matmul", hd_format(cx, "%s; %s[%d, %d, %d]", rows, t, batch, k, n), NULL, false}}};
+    return (test_network){.layers = {right_factor(c, batch, k, n),
+                                     {"batch_matmul", hd_format(cx, "%s; ^", rows), NULL, false}}};
   case 2:
     return (test_network){
         .layers = {{"softmax", rows, hd_format(cx, "axis = %d", (int)between(c, 1, 2)), false}}};
@@ -65,13 +75,11 @@ static test_network random_network(chooser *c) {
   case 4: {
     int depth = extent(c, 280), length = extent(c, 3000);
     return (test_network){
-        .layers = {
-            {"batch_matmul",
-             hd_format(cx, "%s[%d, %d, %d]; %s[%d, %d, %d]", t, batch, m, depth, t, batch, depth, length),
-             NULL, false},
-            {"softmax", "^", "axis = 2", false},
-            {"batch_matmul", hd_format(cx, "^; %s[%d, %d, %d]", t, batch, length, extent(c, 180)), NULL,
-             false}}};
+        .layers = {right_factor(c, batch, depth, length),
+                   {"batch_matmul", hd_format(cx, "%s[%d, %d, %d]; ^", t, batch, m, depth), NULL, false},
+                   {"softmax", "^", "axis = 2", false},
+                   {"batch_matmul", hd_format(cx, "^; %s[%d, %d, %d]", t, batch, length, extent(c, 180)),
+                    NULL, false}}};
   }
   case 5:
     return (test_network){

@@ -25,6 +25,20 @@ BACK_END_TEST(any_number_of_panels_can_wait_in_registers) {
   }
 }
 
+BACK_END_TEST(a_transposed_factor_is_read_along_its_steps) {
+  static const char *const trials[][2] = {{"f32", "8, 16, 8, 4, 4, 2, DEPTH = 3"},
+                                          {"f16", "16, 32, 16, 8, 4, SPLITS = 2"},
+                                          {"f64", "16, 4, 8, 1, 4"}};
+  for (int i = 0; i < HD_COUNT(trials); i++) {
+    test_layer turn = {"transpose", hd_format(cx, "%s[2, 35, 29]", trials[i][0]),
+                       "order = [0, 2, 1], inverse = [0, 2, 1]", false};
+    test_network network = with_tiles(cx, turn, trials[i][1]);
+    network.layers[1] =
+        (test_layer){"batch_matmul", hd_format(cx, "%s[2, 19, 29]; ^", trials[i][0]), NULL, false};
+    check_network(cx, bench, &network);
+  }
+}
+
 // NVIDIA's OpenCL compiler gave such a layer wrong addresses when its loop had `(ko + 1) % 3`.
 BACK_END_TEST(a_panel_for_each_tap_reads_the_right_pixels) {
   test_layer layer = {"conv", "f32[1, 16, 8, 32]; const f32[16, 16, 3, 3]", "before = 1, after = 1", false};
@@ -85,6 +99,9 @@ BACK_END_TEST(rules_pass_over_a_users_op_with_other_sizes) {
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
       ON("opencl", any_number_of_panels_can_wait_in_registers),
+      ON("opencl", a_transposed_factor_is_read_along_its_steps),
+      ON("cuda", a_transposed_factor_is_read_along_its_steps),
+      ON("sm_80", a_transposed_factor_is_read_along_its_steps),
       ON("opencl", a_panel_for_each_tap_reads_the_right_pixels),
       ON("cuda", a_panel_for_each_tap_reads_the_right_pixels),
       ON("opencl", few_outputs_share_their_windows),

@@ -44,7 +44,7 @@ BACK_END_TEST(a_row_that_sees_no_key_may_give_zeros) {
 
 BACK_END_TEST(long_rows_take_one_launch_by_default) {
   if (bench->target.sm < 80) skip();
-  test_network network = attention_network(cx, (attention_sizes){"f16", 1, 25, 392, 16, 16}, NULL);
+  test_network network = attention_network(cx, (attention_sizes){"f16", 1, 197, 392, 16, 16}, NULL);
   check_attention(cx, bench, &network, 1);
   network.layers[2].is_output = true; // so that the scores are stored
   check_attention(cx, bench, &network, 2);

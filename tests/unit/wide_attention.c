@@ -43,10 +43,17 @@ BACK_END_TEST(the_built_in_rules_make_one_launch) {
 }
 
 BACK_END_TEST(few_queries_share_out_many_keys) {
-  test_network network = attention_network(cx, (attention_sizes){"f32", 1, 16, 4096, 64, 64}, NULL);
-  assert_null(strstr(network_loops(cx, &bench->target, &network), "private state:"));
-  network = attention_network(cx, (attention_sizes){"f32", 64, 16, 4096, 64, 64}, NULL);
-  assert_non_null(strstr(network_loops(cx, &bench->target, &network), "private state:"));
+  static const struct {
+    attention_sizes sizes;
+    bool is_joined;
+  } cases[] = {{{"f32", 4, 32, 128, 64, 64}, true},    {{"f32", 4, 32, 512, 64, 64}, false},
+               {{"f32", 8, 100, 4096, 64, 64}, false}, {{"f32", 32, 512, 2048, 64, 64}, true},
+               {{"f16", 4, 32, 1024, 64, 64}, false},  {{"f16", 8, 100, 1024, 64, 64}, true}};
+  for (int i = 0; i < HD_COUNT(cases); i++) {
+    test_network network = attention_network(cx, cases[i].sizes, NULL);
+    assert_int_equal(strstr(network_loops(cx, &bench->target, &network), "private state:") != NULL,
+                     cases[i].is_joined);
+  }
 }
 
 int main(int argc, char **argv) {
