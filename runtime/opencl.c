@@ -130,11 +130,12 @@ static hd_status create_kernel(executable *self, const hd_plan_launch *launch, h
   hd_cl_kernel kernel = *out_kernel =
       hd_opencl.clCreateKernel(self->programs[launch->module], launch->entry, &result);
   HD_TRY(hd_opencl_check(result, "clCreateKernel"));
-  for (uint32_t at = 0; at < launch->argument_count; at++) {
+  for (uint32_t at = 0, parameter = 0; at < launch->argument_count; at++) {
     const hd_plan_argument *argument = &launch->arguments[at];
     const hd_cl_buffer *buffer = buffer_of(self, (hd_region)argument->region, argument->index);
-    HD_TRY(HD_CL(clSetKernelArg, kernel, 2 * at, sizeof(hd_cl_buffer), buffer));
-    HD_TRY(HD_CL(clSetKernelArg, kernel, 2 * at + 1, sizeof argument->offset, &argument->offset));
+    if (!launch->bases || launch->bases[at] == at)
+      HD_TRY(HD_CL(clSetKernelArg, kernel, parameter++, sizeof(hd_cl_buffer), buffer));
+    HD_TRY(HD_CL(clSetKernelArg, kernel, parameter++, sizeof argument->offset, &argument->offset));
   }
   return check_group_size(self, launch, kernel);
 }

@@ -3,7 +3,8 @@
 //
 // Bundles hold these images, and later releases must read them. So fields are only ever added, at the end of
 // hd_target and of launch_record. The header has the sizes of both, and what an image lacks reads as zero.
-// An image has the oldest version whose readers can run it: 2 if a launch has maps, and else 1.
+// An image has the oldest version whose readers can run it: 3 if a launch has bases, 2 if one has maps, and
+// else 1.
 #include "runtime/plan.h"
 
 #include "runtime/span.h"
@@ -14,7 +15,9 @@
 
 enum {
   FIRST_VERSION = 1,
-  VERSION = 2,
+  MAPS_VERSION = 2,
+  BASES_VERSION = 3,
+  VERSION = BASES_VERSION,
   PAGE_ALIGNMENT = 1 << 16, // the largest page of any supported system
 };
 static const char magic[8] = "HDPLAN\r\n";
@@ -42,6 +45,7 @@ typedef struct {
   uint64_t shared_bytes, scratch_bytes, tasks, operations, bytes;
   hd_span rules, layer, maps;
   uint64_t uses_tensor_cores;
+  hd_span bases;
 } launch_record;
 
 _Static_assert(sizeof(header) == 136 && sizeof(tensor_record) == 120 && sizeof(hd_plan_map) == 176 &&
@@ -97,16 +101,26 @@ static hd_span write_launches(hd_span_writer *w, const hd_plan *plan) {
     record.dependencies = hd_span_write(w, launch->dependencies, launch->dependency_count, sizeof(uint32_t));
     if (launch->map_count)
       record.maps = hd_span_write(w, launch->maps, launch->map_count, sizeof(hd_plan_map));
+    if (launch->bases)
+      record.bases = hd_span_write(w, launch->bases, launch->argument_count, sizeof(uint32_t));
     hd_span_store(w, array, at, &record, sizeof record);
   }
   return array;
 }
 
+static uint64_t oldest_version(const hd_plan *plan) {
+  uint64_t version = FIRST_VERSION;
+  for (uint32_t at = 0; at < plan->launch_count; at++) {
+    if (plan->launches[at].bases) return BASES_VERSION;
+    if (plan->launches[at].map_count) version = MAPS_VERSION;
+  }
+  return version;
+}
+
 static header write_plan(hd_span_writer *w, const hd_plan *plan, bool is_bare) {
-  header head = {
-      .version = FIRST_VERSION, .arena_bytes = plan->arena_bytes, .launch_bytes = sizeof(launch_record)};
-  for (uint32_t at = 0; at < plan->launch_count; at++)
-    if (plan->launches[at].map_count) head.version = VERSION;
+  header head = {.version = oldest_version(plan),
+                 .arena_bytes = plan->arena_bytes,
+                 .launch_bytes = sizeof(launch_record)};
   memcpy(head.magic, magic, sizeof magic);
   hd_span start = hd_span_reserve(w, 1, sizeof head);
   head.target = hd_span_write(w, &plan->target, sizeof plan->target, 1);
@@ -231,6 +245,20 @@ static bool is_in_region(const hd_plan *plan, const hd_plan_argument *argument) 
   }
 }
 
+static hd_status read_bases(const hd_plan_image *image, hd_api api, hd_span stored, hd_plan_launch *launch) {
+  if (!stored.count) return NULL;
+  launch->bases = hd_span_find(image, stored, sizeof *launch->bases);
+  if (!launch->bases || stored.count != launch->argument_count || api != HD_OPENCL)
+    return damaged("a launch's bases are malformed");
+  for (uint32_t at = 0; at < launch->argument_count; at++) {
+    uint32_t base = launch->bases[at];
+    if (base > at || launch->arguments[base].region != launch->arguments[at].region ||
+        launch->arguments[base].index != launch->arguments[at].index)
+      return damaged("an argument lies outside its base's buffer");
+  }
+  return NULL;
+}
+
 static hd_status read_launch(const hd_plan_image *image, const hd_plan *plan, const launch_record *record,
                              uint32_t index, hd_plan_launch *launch) {
   *launch = (hd_plan_launch){.label = hd_span_find_text(image, record->label),
@@ -265,7 +293,7 @@ static hd_status read_launch(const hd_plan_image *image, const hd_plan *plan, co
       return damaged("a map is malformed");
   for (uint32_t at = 0; at < launch->dependency_count; at++)
     if (launch->dependencies[at] >= index) return damaged("a launch waits for a later one");
-  return NULL;
+  return read_bases(image, plan->target.api, record->bases, launch);
 }
 
 // The plan's tables follow it in the same allocation.

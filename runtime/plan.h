@@ -77,6 +77,9 @@ typedef struct {
   bool uses_tensor_cores;
   uint32_t map_count;
   const hd_plan_map *maps;
+  // OpenCL: NULL, or for each argument the one whose buffer it uses. Where that is an earlier one, the kernel
+  // takes only its offset.
+  const uint32_t *bases;
 } hd_plan_launch;
 
 typedef struct {

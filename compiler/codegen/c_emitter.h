@@ -32,9 +32,10 @@ typedef struct hd_c_emitter hd_c_emitter;
 typedef struct {
   const char *prelude;
   const char *features[HD_C_FEATURE_COUNT];
-  const char *kernel;    // name, threads
-  const char *parameter; // pointer type, name
-  const char *argument;  // pointer type, name: a statement that makes the pointer from the parameter, or NULL
+  const char *kernel;           // name, threads
+  const char *parameter;        // pointer type, name
+  const char *offset_parameter; // likewise, for an argument that lies in an earlier one's buffer
+  const char *argument; // pointer type, name, its base's name: makes the pointer from parameters; or NULL
   const char *global, *shared; // qualifiers of pointers
   const char *shared_memory;   // bytes: declares the array `shared_memory`
   const char *task, *thread, *barrier;

@@ -229,11 +229,16 @@ static void emit_signature(hd_c_emitter *e, const hd_routine *routine, const cha
                *type = hd_c_pointer_type(e, buffer, hd_c_stored_type(e, buffer->type));
     hd_map_put(e->cx, &e->arrays, buffer, name);
     bool may_be_in_use = (starts_early(e) || routine->has_turns) && !buffer->is_constant;
-    hd_text_line(
-        &e->code, "  %s%s",
-        HD_C_FILL(e, may_be_in_use ? e->dialect->early_parameter : e->dialect->parameter, type, name),
-        i + 1 < count || has_scratch || routine->maps.count ? "," : ") {");
-    if (e->dialect->argument) hd_text_line(&pointers, "%s", HD_C_FILL(e, e->dialect->argument, type, name));
+    int base = routine->bases ? (int)routine->bases[i] : i;
+    const char *parameter = base < i        ? e->dialect->offset_parameter
+                            : may_be_in_use ? e->dialect->early_parameter
+                                            : e->dialect->parameter;
+    hd_text_line(&e->code, "  %s%s", HD_C_FILL(e, parameter, type, name),
+                 i + 1 < count || has_scratch || routine->maps.count ? "," : ") {");
+    if (e->dialect->argument)
+      hd_text_line(&pointers, "%s",
+                   HD_C_FILL(e, e->dialect->argument, type, name,
+                             hd_map_get(&e->arrays, routine->arguments.items[base])));
   }
   for (int i = 0; i < routine->maps.count; i++) {
     e->uses[HD_C_MAP] = true;

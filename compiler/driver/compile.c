@@ -10,6 +10,7 @@
 #include "compiler/graph/arena.h"
 #include "compiler/ir/interpret.h"
 #include "compiler/ir/print.h"
+#include "compiler/lower/bases.h"
 #include "runtime/program.h"
 
 static void report(const hd_compile_settings *settings, const char *phase, int done, int total) {
@@ -21,7 +22,9 @@ static hd_launches lower_graph(hd_context *cx, hd_graph *graph, const hd_compile
   hd_lowered_graph lowered =
       hd_lower_graph(cx, graph, hd_prepare_graph(cx, graph, settings), settings, layer);
   if (settings->notes) hd_text_add(settings->notes, "%s", lowered.notes);
-  return hd_launches_of(cx, &settings->target, &lowered);
+  hd_launches launches = hd_launches_of(cx, &settings->target, &lowered);
+  HD_EACH (launch, launches) hd_share_bases(cx, &settings->target, *launch);
+  return launches;
 }
 
 // ---- The plan ----
@@ -53,7 +56,8 @@ static hd_plan_launch plan_launch(hd_context *cx, const hd_launch *launch, hd_de
                           .dependencies = dependencies.items,
                           .uses_tensor_cores = launch->uses_tensor_cores,
                           .map_count = (uint32_t)launch->routine.maps.count,
-                          .maps = launch->routine.maps.items};
+                          .maps = launch->routine.maps.items,
+                          .bases = launch->routine.bases};
 }
 
 static void destroy_image(void *image) {

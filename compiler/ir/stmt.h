@@ -141,10 +141,11 @@ typedef struct {
   int64_t tasks, threads;
   int64_t shared_bytes, scratch_bytes;
   HD_VECTOR(hd_plan_map) maps;
-  int resident;         // if not 0, the blocks that a multiprocessor must have registers for
-  bool awaits_earlier;  // `body` has its own waits for the launches that it depends on
-  bool has_turns;       // some blocks wait for others, and their arguments overlap what those write
-  bool is_for_one_chip; // it has an instruction that later architectures lack
+  const uint32_t *bases; // as in hd_plan_launch
+  int resident;          // if not 0, the blocks that a multiprocessor must have registers for
+  bool awaits_earlier;   // `body` has its own waits for the launches that it depends on
+  bool has_turns;        // some blocks wait for others, and their arguments overlap what those write
+  bool is_for_one_chip;  // it has an instruction that later architectures lack
   const char
       *library_call; // if not NULL, a vendor's library does the work, and this text is the launch's code
 } hd_routine;

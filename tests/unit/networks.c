@@ -151,6 +151,7 @@ BACK_END_TEST(a_product_with_a_transposed_factor_stores_whole_rows) {
                  {"batch_matmul", "f32[2, 5, 8]; ^", NULL, false},
                  {"softmax", "^", "axis = 2", false}}};
   check_network(cx, bench, &network);
+  without_turns(bench);
   const char *turned = strstr(network_loops(cx, &bench->target, &network), "# \"layer2");
   network.layers[0] = (test_layer){"relu", "f32[2, 8, 40]", NULL, false};
   assert_non_null(turned);

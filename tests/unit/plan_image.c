@@ -102,8 +102,8 @@ static void other_versions_and_lengths_are_refused(void **state) {
   hd_plan_image image = create(&plan);
   expect_refusal(&(hd_plan_image){image.bytes, image.size - 1}, "its length");
   expect_refusal(&(hd_plan_image){image.bytes, 20}, "not a Heddle plan");
-  ((char *)image.bytes)[8] = 3;
-  expect_refusal(&image, "format version 3");
+  ((char *)image.bytes)[8] = 4;
+  expect_refusal(&image, "format version 4");
   hd_plan_image_destroy(&image);
 }
 
@@ -129,6 +129,28 @@ static void maps_raise_the_version(void **state) {
   expect_refusal(&with, "a map is malformed");
   hd_plan_image_destroy(&with);
   hd_plan_image_destroy(&without);
+}
+
+static void bases_raise_the_version_and_stay_in_their_buffers(void **state) {
+  (void)state;
+  hd_plan plan = sample(), *read;
+  uint32_t bases[] = {0, 1, 1};
+  plan.target.api = HD_OPENCL;
+  arguments[1].region = HD_REGION_ARENA;
+  launches[0].bases = bases;
+  hd_plan_image image = create(&plan);
+  assert_int_equal(((char *)image.bytes)[8], 3);
+  const void *weights;
+  expect_ok(hd_plan_image_read(&image, &read, &weights));
+  assert_memory_equal(read->launches[0].bases, bases, sizeof bases);
+  assert_null(read->launches[1].bases);
+  free(read);
+  hd_plan_image_destroy(&image);
+  for (bases[1] = 0; bases[1] <= 2; bases[1] += 2) {
+    image = create(&plan);
+    expect_refusal(&image, "outside its base's buffer");
+    hd_plan_image_destroy(&image);
+  }
 }
 
 static void expect_inside(const hd_plan_image *image, const void *start, size_t size) {
@@ -177,6 +199,7 @@ int main(void) {
       cmocka_unit_test(impossible_plans_are_refused),
       cmocka_unit_test(other_versions_and_lengths_are_refused),
       cmocka_unit_test(maps_raise_the_version),
+      cmocka_unit_test(bases_raise_the_version_and_stay_in_their_buffers),
       cmocka_unit_test(no_flipped_bit_leads_outside_the_image),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

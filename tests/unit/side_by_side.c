@@ -79,6 +79,21 @@ BACK_END_TEST(a_launch_has_no_more_arguments_than_every_device_takes) {
   assert_int_equal(network_plan(cx, &bench->target, &network)->launches[0].argument_count, 16);
 }
 
+BACK_END_TEST(tensors_that_are_only_read_share_a_buffer_parameter) {
+  test_network network = {.layers = {{"softmax", "f32[3, 8]", "axis = 1", false},
+                                     {"dense", "^; const f32[8, 8]", NULL, false},
+                                     {"add", "^; const f32[8]", NULL, false},
+                                     {"add", "^; #0", NULL, false},
+                                     {"softmax", "^", "axis = 1", false}}};
+  as_gpu(bench, 8);
+  const hd_plan_launch *launch = &check(cx, bench, &network)->launches[1];
+  assert_non_null(launch->bases);
+  int buffers = 0;
+  for (uint32_t at = 0; at < launch->argument_count; at++) buffers += launch->bases[at] == at;
+  assert_true(launch->argument_count > 3);
+  assert_int_equal(buffers, 3); // the arena to write, the arena to read, and the weights
+}
+
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
       ON("opencl", blocks_of_any_size_share_a_launch),
@@ -86,6 +101,7 @@ int main(int argc, char **argv) {
       ON("opencl", large_launches_and_other_devices_stay_apart),
       ON("opencl", barriers_stay_out_of_branches_where_a_driver_may_not_take_them),
       ON("opencl", a_launch_has_no_more_arguments_than_every_device_takes),
+      ON("opencl", tensors_that_are_only_read_share_a_buffer_parameter),
   };
   if (argc > 1) cmocka_set_test_filter(argv[1]);
   return cmocka_run_group_tests(tests, NULL, NULL);
