@@ -73,7 +73,7 @@ static void parse_engine(hd_parser *p, hd_command *command) {
 // f32 | f32_alone | asked
 static void parse_precision(hd_parser *p, hd_command *command) {
   if (!hd_token_is(p->next, "f32") && !hd_token_is(p->next, "f32_alone") && !hd_token_is(p->next, "asked"))
-    hd_parser_fail(p, "f32, f32_alone or asked; --precision gives the others to the whole model");
+    hd_parser_fail(p, "f32, f32_alone or asked (which follows --precision)");
   command->name = hd_parse_name(p, "a precision")->text;
 }
 
