@@ -19,7 +19,8 @@
 
 // A CPU kernel runs tasks [begin, end). `scratch` is the calling thread's own, aligned to 64 bytes.
 // A CUDA kernel takes one pointer an argument, and has `tasks` blocks of `threads` threads, all along x.
-// An OpenCL kernel takes a buffer and a byte offset (ulong) an argument, and is launched likewise.
+// An OpenCL kernel takes a buffer and a byte offset (ulong) an argument, but see `bases`. It is launched
+// likewise.
 typedef void hd_cpu_kernel(void *const *arguments, int64_t begin, int64_t end, void *scratch);
 
 typedef enum { HD_REGION_INPUT, HD_REGION_OUTPUT, HD_REGION_ARENA, HD_REGION_WEIGHTS } hd_region;

@@ -218,6 +218,13 @@ static void print_map(printer *p, const hd_routine *routine, const hd_plan_map *
                            : hd_format(p->cx, "boxes of [%s]", box.chars));
 }
 
+static void print_bases(printer *p, const hd_routine *routine) {
+  hd_text bases = {.cx = p->cx};
+  for (int i = 0; i < routine->arguments.count; i++)
+    hd_text_item(&bases, hd_format(p->cx, "%u", routine->bases[i]));
+  hd_text_line(&p->text, "in the buffers of arguments %s", hd_text_string(&bases));
+}
+
 const char *hd_print_routine(hd_context *cx, const hd_routine *routine) {
   printer p = {.cx = cx, .text = {.cx = cx}, .taken = {.by_text = true}};
   HD_EACH (argument, routine->arguments)
@@ -227,10 +234,7 @@ const char *hd_print_routine(hd_context *cx, const hd_routine *routine) {
                                             : "input",
                  *argument);
   if (routine->library_call) return hd_format(cx, "%s%s\n", hd_text_string(&p.text), routine->library_call);
-  hd_text bases = {.cx = cx};
-  for (int i = 0; routine->bases && i < routine->arguments.count; i++)
-    hd_text_item(&bases, hd_format(cx, "%u", routine->bases[i]));
-  if (routine->bases) hd_text_line(&p.text, "in the buffers of arguments %s", hd_text_string(&bases));
+  if (routine->bases) print_bases(&p, routine);
   HD_EACH (map, routine->maps) print_map(&p, routine, map);
   hd_text head = {.cx = cx};
   hd_text_add(&head, "launch %s", range_text(&p, routine->task));

@@ -85,12 +85,20 @@ def test_small_narrow_convolutions_stay_float32(heddle, device, precision):
         ({}, AS_ASKED),
         ({}, "schedule conv on cpu {\n  require type == f16\n}\n"),
     ],
-    ids=["wide", "long sums", "large", "as asked", "own loops"],
+    ids=["32 terms", "36 terms", "large", "as asked", "own loops"],
 )
 def test_other_convolutions_are_rounded(heddle, sizes, schedule):
     net = edge_detector(**sizes)
     assert all(want.any() for want in net.expected().values())
     assert not any(got.any() for got in run(heddle, net, "f16", schedule=schedule).values())
+
+
+@pytest.mark.parametrize(("channels", "result"), [(95, 2049), (96, 2048)])
+def test_depthwise_convolutions_are_rounded_from_96_channels_on(heddle, channels, result):
+    net = Net()
+    x = net.feed(np.full((1, channels, 4, 4), 2049, np.float32))
+    output = net.check("Conv", x, np.ones((channels, 1, 1, 1), np.float32), group=channels)
+    assert (run(heddle, net, "f16", schedule="")[output] == result).all()
 
 
 @pytest.mark.parametrize(("schedule", "is_rounded"), [("", True), (AS_ASKED.replace("asked", "f32"), False)])

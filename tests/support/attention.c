@@ -40,11 +40,19 @@ void blank_rows(hd_context *cx, test_network *network, attention_sizes s) {
   network->layers[5] = (test_layer){"where", hd_format(cx, "^; const %s[] 0; #3", s.type), NULL, false};
 }
 
+static bool is_online(const char *loops) {
+  return strstr(loops, "private state:");
+}
+
+bool is_joined(hd_context *cx, const workbench *bench, const test_network *network) {
+  return is_online(network_loops(cx, &bench->target, network));
+}
+
 void check_attention(hd_context *cx, const workbench *bench, const test_network *network, int launches) {
   if (!bench->device) simulate_network(cx, &bench->target, network);
   check_network(cx, bench, network);
   const char *last = network_loops(cx, &bench->target, network);
   for (int i = 0; i < launches; i++) assert_non_null(last = strstr(last + 1, "\nlaunch "));
   assert_null(strstr(last + 1, "\nlaunch "));
-  assert_non_null(strstr(last, "private state:"));
+  assert_true(is_online(last));
 }

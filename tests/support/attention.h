@@ -23,6 +23,9 @@ void turn_keys(hd_context *cx, test_network *network, attention_sizes s);
 // Masks some rows wholly, and adds the layers by which PyTorch gives zeros for those.
 void blank_rows(hd_context *cx, test_network *network, attention_sizes s);
 
+// Whether a launch has softmax_matmul's online algorithm.
+bool is_joined(hd_context *cx, const workbench *bench, const test_network *network);
+
 // Checks the values, and that softmax_matmul's online algorithm is the last of so many launches.
 void check_attention(hd_context *cx, const workbench *bench, const test_network *network, int launches);
 

@@ -63,10 +63,6 @@ BACK_END_TEST(both_algorithms_agree_with_no_schedule) {
   }
 }
 
-static bool is_joined(hd_context *cx, const workbench *bench, const test_network *network) {
-  return strstr(network_loops(cx, &bench->target, network), "private state:");
-}
-
 BACK_END_TEST(a_softmax_that_others_want_stays) {
   const test_network plain = attention_network(cx, (attention_sizes){"f16", 2, 400, 400, 16, 16}, NULL);
   test_network others[] = {plain, plain,

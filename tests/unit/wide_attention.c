@@ -51,8 +51,7 @@ BACK_END_TEST(few_queries_share_out_many_keys) {
                {{"f16", 4, 32, 1024, 64, 64}, false},  {{"f16", 8, 100, 1024, 64, 64}, true}};
   for (int i = 0; i < HD_COUNT(cases); i++) {
     test_network network = attention_network(cx, cases[i].sizes, NULL);
-    assert_int_equal(strstr(network_loops(cx, &bench->target, &network), "private state:") != NULL,
-                     cases[i].is_joined);
+    assert_int_equal(is_joined(cx, bench, &network), cases[i].is_joined);
   }
 }
 
