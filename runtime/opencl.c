@@ -5,7 +5,6 @@
 #include "runtime/system.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -83,14 +82,11 @@ static hd_status with_build_log(hd_status status, const hd_device *device, hd_cl
 static hd_status build_program(executable *self, const char *source, hd_cl_program *out_program) {
   const hd_device *device = self->base.device;
   hd_cl_device handle = device->handle;
-  // Division is exact where the device can make it so, and denormals are flushed on CPUs, where they are
-  // slow.
+  // Division is exact where the device can make it so.
   bool is_exact =
       hd_opencl_number(device, HD_CL_DEVICE_SINGLE_FP_CONFIG) & HD_CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT;
-  char options[128];
-  snprintf(options, sizeof options, "-cl-std=CL1.2 -w%s%s",
-           is_exact ? " -cl-fp32-correctly-rounded-divide-sqrt" : "",
-           device->target.is_gpu ? "" : " -cl-denorms-are-zero");
+  const char *options =
+      is_exact ? "-cl-std=CL1.2 -w -cl-fp32-correctly-rounded-divide-sqrt" : "-cl-std=CL1.2 -w";
   *out_program = hd_opencl_recall(device, self->link.context, source, options);
   if (*out_program) return NULL;
   int32_t result;
