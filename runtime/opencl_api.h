@@ -43,7 +43,6 @@ typedef struct _cl_event *hd_cl_event;
   X(CL_DEVICE_DOUBLE_FP_CONFIG, 0x1032)                                                                      \
   X(CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT, 0x103A)                                                             \
   X(CL_DEVICE_UUID_KHR, 0x106A)                                                                              \
-  X(CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV, 0x4000)                                                           \
   X(CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT, 0x80)                                                               \
   X(CL_CONTEXT_PLATFORM, 0x1084)                                                                             \
   X(CL_QUEUE_PROFILING_ENABLE, 2)                                                                            \

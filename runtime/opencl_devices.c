@@ -43,16 +43,6 @@ static void describe_extensions(hd_device *device) {
   hd_device_set_uuid(device, uuid);
 }
 
-// OpenCL promises no order among groups. NVIDIA's GPUs keep one, as CUB's scan relies on too, and from sm_70
-// on they have a memory model.
-static const char *gpu_features(const hd_device *device) {
-  const char *joins = hd_environment("HEDDLE_OPENCL_TURNS");
-  if ((joins && strcmp(joins, "0") == 0) || !has_extension(device, "cl_nv_device_attribute_query") ||
-      hd_opencl_number(device, HD_CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV) < 7)
-    return HD_BRANCH_BARRIERS;
-  return HD_BRANCH_BARRIERS "," HD_BLOCK_ORDER "," HD_INLINE_PTX;
-}
-
 static void describe(hd_device *device, hd_cl_platform platform) {
   hd_target *target = &device->target;
   uint64_t type = hd_opencl_number(device, HD_CL_DEVICE_TYPE);
@@ -61,8 +51,7 @@ static void describe(hd_device *device, hd_cl_platform platform) {
   snprintf(target->arch, sizeof target->arch, "opencl");
   target->units = (int32_t)hd_opencl_number(device, HD_CL_DEVICE_MAX_COMPUTE_UNITS);
   target->is_gpu = type & HD_CL_DEVICE_TYPE_GPU || !(type & HD_CL_DEVICE_TYPE_CPU);
-  if (type & HD_CL_DEVICE_TYPE_GPU)
-    snprintf(target->features, sizeof target->features, "%s", gpu_features(device));
+  if (type & HD_CL_DEVICE_TYPE_GPU) snprintf(target->features, sizeof target->features, HD_BRANCH_BARRIERS);
   // So that the schedules for GPUs can be tested where there is none.
   const char *as_gpu = hd_environment("HEDDLE_OPENCL_AS_GPU");
   if (as_gpu && strcmp(as_gpu, "0") != 0) target->is_gpu = 1;

@@ -9,13 +9,9 @@
 // aligned to their element size alone.
 #define HD_PLAN_ALIGNMENT 256
 
-// The features of OpenCL targets. Blocks may take different branches that have barriers in them. The
+// A feature of OpenCL targets. Blocks may take different branches that have barriers in them. The
 // standard allows that, but PoCL's compiler for CPUs gives wrong values for it, so only a GPU has this one.
 #define HD_BRANCH_BARRIERS "+branch-barriers"
-// A launch's blocks start in order, and each that has started goes on, so one may wait for an earlier one.
-#define HD_BLOCK_ORDER "+block-order"
-// Source may hold PTX for sm_70.
-#define HD_INLINE_PTX "+ptx"
 
 // A CPU kernel runs tasks [begin, end). `scratch` is the calling thread's own, aligned to 64 bytes.
 // A CUDA kernel takes one pointer an argument, and has `tasks` blocks of `threads` threads, all along x.

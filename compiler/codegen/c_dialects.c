@@ -120,53 +120,8 @@ const hd_c_dialect hd_opencl_dialect = {
                            "typedef float8 hd_float8 __attribute__((aligned(4)));\n"
                            "typedef float16 hd_float16 __attribute__((aligned(4)));\n"
                            "#endif\n\n",
-    .features[HD_C_TURNS] =
-        "#ifndef HD_TURNS_DEFINED\n"
-        "#define HD_TURNS_DEFINED\n"
-        "void hd_release(void) {\n"
-        "  barrier(CLK_GLOBAL_MEM_FENCE);\n"
-        "  mem_fence(CLK_GLOBAL_MEM_FENCE);\n"
-        "}\n"
-        "void hd_signal(__global uint *counter, uint last) {\n"
-        "  if (get_local_id(0) == 0 && atomic_inc(counter) == last) atomic_xchg(counter, 0);\n"
-        "}\n"
-        "void hd_await(__global uint *counter, uint signals, uint last) {\n"
-        "  while (get_local_id(0) == 0 && atomic_or(counter, 0) < signals) {}\n"
-        "  hd_signal(counter, last);\n"
-        "  barrier(CLK_GLOBAL_MEM_FENCE);\n"
-        "}\n"
-        "#endif\n"
-        "\n",
-    // mem_fence promises nothing between groups. Acquiring drops the L1 cache, so the loop does not.
-    .features[HD_C_PTX_TURNS] =
-        "#ifndef HD_TURNS_DEFINED\n"
-        "#define HD_TURNS_DEFINED\n"
-        "void hd_release(void) {\n"
-        "  barrier(CLK_GLOBAL_MEM_FENCE);\n"
-        "  if (get_local_id(0) == 0) __asm__ volatile(\"fence.acq_rel.gpu;\" ::: \"memory\");\n"
-        "}\n"
-        "void hd_signal(__global uint *counter, uint last) {\n"
-        "  if (get_local_id(0) == 0)\n"
-        "    __asm__ volatile(\"red.relaxed.gpu.global.inc.u32 [%0], %1;\" :: \"l\"(counter), \"r\"(last) : "
-        "\"memory\");\n"
-        "}\n"
-        "void hd_await(__global uint *counter, uint signals, uint last) {\n"
-        "  if (get_local_id(0) == 0) {\n"
-        "    uint seen;\n"
-        "    do __asm__ volatile(\"ld.relaxed.gpu.global.u32 %0, [%1];\" : \"=r\"(seen) : \"l\"(counter) : "
-        "\"memory\");\n"
-        "    while (seen < signals);\n"
-        "    __asm__ volatile(\"ld.acquire.gpu.global.u32 %0, [%1];\" : \"=r\"(seen) : \"l\"(counter) : "
-        "\"memory\");\n"
-        "  }\n"
-        "  barrier(CLK_GLOBAL_MEM_FENCE);\n"
-        "  hd_signal(counter, last);\n"
-        "}\n"
-        "#endif\n"
-        "\n",
     .kernel = "__kernel __attribute__((reqd_work_group_size($1, 1, 1))) void $0",
     .parameter = "$0restrict $1base, ulong $1offset",
-    .early_parameter = "$0$1base, ulong $1offset",
     .offset_parameter = "ulong $1offset",
     .argument = "$0$1 = ($0)$2base + $1offset / sizeof *$1;",
     .global = "__global ",

@@ -21,8 +21,6 @@ typedef enum {
   HD_C_EARLY_FETCH, // what `early_fetch` calls
   HD_C_WIDE,        // hd_float4, hd_float8 and hd_float16, which need no alignment
   HD_C_MAP,         // hd_map
-  HD_C_TURNS,       // hd_await, hd_release and hd_signal
-  HD_C_PTX_TURNS,   // the same, for a target with HD_INLINE_PTX
   HD_C_FEATURE_COUNT,
 } hd_c_feature;
 

@@ -5,7 +5,6 @@
 
 #include "compiler/codegen/c_emitter.h"
 #include "compiler/codegen/promote.h"
-#include "runtime/host.h"
 
 enum { LEAST_FETCHED_BYTES = 16384 };
 enum { UNROLLED_STORES = 64 }; // a loop body with so many has been unrolled by its schedule
@@ -145,20 +144,6 @@ static void emit_allocation(hd_c_emitter *e, const hd_array *buffer) {
                buffer->space == HD_SCRATCH ? "scratch" : "shared_memory", buffer->offset);
 }
 
-static void emit_counting(hd_c_emitter *e, hd_stmt s) {
-  HD_ASSERT(e->cx, hd_target_has(e->target, HD_BLOCK_ORDER));
-  e->uses[hd_target_has(e->target, HD_INLINE_PTX) ? HD_C_PTX_TURNS : HD_C_TURNS] = true;
-  if (s->kind == HD_SIGNAL) hd_text_line(&e->code, "hd_release();");
-  HD_EACH (counter, s->counters) {
-    const char *address = hd_c_address(e, counter->buffer, hd_index(e->cx, counter->index));
-    if (s->kind == HD_SIGNAL)
-      hd_text_line(&e->code, "hd_signal(%s, %" PRId64 ");", address, counter->total - 1);
-    else
-      hd_text_line(&e->code, "hd_await(%s, %" PRId64 ", %" PRId64 ");", address, counter->signals,
-                   counter->total - 1);
-  }
-}
-
 static void emit_stmt(hd_c_emitter *e, hd_stmt s) {
   begin_statement(e);
   switch (s->kind) {
@@ -180,8 +165,6 @@ static void emit_stmt(hd_c_emitter *e, hd_stmt s) {
     if (e->threads > 1) hd_text_line(&e->code, "%s", e->dialect->barrier);
     break;
   case HD_INSTRUCTION: hd_c_emit_instruction(e, &s->instruction); break;
-  case HD_SIGNAL:
-  case HD_AWAIT: emit_counting(e, s); break;
   case HD_COMMIT:
   case HD_WAIT:
     HD_ASSERT(e->cx, e->dialect->copy && e->target->sm >= 80);
@@ -228,7 +211,7 @@ static void emit_signature(hd_c_emitter *e, const hd_routine *routine, const cha
     const char *name = new_name(e, buffer->name),
                *type = hd_c_pointer_type(e, buffer, hd_c_stored_type(e, buffer->type));
     hd_map_put(e->cx, &e->arrays, buffer, name);
-    bool may_be_in_use = (starts_early(e) || routine->has_turns) && !buffer->is_constant;
+    bool may_be_in_use = starts_early(e) && !buffer->is_constant;
     int base = routine->bases ? (int)routine->bases[i] : i;
     const char *parameter = base < i        ? e->dialect->offset_parameter
                             : may_be_in_use ? e->dialect->early_parameter

@@ -98,8 +98,6 @@ static void emit_stmt(hd_llvm_emitter *e, hd_stmt s) {
   case HD_PREFETCH: hd_llvm_emit_prefetch(e, &s->store); break;
   case HD_BARRIER:
   case HD_COMMIT:
-  case HD_AWAIT:
-  case HD_SIGNAL:
   case HD_INSTRUCTION:
   case HD_WAIT: hd_raise(e->cx, HD_INTERNAL, "internal error: a GPU statement in a CPU kernel");
   }

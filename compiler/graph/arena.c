@@ -60,7 +60,7 @@ static int largest_first(const void *a, const void *b) {
 
 // Whether `a` is dead when `b` is first written: in the order given, or else with launches run in turn.
 static bool ends_before(const relation *order, const lifetime *a, const lifetime *b) {
-  if (last_use(a) >= first_use(b) || a->memory->is_permanent || b->memory->is_permanent) return false;
+  if (last_use(a) >= first_use(b)) return false;
   if (!order) return true;
   HD_EACH (writer, b->writers)
     HD_EACH (user, a->users)

@@ -189,13 +189,6 @@ static void print_stmt(printer *p, hd_stmt s) {
   case HD_COMMIT: hd_text_line(&p->text, "commit"); break;
   case HD_INSTRUCTION: print_instruction(p, &s->instruction); break;
   case HD_WAIT: hd_text_line(&p->text, "wait %d", s->pending); break;
-  case HD_SIGNAL:
-  case HD_AWAIT:
-    HD_EACH (counter, s->counters)
-      hd_text_line(&p->text, "%s %s, for %" PRId64 " of %" PRId64, s->kind == HD_AWAIT ? "await" : "signal",
-                   access_text(p, counter->buffer, hd_index(p->cx, counter->index), NULL), counter->signals,
-                   counter->total);
-    break;
   }
 }
 

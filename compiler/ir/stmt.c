@@ -98,8 +98,6 @@ hd_stmt hd_map_children(hd_context *cx, hd_stmt s, hd_stmt (*map)(hd_context *, 
   case HD_BARRIER:
   case HD_COMMIT:
   case HD_WAIT:
-  case HD_AWAIT:
-  case HD_SIGNAL:
   case HD_INSTRUCTION: break;
   }
   return s;
@@ -123,8 +121,6 @@ void hd_visit_stmts(hd_context *cx, hd_stmt s, void (*visit)(hd_context *, hd_st
   case HD_BARRIER:
   case HD_COMMIT:
   case HD_WAIT:
-  case HD_AWAIT:
-  case HD_SIGNAL:
   case HD_INSTRUCTION: break;
   }
 }

@@ -50,9 +50,6 @@ typedef enum {
   HD_COMMIT,      // closes a group of asynchronous stores
   HD_WAIT,        // until at most `pending` of this thread's groups are unfinished
   HD_INSTRUCTION, // of CUDA's, which lowering spells out
-  // Between the blocks of an OpenCL launch. All of a block's threads come to them.
-  HD_SIGNAL, // adds 1 to each of `counters`, after all that the block has read and written
-  HD_AWAIT,  // waits until each has its signals, and adds 1
 } hd_stmt_kind;
 
 typedef const struct hd_stmt_node *hd_stmt;
@@ -93,14 +90,6 @@ typedef struct {
   int map;           // among the routine's
 } hd_instruction;
 
-// An element of a global array, which goes back to 0 when it reaches `total`.
-typedef struct {
-  hd_array *buffer;
-  int64_t index, signals, total;
-} hd_counter;
-
-typedef HD_VECTOR(hd_counter) hd_counters;
-
 struct hd_stmt_node {
   hd_stmt_kind kind;
   union {
@@ -128,7 +117,6 @@ struct hd_stmt_node {
     hd_store store;
     int pending;
     hd_instruction instruction;
-    hd_counters counters;
   };
 };
 
@@ -144,7 +132,6 @@ typedef struct {
   const uint32_t *bases; // as in hd_plan_launch
   int resident;          // if not 0, the blocks that a multiprocessor must have registers for
   bool awaits_earlier;   // `body` has its own waits for the launches that it depends on
-  bool has_turns;        // some blocks wait for others, and their arguments overlap what those write
   bool is_for_one_chip;  // it has an instruction that later architectures lack
   const char
       *library_call; // if not NULL, a vendor's library does the work, and this text is the launch's code

@@ -1,11 +1,11 @@
 #include "compiler/lower/bases.h"
 
-// What is written keeps a restrict pointer of its own, but for launches with turns, which have none.
+// What is written keeps a restrict pointer of its own.
 static bool may_share(const hd_launch *launch, int first, int second) {
   hd_plan_argument a = launch->memories.items[first]->place, b = launch->memories.items[second]->place;
   hd_array *const *arguments = launch->routine.arguments.items;
-  return a.region == b.region && a.index == b.index &&
-         (launch->routine.has_turns || !(arguments[first]->is_written || arguments[second]->is_written));
+  return a.region == b.region && a.index == b.index && !arguments[first]->is_written &&
+         !arguments[second]->is_written;
 }
 
 void hd_share_bases(hd_context *cx, const hd_target *target, hd_launch *launch) {

@@ -4,64 +4,6 @@
 
 #include "compiler/base/text.h"
 
-enum { COUNTER_STRIDE = 64 }; // elements, so that each counter has a line of the cache to itself
-
-// ---- Order ----
-//
-// A member that must wait has a counter. Each block that it waits for adds 1 as it ends, and each of its own
-// adds 1 when it has seen those. The last addition leaves 0 for the next run.
-
-// The writers of a concatenation's parts do not wait for one another.
-static bool must_follow(const hd_launch *later, const bool *later_reads, const hd_launch *earlier,
-                        const bool *earlier_reads) {
-  for (int i = 0; i < later->memories.count; i++)
-    for (int j = 0; j < earlier->memories.count; j++)
-      if (later->memories.items[i] == earlier->memories.items[j] &&
-          ((later_reads[i] && earlier->routine.arguments.items[j]->is_written) ||
-           (earlier_reads[j] && later->routine.arguments.items[i]->is_written)))
-        return true;
-  return false;
-}
-
-typedef struct {
-  hd_counters awaited, signalled;
-} links;
-
-static links *link_members(hd_context *cx, hd_launches members, hd_array *counters) {
-  links *all = HD_ARRAY(cx, links, members.count);
-  const bool **reads = HD_ARRAY(cx, const bool *, members.count);
-  for (int i = 0; i < members.count; i++) {
-    const hd_launch *member = members.items[i];
-    reads[i] = hd_arguments_read(cx, &member->routine);
-    HD_VECTOR(int) earlier = {0};
-    hd_counter own = {.buffer = counters, .index = counters->elements};
-    for (int j = 0; j < i; j++) {
-      if (!must_follow(member, reads[i], members.items[j], reads[j])) continue;
-      HD_PUSH(cx, earlier, j);
-      own.signals += members.items[j]->routine.tasks;
-    }
-    if (!earlier.count) continue;
-    own.total = own.signals + member->routine.tasks;
-    counters->elements += COUNTER_STRIDE;
-    HD_PUSH(cx, all[i].awaited, own);
-    HD_EACH (j, earlier) HD_PUSH(cx, all[*j].signalled, own);
-  }
-  return all;
-}
-
-static hd_stmt counting(hd_context *cx, hd_stmt_kind kind, hd_counters counters) {
-  return counters.count ? hd_stmt_create(cx, (struct hd_stmt_node){.kind = kind, .counters = counters})
-                        : hd_nothing();
-}
-
-static void add_counters(hd_context *cx, hd_launch *all, hd_array *counters) {
-  hd_memory *memory = hd_memory_create(cx, counters->type, counters->elements, NULL);
-  memory->is_permanent = true;
-  HD_PUSH(cx, all->routine.arguments, counters);
-  HD_PUSH(cx, all->memories, memory);
-  all->routine.has_turns = true;
-}
-
 // ---- Bodies ----
 
 // Only threads for which `is_needed` holds do anything, but all come to each barrier.
@@ -125,21 +67,14 @@ hd_launch *hd_join_launches(hd_context *cx, hd_launches members) {
     HD_EACH (array, own->arguments) HD_PUSH(cx, routine->arguments, *array);
     HD_EACH (memory, (*member)->memories) HD_PUSH(cx, all->memories, *memory);
   }
-  hd_array *counters = HD_NEW(cx, hd_array);
-  *counters = (hd_array){"counters", HD_U32, HD_GLOBAL, .alignment = HD_PLAN_ALIGNMENT, .is_written = true};
-  const links *linked = link_members(cx, members, counters);
-  if (counters->elements) add_counters(cx, all, counters);
   routine->task = hd_var(cx, "block", routine->tasks);
   routine->thread = hd_var(cx, "thread", routine->threads);
   routine->body = hd_nothing();
   int64_t end = routine->tasks;
   for (int i = members.count; i-- > 0;) {
     const hd_routine *own = &members.items[i]->routine;
-    hd_stmt steps[] = {counting(cx, HD_AWAIT, linked[i].awaited),
-                       body_within(cx, routine, own, end - own->tasks),
-                       counting(cx, HD_SIGNAL, linked[i].signalled)};
-    routine->body =
-        hd_if(cx, hd_below(cx, routine->task, end), hd_block(cx, steps, HD_COUNT(steps)), routine->body);
+    routine->body = hd_if(cx, hd_below(cx, routine->task, end),
+                          body_within(cx, routine, own, end - own->tasks), routine->body);
     end -= own->tasks;
   }
   describe(cx, all, members);

@@ -4,8 +4,7 @@
 
 #include "compiler/lower/lower.h"
 
-// A member waits for those before it that it depends on. If any does, the target needs HD_BLOCK_ORDER, and
-// the launch has one argument more than its members.
+// No member may depend on another.
 hd_launch *hd_join_launches(hd_context *cx, hd_launches members);
 
 #endif

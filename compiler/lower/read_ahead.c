@@ -66,8 +66,6 @@ static demand demand_of(hd_context *cx, hd_stmt s) {
   case HD_BARRIER:
   case HD_COMMIT:
   case HD_WAIT:
-  case HD_AWAIT:
-  case HD_SIGNAL:
   case HD_INSTRUCTION: break;
   }
   return impossible;

@@ -4,19 +4,13 @@
 #include "runtime/host.h"
 
 enum {
-  MOST_ARGUMENTS = 16,           // the 256 bytes that every device takes
-  MOST_ARGUMENTS_IN_TURNS = 255, // with the counters, the 4 KiB that NVIDIA's driver takes
-  MOST_MEMBERS_IN_TURNS = 12,
+  MOST_ARGUMENTS = 16, // the 256 bytes that every device takes
   MOST_THREADS = 256,
   // For each compute unit. A joined launch has the registers and shared memory of its greediest member, which
   // would slow a larger one.
   SMALL_BLOCKS = 8,
   SMALL_THREADS = 1024,
-  BRIEF_WORK = 400000, // operations, and bytes
-  BRIEFEST_WORK = 100000,
 };
-
-// ---- Independent launches ----
 
 typedef struct {
   hd_launches members;
@@ -96,47 +90,9 @@ static group_list independent_groups(hd_context *cx, const hd_target *target, hd
   return groups;
 }
 
-// ---- Dependent launches ----
-
-static bool is_brief(const hd_target *target, const group *g, uint64_t work) {
-  int64_t blocks = 0;
-  uint64_t operations = 0, bytes = 0;
-  HD_EACH (member, g->members) {
-    blocks += (*member)->routine.tasks;
-    operations += (*member)->operations;
-    bytes += (*member)->bytes;
-  }
-  uint64_t most = work * (uint64_t)target->units;
-  return g->is_open && blocks <= (int64_t)SMALL_BLOCKS * target->units && operations <= most && bytes <= most;
-}
-
-static group_list join_brief(hd_context *cx, const hd_target *target, group_list groups, uint64_t work) {
-  group_list longer = {0};
-  HD_EACH (g, groups) {
-    group *last = longer.count ? &longer.items[longer.count - 1] : NULL;
-    bool joins = is_brief(target, g, work);
-    if (!joins || !last || !last->is_open || last->members.count + g->members.count > MOST_MEMBERS_IN_TURNS ||
-        last->arguments + g->arguments > MOST_ARGUMENTS_IN_TURNS) {
-      HD_PUSH(cx, longer, (group){.is_open = joins});
-      last = &longer.items[longer.count - 1];
-    }
-    HD_EACH (member, g->members) HD_PUSH(cx, last->members, *member);
-    last->arguments += g->arguments;
-  }
-  return longer;
-}
-
-// The host needs about half as long again to queue a brief launch as the device to run it. So with a third of
-// them gone it keeps up, and joining longer ones would only slow the device.
-static group_list in_turns(hd_context *cx, const hd_target *target, group_list groups) {
-  group_list fewer = join_brief(cx, target, groups, BRIEFEST_WORK);
-  return 3 * fewer.count <= 2 * groups.count ? fewer : join_brief(cx, target, groups, BRIEF_WORK);
-}
-
 hd_launches hd_side_by_side(hd_context *cx, const hd_target *target, hd_launches launches) {
   if (target->api != HD_OPENCL || !target->is_gpu) return launches;
   group_list groups = independent_groups(cx, target, launches);
-  if (hd_target_has(target, HD_BLOCK_ORDER)) groups = in_turns(cx, target, groups);
   hd_launches fewer = {0};
   HD_EACH (g, groups)
     HD_PUSH(cx, fewer, g->members.count > 1 ? hd_join_launches(cx, g->members) : g->members.items[0]);

@@ -14,7 +14,6 @@ typedef struct {
   int64_t elements, alignment; // the alignment is in bytes
   hd_plan_argument place;      // the offset is set once the whole plan is known
   hd_func *contents;           // of weights: what to fill them with
-  bool is_permanent;           // in the arena: it starts as zeros, and keeps its values from run to run
 } hd_memory;
 
 // Where a tensor lies: element i is at offset + the sum of strides[axis] * i[axis].

@@ -71,11 +71,6 @@ void run_on_back_end(void **state, void (*body)(hd_context *, workbench *)) {
   if (!is_present) skip();
 }
 
-void without_turns(workbench *bench) {
-  if (hd_target_has(&bench->target, HD_BLOCK_ORDER))
-    snprintf(bench->target.features, sizeof bench->target.features, HD_BRANCH_BARRIERS);
-}
-
 // ---- Building ----
 
 void begin_routine(workbench *bench, int64_t tasks, int64_t threads) {

@@ -34,9 +34,6 @@ void run_on_back_end(void **state, void (*body)(hd_context *, workbench *));
 #define ON_ALL(test)                                                                                         \
   ON_CPUS(test), ON("aarch64", test), ON("opencl", test), ON("cuda", test), ON("sm_80", test)
 
-// Keeps dependent launches apart on any device, for tests that count them.
-void without_turns(workbench *bench);
-
 // Forgets the last routine. The CPU ignores `threads`.
 void begin_routine(workbench *bench, int64_t tasks, int64_t threads);
 

@@ -348,8 +348,6 @@ static void run(block *b, hd_stmt s, const bool *active) {
   case HD_WAIT: finish_copies(b, 0, b->copy_groups - s->pending); break;
   case HD_INSTRUCTION: run_instruction(b, &s->instruction, active); break;
   case HD_PREFETCH: break;
-  case HD_AWAIT:
-  case HD_SIGNAL: hd_raise(b->cx, HD_INTERNAL, "an OpenCL statement in a CUDA kernel");
   }
 }
 

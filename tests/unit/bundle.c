@@ -203,16 +203,17 @@ static void a_gpu_takes_its_cubins_and_else_ptx(void **state) {
   hd_bundle_close(bundle);
 }
 
+static const hd_driver opencl_stand_in = {HD_OPENCL, sizeof(hd_executable), .load = load_on_stand_in,
+                                          .unload = unload_from_stand_in};
+
 static void an_opencl_device_needs_each_feature_of_a_plan(void **state) {
   (void)state;
-  static const hd_driver stand_in = {HD_OPENCL, sizeof(hd_executable), .load = load_on_stand_in,
-                                     .unload = unload_from_stand_in};
-  static const char *const features[] = {"", HD_BRANCH_BARRIERS, HD_BRANCH_BARRIERS "," HD_BLOCK_ORDER};
+  static const char *const features[] = {"", HD_BRANCH_BARRIERS, HD_BRANCH_BARRIERS ",+other"};
   const hd_tensor input = batch_of(1, NULL);
   hd_bundle *bundle;
   export_scaling("opencl:gpu");
   expect_ok(hd_bundle_open("net.hdb", &bundle));
-  hd_device device = {.target = bundle->variants[0].plan->target, .driver = &stand_in};
+  hd_device device = {.target = bundle->variants[0].plan->target, .driver = &opencl_stand_in};
   for (int needed = 0; needed < 3; needed++) {
     for (int present = 0; present < 3; present++) {
       snprintf(bundle->variants[0].plan->target.features, sizeof device.target.features, "%s",
@@ -226,6 +227,26 @@ static void an_opencl_device_needs_each_feature_of_a_plan(void **state) {
     }
   }
   hd_bundle_close(bundle);
+}
+
+// Some stored bundles have an `opencl:local` plan with features that no device is given.
+static void a_device_that_lacks_a_feature_takes_the_plan_for_any_gpu(void **state) {
+  (void)state;
+  const hd_tensor input = batch_of(1, NULL);
+  hd_bundle *bundle;
+  export_scaling("opencl");
+  expect_ok(hd_bundle_open("net.hdb", &bundle));
+  bool has_local = strcmp(bundle->variants[0].info.target, "opencl:local") == 0;
+  hd_device device = {.target = bundle->variants[0].plan->target, .driver = &opencl_stand_in};
+  for (hd_variant *each = bundle->variants; each < bundle->variants + bundle->info.variant_count; each++)
+    if (strcmp(each->info.target, "opencl:local") == 0)
+      strcpy(each->plan->target.features, "+branch-barriers,+block-order,+ptx");
+  hd_program *program;
+  expect_ok(hd_bundle_load(bundle, &device, &input, &program));
+  assert_string_equal(hd_program_get_info(program)->variant, "opencl:gpu");
+  hd_program_destroy(program);
+  hd_bundle_close(bundle);
+  if (!has_local) skip();
 }
 
 // ---- Damage ----
@@ -295,6 +316,7 @@ int main(void) {
       cmocka_unit_test(a_bundle_of_version_1_still_runs),
       cmocka_unit_test(a_gpu_takes_its_cubins_and_else_ptx),
       cmocka_unit_test(an_opencl_device_needs_each_feature_of_a_plan),
+      cmocka_unit_test(a_device_that_lacks_a_feature_takes_the_plan_for_any_gpu),
       cmocka_unit_test(the_checksum_is_crc32c),
       IN_SCRATCH(every_cut_and_every_changed_byte_is_refused),
       IN_SCRATCH(a_wrong_result_fails_the_test),

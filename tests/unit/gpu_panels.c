@@ -81,7 +81,6 @@ BACK_END_TEST(a_small_window_joins_the_product_after_it) {
                   {"reshape", "^", "shape = [1, 18]", false},
                   {"dense", "^; const f32[18, 7]", NULL, false}}}};
   bench->target.is_gpu = true;
-  without_turns(bench);
   for (int i = 0; i < HD_COUNT(networks); i++) assert_int_equal(check_network(cx, bench, &networks[i]), 1);
 }
 

@@ -73,7 +73,6 @@ static const char plain_rules[] = "schedule matmul on cpu, cuda, opencl {}\n"
                                   "schedule conv_transpose on cpu, cuda, opencl { algorithm gemm }\n";
 
 BACK_END_TEST(neighbours_fuse) {
-  without_turns(bench);
   for (int i = 0; i < HD_COUNT(fusions); i++) {
     test_network network = fusions[i].network;
     network.schedule = plain_rules;
@@ -151,7 +150,6 @@ BACK_END_TEST(a_product_with_a_transposed_factor_stores_whole_rows) {
                  {"batch_matmul", "f32[2, 5, 8]; ^", NULL, false},
                  {"softmax", "^", "axis = 2", false}}};
   check_network(cx, bench, &network);
-  without_turns(bench);
   const char *turned = strstr(network_loops(cx, &bench->target, &network), "# \"layer2");
   network.layers[0] = (test_layer){"relu", "f32[2, 8, 40]", NULL, false};
   assert_non_null(turned);

@@ -6,7 +6,6 @@
 static void as_gpu(workbench *bench, int units) {
   bench->target.is_gpu = true;
   bench->target.units = units;
-  without_turns(bench);
 }
 
 // Checks the values on the bench's device, and gives the plan for one that takes barriers in branches.
