@@ -9,12 +9,11 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-// Up to this size, all weights are checked at opening. Beyond it, reading those of other variants would cost
-// more than the rest of starting, so each is checked when a program first needs it.
+// Up to this size, all weights are checked at opening. Beyond it, checking those of other variants would slow
+// the start, so each is checked when a program first needs it.
 enum { MOST_EAGER_BYTES = 64 << 20, BLOCK = HD_BUNDLE_BLOCK_BYTES };
 
 static hd_status damaged(const char *part) {
@@ -33,24 +32,12 @@ static hd_status compare_sum(const hd_bundle *bundle, uint64_t block, uint32_t s
   return NULL;
 }
 
-// One call maps what would be thousands of page faults.
-static void populate(const hd_bundle *bundle, uint64_t begin, uint64_t end) {
-#ifdef MADV_POPULATE_READ
-  if (bundle->owned.bytes) madvise((char *)bundle->body.bytes + begin, end - begin, MADV_POPULATE_READ);
-#else
-  (void)bundle, (void)begin, (void)end;
-#endif
-}
-
 hd_status hd_bundle_check_bytes(const hd_bundle *bundle, const void *bytes, uint64_t size) {
   const char *body = bundle->body.bytes;
   uint64_t begin = (uint64_t)((const char *)bytes - body), end = begin + size;
-  bool is_populated = false;
   for (uint64_t block = begin / BLOCK; block * BLOCK < end; block++) {
     if (atomic_load_explicit(&bundle->is_checked[block], memory_order_relaxed)) continue;
     uint64_t at = block * BLOCK, left = bundle->body.size - at;
-    if (!is_populated) populate(bundle, at, end);
-    is_populated = true;
     if (end - at < (uint64_t)HD_CHECKSUM_WAYS * BLOCK) {
       HD_TRY(compare_sum(bundle, block, hd_checksum(body + at, left < BLOCK ? left : BLOCK)));
       continue;
@@ -222,27 +209,27 @@ static hd_status create(const char *name, const void *bytes, size_t size, hd_pla
   return hd_status_prefix(status, "%s", name);
 }
 
-static hd_status map_file(int file, hd_plan_image *out_mapping) {
+static hd_status read_file(int file, hd_plan_image *out_copy) {
   struct stat facts;
   if (file < 0 || fstat(file, &facts) != 0) return hd_status_make(HD_IO, "%s", strerror(errno));
   if (!S_ISREG(facts.st_mode)) return hd_status_make(HD_IO, "it is not a regular file");
   if (!facts.st_size) return NULL;
-  void *bytes = mmap(NULL, (size_t)facts.st_size, PROT_READ, MAP_PRIVATE, file, 0);
-  if (bytes == MAP_FAILED)
-    return hd_status_make(errno == ENOMEM ? HD_OUT_OF_MEMORY : HD_IO, "%s", strerror(errno));
-  *out_mapping = (hd_plan_image){bytes, (size_t)facts.st_size};
-  return NULL;
+  out_copy->size = (size_t)facts.st_size;
+  HD_TRY(hd_pages_map(out_copy->size, "the bundle", &out_copy->bytes));
+  hd_status status = hd_read_at(file, out_copy->bytes, out_copy->size, 0);
+  if (status) hd_plan_image_destroy(out_copy);
+  return status;
 }
 
 hd_status hd_bundle_open(const char *path, hd_bundle **out_bundle) {
   if (out_bundle) *out_bundle = NULL;
   if (!path || !out_bundle)
     return hd_status_make(HD_INVALID, "the bundle's path, or the place for it, is NULL");
-  hd_plan_image mapping = {0};
+  hd_plan_image copy = {0};
   int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  hd_status status = hd_status_prefix(map_file(file, &mapping), "cannot read %s", path);
+  hd_status status = hd_status_prefix(read_file(file, &copy), "cannot read %s", path);
   if (file >= 0) close(file);
-  return status ? status : create(path, mapping.bytes, mapping.size, mapping, out_bundle);
+  return status ? status : create(path, copy.bytes, copy.size, copy, out_bundle);
 }
 
 hd_status hd_bundle_open_memory(const void *bytes, size_t size, hd_bundle **out_bundle) {

@@ -20,7 +20,7 @@ struct hd_bundle {
   hd_bundle_info info;
   char *name;              // its path, for messages
   hd_plan_image body;      // all but the checksums
-  hd_plan_image owned;     // the mapping; zero for the caller's memory
+  hd_plan_image owned;     // a copy of the file; zero for the caller's memory
   atomic_bool *is_checked; // for each block
   hd_variant *variants;
   hd_tensor_info *tensors; // the inputs, then the outputs, with -1 where variants differ

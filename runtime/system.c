@@ -4,6 +4,7 @@
 
 #include <ctype.h>
 #include <dlfcn.h>
+#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -51,6 +52,17 @@ hd_status hd_pages_map(uint64_t size, const char *purpose, void **out_pages) {
 
 void hd_pages_unmap(void *pages, uint64_t size) {
   if (pages) munmap(pages, size ? size : 1);
+}
+
+hd_status hd_read_at(int file, void *bytes, size_t size, uint64_t offset) {
+  for (size_t done = 0; done < size;) {
+    ssize_t count = pread(file, (char *)bytes + done, size - done, (off_t)(offset + done));
+    if (count < 0 && errno == EINTR) continue;
+    if (count <= 0)
+      return hd_status_make(HD_IO, "%s", count ? strerror(errno) : "it was cut short meanwhile");
+    done += (size_t)count;
+  }
+  return NULL;
 }
 
 const char *hd_environment(const char *name) {

@@ -18,6 +18,11 @@ hd_status hd_pages_map(uint64_t size, const char *purpose, void **out_pages);
 // Tolerates NULL.
 void hd_pages_unmap(void *pages, uint64_t size);
 
+// Reads exactly `size` bytes. The error says why not, and leaves naming the file to the caller.
+//
+// Heddle maps no file: the pages would change when it is overwritten, and fault when it is cut short.
+hd_status hd_read_at(int file, void *bytes, size_t size, uint64_t offset);
+
 // NULL when unset or empty.
 const char *hd_environment(const char *name);
 // Whether all of `text` is a decimal integer in [lo, hi].

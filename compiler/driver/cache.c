@@ -1,7 +1,6 @@
-// An entry is a file named KEY.SUFFIX, holding its bytes and then a trailer, so that the bytes start on a
-// page and can be mapped. It is written under another name and renamed, and never changed afterwards:
-// processes need no locks, and a mapping outlives the entry's replacement. There is no fsync, since the
-// checksum catches what a crash leaves. A file's modification time is when it was last used.
+// An entry is a file named KEY.SUFFIX, holding its bytes and then a trailer. It is written under another name
+// and renamed, so processes need no locks. There is no fsync, since the checksum catches what a crash leaves.
+// A file's modification time is when it was last used.
 #include "compiler/driver/cache.h"
 
 #include "heddle/heddle.h"
@@ -19,7 +18,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <time.h>
@@ -100,22 +98,25 @@ static void make_path(const hd_cache *cache, int kind, hd_digest key, char out_p
            suffixes[kind]);
 }
 
-static trailer make_trailer(hd_entry_kind kind, hd_digest key, const void *bytes, size_t size) {
-  return (trailer){key, hd_digest_of(bytes, size), size, kind, VERSION, "HDCACHE"};
+static trailer make_trailer(hd_entry_kind kind, hd_digest key, hd_digest checksum, size_t size) {
+  return (trailer){key, checksum, size, kind, VERSION, "HDCACHE"};
 }
 
-static bool map_file(int file, hd_entry_kind kind, hd_digest key, void **out_bytes, size_t *out_size) {
+static bool read_entry(int file, hd_entry_kind kind, hd_digest key, void **out_bytes, size_t *out_size) {
   struct stat facts;
   trailer found;
   if (fstat(file, &facts) != 0 || !hd_cache_file_is_trusted(&facts) || facts.st_size <= (off_t)sizeof found)
     return false;
   size_t size = (size_t)facts.st_size - sizeof found;
   if (pread(file, &found, sizeof found, (off_t)size) != sizeof found || found.size != size) return false;
-  void *bytes = mmap(NULL, size, PROT_READ, MAP_PRIVATE | MAP_POPULATE, file, 0);
-  if (bytes == MAP_FAILED) return false;
-  trailer expected = make_trailer(kind, key, bytes, size);
-  if (memcmp(&found, &expected, sizeof found) != 0) {
-    munmap(bytes, size);
+  void *bytes = NULL;
+  hd_digest checksum = {0};
+  hd_status status = hd_pages_map(size, "an entry of the cache", &bytes);
+  if (!status) status = hd_digest_file(file, size, bytes, &checksum);
+  trailer expected = make_trailer(kind, key, checksum, size);
+  if (status || memcmp(&found, &expected, sizeof found) != 0) {
+    hd_status_free(status);
+    hd_pages_unmap(bytes, size);
     return false;
   }
   futimens(file, NULL);
@@ -124,23 +125,24 @@ static bool map_file(int file, hd_entry_kind kind, hd_digest key, void **out_byt
   return true;
 }
 
-bool hd_cache_map(hd_cache *cache, hd_entry_kind kind, hd_digest key, void **out_bytes, size_t *out_size) {
+bool hd_cache_read_pages(hd_cache *cache, hd_entry_kind kind, hd_digest key, void **out_bytes,
+                         size_t *out_size) {
   if (!cache) return false;
   char path[PATH_MAX];
   make_path(cache, kind, key, path);
   int file = open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
   if (file < 0) return false;
-  bool is_sound = map_file(file, kind, key, out_bytes, out_size);
+  bool is_sound = read_entry(file, kind, key, out_bytes, out_size);
   close(file);
   return is_sound;
 }
 
 bool hd_cache_read(hd_cache *cache, hd_entry_kind kind, hd_digest key, void **out_bytes, size_t *out_size) {
-  void *mapped;
-  if (!hd_cache_map(cache, kind, key, &mapped, out_size)) return false;
+  void *pages;
+  if (!hd_cache_read_pages(cache, kind, key, &pages, out_size)) return false;
   *out_bytes = malloc(*out_size);
-  if (*out_bytes) memcpy(*out_bytes, mapped, *out_size);
-  munmap(mapped, *out_size);
+  if (*out_bytes) memcpy(*out_bytes, pages, *out_size);
+  hd_pages_unmap(pages, *out_size);
   return *out_bytes != NULL;
 }
 
@@ -178,7 +180,7 @@ void hd_cache_write(hd_cache *cache, hd_entry_kind kind, hd_digest key, const vo
     file = create_partial(cache, key, partial);
   }
   if (file < 0) return;
-  trailer end = make_trailer(kind, key, bytes, size);
+  trailer end = make_trailer(kind, key, hd_digest_in_pieces(bytes, size), size);
   bool is_whole = write_all(file, bytes, size) && write_all(file, &end, sizeof end);
   make_path(cache, kind, key, path);
   if (close(file) != 0 || !is_whole || rename(partial, path) != 0) unlink(partial);

@@ -2,13 +2,13 @@
 
 #include "compiler/base/builtin.h"
 #include "compiler/codegen/codegen.h"
-#include "compiler/driver/files.h"
 #include "runtime/system.h"
 
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 typedef struct {
   hd_digest variables, file;
@@ -25,10 +25,11 @@ static hd_digest digest_of_variables(void) {
   return digest;
 }
 
-// Not the whole stamp: each container that starts from one image sees another inode.
+// An upgrade changes these. Missing one would keep kernels that are right all the same.
 static hd_digest digest_of_library(const char *path) {
-  hd_stamp stamp = hd_stamp_of_path(path);
-  const int64_t facts[] = {stamp.size, stamp.modified_ns};
+  struct stat found;
+  if (stat(path, &found) != 0) found = (struct stat){0};
+  const int64_t facts[] = {found.st_size, found.st_mtim.tv_sec, found.st_mtim.tv_nsec};
   return hd_digest_of(facts, sizeof facts);
 }
 

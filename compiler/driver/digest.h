@@ -18,4 +18,9 @@ void hd_digest_add_text(hd_digest *digest, const char *text);
 hd_digest hd_digest_of(const void *bytes, size_t size);
 bool hd_digest_equal(hd_digest a, hd_digest b);
 
+// For what may be large: this digest is made of pieces, on all cores, and differs from hd_digest_of.
+hd_digest hd_digest_in_pieces(const void *bytes, size_t size);
+// The same, of a file's first `size` bytes. They are read once, and kept in `out_bytes` unless that is NULL.
+hd_status hd_digest_file(int file, size_t size, void *out_bytes, hd_digest *out_digest);
+
 #endif

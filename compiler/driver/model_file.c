@@ -2,10 +2,12 @@
 
 #include "compiler/base/builtin.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
-// ---- The index: one cache entry for each path and stamp ----
+// ---- The index: one cache entry for each path ----
 
 // One description of the entry serves for writing and reading: `transfer` copies in the stream's direction.
 // The key holds the build's digest, which versions the format, and the cache has checked the bytes.
@@ -70,14 +72,55 @@ static void transfer_model(stream *s, hd_model_file *model) {
   HD_EACH (part, model->parts) {
     transfer_text(s, &part->path);
     TRANSFER(s, part->stamp);
+    TRANSFER(s, part->digest);
   }
 }
 
-static const char *changed_part(const hd_model_file *model) {
-  HD_EACH (part, model->parts) {
-    if (!hd_stamp_equal(part->stamp, hd_stamp_of_path(part->path))) return part->path;
+// Links stay as they are, since the next start must follow them to wherever they lead by then.
+static const char *from_root(hd_context *cx, const char *path) {
+  char folder[PATH_MAX];
+  if (*path == '/' || !getcwd(folder, sizeof folder)) return hd_format(cx, "%s", path);
+  return hd_format(cx, "%s/%s", folder, path);
+}
+
+static const char *past_links(hd_context *cx, const char *path) {
+  char real[PATH_MAX];
+  return hd_format(cx, "%s", realpath(path, real) ? real : path);
+}
+
+// All but the model's own bytes that decides which other files an importer reads.
+static hd_digest key_of_index(hd_context *cx, const hd_model_file *model) {
+  hd_digest key = {0};
+  hd_digest_add_text(&key, hd_build_digest);
+  hd_digest_add_text(&key, from_root(cx, model->path));
+  hd_digest_add_text(&key, model->absolute_path);
+  if (model->weights_path) {
+    hd_digest_add_text(&key, from_root(cx, model->weights_path));
+    hd_digest_add_text(&key, hd_is_folder(model->weights_path) ? "a folder" : "a file");
   }
-  return NULL;
+  return key;
+}
+
+static _Noreturn void raise_changed(hd_context *cx, const char *path) {
+  hd_raise(cx, HD_IO, "%s has changed since the model was loaded; load it again", path);
+}
+
+static hd_file_contents read_known_part(hd_context *cx, const hd_model_file *model, const hd_model_part *part,
+                                        bool keeps_bytes) {
+  hd_file_contents contents =
+      part == model->parts.items
+          ? hd_file_read(cx, model->file, model->path, keeps_bytes)
+          : hd_file_read_path(cx, keeps_bytes ? part->real_path : part->path, keeps_bytes);
+  if (!hd_digest_equal(contents.digest, part->digest)) raise_changed(cx, part->path);
+  return contents;
+}
+
+static void confirm_parts(hd_context *cx, void *argument) {
+  hd_model_file *model = argument;
+  HD_EACH (part, model->parts) {
+    part->real_path = past_links(cx, part->path);
+    read_known_part(cx, model, part, false);
+  }
 }
 
 static bool read_index(hd_context *cx, hd_cache *cache, hd_digest key, hd_model_file *model) {
@@ -88,9 +131,11 @@ static bool read_index(hd_context *cx, hd_cache *cache, hd_digest key, hd_model_
   s.bytes = bytes;
   hd_model_file known = *model;
   transfer_model(&s, &known);
-  if (changed_part(&known)) return false;
-  *model = known;
-  return true;
+  hd_status status = hd_protect(cx, confirm_parts, &known);
+  bool is_current = !status;
+  hd_status_free(status);
+  if (is_current) *model = known;
+  return is_current;
 }
 
 static void write_index(hd_context *cx, hd_cache *cache, hd_digest key, hd_model_file *model) {
@@ -107,17 +152,27 @@ typedef struct {
   hd_model_source source; // first, so that read_part finds the rest
   const hd_model_file *model;
   const hd_source_model *parsed;
-  hd_digest content;
-  HD_VECTOR(hd_model_part) parts;
+  HD_VECTOR(hd_model_part) parts; // those read so far
 } reading;
 
+// The first reading finds the model's parts. A later one must get the same bytes, before it parses them.
+static hd_file_contents read_next_part(hd_context *cx, reading *r, const char *path, bool keeps_bytes) {
+  const hd_model_file *model = r->model;
+  int index = r->parts.count;
+  if (model->parts.count && index == model->parts.count) raise_changed(cx, model->path);
+  hd_file_contents contents;
+  if (model->parts.count)
+    contents = read_known_part(cx, model, &model->parts.items[index], keeps_bytes);
+  else
+    contents = index ? hd_file_read_path(cx, path, keeps_bytes) : hd_file_read(cx, model->file, path, true);
+  HD_PUSH(cx, r->parts, (hd_model_part){from_root(cx, path), NULL, {contents.size}, contents.digest});
+  return contents;
+}
+
 static const char *read_part(hd_context *cx, hd_model_source *source, const char *path, size_t *out_size) {
-  reading *r = (reading *)source;
-  HD_PUSH(cx, r->parts, (hd_model_part){hd_format(cx, "%s", path), hd_stamp_of_path(path)});
-  const char *bytes = hd_file_read_path(cx, path, out_size);
-  hd_digest digest = hd_digest_of(bytes, *out_size);
-  HD_DIGEST_ADD(&r->content, digest);
-  return bytes;
+  hd_file_contents contents = read_next_part(cx, (reading *)source, path, true);
+  *out_size = contents.size;
+  return contents.bytes;
 }
 
 // The path as it was given, for messages, unless the working folder has changed since.
@@ -129,16 +184,12 @@ static void read_model(hd_context *cx, void *argument) {
   reading *r = argument;
   const hd_model_file *model = r->model;
   size_t size;
-  const char *bytes = hd_file_read(cx, model->file, model->path, &size);
-  r->content = hd_digest_of(bytes, size);
+  const char *bytes = read_part(cx, &r->source, model->path, &size);
   r->source = (hd_model_source){path_now(cx, model->path, model->absolute_path), bytes, size,
                                 path_now(cx, model->weights_path, model->absolute_weights_path), read_part};
   r->parsed = hd_source_model_parse(cx, &r->source);
-  HD_EACH (path, r->parsed->other_files) {
-    HD_PUSH(cx, r->parts, (hd_model_part){*path, hd_stamp_of_path(*path)});
-    hd_digest digest = hd_file_digest(cx, *path);
-    HD_DIGEST_ADD(&r->content, digest);
-  }
+  HD_EACH (path, r->parsed->other_files) read_next_part(cx, r, *path, false);
+  if (r->parts.count < model->parts.count) raise_changed(cx, model->path);
 }
 
 // The result lives in a new parse_cx.
@@ -163,10 +214,9 @@ static hd_tensor_info copy_declaration(hd_context *cx, const hd_declaration *dec
   return info;
 }
 
-static void learn(hd_context *cx, hd_model_file *model, int64_t start_ns) {
+static void learn(hd_context *cx, hd_model_file *model) {
   reading r = read_anew(cx, model);
   model->parsed = r.parsed;
-  model->content = r.content;
   model->has_random_weights = r.parsed->has_random_weights;
   HD_EACH (layer, r.parsed->foreign_layers)
     HD_PUSH(cx, model->foreign_layers,
@@ -175,8 +225,12 @@ static void learn(hd_context *cx, hd_model_file *model, int64_t start_ns) {
   HD_EACH (input, r.parsed->inputs) HD_PUSH(cx, model->inputs, copy_declaration(cx, input));
   HD_EACH (output, r.parsed->outputs) HD_PUSH(cx, model->outputs, copy_declaration(cx, output));
   HD_EACH (part, r.parts) {
-    HD_PUSH(cx, model->parts, (hd_model_part){hd_absolute_path(cx, part->path), part->stamp});
-    model->is_uncertain |= !hd_stamp_is_settled(part->stamp, start_ns);
+    HD_PUSH(cx, model->parts,
+            (hd_model_part){hd_format(cx, "%s", part->path), past_links(cx, part->path), part->stamp,
+                            part->digest});
+    HD_DIGEST_ADD(&model->content, part->digest);
+    const char *extension = strrchr(part->path, '.'); // which may decide how the bytes are read
+    hd_digest_add_text(&model->content, extension && !strchr(extension, '/') ? extension : "");
   }
 }
 
@@ -186,46 +240,30 @@ static void forget(void *model) {
 
 hd_model_file *hd_model_file_open(hd_context *cx, const char *path, const char *weights_path,
                                   hd_cache *cache) {
-  int64_t start_ns = hd_wall_clock_ns();
   hd_model_file *model = HD_NEW(cx, hd_model_file);
   hd_defer(cx, forget, model);
   model->path = hd_format(cx, "%s", path);
   model->weights_path = weights_path ? hd_format(cx, "%s", weights_path) : hd_default_weights(cx, path);
   model->absolute_path = hd_absolute_path(cx, path);
   if (model->weights_path) model->absolute_weights_path = hd_absolute_path(cx, model->weights_path);
-  model->file = hd_file_open(cx, path);
+  model->file = *hd_file_open(cx, path);
 
-  hd_stamp stamp = hd_stamp_of_file(model->file);
-  hd_digest key = {0};
-  hd_digest_add_text(&key, hd_build_digest);
-  hd_digest_add_text(&key, model->absolute_path);
-  hd_digest_add_text(&key, model->weights_path ? model->absolute_weights_path : "");
-  HD_DIGEST_ADD(&key, stamp);
+  hd_digest key = key_of_index(cx, model);
   if (read_index(cx, cache, key, model)) return model;
-
-  learn(cx, model, start_ns);
-  // A fresh file could be written again and keep its stamp, so it is left for a later load to index.
-  if (!model->is_uncertain && hd_stamp_is_settled(stamp, start_ns) &&
-      hd_stamp_equal(stamp, hd_stamp_of_file(model->file)))
-    write_index(cx, cache, key, model);
+  learn(cx, model);
+  write_index(cx, cache, key, model);
   return model;
 }
 
-static _Noreturn void raise_changed(hd_context *cx, const char *path) {
-  hd_raise(cx, HD_IO, "%s has changed since the model was loaded; load it again", path);
-}
-
 const hd_source_model *hd_model_file_parse(hd_context *cx, hd_model_file *model) {
-  hd_model_file_check_parts(cx, model);
-  if (model->parsed) return model->parsed;
-  reading r = read_anew(cx, model);
-  if (!hd_digest_equal(r.content, model->content)) raise_changed(cx, model->path);
-  return model->parsed = r.parsed;
+  if (!model->parsed) model->parsed = read_anew(cx, model).parsed;
+  return model->parsed;
 }
 
 void hd_model_file_check_parts(hd_context *cx, const hd_model_file *model) {
-  const char *path = changed_part(model);
-  if (path) raise_changed(cx, path);
+  int mapped = model->parsed ? model->parsed->other_files.count : 0;
+  for (int at = model->parts.count - mapped; at < model->parts.count; at++)
+    read_known_part(cx, model, &model->parts.items[at], false);
 }
 
 void hd_model_file_forget(hd_model_file *model) {

@@ -1,5 +1,5 @@
-// A model on disk. The cache remembers what an unchanged file holds, so it is read only when it must be
-// compiled.
+// A model on disk. Its files are hashed whenever it is opened. The cache remembers what files with those
+// digests declare, so they are parsed only when the model must be compiled.
 #ifndef HEDDLE_DRIVER_MODEL_FILE_H
 #define HEDDLE_DRIVER_MODEL_FILE_H
 
@@ -7,10 +7,12 @@
 #include "compiler/driver/files.h"
 #include "compiler/import/import.h"
 
-// Another file that the model refers to, such as its weights.
+// One file of a model: the model's own, or one that it refers to, such as its weights.
 typedef struct {
-  const char *path; // absolute
+  const char *path;      // absolute, but through the same links as the importer's
+  const char *real_path; // where those led when the model was opened
   hd_stamp stamp;
+  hd_digest digest;
 } hd_model_part;
 
 typedef struct {
@@ -19,13 +21,11 @@ typedef struct {
   // The same two, which outlast a change of the working folder.
   const char *absolute_path, *absolute_weights_path;
   int file;          // kept open, so that renaming or deleting the file does not take the model away
-  hd_digest content; // of the file and its parts
-  // A part was written so lately that `content` may not be what the importer saw. Cache no plans by it.
-  bool is_uncertain;
+  hd_digest content; // of all its parts
   bool has_random_weights;
   hd_foreign_layers foreign_layers;
   HD_VECTOR(hd_tensor_info) inputs, outputs;
-  HD_VECTOR(hd_model_part) parts;
+  HD_VECTOR(hd_model_part) parts; // in the order of reading, so the first is `file`
 
   hd_context *parse_cx; // holds `parsed`, while there is one
   const hd_source_model *parsed;
@@ -37,7 +37,7 @@ hd_model_file *hd_model_file_open(hd_context *cx, const char *path, const char *
 
 // Parses the file again if need be, and raises in `cx` if it no longer holds what it did when opened.
 const hd_source_model *hd_model_file_parse(hd_context *cx, hd_model_file *model);
-// Raises if a part has been written since the model was opened. An importer may read parts at any time, so
+// Raises if a part that the importer maps no longer holds what it did. Those are read at any time, so
 // call this before trusting what was made from a parse.
 void hd_model_file_check_parts(hd_context *cx, const hd_model_file *model);
 // Frees the parse, which is as large as the file.

@@ -37,8 +37,8 @@ bool hd_plan_cache_find(hd_cache *cache, hd_digest recipe, hd_given_input *input
                         hd_plan_image *out_image) {
   hd_digest key = key_of_shapes(recipe, inputs, count);
   read_pins(cache, key, inputs, count);
-  return hd_cache_map(cache, HD_ENTRY_PLAN, key_of_plan(key, inputs, count), &out_image->bytes,
-                      &out_image->size);
+  return hd_cache_read_pages(cache, HD_ENTRY_PLAN, key_of_plan(key, inputs, count), &out_image->bytes,
+                             &out_image->size);
 }
 
 void hd_plan_cache_add(hd_context *cx, hd_cache *cache, hd_digest recipe, const hd_given_input *inputs,

@@ -136,17 +136,12 @@ typedef struct {
   bool from_cache;
 } compile_request;
 
-static hd_cache *cache_for_plans(const hd_model *model) {
-  return model->file->is_uncertain ? NULL : model->cache;
-}
-
 hd_program *hd_model_load_cached(hd_context *cx, hd_model *model, hd_digest recipe, hd_given_input *given,
                                  int count) {
   hd_plan_image image;
   hd_program *program;
   // Someone who watches the compiler wants it to run.
-  if (hd_debug_level(cx) || !hd_plan_cache_find(cache_for_plans(model), recipe, given, count, &image))
-    return NULL;
+  if (hd_debug_level(cx) || !hd_plan_cache_find(model->cache, recipe, given, count, &image)) return NULL;
   hd_status status = hd_program_load(model->device, &image, &program);
   if (hd_status_code(status) == HD_OUT_OF_MEMORY) hd_check(cx, status);
   hd_status_free(status); // any other fault may be the entry's, so build it again
@@ -157,7 +152,7 @@ hd_program *hd_model_load_new(hd_context *cx, hd_model *model, hd_digest recipe,
                               int count, hd_plan_image *image) {
   hd_program *program;
   hd_model_file_check_parts(cx, model->file);
-  hd_plan_cache_add(cx, cache_for_plans(model), recipe, given, count, image);
+  hd_plan_cache_add(cx, model->cache, recipe, given, count, image);
   hd_check(cx, hd_program_load(model->device, image, &program));
   return program;
 }

@@ -173,10 +173,11 @@ static const char *find_name(hd_context *cx, const hd_export_options *options) {
 
 static void open_file(hd_context *cx, exporter *ex, const char *path) {
   const hd_model_file *source = ex->model->file;
-  hd_stamp there = hd_stamp_of_path(path);
-  bool is_source = hd_stamp_equal(there, hd_stamp_of_file(source->file));
-  HD_EACH (part, source->parts) is_source |= hd_stamp_equal(there, part->stamp);
-  if (there.inode && is_source) hd_raise(cx, HD_INVALID, "cannot write %s: the model is read from it", path);
+  struct stat there, read;
+  HD_EACH (part, source->parts)
+    if (!stat(path, &there) && !stat(part->real_path, &read) && there.st_dev == read.st_dev &&
+        there.st_ino == read.st_ino)
+      hd_raise(cx, HD_INVALID, "cannot write %s: the model is read from it", path);
   ex->files[ex->file_count++] = hd_new_file_open(cx, path);
 }
 

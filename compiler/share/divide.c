@@ -333,7 +333,7 @@ static bool recall(const divider *d, hd_division *out_division) {
 hd_division hd_divide(hd_context *cx, hd_batch *batch, const hd_tensor *inputs) {
   hd_team *team = batch->team;
   divider d = {batch, team, HD_COPY(cx, hd_tensor, inputs, batch->input_count),
-               .can_time = !team->members[0].share, .can_recall = !team->model->file->is_uncertain};
+               .can_time = !team->members[0].share, .can_recall = true};
   hd_division division;
   if (recall(&d, &division)) return division;
   study(cx, &d, find_samples(&d));

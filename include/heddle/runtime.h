@@ -241,7 +241,7 @@ hd_status hd_program_profile(hd_program *program, const hd_tensor *inputs, int i
 // any number of threads may share it. What its functions return by pointer lives as long as it does.
 typedef struct hd_bundle hd_bundle;
 
-// Maps the file, which may then be renamed, replaced or deleted, but not overwritten in place.
+// Reads the whole file, so nothing that happens to it afterwards matters.
 hd_status hd_bundle_open(const char *path, hd_bundle **out_bundle);
 // Bytes that are aligned to 256 are used in place, and others are copied. Keep them until the bundle is
 // closed.

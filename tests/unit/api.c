@@ -1,5 +1,4 @@
 // The public API from end to end, on every device present, and its use of the cache.
-#include "compiler/driver/files.h"
 #include "compiler/import/import.h"
 #include "heddle/heddle.h"
 #include "tests/support/expect.h"
@@ -91,16 +90,6 @@ static hd_program_info start(const char *device, float scale) {
   return info;
 }
 
-// The cache does not trust the stamp of a file that was only just written.
-static void settle(const char *path) {
-  while (!hd_stamp_is_settled(hd_stamp_of_path(path), hd_wall_clock_ns())) usleep(5000);
-}
-
-static void write_settled(float scale, const char *weights_path) {
-  write_scaling_model(model_path, scale, weights_path);
-  visit_files("*", settle);
-}
-
 // ---- On every device ----
 
 static void inputs_a_b_a_each_get_their_answer(void **state) {
@@ -154,7 +143,7 @@ static void pinned_values_never_get_a_stale_answer(void **state) {
 }
 
 static void a_warm_start_neither_parses_nor_compiles(void **state) {
-  write_settled(2, NULL);
+  write_scaling_model(model_path, 2, NULL);
   hd_program_info cold = start(*state, 2);
   assert_true(!cold.from_cache && cold.kernels_compiled > 0 && cold.launch_count > 0);
   parses = 0;
@@ -204,7 +193,7 @@ static int report_start(void) {
 }
 
 static void a_second_process_loads_no_compiler(void **state) {
-  write_settled(2, NULL);
+  write_scaling_model(model_path, 2, NULL);
   hd_model_destroy(load_on(*state));
   hd_model *model = load_with((hd_model_options){0});
   expect_scale(model, 2, 1, 1);
@@ -218,22 +207,22 @@ static void a_second_process_loads_no_compiler(void **state) {
 }
 
 static void a_changed_model_is_noticed(void **state) {
-  for (int scale = 1; scale <= 20; scale++) { // as fast as can be, so that some stamps may repeat
+  for (int scale = 1; scale <= 20; scale++) {
     write_scaling_model(model_path, (float)(scale % 3), NULL);
     assert_int_equal(start(*state, (float)(scale % 3)).from_cache, scale > 3);
   }
-  write_settled(5, NULL);
+  write_scaling_model(model_path, 5, NULL);
   start(*state, 5);
   struct stat before;
   assert_int_equal(stat(model_path, &before), 0);
-  write_settled(6, NULL); // of the same size, and with its old time put back
+  write_scaling_model(model_path, 6, NULL); // of the same size, and with its old time put back
   assert_int_equal(utimensat(AT_FDCWD, model_path, (struct timespec[]){before.st_atim, before.st_mtim}, 0),
                    0);
   start(*state, 6);
 }
 
 static void changed_external_weights_are_noticed(void **state) {
-  write_settled(2, "weights.bin");
+  write_scaling_model(model_path, 2, "weights.bin");
   start(*state, 2);
   parses = 0;
   assert_true(start(*state, 2).from_cache && parses == 0);
@@ -249,7 +238,7 @@ static void changed_external_weights_are_noticed(void **state) {
 }
 
 static void a_loaded_model_survives_a_change_of_folder(void **state) {
-  write_settled(2, "weights.bin");
+  write_scaling_model(model_path, 2, "weights.bin");
   hd_model *model = load_on(*state);
   expect_scale(model, 2, 1, 1);
   assert_true(mkdir("elsewhere", 0700) == 0 && chdir("elsewhere") == 0);
@@ -259,7 +248,7 @@ static void a_loaded_model_survives_a_change_of_folder(void **state) {
 }
 
 static void a_loaded_model_keeps_its_meaning(void **state) {
-  write_settled(2, NULL);
+  write_scaling_model(model_path, 2, NULL);
   start(*state, 2);
   hd_model *model = load_on(*state);
   hd_program *program;
@@ -274,7 +263,7 @@ static void a_loaded_model_keeps_its_meaning(void **state) {
 }
 
 static void damaged_entries_are_rebuilt(void **state) {
-  write_settled(2, NULL);
+  write_scaling_model(model_path, 2, NULL);
   start(*state, 2);
   assert_int_equal(visit_files("cache/*.hdplan", damage_file), 1);
   hd_program_info info = start(*state, 2);

@@ -11,6 +11,7 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 enum { SIZE = 10000 }; // three blocks on disk
@@ -44,7 +45,7 @@ static outcome get(hd_cache *cache, int n) {
 #define PARTIAL(digit) "c/0000000000000000000000000000000" #digit ".hdpart-abcdef"
 
 static void age(const char *path, int hours) {
-  struct timespec then = {hd_wall_clock_ns() / 1000000000 - 3600L * hours, 0};
+  struct timespec then = {time(NULL) - 3600L * hours, 0};
   assert_int_equal(utimensat(AT_FDCWD, path, (struct timespec[]){then, then}, 0), 0);
 }
 
@@ -188,17 +189,30 @@ static void the_environment_is_read_in_order(void **state) {
   }
 }
 
-static void fresh_stamps_are_not_trusted(void **state) {
+static void a_digest_in_pieces_sees_every_byte_and_its_place(void **state) {
   (void)state;
-  const int64_t ms = 1000000, whole = 1000000000 * (int64_t)1700000000, fine = whole + 1;
-  hd_stamp precise = {.modified_ns = fine, .changed_ns = fine},
-           coarse = {.modified_ns = whole, .changed_ns = whole};
-  assert_false(hd_stamp_is_settled(precise, fine + 10 * ms));
-  assert_true(hd_stamp_is_settled(precise, fine + 100 * ms));
-  assert_false(hd_stamp_is_settled(coarse, whole + 1900 * ms));
-  assert_true(hd_stamp_is_settled(coarse, whole + 4000 * ms));
-  precise.modified_ns = 1; // backdated, but the change time tells
-  assert_false(hd_stamp_is_settled(precise, fine + 10 * ms));
+  enum { PIECE = 2 << 20, WHOLE = 2 * PIECE + 70001 };
+  static char bytes[WHOLE], copy[WHOLE];
+  bytes[5] = 1;
+  hd_digest first = hd_digest_in_pieces(bytes, WHOLE), of_file;
+  write_file("file", bytes, WHOLE);
+  int file = open("file", O_RDONLY);
+  for (int keeps = 0; keeps < 2; keeps++) {
+    expect_ok(hd_digest_file(file, WHOLE, keeps ? copy : NULL, &of_file));
+    assert_true(hd_digest_equal(of_file, first));
+  }
+  assert_memory_equal(copy, bytes, WHOLE);
+  expect_error(hd_digest_file(file, WHOLE + 1, NULL, &of_file), "cut short");
+  close(file);
+  bytes[5] = 0;
+  hd_digest of_zeros = hd_digest_in_pieces(bytes, WHOLE);
+  const int places[] = {PIECE - 1, PIECE + 5, WHOLE - 1};
+  for (int at = 0; at < HD_COUNT(places); at++) {
+    bytes[places[at]] = 1;
+    assert_false(hd_digest_equal(hd_digest_in_pieces(bytes, WHOLE), first));
+    assert_false(hd_digest_equal(hd_digest_in_pieces(bytes, WHOLE), of_zeros));
+    bytes[places[at]] = 0;
+  }
 }
 
 #define IN_SCRATCH(test) cmocka_unit_test_setup_teardown(test, enter_scratch, leave_scratch)
@@ -212,7 +226,7 @@ int main(void) {
       IN_SCRATCH(processes_share_a_folder),
       IN_SCRATCH(clearing_deletes_only_our_files),
       IN_SCRATCH(the_environment_is_read_in_order),
-      cmocka_unit_test(fresh_stamps_are_not_trusted),
+      IN_SCRATCH(a_digest_in_pieces_sees_every_byte_and_its_place),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

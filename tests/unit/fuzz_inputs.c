@@ -8,9 +8,8 @@
 #include <string.h>
 
 static bool replay(hd_context *cx, const fuzz_target *target, const char *path) {
-  size_t size;
-  const char *bytes = hd_file_read_path(cx, path, &size);
-  hd_status status = fuzz_run(target, bytes, size);
+  hd_file_contents input = hd_file_read_path(cx, path, true);
+  hd_status status = fuzz_run(target, input.bytes, input.size);
   bool is_bad = strncmp(strrchr(path, '/'), "/bad-", strlen("/bad-")) == 0;
   bool is_right = is_bad ? status && hd_status_code(status) != HD_INTERNAL : !status;
   if (!is_right) print_message("%s: %s\n", path, status ? hd_status_message(status) : "it was accepted");
