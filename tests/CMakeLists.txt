@@ -52,8 +52,10 @@ target_link_options(test_engines PRIVATE LINKER:--wrap=hd_unit_create LINKER:--w
 # This one makes devices fail.
 target_link_options(test_several_devices PRIVATE LINKER:--wrap=hd_program_run)
 
-# This one makes chosen candidates crash or hang.
-target_link_options(test_tune PRIVATE LINKER:--wrap=hd_program_load)
+# This one makes chosen candidates crash, hang or be slow to compile.
+foreach(function hd_program_run hd_program_profile hd_compile_modules)
+  target_link_options(test_tune PRIVATE LINKER:--wrap=${function})
+endforeach()
 
 # This one is killed in a write, or finds the disk full.
 target_link_options(test_stress PRIVATE LINKER:--wrap=write)

@@ -229,7 +229,7 @@ bool hd_confirm(hd_tuner *t) {
   if (!count_changes(t, c.from, c.to)) return false;
   hd_answer answer = compare(t, &c, SAMPLES, fmin(SAMPLING_MS, (t->end_ms - t->start_ms) / 25), false);
   if (answer.outcome == HD_DONE) settle(t, &c);
-  for (int i = 0; i < t->sites.count && (answer.outcome == HD_FAILED || answer.outcome == HD_REFUSED); i++)
+  for (int i = 0; i < t->sites.count && answer.outcome != HD_DONE && answer.outcome != HD_LATE; i++)
     if (c.from[i] != c.to[i] && hd_random_below(t, 2)) strike(t, c.to[i]);
   if (count_changes(t, c.from, t->held)) hd_output_write(t);
   return true;

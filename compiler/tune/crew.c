@@ -1,5 +1,5 @@
 // The worker processes: one runner, which has the device, and a builder for each core. One that crashes,
-// hangs or faults is killed, and another starts when there is work for it.
+// faults or takes too long is killed, and another starts when there is work for it.
 #include <math.h>
 #include <poll.h>
 #include <stdlib.h>
@@ -84,9 +84,16 @@ static void send_job(hd_tuner *t, hd_hand *hand, double limit_ms) {
   t->message.taken = 0;
   hand->job = (hd_job_kind)hd_take_int(&t->message);
   hand->is_busy = true;
+  hand->is_running = false;
   hand->start_ms = hd_now_ms();
   hand->limit_ms = t->patience_ms > 0 ? t->patience_ms + limit_ms : INFINITY;
   hd_message_send(&t->message, hand->process.socket);
+}
+
+// The runner's work on the host, such as comparing large tensors, cannot be foretold from a run's time.
+static double limit_of(const hd_tuner *t, const hd_hand *hand) {
+  return hand == &t->runner && !hand->is_running ? 4 * (hand->limit_ms + t->slowest_build_ms)
+                                                 : hand->limit_ms;
 }
 
 static void end_worker(hd_hand *hand) {
@@ -103,13 +110,19 @@ static void start_worker(hd_tuner *t, hd_hand *hand) {
   send_job(t, hand, INFINITY);
 }
 
-static hd_answer read_answer(hd_tuner *t, hd_hand *hand, bool has_replied) {
+static hd_answer read_answer(hd_tuner *t, hd_hand *hand, bool is_answered) {
   hd_message *m = &t->message;
   hand->is_busy = false;
-  if (!has_replied) {
+  if (!is_answered) {
     end_worker(hand);
-    return (hd_answer){HD_FAILED, HD_DEVICE_FAILURE,
-                       hd_format(t->cx, "it hung for %.0f s", hand->limit_ms / 1e3), -1};
+    const char *work = hand->is_running            ? "run"
+                       : hand == &t->runner        ? "load and check"
+                       : hand->job == HD_JOB_LOWER ? "lower"
+                                                   : "compile";
+    return (hd_answer){
+        hand->is_running ? HD_STUCK : HD_SLOW, HD_DEVICE_FAILURE,
+        hd_format(t->cx, "it was slow to %s, and was stopped after %.1f s", work, limit_of(t, hand) / 1e3),
+        -1};
   }
   if (!hd_message_receive(m, hand->process.socket)) {
     int signal = hd_process_end(&hand->process);
@@ -121,9 +134,12 @@ static hd_answer read_answer(hd_tuner *t, hd_hand *hand, bool has_replied) {
   if (answer.code == HD_OK) return answer;
   answer.message = hd_take_text(m);
   answer.place = (int)hd_take_int(m);
-  answer.outcome = answer.place >= 0 ? HD_REFUSED : HD_FAILED;
+  bool is_fault = answer.code == HD_DEVICE_FAILURE || answer.code == HD_INTERNAL;
+  answer.outcome = is_fault && answer.place < 0 ? HD_FAILED : HD_REFUSED;
+  if (answer.outcome == HD_FAILED && hand->job != HD_JOB_SETUP)
+    answer.message = hd_format(t->cx, "it crashed (%s)", answer.message);
   // A fault leaves a CUDA context useless.
-  if (answer.outcome == HD_FAILED) end_worker(hand);
+  if (answer.place < 0) end_worker(hand);
   return answer;
 }
 
@@ -151,12 +167,13 @@ static void finish_order(hd_tuner *t, hd_hand *hand, hd_trial *trial) {
 static void refuse_order(hd_tuner *t, hd_hand *hand, hd_answer answer) {
   hd_site *site = hand->order.site;
   if (!hand->order.out) HD_PUSH(t->cx, site->refused, hand->order.point);
-  if (answer.outcome == HD_REFUSED) {
+  if (answer.outcome != HD_FAILED)
     t->report.pruned++;
-  } else if (t->patience_ms > 0) {
+  else if (t->patience_ms > 0)
     t->report.failed++;
-    hd_report_event(t, site, hd_format(t->cx, "a candidate was dropped while compiling: %s", answer.message));
-  }
+  if (answer.place < 0 && t->patience_ms > 0)
+    hd_report_drop(t, site, hand->job == HD_JOB_COMPILE ? hand->trial->settings : hand->order.settings,
+                   answer.message);
   finish_order(t, hand, NULL);
 }
 
@@ -181,8 +198,8 @@ static void finish_lowering(hd_tuner *t, hd_hand *hand) {
   send_job(t, hand, 4 * t->slowest_build_ms);
 }
 
-static void hear_builder(hd_tuner *t, hd_hand *hand, bool has_replied) {
-  hd_answer answer = read_answer(t, hand, has_replied);
+static void hear_builder(hd_tuner *t, hd_hand *hand, bool is_answered) {
+  hd_answer answer = read_answer(t, hand, is_answered);
   if (hand->job == HD_JOB_SETUP) {
     finish_setup(t, answer);
   } else if (answer.outcome != HD_DONE) {
@@ -234,8 +251,17 @@ int hd_count_ready(const hd_tuner *t) {
   return count;
 }
 
-static bool is_overdue(const hd_hand *hand) {
-  return hand->is_busy && hd_now_ms() - hand->start_ms > hand->limit_ms;
+static bool is_overdue(const hd_tuner *t, const hd_hand *hand) {
+  return hand->is_busy && hd_now_ms() - hand->start_ms > limit_of(t, hand);
+}
+
+// Takes the worker's word that its kernels have started or ended, and returns whether something else came.
+static bool has_replied(hd_hand *hand, struct pollfd polled) {
+  if (!polled.revents) return false;
+  if (!hd_message_skip_empty(hand->process.socket)) return true;
+  hand->is_running = !hand->is_running;
+  hand->start_ms = hd_now_ms();
+  return false;
 }
 
 static struct pollfd watch(const hd_hand *hand) {
@@ -254,11 +280,13 @@ bool hd_crew_work(hd_tuner *t) {
   }
   watched[count] = watch(&t->runner);
   bool is_sure = poll(watched, (nfds_t)count + 1, is_waiting ? POLL_MS : 0) >= 0;
-  for (int i = 0; i < count && is_sure; i++)
-    if (watched[i].revents || is_overdue(&t->builders.items[i]))
-      hear_builder(t, &t->builders.items[i], watched[i].revents);
+  for (int i = 0; i < count && is_sure; i++) {
+    hd_hand *hand = &t->builders.items[i];
+    bool is_answered = has_replied(hand, watched[i]);
+    if (is_answered || is_overdue(t, hand)) hear_builder(t, hand, is_answered);
+  }
   hd_report_progress(t);
-  return is_sure && watched[count].revents;
+  return is_sure && has_replied(&t->runner, watched[count]);
 }
 
 // ---- The runner ----
@@ -269,7 +297,7 @@ static hd_answer await_runner(hd_tuner *t) {
       end_worker(&t->runner);
       return (hd_answer){.outcome = HD_LATE};
     }
-    if (is_overdue(&t->runner)) return read_answer(t, &t->runner, false);
+    if (is_overdue(t, &t->runner)) return read_answer(t, &t->runner, false);
   }
   return read_answer(t, &t->runner, true);
 }

@@ -127,14 +127,29 @@ static void note_time(hd_tuner *t, hd_trial *trial, double ms) {
     HD_PUSH(t->cx, site->ready, trial);
 }
 
-// A crash or a hang names no culprit, so each candidate runs alone. If none fails so, they failed together.
-static void find_culprits(hd_tuner *t, const round_of_trials *r, const char *what) {
-  int failed = t->report.failed;
-  HD_EACH (place, r->places) hd_check_trial(t, r->plan[*place]);
-  if (t->report.failed > failed || hd_is_out_of_time(t)) return;
-  hd_report_event(t, NULL, hd_format(t->cx, "a round of candidates was dropped: %s", what));
-  t->report.failed++;
-  HD_EACH (place, r->places) r->plan[*place]->is_dismissed = true;
+// A plan that fails names no culprit, so each candidate runs alone. If all of them pass, a plan that ran for
+// too long loses its slowest, and any other loses them all.
+static void find_culprits(hd_tuner *t, const round_of_trials *r, hd_answer answer) {
+  hd_trial *slowest = r->plan[r->places.items[0]];
+  bool is_found = false;
+  HD_EACH (place, r->places) {
+    hd_trial *trial = r->plan[*place];
+    is_found |= !hd_check_trial(t, trial);
+    if (trial->excess_ms > slowest->excess_ms) slowest = trial;
+  }
+  if (is_found || hd_is_out_of_time(t)) return;
+  if (answer.outcome == HD_STUCK && slowest->excess_ms > t->network_ms) {
+    hd_dismiss_trial(
+        t, slowest, &t->report.pruned,
+        hd_format(t->cx, "it was slow to run, %.3g ms more than the default", slowest->excess_ms));
+    return;
+  }
+  const char *why = hd_format(t->cx, "it passed alone, but in a plan with %d candidates %s", r->places.count,
+                              answer.message);
+  int failures = 0; // the plan counts as one
+  HD_EACH (place, r->places)
+    hd_dismiss_trial(t, r->plan[*place], answer.outcome == HD_FAILED ? &failures : &t->report.pruned, why);
+  t->report.failed += failures > 0;
 }
 
 static void run_round(hd_tuner *t) {
@@ -143,9 +158,10 @@ static void run_round(hd_tuner *t) {
   hd_timing timing;
   hd_answer answer = hd_time_plans(t, hd_timing_for(t, ROUND_SAMPLES, ROUND_MS),
                                    (hd_trial * *[]){hd_plan_of(t, t->held), r.plan}, &timing);
-  if (answer.outcome == HD_FAILED) find_culprits(t, &r, answer.message);
+  bool is_refused = answer.outcome == HD_REFUSED && answer.place >= 0;
+  if (answer.outcome != HD_DONE && answer.outcome != HD_LATE && !is_refused) find_culprits(t, &r, answer);
   // The refusal of a held kernel is the doing of a neighbour's layout.
-  bool is_hopeless = answer.outcome == HD_REFUSED && !r.plan[answer.place]->is_dismissed;
+  bool is_hopeless = is_refused && !r.plan[answer.place]->is_dismissed;
   HD_EACH (place, r.places) {
     hd_trial *trial = r.plan[*place];
     if (answer.outcome == HD_DONE && timing.places[1][*place].is_live) {

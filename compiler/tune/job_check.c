@@ -7,6 +7,7 @@
 #include "compiler/ir/interpret.h"
 #include "compiler/measure/values.h"
 #include "compiler/tune/worker.h"
+#include "runtime/system.h"
 
 // The nodes between values that both networks store.
 typedef struct {
@@ -20,6 +21,7 @@ typedef struct {
   hd_program *program;
   hd_tensor *inputs;
   hd_buffer *outputs;
+  double ms; // of its last run
 } side;
 
 static void gather(hd_context *cx, cut *c, hd_node *node) {
@@ -80,8 +82,12 @@ static side load_side(hd_context *cx, hd_worker *w, const cut *c, hd_network *ne
   return s;
 }
 
-static void run_side(hd_context *cx, const cut *c, const side *s) {
+static void run_side(hd_context *cx, const cut *c, side *s) {
+  hd_worker_mark_run();
+  double start_ms = hd_now_ms();
   hd_check(cx, hd_program_run(s->program, s->inputs, c->inputs.count, s->outputs, c->outputs.count));
+  s->ms = hd_now_ms() - start_ms;
+  hd_worker_mark_run();
 }
 
 static hd_view_of_slot view_of(hd_context *cx, const cut *c, int which, const hd_value *value,
@@ -98,7 +104,7 @@ static double tolerance_of(const hd_worker *w, const cut *c, const hd_value *out
   return tolerance;
 }
 
-static hd_comparison compare_sides(hd_context *cx, const hd_worker *w, const cut *c, const side sides[2],
+static hd_comparison compare_sides(hd_context *cx, const hd_worker *w, const cut *c, side sides[2],
                                    uint64_t seed, double lowest) {
   for (int i = 0; i < c->inputs.count; i++) {
     const hd_value *value = c->inputs.items[i];
@@ -140,6 +146,8 @@ void hd_job_check(hd_context *cx, hd_worker *w) {
                          : result.is_blind
                              ? "its values cannot be checked, since the default's are not finite"
                              : "");
+  double excess_ms = sides[1].ms - sides[0].ms;
+  HD_PUT(&w->reply, excess_ms);
 }
 
 void hd_rehearse_kernel(hd_context *cx, hd_worker *w, hd_network *network, hd_nodes nodes) {

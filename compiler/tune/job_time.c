@@ -138,6 +138,7 @@ void hd_job_time(hd_context *cx, hd_worker *w) {
       memset(w->plans[i].timings[place].ms, 0, sizeof w->plans[i].timings[place].ms);
   }
   const hd_tensor *inputs = complete_inputs(cx, w);
+  hd_worker_mark_run();
   for (int i = 0; i < request.plans && request.is_thorough; i++) time_whole(cx, &w->plans[i], inputs, 1);
   double loading_ms = hd_now_ms() - start_ms;
 
@@ -154,6 +155,7 @@ void hd_job_time(hd_context *cx, hd_worker *w) {
         whole[i][samples] = time_whole(cx, &w->plans[i], inputs, request.repeats);
     }
   }
+  hd_worker_mark_run();
 
   hd_put_text(&w->reply, request.is_real && request.plans == 2 ? compare_outputs(cx, w) : "");
   hd_put_int(&w->reply, samples);

@@ -50,6 +50,12 @@ bool hd_message_receive(hd_message *m, int socket) {
   return transfer(socket, m->bytes, m->size, false);
 }
 
+bool hd_message_skip_empty(int socket) {
+  uint64_t head[2];
+  return recv(socket, head, sizeof head, MSG_PEEK | MSG_DONTWAIT) == sizeof head && head[0] == MARK &&
+         !head[1] && transfer(socket, (char *)head, sizeof head, false);
+}
+
 // ---- Writing ----
 
 void hd_put(hd_message *m, const void *bytes, size_t size) {

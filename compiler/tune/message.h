@@ -20,6 +20,9 @@ void hd_message_free(void *m);
 bool hd_message_send(const hd_message *m, int socket);
 bool hd_message_receive(hd_message *m, int socket);
 
+// If the next message has come and is empty, takes it and returns true. It does not wait.
+bool hd_message_skip_empty(int socket);
+
 void hd_put(hd_message *m, const void *bytes, size_t size);
 void hd_put_int(hd_message *m, int64_t value);
 void hd_put_text(hd_message *m, const char *text);

@@ -29,3 +29,12 @@ void hd_report_event(hd_tuner *t, const hd_site *site, const char *what) {
   call_back(t, hd_format(t->cx, "%s%s%.*s", site ? site->label : "", site ? ": " : "",
                          (int)strcspn(what, "\n"), what));
 }
+
+void hd_report_drop(hd_tuner *t, const hd_site *site, hd_settings settings, const char *why) {
+  hd_text choices = {.cx = t->cx};
+  HD_EACH (setting, settings)
+    hd_text_item(&choices, hd_format(t->cx, "%s = %s", setting->name, setting->value));
+  hd_report_event(t, site,
+                  hd_format(t->cx, "a candidate was dropped: %.*s [%s]", (int)strcspn(why, "\n"), why,
+                            settings.count ? hd_text_string(&choices) : "the defaults"));
+}

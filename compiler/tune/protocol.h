@@ -1,5 +1,6 @@
 // The jobs that a worker does. A request starts with its kind. A reply starts with an hd_code; unless that is
-// HD_OK, a message follows, and the number of the place that a rule or lowering refused, or -1.
+// HD_OK, a message follows, and the number of the place that a rule or lowering refused, or -1. Before the
+// reply, an empty message says that kernels have started to run, and the next that they have ended.
 //
 // Both ends number a network's places as hd_find_places does. `code` is a count, then each entry's name, size
 // and bytes.
@@ -15,7 +16,8 @@ typedef enum {
   HD_JOB_LOWER,
   // whether to judge its resources, and for each of those entries whether to compile it -> code
   HD_JOB_COMPILE,
-  // place, settings, seed, code -> how its values differ from the default's, or ""
+  // place, settings, seed, code -> how its values differ from the default's, or "", and how many
+  // milliseconds longer it ran
   HD_JOB_CHECK,
   // hd_timing_request, code, settings for each place of each plan
   // -> how the outputs differ or "", samples taken, milliseconds spent loading, and for each plan its whole

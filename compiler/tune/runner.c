@@ -4,15 +4,17 @@
 #include "compiler/measure/values.h"
 #include "compiler/tune/tuner.h"
 
-// A plan of candidates may be this many times slower than the default, and not count as hung.
+// A plan of candidates may be this many times slower than the default, before it is stopped.
 enum { SLOWEST = 20 };
+// A kernel has hung if one run outlasts the default's this many times, and the tuner's patience as well.
+enum { HUNG = 200 };
 // A short network runs several times for each sample, since its first run finds the other plan in the caches.
 enum { LONG_RUN_MS = 30, SAMPLE_MS = 8, MOST_REPEATS = 201 };
 
-static void dismiss(hd_tuner *t, hd_trial *trial, int *counter, const char *why) {
+void hd_dismiss_trial(hd_tuner *t, hd_trial *trial, int *counter, const char *why) {
   trial->is_dismissed = true;
   ++*counter;
-  hd_report_event(t, trial->site, hd_format(t->cx, "a candidate was dropped: %s", why));
+  hd_report_drop(t, trial->site, trial->settings, why);
 }
 
 bool hd_check_trial(hd_tuner *t, hd_trial *trial) {
@@ -31,11 +33,23 @@ bool hd_check_trial(hd_tuner *t, hd_trial *trial) {
   hd_put_settings(m, trial->settings);
   hd_put_int(m, hd_random_below(t, INT32_MAX));
   hd_put_code(t, trials, count);
-  hd_answer answer = hd_runner_ask(t, 2 * t->loading_ms + SLOWEST * t->network_ms);
+  // Where the budget cannot spare the wait for a hang, the candidate is only known to be slow.
+  double hung_ms = HUNG * (site->preset->ms > 0 ? site->preset->ms : t->network_ms);
+  bool can_tell = hung_ms < (t->end_ms - t->start_ms) / 4;
+  double limit_ms = 2 * t->loading_ms + (can_tell ? hung_ms : SLOWEST * t->network_ms);
+  hd_answer answer = hd_runner_ask(t, limit_ms);
   if (answer.outcome == HD_LATE) return false;
-  const char *difference = answer.outcome == HD_DONE ? hd_take_text(m) : "";
-  if (answer.outcome != HD_DONE) dismiss(t, trial, &t->report.failed, answer.message);
-  if (*difference) dismiss(t, trial, &t->report.wrong, difference);
+  if (answer.outcome == HD_DONE) {
+    const char *difference = hd_take_text(m);
+    HD_TAKE(m, trial->excess_ms);
+    if (*difference) hd_dismiss_trial(t, trial, &t->report.wrong, difference);
+  } else if (answer.outcome == HD_STUCK && can_tell) {
+    hd_dismiss_trial(t, trial, &t->report.failed,
+                     hd_format(t->cx, "it hung for %.1f s", (t->patience_ms + limit_ms) / 1e3));
+  } else {
+    hd_dismiss_trial(t, trial, answer.outcome == HD_FAILED ? &t->report.failed : &t->report.pruned,
+                     answer.message);
+  }
   trial->is_checked = true;
   return !trial->is_dismissed;
 }
@@ -66,7 +80,7 @@ hd_answer hd_time_plans(hd_tuner *t, hd_timing_request request, hd_trial **const
   HD_EACH (trial, all) hd_put_settings(m, (*trial)->settings);
   hd_answer answer =
       hd_runner_ask(t, 4 * t->loading_ms + request.most_ms + 3 * SLOWEST * request.repeats * t->network_ms);
-  if (answer.outcome == HD_REFUSED && t->patience_ms > 0) {
+  if (answer.outcome == HD_REFUSED && answer.place >= 0 && t->patience_ms > 0) {
     // It was lowered at the first of its places, and another has other neighbours.
     hd_trial *trial = plans[request.plans - 1][answer.place];
     trial->is_dismissed |= trial != t->held[trial->site->number];

@@ -24,6 +24,7 @@ typedef struct hd_trial {
   hd_digest layouts;
   hd_digest family; // of the rules that it chose
   double ms;        // of one launch of it, averaged over `timings`, at the machine's speed when tuning began
+  double excess_ms; // by which it outlasted the default when it was checked
   int timings, strikes;
   bool is_checked, is_dismissed;
 } hd_trial;
@@ -67,9 +68,9 @@ typedef struct {
 
 typedef struct {
   hd_process process;
-  bool is_busy;
+  bool is_busy, is_running; // the latter while its kernels run
   hd_job_kind job;
-  double start_ms, limit_ms;
+  double start_ms, limit_ms; // of each stretch of running, or of work on the host
   hd_order order;
   hd_trial *trial;
 } hd_hand;
@@ -109,7 +110,7 @@ typedef struct {
 
   double start_ms, end_ms; // of the budget
   double deadline_ms;      // of the current phase
-  double patience_ms;      // beyond what the default needs, before a candidate counts as hung; 0 for no limit
+  double patience_ms;      // beyond what the default needs, before a job is ended; 0 for no limit
   double network_ms, loading_ms, slowest_build_ms; // of the default
   bool is_stopped;
 
@@ -138,6 +139,8 @@ double hd_links_ms(const hd_tuner *t, const hd_site *chain);
 // Calls the user's callback now and then, and notes whether it asks to stop.
 void hd_report_progress(hd_tuner *t);
 void hd_report_event(hd_tuner *t, const hd_site *site, const char *what);
+// Tells why a candidate was dropped, with its rules and params.
+void hd_report_drop(hd_tuner *t, const hd_site *site, hd_settings settings, const char *why);
 bool hd_is_out_of_time(const hd_tuner *t);
 
 // ---- search.c ----
@@ -167,13 +170,20 @@ int hd_count_ready(const hd_tuner *t);
 // Adds `code` for the trials, as far as it is still kept.
 void hd_put_code(hd_tuner *t, hd_trial *const *trials, int count);
 
-typedef enum { HD_DONE, HD_REFUSED, HD_FAILED, HD_LATE } hd_outcome;
+typedef enum {
+  HD_DONE,
+  HD_REFUSED, // by a rule, or for want of the device's resources
+  HD_FAILED,  // a crash, a fault on the device, or an internal error
+  HD_SLOW,    // the time limit passed during work on the host, such as compiling
+  HD_STUCK,   // it passed while kernels ran
+  HD_LATE,    // the budget ran out, which is nobody's fault
+} hd_outcome;
 
 typedef struct {
-  hd_outcome outcome; // HD_FAILED is a crash, a hang or a fault; HD_LATE is nobody's fault
+  hd_outcome outcome;
   hd_code code;
   const char *message;
-  int place; // that was refused
+  int place; // that was refused, or -1
 } hd_answer;
 
 // Waits until the runner can take a job; false if time runs out.
@@ -185,6 +195,8 @@ hd_answer hd_runner_ask(hd_tuner *t, double expected_ms);
 
 // Whether the trial gives the default's values. One that does not, or that crashes or hangs, is dismissed.
 bool hd_check_trial(hd_tuner *t, hd_trial *trial);
+// Adds 1 to `counter`, one of the report's.
+void hd_dismiss_trial(hd_tuner *t, hd_trial *trial, int *counter, const char *why);
 // `plans` have a trial for each place.
 hd_answer hd_time_plans(hd_tuner *t, hd_timing_request request, hd_trial **const plans[2], hd_timing *out);
 hd_trial **hd_plan_of(hd_tuner *t, hd_config config);

@@ -152,6 +152,10 @@ hd_device *hd_worker_device(hd_context *cx, hd_worker *w) {
   return w->device;
 }
 
+void hd_worker_mark_run(void) {
+  hd_message_send(&(hd_message){0}, STDIN_FILENO);
+}
+
 hd_choices *hd_plain_choices(hd_context *cx, const hd_worker *w) {
   hd_record *apart = HD_NEW(cx, hd_record);
   HD_PUSH(cx, apart->settings, (hd_setting){HD_CHAIN_RULE, HD_NO_CHAIN});

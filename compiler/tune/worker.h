@@ -55,6 +55,8 @@ void hd_put_setup(hd_message *m, const hd_model *model, const hd_tensor *inputs,
 // ---- For jobs ----
 
 hd_device *hd_worker_device(hd_context *cx, hd_worker *w);
+// Called before kernels run, and again after. It lets the tuner tell a hang from slow work on the host.
+void hd_worker_mark_run(void);
 // Reads `code` from the request, so that the kernels in it are not compiled again.
 void hd_worker_take_code(hd_context *cx, hd_worker *w);
 // The key that a kernel store knows an entry by.

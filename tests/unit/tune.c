@@ -1,6 +1,7 @@
-// Tuning through the C API, among candidates that are planted to be wrong, to crash and to hang. This program
-// is its own worker.
+// Tuning through the C API, among candidates that are planted to be wrong, to crash, to hang and to be slow.
+// This program is its own worker.
 #include "compiler/codegen/nvrtc_compile.h"
+#include "compiler/driver/modules.h"
 #include "compiler/measure/cubin.h"
 #include "compiler/tune/predict.h"
 #include "compiler/tune/tuner.h"
@@ -34,7 +35,8 @@ static const char ops[] =
     "  algorithm planted {\n"
     "    crash[n, c] = a[n, c] * b[c]\n"
     "    hang[n, c] = max(crash[n, c], crash[n, c] - 1)\n"
-    "    y[n, c] = hang[n, c]\n"
+    "    dawdle[n, c] = max(hang[n, c], hang[n, c] - 2)\n"
+    "    y[n, c] = dawdle[n, c]\n"
     "  }\n"
     "}\n";
 
@@ -43,19 +45,39 @@ static const char rules[] =
     "schedule mul on cpu, cuda, opencl { algorithm wrong }\n"
     "schedule mul on cpu, cuda, opencl {\n  algorithm planted\n  crash.compute_root()\n}\n"
     "schedule mul on cpu, cuda, opencl {\n  algorithm planted\n  hang.compute_root()\n}\n"
+    "schedule mul as dawdling on cpu, cuda, opencl {\n  algorithm planted\n  dawdle.compute_root()\n}\n"
     "schedule mul on cpu, cuda, opencl { algorithm fair }\n";
 
 // The linker sends the library's calls through here. A launch's label has its stage's name.
 // NOLINTBEGIN(bugprone-reserved-identifier)
-hd_status __real_hd_program_load(hd_device *device, hd_plan_image *image, hd_program **out_program);
-hd_status __wrap_hd_program_load(hd_device *device, hd_plan_image *image, hd_program **out_program) {
-  HD_TRY(__real_hd_program_load(device, image, out_program));
-  for (int i = 0; hd_program_launch(*out_program, i); i++) {
-    const char *label = hd_program_launch(*out_program, i)->label;
+static void misbehave(const hd_program *program) {
+  for (int i = 0; hd_program_launch(program, i); i++) {
+    const char *label = hd_program_launch(program, i)->label;
     if (strstr(label, "[crash]")) raise(SIGILL);
     while (strstr(label, "[hang]")) pause();
   }
-  return NULL;
+}
+
+__typeof__(hd_program_run) __real_hd_program_run, __wrap_hd_program_run;
+hd_status __wrap_hd_program_run(hd_program *program, const hd_tensor *inputs, int input_count,
+                                const hd_buffer *outputs, int output_count) {
+  misbehave(program);
+  return __real_hd_program_run(program, inputs, input_count, outputs, output_count);
+}
+
+__typeof__(hd_program_profile) __real_hd_program_profile, __wrap_hd_program_profile;
+hd_status __wrap_hd_program_profile(hd_program *program, const hd_tensor *inputs, int input_count,
+                                    const hd_buffer *outputs, int output_count, int runs, double *out_ms) {
+  misbehave(program);
+  return __real_hd_program_profile(program, inputs, input_count, outputs, output_count, runs, out_ms);
+}
+
+__typeof__(hd_compile_modules) __real_hd_compile_modules, __wrap_hd_compile_modules;
+hd_modules __wrap_hd_compile_modules(hd_context *cx, hd_launches launches,
+                                     const hd_compile_settings *settings) {
+  HD_EACH (launch, launches)
+    while (strstr((*launch)->label, "[dawdle]")) pause();
+  return __real_hd_compile_modules(cx, launches, settings);
 }
 // NOLINTEND(bugprone-reserved-identifier)
 
@@ -94,14 +116,15 @@ static hd_tune_options usual_options(void) {
 }
 
 typedef struct {
-  int crashes, hangs, wrong;
+  int crashes, hangs, slow, wrong;
 } events;
 
 static bool count_events(void *state, const hd_tune_progress *progress) {
   events *seen = state;
   if (!progress->event) return true;
-  seen->crashes += strstr(progress->event, "crashed") != NULL;
-  seen->hangs += strstr(progress->event, "hung") != NULL;
+  seen->crashes += strstr(progress->event, "it crashed (Illegal instruction)") != NULL;
+  seen->hangs += strstr(progress->event, "it hung") != NULL;
+  seen->slow += strstr(progress->event, "it was slow to compile") && strstr(progress->event, "own dawdling");
   seen->wrong += strstr(progress->event, "4 of 4096 values differ") != NULL;
   return true;
 }
@@ -132,7 +155,7 @@ static void planted_candidates_lose(void **state) {
   hd_tune_report *report;
   expect_ok(hd_model_tune(model, &shape_alone, 1, &options, &report));
   hd_model_destroy(model);
-  assert_true(seen.crashes > 0 && seen.hangs > 0 && seen.wrong > 0);
+  assert_true(seen.crashes > 0 && seen.hangs > 0 && seen.slow > 0 && seen.wrong > 0);
   assert_int_equal(report->failed, seen.crashes + seen.hangs);
   assert_int_equal(report->wrong, seen.wrong);
   assert_true(report->is_confirmed && hd_tune_report_kernel(report, 0)->is_tuned);
