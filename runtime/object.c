@@ -45,6 +45,7 @@ static const struct {
     IMPORT_MATH(pow),  IMPORT_MATH(tanh),  IMPORT_MATH(erf),  IMPORT_MATH(sin),  IMPORT_MATH(cos),
     IMPORT_MATH(tan),  IMPORT_MATH(asin),  IMPORT_MATH(acos), IMPORT_MATH(atan), IMPORT_MATH(fmod),
     IMPORT_MATH(ceil), IMPORT_MATH(floor), IMPORT_MATH(rint), IMPORT_MATH(fma),  IMPORT_MATH(nearbyint),
+    IMPORT_MATH(erfc), IMPORT_MATH(expm1), IMPORT_MATH(log1p),
     // Not every C library has roundeven, and kernels always run in the mode where these equal it.
     {"roundeven", (any_function *)nearbyint}, {"roundevenf", (any_function *)nearbyintf},
 };

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "compiler/codegen/expand.h"
+#include "compiler/codegen/gates.h"
 
 // ---- The cheaper forms ----
 
@@ -66,6 +67,11 @@ static hd_expr cheapen(hd_context *cx, hd_expr e, void *unused) {
   (void)unused;
   hd_expr x;
   if (e->type != HD_F32) return e;
+  if (hd_is_gate(e)) {
+    hd_rewriter formula = {.rule = cheapen};
+    for (int i = 0; i < e->count; i++) hd_map_put(cx, &formula.done, e->args[i], e->args[i]);
+    return hd_rewrite(cx, &formula, hd_gate_formula(cx, e));
+  }
   if (e->kind == HD_EXP) return exponential(cx, e->args[0], 1);
   if (is_one_plus(e, HD_ERF, &x)) return one_plus_erf(cx, x);
   if (is_one_plus(e, HD_TANH, &x)) return one_plus_tanh(cx, x);

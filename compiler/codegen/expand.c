@@ -4,37 +4,9 @@
 
 #include <math.h>
 
-// ---- Shorthands ----
+#include "compiler/codegen/shorthands.h"
 
-// `a` and a constant of its type.
-static hd_expr with_real(hd_context *cx, hd_expr_kind kind, hd_expr a, double b) {
-  return hd_binary(cx, kind, a, hd_real(cx, a->type, b));
-}
-
-static hd_expr with_integer(hd_context *cx, hd_expr_kind kind, hd_expr a, int64_t b) {
-  return hd_binary(cx, kind, a, hd_integer(cx, a->type, b));
-}
-
-static hd_expr multiply(hd_context *cx, hd_expr a, hd_expr b) {
-  return hd_binary(cx, HD_MUL, a, b);
-}
-
-static hd_expr multiply_add(hd_context *cx, hd_expr a, double b, hd_expr c) {
-  return hd_fma(cx, a, hd_real(cx, a->type, b), c);
-}
-
-static hd_expr single(hd_context *cx, double value) {
-  return hd_real(cx, HD_F32, value);
-}
-
-static hd_expr bits_of(hd_context *cx, hd_expr x) {
-  return hd_bitcast(cx, x->type == HD_F64 ? HD_I64 : HD_I32, x);
-}
-
-// A NaN stays.
-static hd_expr clamp(hd_context *cx, hd_expr x, double lo, double hi) {
-  return with_real(cx, HD_MIN, with_real(cx, HD_MAX, x, lo), hi);
-}
+// ---- Building blocks ----
 
 static hd_expr with_sign_of(hd_context *cx, hd_expr magnitude, hd_expr x) {
   hd_expr sign = with_integer(cx, HD_BIT_AND, bits_of(cx, x), INT32_MIN);
@@ -65,20 +37,24 @@ typedef struct {
 // ln 2 in two parts, of which the first times any exponent is exact.
 static const double LN2_HIGH = 355.0 / 512, LN2_LOW = M_LN2 - 355.0 / 512;
 
-// e^x, for |x| < 170.
-static scaled exp_parts(hd_context *cx, hd_expr x) {
-  static const double fit[] = {1, 1, 0.49999994, 0.166665211, 0.0416682623, 0.00836867187, 0.00138209667};
+// e^x = e^fraction * 2^exponent, with |fraction| <= ln 2 / 2, for |x| < 170.
+static scaled without_doublings(hd_context *cx, hd_expr x) {
   // Adding this rounds to a whole number, and leaves that number in the low bits.
   hd_expr shifter = single(cx, 0x1.8p23);
   hd_expr shifted = multiply_add(cx, x, M_LOG2E, shifter);
   hd_expr n = hd_sub(cx, shifted, shifter);
-  hd_expr rest = multiply_add(cx, n, -LN2_LOW, multiply_add(cx, n, -LN2_HIGH, x)); // |rest| <= ln 2 / 2
-  return (scaled){hd_polynomial(cx, rest, fit, HD_COUNT(fit)),
+  return (scaled){multiply_add(cx, n, -LN2_LOW, multiply_add(cx, n, -LN2_HIGH, x)),
                   hd_sub(cx, bits_of(cx, shifted), bits_of(cx, shifter))};
 }
 
-// e^x, where the result is a normal number.
-static hd_expr moderate_exp(hd_context *cx, hd_expr x) {
+// e^x, for |x| < 170.
+static scaled exp_parts(hd_context *cx, hd_expr x) {
+  static const double fit[] = {1, 1, 0.49999994, 0.166665211, 0.0416682623, 0.00836867187, 0.00138209667};
+  scaled rest = without_doublings(cx, x);
+  return (scaled){hd_polynomial(cx, rest.fraction, fit, HD_COUNT(fit)), rest.exponent};
+}
+
+hd_expr hd_expand_moderate_exp(hd_context *cx, hd_expr x) {
   scaled parts = exp_parts(cx, x);
   return multiply(cx, parts.fraction, power_of_two(cx, parts.exponent));
 }
@@ -121,13 +97,35 @@ hd_expr hd_expand_log(hd_context *cx, hd_expr x) {
   return hd_select(cx, with_real(cx, HD_LT, x, 0), single(cx, NAN), sum);
 }
 
+hd_expr hd_expand_expm1(hd_context *cx, hd_expr x) {
+  // e^r - 1 = r + r^2 fit(r) for |r| <= ln 2 / 2
+  static const double fit[] = {0.49999997, 0.166665435, 0.0416672006, 0.00836654287, 0.00138825283};
+  scaled rest = without_doublings(cx, clamp(cx, x, -20, 89));
+  hd_expr r = rest.fraction;
+  hd_expr small = hd_fma(cx, multiply(cx, r, r), hd_polynomial(cx, r, fit, HD_COUNT(fit)), r);
+  // 2^n small + (2^n - 1), in halves because 2^n may overflow where the result does not.
+  hd_expr half = power_of_two(cx, with_integer(cx, HD_SUB, rest.exponent, 1));
+  hd_expr large = hd_fma(cx, half, small, with_real(cx, HD_SUB, half, 0.5));
+  hd_expr result = hd_select(cx, with_integer(cx, HD_EQ, rest.exponent, 0), small, hd_add(cx, large, large));
+  return with_sign_of(cx, result, x);
+}
+
+hd_expr hd_expand_log1p(hd_context *cx, hd_expr x) {
+  // log(sum + lost) = log(sum) + lost / sum, where `lost` is what rounding took from 1 + x.
+  hd_expr sum = with_real(cx, HD_ADD, x, 1), lost = hd_sub(cx, x, with_real(cx, HD_SUB, sum, 1));
+  hd_expr is_moderate =
+      hd_and(cx, hd_binary(cx, HD_LT, single(cx, 0), sum), with_real(cx, HD_LT, sum, 0x1p24));
+  hd_expr correction = hd_select(cx, is_moderate, hd_binary(cx, HD_DIV, lost, sum), single(cx, 0));
+  return with_sign_of(cx, hd_add(cx, hd_expand_log(cx, sum), correction), x);
+}
+
 hd_expr hd_expand_tanh(hd_context *cx, hd_expr x) {
   // tanh(a) = a + a^3 fit(a^2) below 0.625, and 1 - 2 / (e^2a + 1) above.
   static const double fit[] = {-0.333332807, 0.133314058, -0.0537365153, 0.0206281673, -0.0056922962};
   hd_expr a = with_real(cx, HD_MIN, hd_unary(cx, HD_ABS, x), 10);
   hd_expr square = multiply(cx, a, a);
   hd_expr small = hd_fma(cx, multiply(cx, square, hd_polynomial(cx, square, fit, HD_COUNT(fit))), a, a);
-  hd_expr divisor = with_real(cx, HD_ADD, moderate_exp(cx, hd_add(cx, a, a)), 1);
+  hd_expr divisor = with_real(cx, HD_ADD, hd_expand_moderate_exp(cx, hd_add(cx, a, a)), 1);
   hd_expr large = hd_sub(cx, single(cx, 1), hd_binary(cx, HD_DIV, single(cx, 2), divisor));
   return with_sign_of(cx, hd_select(cx, with_real(cx, HD_LT, a, 0.625), small, large), x);
 }
@@ -140,7 +138,8 @@ hd_expr hd_expand_erf(hd_context *cx, hd_expr x) {
                                -0.0410626829, 0.0090633966, -0.00116298895};
   hd_expr a = with_real(cx, HD_MIN, hd_unary(cx, HD_ABS, x), 4);
   hd_expr small = hd_fma(cx, hd_polynomial(cx, multiply(cx, a, a), near, HD_COUNT(near)), a, a);
-  hd_expr tail = moderate_exp(cx, hd_polynomial(cx, with_real(cx, HD_SUB, a, 1), far, HD_COUNT(far)));
+  hd_expr tail =
+      hd_expand_moderate_exp(cx, hd_polynomial(cx, with_real(cx, HD_SUB, a, 1), far, HD_COUNT(far)));
   hd_expr large = hd_sub(cx, single(cx, 1), tail);
   return with_sign_of(cx, hd_select(cx, with_real(cx, HD_LT, a, 1), small, large), x);
 }

@@ -12,9 +12,13 @@ hd_expr hd_polynomial(hd_context *cx, hd_expr x, const double *coefficients, int
 // at zeros, infinities and NaN.
 hd_expr hd_expand_exp(hd_context *cx, hd_expr x);
 hd_expr hd_expand_log(hd_context *cx, hd_expr x);
+hd_expr hd_expand_expm1(hd_context *cx, hd_expr x);
+hd_expr hd_expand_log1p(hd_context *cx, hd_expr x);
 hd_expr hd_expand_tanh(hd_context *cx, hd_expr x);
 hd_expr hd_expand_erf(hd_context *cx, hd_expr x);
 hd_expr hd_expand_pow(hd_context *cx, hd_expr x, hd_expr y);
+// A cheaper exp for x from -87 to 89. It overflows a little early, at 88.4.
+hd_expr hd_expand_moderate_exp(hd_context *cx, hd_expr x);
 
 // f16 or bf16 to f32, and back, with ties to even.
 hd_expr hd_expand_widening(hd_context *cx, hd_expr half);

@@ -4,6 +4,7 @@
 
 #include "compiler/codegen/approximate.h"
 #include "compiler/codegen/expand.h"
+#include "compiler/codegen/gates.h"
 
 // ---- Expressions ----
 
@@ -50,9 +51,12 @@ static hd_expr legalize_expr(hd_context *cx, hd_expr e, void *state) {
   if (e->kind == HD_SCALE) return legalize_scale(cx, e);
   if (e->kind == HD_POW && e->args[1]->kind == HD_CONST && e->args[1]->real == 3)
     return hd_binary(cx, HD_MUL, hd_binary(cx, HD_MUL, e->args[0], e->args[0]), e->args[0]);
+  if (hd_is_gate(e)) return hd_expand_gate(cx, e, abilities->has_functions);
   if (e->type != HD_F32 || abilities->has_functions) return e;
   if (e->kind == HD_EXP) return hd_expand_exp(cx, e->args[0]);
   if (e->kind == HD_LOG) return hd_expand_log(cx, e->args[0]);
+  if (e->kind == HD_EXPM1) return hd_expand_expm1(cx, e->args[0]);
+  if (e->kind == HD_LOG1P) return hd_expand_log1p(cx, e->args[0]);
   if (e->kind == HD_TANH) return hd_expand_tanh(cx, e->args[0]);
   if (e->kind == HD_ERF) return hd_expand_erf(cx, e->args[0]);
   if (e->kind == HD_POW) return hd_expand_pow(cx, e->args[0], e->args[1]);

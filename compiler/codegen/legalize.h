@@ -7,7 +7,7 @@
 typedef struct {
   bool converts_f16;       // between f16 and f32
   bool rounds_to_bf16;     // from f32
-  bool has_functions;      // fast exp, log, tanh, erf and pow on f32
+  bool has_functions;      // fast exp, log, expm1, log1p, tanh, erf and pow on f32
   bool has_approximations; // EXP2 and RECIPROCAL
 } hd_abilities;
 

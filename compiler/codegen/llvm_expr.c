@@ -259,9 +259,12 @@ static LLVMValueRef emit_operator(hd_llvm_emitter *e, hd_expr x, int lanes) {
   case HD_SQRT: return apply_intrinsic(e, o, "llvm.sqrt");
   case HD_EXP:
   case HD_LOG:
+  case HD_EXPM1:
+  case HD_LOG1P:
   case HD_POW:
   case HD_TANH:
   case HD_ERF:
+  case HD_ERFC:
   case HD_SIN:
   case HD_COS:
   case HD_TAN:
@@ -275,6 +278,10 @@ static LLVMValueRef emit_operator(hd_llvm_emitter *e, hd_expr x, int lanes) {
   case HD_LOAD:
   case HD_CAST:
   case HD_BITCAST:
+  case HD_LOGISTIC_CDF:
+  case HD_LOGISTIC_GATE:
+  case HD_NORMAL_GATE:
+  case HD_TANH_GATE:
   case HD_EXP2:
   case HD_RECIPROCAL:
   case HD_SCALE: break;

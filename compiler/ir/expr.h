@@ -46,17 +46,27 @@
   X(HD_SQRT, "sqrt", 1)                                                                                      \
   X(HD_EXP, "exp", 1)                                                                                        \
   X(HD_LOG, "log", 1)                                                                                        \
+  X(HD_EXPM1, "expm1", 1)                                                                                    \
+  X(HD_LOG1P, "log1p", 1)                                                                                    \
   X(HD_POW, "pow", 2)                                                                                        \
   X(HD_TANH, "tanh", 1)                                                                                      \
   X(HD_ERF, "erf", 1)                                                                                        \
+  X(HD_ERFC, "erfc", 1)                                                                                      \
   X(HD_SIN, "sin", 1)                                                                                        \
   X(HD_COS, "cos", 1)                                                                                        \
   X(HD_TAN, "tan", 1)                                                                                        \
   X(HD_ASIN, "asin", 1)                                                                                      \
   X(HD_ACOS, "acos", 1)                                                                                      \
   X(HD_ATAN, "atan", 1)                                                                                      \
-  X(HD_EXP2, "exp2", 1) /* CUDA's quick ones, on f32; see codegen/approximate.h */                           \
+  X(HD_LOGISTIC_CDF, "logistic_cdf", 1)   /* 1 / (1 + exp(-a)); see codegen/gates.h for these four */        \
+  X(HD_LOGISTIC_GATE, "logistic_gate", 2) /* a / (1 + exp(-b * a)) */                                        \
+  X(HD_NORMAL_GATE, "normal_gate", 1)     /* a * (1 + erf(a / sqrt(2))) / 2 */                               \
+  X(HD_TANH_GATE, "tanh_gate", 1)         /* a * (1 + tanh(SCALE * (a + CUBIC * a^3))) / 2 */                \
+  X(HD_EXP2, "exp2", 1)                   /* CUDA's quick ones, on f32; see codegen/approximate.h */         \
   X(HD_RECIPROCAL, "reciprocal", 1)
+
+#define HD_TANH_GATE_SCALE 0.7978845608028654 // sqrt(2 / pi)
+#define HD_TANH_GATE_CUBIC 0.044715
 
 typedef enum {
   HD_CONST,   // `integer`, or `real` for a float type

@@ -120,6 +120,11 @@ void hd_scalar_write(hd_dtype type, void *array, int64_t at, hd_scalar value) {
 
 // ---- Operators ----
 
+// weight / (1 + exp(-x)). Below 0, exp(x) is taken in two halves, since it may underflow before the result.
+static double weighted_logistic(double weight, double x) {
+  return x < 0 ? weight * exp(x / 2) / (1 + exp(x)) * exp(x / 2) : weight / (1 + exp(-x));
+}
+
 static double apply_real(hd_expr_kind kind, const hd_scalar *operands) {
   double a = operands[0].real, b = hd_operator_arity(kind) > 1 ? operands[1].real : 0;
   switch (kind) {
@@ -140,15 +145,23 @@ static double apply_real(hd_expr_kind kind, const hd_scalar *operands) {
   case HD_SQRT: return sqrt(a);
   case HD_EXP: return exp(a);
   case HD_LOG: return log(a);
+  case HD_EXPM1: return expm1(a);
+  case HD_LOG1P: return log1p(a);
   case HD_POW: return pow(a, b);
   case HD_TANH: return tanh(a);
   case HD_ERF: return erf(a);
+  case HD_ERFC: return erfc(a);
   case HD_SIN: return sin(a);
   case HD_COS: return cos(a);
   case HD_TAN: return tan(a);
   case HD_ASIN: return asin(a);
   case HD_ACOS: return acos(a);
   case HD_ATAN: return atan(a);
+  case HD_LOGISTIC_CDF: return weighted_logistic(1, a);
+  case HD_LOGISTIC_GATE: return weighted_logistic(a, b * a);
+  case HD_NORMAL_GATE: return 0.5 * a * erfc(-M_SQRT1_2 * a);
+  case HD_TANH_GATE:
+    return weighted_logistic(a, 2 * HD_TANH_GATE_SCALE * (a + HD_TANH_GATE_CUBIC * a * a * a));
   case HD_EXP2: return exp2(a);
   case HD_RECIPROCAL: return 1 / a;
   default: return NAN;

@@ -78,6 +78,8 @@ static void check_function(workbench *bench, hd_expr_kind kind, double lo, doubl
 BACK_END_TEST(functions_are_accurate) {
   check_function(bench, HD_EXP, -105, 90);
   check_function(bench, HD_LOG, 0.25, 3);
+  check_function(bench, HD_EXPM1, -3, 3);
+  check_function(bench, HD_LOG1P, -1, 2);
   check_function(bench, HD_TANH, -3, 10);
   check_function(bench, HD_ERF, -4.5, 4.5);
   check_function(bench, HD_POW, -2, 2);
