@@ -1,5 +1,6 @@
 #include "runtime/device_choice.h"
 
+#include "runtime/process.h"
 #include "runtime/system.h"
 
 #include <stdio.h>
@@ -19,6 +20,47 @@ static const struct {
 
 const char *hd_api_name(hd_api api) {
   return (unsigned)api < API_COUNT ? apis[api].name : "unknown";
+}
+
+// ---- Forks and exits ----
+
+// For each API, the fork generation in which its driver started, or 0. Its threads and its connection to the
+// kernel do not pass to a child.
+static atomic_uint started_in[API_COUNT];
+
+static hd_status check_driver(hd_api api) {
+  unsigned generation = started_in[api];
+  if (!generation || generation == hd_fork_generation()) return NULL;
+  return hd_status_make(HD_UNAVAILABLE,
+                        "this process was forked after the %s driver had started, so it cannot use that "
+                        "driver; " HD_FORK_ADVICE,
+                        hd_api_name(api));
+}
+
+hd_status hd_device_check(const hd_device *device) {
+  return check_driver(device->info.api);
+}
+
+hd_status hd_device_enter(const hd_device *device) {
+  if (device->info.api == HD_CPU) return NULL;
+  HD_TRY(hd_device_check(device));
+  return hd_work_begin();
+}
+
+void hd_device_leave(const hd_device *device) {
+  if (device->info.api != HD_CPU) hd_work_end();
+}
+
+static hd_status enumerate(hd_device_list *list, hd_api api, int threads) {
+  if (api == HD_CPU) return apis[api].driver->enumerate(list, threads);
+  HD_TRY(check_driver(api));
+  HD_TRY(hd_work_begin());
+  bool is_first = !atomic_exchange(&started_in[api], hd_fork_generation());
+  hd_status status = apis[api].driver->enumerate(list, threads);
+  if (is_first && status) started_in[api] = 0; // so that a child too learns why there is none
+  if (is_first && !status) hd_work_guard_exit();
+  hd_work_end();
+  return status;
 }
 
 // ---- Lists ----
@@ -67,7 +109,7 @@ void hd_device_list_clear(hd_device_list *list) {
 
 hd_status hd_device_list_add(hd_device_list *list, hd_api api, int threads) {
   hd_device_list found = {0};
-  hd_status status = apis[api].driver->enumerate(&found, threads);
+  hd_status status = enumerate(&found, api, threads);
   if (status) hd_device_list_clear(&found);
   for (hd_device *device = found.first; device; device = device->next) {
     device->info.units = device->target.units;
@@ -122,6 +164,20 @@ void hd_device_list_destroy(hd_device_list *list) {
 
 // ---- Opening ----
 
+static hd_status open_driver(hd_device *device) {
+  HD_TRY(hd_device_enter(device));
+  hd_status status = device->driver->open(device);
+  hd_device_leave(device);
+  return status;
+}
+
+static hd_status close_driver(hd_device *device) {
+  HD_TRY(hd_device_enter(device));
+  device->driver->close(device);
+  hd_device_leave(device);
+  return NULL;
+}
+
 hd_status hd_device_open(const hd_device_request *request, hd_device **out_device) {
   hd_device_list list = {0};
   hd_device *device = *out_device = NULL;
@@ -134,7 +190,7 @@ hd_status hd_device_open(const hd_device_request *request, hd_device **out_devic
   hd_device_list_clear(&list);
   if (!device) return status;
   device->next = NULL;
-  status = hd_status_prefix(device->driver->open(device), "device %s (%s)", device->id, device->name);
+  status = hd_status_prefix(open_driver(device), "device %s (%s)", device->id, device->name);
   if (status)
     hd_device_close(device);
   else
@@ -143,7 +199,7 @@ hd_status hd_device_open(const hd_device_request *request, hd_device **out_devic
 }
 
 void hd_device_close(hd_device *device) {
-  if (device && device->state) device->driver->close(device);
+  if (device && device->state) hd_status_free(close_driver(device));
   free(device);
 }
 

@@ -33,6 +33,12 @@ hd_status hd_device_open(const hd_device_request *request, hd_device **out_devic
 // Its programs must be destroyed first. Tolerates NULL.
 void hd_device_close(hd_device *device);
 
+// Fails in a forked child, for a device whose driver was started before the fork.
+hd_status hd_device_check(const hd_device *device);
+// These surround calls of a device's driver. If entering fails, there must be none, and no leaving.
+hd_status hd_device_enter(const hd_device *device);
+void hd_device_leave(const hd_device *device);
+
 // ---- For drivers ----
 
 // A plan loaded on a device. Each driver's own struct begins with this.

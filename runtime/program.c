@@ -22,6 +22,20 @@ struct hd_program {
   void **pinned; // for each input, its values or NULL
 };
 
+// These surround every call of a composite or a driver. Leaving passes the call's status on.
+static hd_status enter(const hd_program *program) {
+  return program->composite ? hd_use_begin(program->composite->use)
+                            : hd_device_enter(program->executable->device);
+}
+
+static hd_status leave(const hd_program *program, hd_status status) {
+  if (program->composite)
+    hd_use_end(program->composite->use);
+  else
+    hd_device_leave(program->executable->device);
+  return status;
+}
+
 // ---- Loading ----
 
 static hd_status check_target(const hd_device *device, const hd_target *wanted) {
@@ -97,7 +111,10 @@ static hd_status load(hd_program *program, hd_device *device, const hd_plan_imag
   if (!program->executable) return hd_out_of_memory();
   *program->executable = (hd_executable){
       device, plan, apart ? *apart : (hd_weights){&program->weights, plan->weight_bytes != 0}};
-  HD_TRY(hd_status_prefix(device->driver->load(program->executable), "device %s", device->id));
+  HD_TRY(enter(program));
+  hd_status status = device->driver->load(program->executable);
+  if (device->info.api != HD_CPU) hd_work_guard_exit();
+  HD_TRY(hd_status_prefix(leave(program, status), "device %s", device->id));
   if (!apart && plan->target.api != HD_CPU) release_weights(weights, plan->weight_bytes);
   return NULL;
 }
@@ -147,9 +164,15 @@ hd_status hd_program_compose(hd_composite *composite, hd_program **out_program) 
   return NULL;
 }
 
+static hd_status unload(hd_program *program) {
+  HD_TRY(enter(program));
+  program->driver->unload(program->executable);
+  return leave(program, NULL);
+}
+
 void hd_program_destroy(hd_program *program) {
   if (!program) return;
-  if (program->executable) program->driver->unload(program->executable);
+  if (program->executable) hd_status_free(unload(program));
   for (uint32_t at = 0; program->pinned && at < program->outline->input_count; at++)
     free(program->pinned[at]);
   free(program->pinned);
@@ -313,13 +336,21 @@ static hd_status check_run(const hd_program *program, const hd_tensor *inputs, i
 
 // ---- Running ----
 
+// Without `out_ms`, the launches are not timed.
+static hd_status run_plan(hd_program *program, const hd_tensor *inputs, const hd_buffer *outputs, int repeats,
+                          double *out_ms) {
+  HD_TRY(program->driver->bind(program->executable, inputs, outputs));
+  for (int at = 0; at < repeats; at++)
+    HD_TRY(program->driver->launch(program->executable, out_ms ? &out_ms[at] : NULL));
+  return program->driver->finish(program->executable, outputs);
+}
+
 hd_status hd_program_run(hd_program *program, const hd_tensor *inputs, int input_count,
                          const hd_buffer *outputs, int output_count) {
   HD_TRY(check_run(program, inputs, input_count, outputs, output_count));
-  if (program->composite) return program->composite->run(program->composite, inputs, outputs);
-  HD_TRY(program->driver->bind(program->executable, inputs, outputs));
-  HD_TRY(program->driver->launch(program->executable, NULL));
-  return program->driver->finish(program->executable, outputs);
+  HD_TRY(enter(program));
+  return leave(program, program->composite ? program->composite->run(program->composite, inputs, outputs)
+                                           : run_plan(program, inputs, outputs, 1, NULL));
 }
 
 hd_status hd_program_enqueue(hd_program *program, const hd_tensor *inputs, int input_count,
@@ -331,8 +362,9 @@ hd_status hd_program_enqueue(hd_program *program, const hd_tensor *inputs, int i
   if (!program->driver->enqueue)
     return hd_status_make(HD_UNSUPPORTED, "hd_program_enqueue is for cuda devices, and the program is on %s",
                           program->outline->info.device->id);
-  return program->driver->enqueue(program->executable,
-                                  &(hd_device_run){inputs, program->pinned, outputs, stream});
+  HD_TRY(enter(program));
+  hd_device_run run = {inputs, program->pinned, outputs, stream};
+  return leave(program, program->driver->enqueue(program->executable, &run));
 }
 
 static hd_status check_repeats(int repeats, const double *out_ms) {
@@ -344,11 +376,10 @@ hd_status hd_program_time(hd_program *program, const hd_tensor *inputs, int inpu
                           const hd_buffer *outputs, int output_count, int repeats, double *out_ms) {
   HD_TRY(check_repeats(repeats, out_ms));
   HD_TRY(check_run(program, inputs, input_count, outputs, output_count));
-  if (program->composite)
-    return program->composite->time(program->composite, inputs, outputs, repeats, out_ms);
-  HD_TRY(program->driver->bind(program->executable, inputs, outputs));
-  for (int at = 0; at < repeats; at++) HD_TRY(program->driver->launch(program->executable, &out_ms[at]));
-  return program->driver->finish(program->executable, outputs);
+  HD_TRY(enter(program));
+  return leave(program, program->composite
+                            ? program->composite->time(program->composite, inputs, outputs, repeats, out_ms)
+                            : run_plan(program, inputs, outputs, repeats, out_ms));
 }
 
 static int compare_times(const void *a, const void *b) {
@@ -371,16 +402,22 @@ static hd_status take_medians(hd_program *program, size_t repeats, double *sampl
   return NULL;
 }
 
-hd_status hd_program_profile(hd_program *program, const hd_tensor *inputs, int input_count,
-                             const hd_buffer *outputs, int output_count, int repeats, double *out_ms) {
-  HD_TRY(check_repeats(repeats, out_ms));
-  HD_TRY(check_run(program, inputs, input_count, outputs, output_count));
-  if (program->composite)
-    return program->composite->profile(program->composite, inputs, outputs, repeats, out_ms);
+static hd_status profile_plan(hd_program *program, const hd_tensor *inputs, const hd_buffer *outputs,
+                              int repeats, double *out_ms) {
   double *samples = calloc((size_t)repeats * program->plan->launch_count + 1, sizeof *samples);
   if (!samples) return hd_out_of_memory();
   hd_status status = program->driver->bind(program->executable, inputs, outputs);
   if (!status) status = take_medians(program, (size_t)repeats, samples, out_ms);
   free(samples);
   return status ? status : program->driver->finish(program->executable, outputs);
+}
+
+hd_status hd_program_profile(hd_program *program, const hd_tensor *inputs, int input_count,
+                             const hd_buffer *outputs, int output_count, int repeats, double *out_ms) {
+  HD_TRY(check_repeats(repeats, out_ms));
+  HD_TRY(check_run(program, inputs, input_count, outputs, output_count));
+  HD_TRY(enter(program));
+  return leave(program, program->composite ? program->composite->profile(program->composite, inputs, outputs,
+                                                                         repeats, out_ms)
+                                           : profile_plan(program, inputs, outputs, repeats, out_ms));
 }

@@ -3,6 +3,7 @@
 #define HEDDLE_RUNTIME_PROGRAM_H
 
 #include "runtime/device.h"
+#include "runtime/process.h"
 
 // Takes over the image and zeroes `*image`, even on failure. The device must outlive the program.
 hd_status hd_program_load(hd_device *device, hd_plan_image *image, hd_program **out_program);
@@ -27,6 +28,7 @@ typedef struct {
 typedef struct hd_composite {
   hd_program_outline outline;
   const char *description; // for messages: "this program runs on several devices"
+  hd_use *use;             // its model's, which a run may change
   hd_status (*run)(struct hd_composite *self, const hd_tensor *inputs, const hd_buffer *outputs);
   hd_status (*time)(struct hd_composite *self, const hd_tensor *inputs, const hd_buffer *outputs, int repeats,
                     double *out_ms);

@@ -28,6 +28,10 @@ hd_status hd_out_of_memory(void) {
   return hd_status_make(HD_OUT_OF_MEMORY, "out of host memory");
 }
 
+hd_status hd_cancelled(void) {
+  return hd_status_make(HD_CANCELLED, "it was cancelled");
+}
+
 hd_status hd_pages_map(uint64_t size, const char *purpose, void **out_pages) {
   HD_TRY(hd_host_check_memory(size, purpose));
   // A huge page starts at a multiple of its size, so map more than is needed and trim both ends.

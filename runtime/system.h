@@ -12,6 +12,7 @@ static inline uint64_t hd_round_up(uint64_t value, uint64_t multiple) {
 double hd_now_ms(void);
 
 hd_status hd_out_of_memory(void);
+hd_status hd_cancelled(void);
 
 // Zeroed, writable pages; huge ones are advised for a large size. `purpose` goes into the error.
 hd_status hd_pages_map(uint64_t size, const char *purpose, void **out_pages);

@@ -2,7 +2,8 @@ pkg_check_modules(FORMATS REQUIRED IMPORTED_TARGET libpng libjpeg libexif zlib l
 
 # Readers and writers of tensors and pictures, for the programs in this folder.
 file(GLOB io_sources CONFIGURE_DEPENDS io/*.c)
-add_library(heddle_io STATIC ${io_sources} ${PROJECT_SOURCE_DIR}/compiler/import/weights/npy_header.c)
+add_library(heddle_io STATIC ${io_sources} ${PROJECT_SOURCE_DIR}/compiler/import/weights/npy_header.c
+  ${PROJECT_SOURCE_DIR}/compiler/base/draft.c)
 target_include_directories(heddle_io PUBLIC . PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(heddle_io PUBLIC heddle_runtime PRIVATE PkgConfig::FORMATS)
 

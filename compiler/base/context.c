@@ -1,6 +1,7 @@
 #include "compiler/base/context.h"
 
 #include "runtime/host.h"
+#include "runtime/process.h"
 
 #include <limits.h>
 #include <setjmp.h>
@@ -28,7 +29,13 @@ enum { GUARD_BYTES = 32 };
 enum { GUARD_BYTES = 0 };
 #endif
 
-enum { CHUNK_BYTES = 1 << 18, ALIGNMENT = 16, CHECKED_BYTES = 1 << 27, SHOWN_COLUMNS = 200 };
+enum {
+  CHUNK_BYTES = 1 << 18,
+  ALIGNMENT = 16,
+  CHECKED_BYTES = 1 << 27,
+  SHOWN_COLUMNS = 200,
+  ALLOCATIONS_PER_CHECK = 256
+};
 
 typedef struct chunk {
   struct chunk *previous;
@@ -50,6 +57,7 @@ struct hd_context {
   chunk *chunks;
   char *next;
   size_t left, held;
+  unsigned allocations;
   deferred *deferred;
   subject *subject;
   jmp_buf *exit;
@@ -101,6 +109,7 @@ static char *add_chunk(hd_context *cx, size_t bytes) {
 }
 
 void *hd_alloc(hd_context *cx, size_t count, size_t size) {
+  if (++cx->allocations % ALLOCATIONS_PER_CHECK == 0) hd_check(cx, hd_work_check());
   size_t bytes;
   if (__builtin_mul_overflow(count, size, &bytes) || bytes > SIZE_MAX / 4)
     hd_raise(cx, HD_OUT_OF_MEMORY, "out of host memory: %zu items of %zu bytes were needed", count, size);

@@ -18,6 +18,8 @@ void hd_context_destroy(hd_context *cx);
 void hd_defer(hd_context *cx, void (*release)(void *), void *resource);
 
 // ---- Memory. All of it is zeroed and aligned to 16 bytes; running out raises. ----
+//
+// Every pass allocates, so this is also where work that was cancelled raises (runtime/process.h).
 
 void *hd_alloc(hd_context *cx, size_t count, size_t size);
 void *hd_copy(hd_context *cx, const void *from, size_t count, size_t size);

@@ -1,5 +1,7 @@
 #include "compiler/base/parallel.h"
 
+#include "runtime/process.h"
+
 #include <pthread.h>
 #include <sched.h>
 
@@ -11,6 +13,7 @@ typedef struct {
   pthread_mutex_t lock;
   int64_t next, count, failed_item;
   hd_status failure;
+  hd_work callers;
 } queue;
 
 int hd_parallel_width(void) {
@@ -21,11 +24,13 @@ int hd_parallel_width(void) {
 
 static void *drain(void *argument) {
   queue *q = argument;
+  *hd_work_of_this_thread() = q->callers;
   pthread_mutex_lock(&q->lock);
   while (q->next < q->count && !q->failure) {
     int64_t item = q->next++;
     pthread_mutex_unlock(&q->lock);
-    hd_status status = q->work(q->state, item);
+    hd_status status = hd_work_check();
+    if (!status) status = q->work(q->state, item);
     pthread_mutex_lock(&q->lock);
     if (status && (!q->failure || item < q->failed_item)) {
       hd_status_free(q->failure);
@@ -40,7 +45,11 @@ static void *drain(void *argument) {
 }
 
 hd_status hd_parallel_for(int64_t count, hd_status (*work)(void *, int64_t), void *state) {
-  queue q = {.work = work, .state = state, .lock = PTHREAD_MUTEX_INITIALIZER, .count = count};
+  queue q = {.work = work,
+             .state = state,
+             .lock = PTHREAD_MUTEX_INITIALIZER,
+             .count = count,
+             .callers = *hd_work_of_this_thread()};
   pthread_t workers[MAX_WORKERS];
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);

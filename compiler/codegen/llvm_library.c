@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "compiler/base/context.h"
+#include "runtime/process.h"
 #include "runtime/system.h"
 
 enum { OLDEST_VERSION = 16, NEWEST_VERSION = 30 };
@@ -86,8 +87,9 @@ static void load(void) {
 }
 
 hd_status hd_llvm_load(const hd_llvm **out_llvm) {
-  pthread_once(&once, load);
   *out_llvm = &loaded;
+  HD_TRY(hd_fork_check_compilers());
+  pthread_once(&once, load);
   if (!failure[0]) return NULL;
   return hd_status_make(HD_UNAVAILABLE,
                         "compiling for the CPU needs libLLVM %d or later: %s. Install it, or set "

@@ -5,6 +5,7 @@
 
 #include "heddle/heddle.h"
 #include "runtime/cache_folder.h"
+#include "runtime/process.h"
 #include "runtime/system.h"
 
 #include <ctype.h>
@@ -173,6 +174,9 @@ void hd_cache_write(hd_cache *cache, hd_entry_kind kind, hd_digest key, const vo
   if (!cache) return;
   atomic_store(&cache->has_grown, true); // even if it will not: the limit may have been lowered
   if (!may_write(cache, size + sizeof(trailer))) return;
+  trailer end = make_trailer(kind, key, hd_digest_in_pieces(bytes, size), size);
+  // A pass may have taken the error of a cancellation for a reason to try another way.
+  if (hd_work_is_cancelled()) return;
   char partial[PATH_MAX], path[PATH_MAX];
   int file = create_partial(cache, key, partial);
   if (file < 0 && errno == ENOENT) {
@@ -180,7 +184,6 @@ void hd_cache_write(hd_cache *cache, hd_entry_kind kind, hd_digest key, const vo
     file = create_partial(cache, key, partial);
   }
   if (file < 0) return;
-  trailer end = make_trailer(kind, key, hd_digest_in_pieces(bytes, size), size);
   bool is_whole = write_all(file, bytes, size) && write_all(file, &end, sizeof end);
   make_path(cache, kind, key, path);
   if (close(file) != 0 || !is_whole || rename(partial, path) != 0) unlink(partial);

@@ -74,6 +74,6 @@ hd_status hd_digest_file(int file, size_t size, void *out_bytes, hd_digest *out_
 
 hd_digest hd_digest_in_pieces(const void *bytes, size_t size) {
   hd_digest digest;
-  hd_status_free(hd_digest_file(-1, size, (void *)bytes, &digest)); // only reading can fail
+  hd_status_free(hd_digest_file(-1, size, (void *)bytes, &digest)); // if cancelled, it matches nothing
   return digest;
 }

@@ -12,52 +12,17 @@
 #include "runtime/program.h"
 #include "runtime/system.h"
 
-#include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-
-enum { COMPILER_STACK_BYTES = 128 << 20 };
-
-// ---- Entering the compiler ----
-
-typedef struct {
-  hd_context *cx;
-  void (*body)(hd_context *, void *);
-  void *argument;
-} deep_call;
-
-static void *enter_call(void *argument) {
-  deep_call *call = argument;
-  // The LLVM inside an OpenCL driver may replace this thread's signal stack, which a sanitizer frees at its
-  // end.
-  stack_t signal_stack;
-  sigaltstack(NULL, &signal_stack);
-  hd_status status = hd_protect(call->cx, call->body, call->argument);
-  sigaltstack(&signal_stack, NULL);
-  return status;
-}
-
-hd_status hd_protect_deeply(hd_context *cx, void (*body)(hd_context *, void *), void *argument) {
-  deep_call call = {cx, body, argument};
-  pthread_t thread;
-  pthread_attr_t attributes;
-  pthread_attr_init(&attributes);
-  pthread_attr_setstacksize(&attributes, COMPILER_STACK_BYTES);
-  int error = pthread_create(&thread, &attributes, enter_call, &call);
-  pthread_attr_destroy(&attributes);
-  if (error)
-    return hd_status_make(HD_OUT_OF_MEMORY, "cannot start the compiler's thread: %s", strerror(error));
-  void *status;
-  pthread_join(thread, &status);
-  return status;
-}
 
 // ---- Choosing a device ----
 
 hd_status hd_compiler_check(hd_api api) {
   if ((unsigned)api > HD_OPENCL) return hd_status_make(HD_INVALID, "there is no API number %d", api);
-  return hd_codegen_probe(api);
+  HD_TRY(hd_work_begin());
+  hd_status status = hd_codegen_probe(api);
+  hd_work_end();
+  return status;
 }
 
 static hd_digest key_of_probe(hd_api api) {
@@ -93,6 +58,7 @@ void hd_model_forget_compiler(hd_model *model) {
 typedef struct {
   const char *path;
   hd_model_options options;
+  hd_stopper stopper;
   hd_model *model;
 } load_request;
 
@@ -174,13 +140,23 @@ static void load_for_one_device(hd_context *cx, const load_request *request) {
     hd_digest_add_text(&model->recipe, source->path); // a plan names its rules
 }
 
+static void protect_files(hd_context *cx, hd_model *model) {
+  model->protected_files.by_text = true;
+  hd_check(cx, hd_model_protect_file(model, model->file->path));
+  HD_EACH (part, model->file->parts) hd_check(cx, hd_model_protect_file(model, part->path));
+  HD_EACH (source, model->ops) hd_check(cx, hd_model_protect_file(model, source->path));
+  HD_EACH (source, model->schedules) hd_check(cx, hd_model_protect_file(model, source->path));
+}
+
 static void load(hd_context *cx, void *argument) {
   load_request *request = argument;
   hd_model *model = request->model = HD_NEW(cx, hd_model);
   model->cx = cx;
+  model->stopper = request->stopper;
   model->team = hd_team_create(cx, model, request->path, &request->options);
   request->options.device = model->team->members[0].text;
   load_for_one_device(cx, request);
+  protect_files(cx, model);
   hd_team_open(cx, model->team);
 }
 
@@ -196,7 +172,8 @@ hd_status hd_model_load(const char *path, const hd_model_options *options, hd_mo
     return hd_status_make(HD_INVALID, "there is no engine number %d", request.options.engine);
   hd_context *cx = hd_context_create();
   if (!cx) return hd_out_of_memory();
-  hd_status status = hd_protect_deeply(cx, load, &request);
+  request.stopper = (hd_stopper){request.options.should_stop, request.options.stop_state};
+  hd_status status = hd_protect_stoppably(request.stopper, cx, load, &request);
   if (status)
     hd_context_destroy(cx);
   else
@@ -205,7 +182,7 @@ hd_status hd_model_load(const char *path, const hd_model_options *options, hd_mo
 }
 
 void hd_model_destroy(hd_model *model) {
-  if (!model) return;
+  if (!model || hd_use_was_cut_short(&model->use)) return;
   HD_EACH (program, model->programs) hd_program_destroy(*program);
   free(model->notes);
   hd_context_destroy(model->cx);

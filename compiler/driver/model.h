@@ -2,15 +2,20 @@
 #ifndef HEDDLE_DRIVER_MODEL_H
 #define HEDDLE_DRIVER_MODEL_H
 
+#include "compiler/base/map.h"
 #include "compiler/driver/compile.h"
+#include "compiler/driver/entry.h"
 #include "compiler/driver/model_file.h"
 #include "compiler/driver/plan_cache.h"
 #include "heddle/heddle.h"
 #include "runtime/device.h"
+#include "runtime/process.h"
 #include "runtime/system.h"
 
 struct hd_model {
   hd_context *cx; // owns this struct, and all below but the programs
+  hd_use use;
+  hd_stopper stopper;
   hd_cache *cache;
   const char *cache_dir; // as it was asked for
   hd_device *device;
@@ -18,6 +23,7 @@ struct hd_model {
   hd_model_file *file;
   hd_bundle *bundle; // if the file is one; see bundle_model.h
   hd_sources ops, schedules;
+  hd_map protected_files; // see new_file.c
   hd_kernel_cache kernels;
   hd_kernel_store store;
   hd_compile_settings settings;
@@ -31,8 +37,6 @@ struct hd_model {
   char *notes;     // from malloc, or NULL
 };
 
-// As hd_protect, on a thread of its own: the compiler recurses, and the caller's stack may be small.
-hd_status hd_protect_deeply(hd_context *cx, void (*body)(hd_context *, void *), void *argument);
 // Drops the cache's note that the device's compiler can be loaded.
 void hd_model_forget_compiler(hd_model *model);
 // Runs `body` in a context of its own, and then frees all that the compiler used.

@@ -11,6 +11,7 @@
 #include "compiler/base/text.h"
 #include "compiler/codegen/codegen.h"
 #include "compiler/ir/print.h"
+#include "runtime/process.h"
 
 #define ENTRY_PREFIX "kernel_"
 
@@ -86,6 +87,8 @@ hd_modules hd_compile_modules(hd_context *cx, hd_launches launches, const hd_com
       hd_map_put(cx, &by_entry, entry, j);
       HD_PUSH(cx, all, j);
       if (!store || !store->get(store->state, key_of(j), &j->code, &j->size)) {
+        hd_check(cx, hd_work_check());
+        hd_check(cx, hd_fork_check_compilers());
         j->unit = hd_unit_create(cx, &settings->target, routine, entry);
         HD_PUSH(cx, w.pending, j);
       }

@@ -42,6 +42,8 @@ hd_status hd_check_input(const char *name, const hd_tensor *input) {
 
 hd_status hd_model_check_inputs(const hd_model *model, const hd_tensor *inputs, int count) {
   if (!model || (count && !inputs)) return hd_status_make(HD_INVALID, "the model or its inputs are NULL");
+  HD_TRY(hd_use_check(&model->use));
+  HD_TRY(hd_device_check(model->device));
   int expected = model->file->inputs.count;
   if (count != expected)
     return hd_status_make(HD_INVALID, "%s has %d input%s, but was given %d", model->file->path, expected,
@@ -73,14 +75,31 @@ hd_graph *hd_model_specialise(hd_context *cx, hd_model *model, hd_given_input *g
   return graph;
 }
 
-hd_status hd_model_work(hd_model *model, void (*body)(hd_context *, void *), void *argument) {
+typedef struct {
+  void (*body)(hd_context *, void *);
+  void *argument;
+} errand;
+
+// The context holds objects of LLVM's, so destroying it is a part of the work.
+static void work_and_clean_up(hd_context *outer, void *argument) {
+  const errand *e = argument;
   hd_context *cx = hd_context_create();
-  if (!cx) return hd_out_of_memory();
-  hd_status status = hd_protect_deeply(cx, body, argument);
+  hd_status status = cx ? hd_protect(cx, e->body, e->argument) : hd_out_of_memory();
+  hd_context_destroy(cx);
+  hd_check(outer, status);
+}
+
+hd_status hd_model_work(hd_model *model, void (*body)(hd_context *, void *), void *argument) {
+  HD_TRY(hd_use_begin(&model->use));
+  hd_context *cx = hd_context_create();
+  hd_status status =
+      cx ? hd_protect_stoppably(model->stopper, cx, work_and_clean_up, &(errand){body, argument})
+         : hd_out_of_memory();
   hd_context_destroy(cx);
   if (!model->dynamic_programs) hd_model_file_forget(model->file);
   if (hd_status_code(status) == HD_UNAVAILABLE) hd_model_forget_compiler(model);
   hd_cache_trim(model->cache);
+  hd_use_end(&model->use);
   return status;
 }
 
@@ -91,8 +110,9 @@ const char *hd_model_notes(const hd_model *model) {
 }
 
 static void keep_notes(hd_model *model, char *notes) {
-  free(model->notes);
-  model->notes = notes;
+  char *old = model->notes;
+  model->notes = notes; // first, so that no fork finds a freed pointer here
+  free(old);
 }
 
 // Whether there are tuned records or OpenCV's files.
@@ -151,6 +171,7 @@ hd_program *hd_model_load_cached(hd_context *cx, hd_model *model, hd_digest reci
 hd_program *hd_model_load_new(hd_context *cx, hd_model *model, hd_digest recipe, const hd_given_input *given,
                               int count, hd_plan_image *image) {
   hd_program *program;
+  hd_check(cx, hd_work_check());
   hd_model_file_check_parts(cx, model->file);
   hd_plan_cache_add(cx, model->cache, recipe, given, count, image);
   hd_check(cx, hd_program_load(model->device, image, &program));
@@ -194,17 +215,7 @@ static void keep_program(hd_context *cx, void *argument) {
   HD_PUSH(cx, request->model->programs, request->program);
 }
 
-hd_status hd_model_compile(hd_model *model, const hd_tensor *inputs, int input_count,
-                           hd_program **out_program) {
-  if (!out_program) return hd_status_make(HD_INVALID, "the place for the program is NULL");
-  *out_program = NULL;
-  HD_TRY(hd_model_check_inputs(model, inputs, input_count));
-  keep_notes(model, NULL);
-  HD_EACH (program, model->programs) {
-    if (!hd_program_accepts(*program, inputs)) continue;
-    *out_program = *program;
-    return NULL;
-  }
+static hd_status add_program(hd_model *model, const hd_tensor *inputs, hd_program **out_program) {
   double start = hd_now_ms();
   compile_request request = {.model = model, .inputs = inputs};
   bool is_shared = model->team->count > 1;
@@ -224,7 +235,34 @@ hd_status hd_model_compile(hd_model *model, const hd_tensor *inputs, int input_c
   return NULL;
 }
 
+static hd_program *find_program(const hd_model *model, const hd_tensor *inputs) {
+  HD_EACH (program, model->programs)
+    if (hd_program_accepts(*program, inputs)) return *program;
+  return NULL;
+}
+
+bool hd_model_has_program(const hd_model *model, const hd_tensor *inputs, int input_count) {
+  hd_status status = hd_model_check_inputs(model, inputs, input_count);
+  bool has_one = !status && find_program(model, inputs);
+  hd_status_free(status);
+  return has_one;
+}
+
+hd_status hd_model_compile(hd_model *model, const hd_tensor *inputs, int input_count,
+                           hd_program **out_program) {
+  if (!out_program) return hd_status_make(HD_INVALID, "the place for the program is NULL");
+  *out_program = NULL;
+  HD_TRY(hd_model_check_inputs(model, inputs, input_count));
+  keep_notes(model, NULL);
+  if ((*out_program = find_program(model, inputs))) return NULL;
+  HD_TRY(hd_use_begin(&model->use));
+  hd_status status = add_program(model, inputs, out_program);
+  hd_use_end(&model->use);
+  return status;
+}
+
 void hd_model_discard(hd_model *model, hd_program *program) {
+  if (hd_use_was_cut_short(&model->use)) return;
   HD_EACH (kept, model->programs) {
     if (*kept != program) continue;
     *kept = model->programs.items[--model->programs.count];

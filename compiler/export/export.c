@@ -13,6 +13,7 @@
 #include "runtime/system.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -171,14 +172,24 @@ static const char *find_name(hd_context *cx, const hd_export_options *options) {
   return hd_is_letter(*name) ? name : hd_format(cx, "net%s", name);
 }
 
+// Source text passes through version control, which drops all but its bytes. So it is told by its first line.
+static bool was_exported(const char *path) {
+  static const char *const starts[] = {"// The network \"%*[^\"]\", exported by Heddle%n",
+                                       "// The kernels of \"%*[^\"]\".%n",
+                                       "// The packed weights of \"%*[^\"]\". Each string%n"};
+  char line[512] = "";
+  int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK), length = 0;
+  if (file < 0) return false;
+  bool is_read = read(file, line, sizeof line - 1) > 0;
+  close(file);
+  for (int at = 0; is_read && !length && at < HD_COUNT(starts); at++) sscanf(line, starts[at], &length);
+  return length > 0;
+}
+
 static void open_file(hd_context *cx, exporter *ex, const char *path) {
-  const hd_model_file *source = ex->model->file;
-  struct stat there, read;
-  HD_EACH (part, source->parts)
-    if (!stat(path, &there) && !stat(part->real_path, &read) && there.st_dev == read.st_dev &&
-        there.st_ino == read.st_ino)
-      hd_raise(cx, HD_INVALID, "cannot write %s: the model is read from it", path);
-  ex->files[ex->file_count++] = hd_new_file_open(cx, path);
+  bool may_replace = path == ex->options.output || was_exported(path);
+  ex->files[ex->file_count++] =
+      hd_new_file_open(cx, ex->model, path, may_replace ? HD_PATH_IS_NAMED : HD_PATH_IS_DERIVED);
 }
 
 // It fails unless the folder is empty, as it is after an error.

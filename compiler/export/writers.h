@@ -2,7 +2,7 @@
 #ifndef HEDDLE_EXPORT_WRITERS_H
 #define HEDDLE_EXPORT_WRITERS_H
 
-#include "compiler/base/new_file.h"
+#include "compiler/driver/new_file.h"
 #include "compiler/export/contents.h"
 
 // ---- bundle_file.c ----

@@ -1,6 +1,7 @@
 #include "compiler/ir/interpret_sweep.h"
 
 #include "compiler/base/parallel.h"
+#include "runtime/process.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -104,7 +105,7 @@ static hd_status run_item(void *state, int64_t item) {
     for (int level = s->loops.count; level-- > 0; rest /= s->loops.extents[level])
       counters[level] = rest % s->loops.extents[level];
     for (int moved = -1; task < (item + 1) * share && task < s->tasks; task++) {
-      for (int64_t round = 0; round < s->rounds; round++) {
+      for (int64_t round = 0; round < s->rounds && !hd_work_is_cancelled(); round++) {
         hd_tape_run(&s->tape, registers, counters, moved);
         s->finish_row(s, registers, task, round, points_in_row(s, counters[s->pieces_loop]));
         moved = advance(&s->loops, counters);
@@ -113,7 +114,7 @@ static hd_status run_item(void *state, int64_t item) {
   }
   free(registers);
   free(counters);
-  return has_memory ? NULL
+  return has_memory ? hd_work_check()
                     : hd_status_make(HD_OUT_OF_MEMORY, "out of host memory while computing a constant");
 }
 

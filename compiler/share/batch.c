@@ -46,8 +46,9 @@ typedef struct {
   const hd_buffer *outputs;
   hd_status *statuses;
   double *ms;
-  int repeats; // if not 0, the pieces are timed, each into its row of `ms`
-  int first;   // of the pieces
+  int repeats;  // if not 0, the pieces are timed, each into its row of `ms`
+  int first;    // of the pieces
+  hd_work work; // the caller's
 } errand;
 
 static hd_status run_piece(const errand *e, int number) {
@@ -73,6 +74,7 @@ static bool share_lane(const hd_piece *a, const hd_piece *b) {
 
 static void *run_errand(void *state) {
   const errand *e = state;
+  *hd_work_of_this_thread() = e->work;
   for (int number = e->first; number < e->division->count; number++)
     if (share_lane(&e->division->pieces[number], &e->division->pieces[e->first]))
       e->statuses[number] = run_piece(e, number);
@@ -85,6 +87,7 @@ static void run_side_by_side(errand all) {
   pthread_t threads[HD_MAX_PIECES];
   bool is_started[HD_MAX_PIECES];
   int count = 0;
+  all.work = *hd_work_of_this_thread();
   for (all.first = 0; all.first < all.division->count; all.first++) {
     int other = 0;
     while (!share_lane(&all.division->pieces[other], &all.division->pieces[all.first])) other++;
@@ -305,6 +308,7 @@ static void create(hd_context *cx, void *state) {
   int inputs = hd_model_input_count(r->team->model), outputs = hd_model_output_count(r->team->model);
   *(r->self = HD_NEW(cx, shared_program)) = (shared_program){
       .base = {.description = "this program runs on several devices",
+               .use = &r->team->model->use,
                .run = run,
                .time = time_runs,
                .profile = profile,
@@ -332,7 +336,7 @@ hd_status hd_team_compile(hd_team *team, const hd_tensor *inputs, hd_program **o
   request r = {team, inputs, .lasting = hd_context_create()};
   hd_context *passing = hd_context_create();
   hd_status status = r.lasting && passing ? hd_protect(r.lasting, create, &r) : hd_out_of_memory();
-  if (!status) status = hd_protect_deeply(passing, divide, &r);
+  if (!status) status = hd_protect_stoppably(team->model->stopper, passing, divide, &r);
   hd_context_destroy(passing);
   hd_model_file_forget(team->model->file);
   if (!status) status = hd_protect(r.lasting, finish, &r);

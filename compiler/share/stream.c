@@ -218,8 +218,13 @@ hd_status hd_stream_create(hd_model *model, int depth, hd_stream **out_stream) {
   if (!model || !out_stream || depth < 0)
     return hd_status_make(HD_INVALID, "a stream needs a model, a depth of at least 0, and a place to be put");
   if (model->team->is_streaming) return hd_status_make(HD_INVALID, "the model has a stream already");
+  HD_TRY(
+      hd_use_begin(&model->use)); // for as long as the stream lives, since a fork leaves its threads behind
   hd_stream *s = malloc(sizeof *s);
-  if (!s) return hd_out_of_memory();
+  if (!s) {
+    hd_use_end(&model->use);
+    return hd_out_of_memory();
+  }
   *s = (hd_stream){model->team,
                    depth,
                    .lock = PTHREAD_MUTEX_INITIALIZER,
@@ -236,7 +241,7 @@ hd_status hd_stream_create(hd_model *model, int depth, hd_stream **out_stream) {
 }
 
 void hd_stream_destroy(hd_stream *stream) {
-  if (!stream) return;
+  if (!stream || hd_use_was_cut_short(&stream->team->model->use)) return;
   pthread_mutex_lock(&stream->lock);
   stream->is_closing = true;
   wake_all(stream);
@@ -244,6 +249,7 @@ void hd_stream_destroy(hd_stream *stream) {
   for (lane *l = stream->lanes; l < stream->lanes + stream->lane_count && l->is_started; l++)
     pthread_join(l->thread, NULL);
   stream->team->is_streaming = false;
+  hd_use_end(&stream->team->model->use);
   hd_items_destroy(stream->oldest);
   hd_items_destroy(stream->pulled);
   hd_items_destroy(stream->spare);
@@ -285,6 +291,7 @@ hd_status hd_stream_pull(hd_stream *stream, const hd_tensor **out_outputs) {
   if (!stream || !out_outputs)
     return hd_status_make(HD_INVALID, "the stream, or the place for the outputs, is NULL");
   *out_outputs = NULL;
+  HD_TRY(hd_use_check(&stream->team->model->use));
   if (!stream->pending) return hd_status_make(HD_INVALID, "the stream is empty: push an item first");
   if (stream->pulled) {
     stream->pulled->next = stream->spare;

@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "compiler/base/new_file.h"
+#include "compiler/driver/new_file.h"
 #include "compiler/lang/schedule_file.h"
 #include "compiler/tune/tuner.h"
 
@@ -26,7 +26,7 @@ static void write_contents(hd_context *cx, void *state) {
   const contents *wanted = state;
   if (access(wanted->path, W_OK) != 0 && errno != ENOENT)
     hd_raise(cx, HD_IO, "cannot write %s: %s", wanted->path, strerror(errno));
-  hd_new_file *file = hd_new_file_open(cx, wanted->path);
+  hd_new_file *file = hd_new_file_open(cx, NULL, wanted->path, HD_PATH_IS_NAMED);
   if (!wanted->text) return;
   hd_new_file_add_text(file, wanted->text);
   hd_new_files_publish(&file, 1);
@@ -58,6 +58,8 @@ hd_records hd_output_open(hd_tuner *t) {
     hd_subject_pop(cx);
     t->output->earlier = file->records;
   }
+  // Tuned records are kept and added to, so their file may be one of the model's schedules as well.
+  if (!t->output->earlier.count) hd_check(cx, hd_model_check_output(t->model, path));
   replace_file(t, NULL);
   return t->output->earlier;
 }

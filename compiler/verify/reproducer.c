@@ -1,6 +1,6 @@
 // A folder with all that one kernel needs: a .net model, its weights and inputs, and the user's ops and
 // rules.
-#include "compiler/base/new_file.h"
+#include "compiler/driver/new_file.h"
 #include "compiler/engine/engine.h"
 #include "compiler/import/net/net.h"
 #include "compiler/verify/verifier.h"
@@ -12,6 +12,7 @@
 #define STEM "reproducer"
 
 typedef struct {
+  const hd_model *model;
   const char *directory;
   HD_VECTOR(hd_new_file *) files;
   hd_text command;
@@ -19,7 +20,8 @@ typedef struct {
 
 // `flag` passes the file to the command, and may be NULL.
 static hd_new_file *add_file(hd_context *cx, folder *f, const char *flag, const char *name) {
-  HD_PUSH(cx, f->files, hd_new_file_open(cx, hd_format(cx, "%s/%s", f->directory, name)));
+  HD_PUSH(cx, f->files,
+          hd_new_file_open(cx, f->model, hd_format(cx, "%s/%s", f->directory, name), HD_PATH_IS_DERIVED));
   if (flag) hd_text_add(&f->command, " %s%s", flag, name);
   return f->files.items[f->files.count - 1];
 }
@@ -48,7 +50,7 @@ static void write_npy(hd_context *cx, hd_new_file *file, const hd_tensor *tensor
 }
 
 void hd_write_reproducer(hd_context *cx, hd_verifier *v, hd_fault *fault) {
-  folder f = {v->options->reproducer, .command = {.cx = cx}};
+  folder f = {v->model, v->options->reproducer, .command = {.cx = cx}};
   if (mkdir(f.directory, 0777) != 0 && errno != EEXIST)
     hd_raise(cx, HD_IO, "cannot make the folder %s: %s", f.directory, strerror(errno));
   hd_cut cut = hd_cut_out(cx, v, fault->results);

@@ -46,6 +46,11 @@ typedef struct hd_model_options {
   // A model that comes with no weights gets seeded random ones, which serve for timing. Else it is refused.
   bool allow_random_weights;
   hd_engine engine; // for the layers that no rule gives one
+  // Asked about ten times a second while the model loads, compiles or runs a Loop: by the caller's thread,
+  // and with several devices or a stream by theirs too. If it returns true, the call fails with HD_CANCELLED
+  // once the kernels that are being compiled are done. The model stays usable.
+  bool (*should_stop)(void *state);
+  void *stop_state;
 } hd_model_options;
 
 // `options` may be NULL, and need not outlive the call.
@@ -70,6 +75,8 @@ const hd_tensor_info *hd_model_output(const hd_model *model, int index);
 // inputs gives the same one at once, and calling this before every run is right and cheap.
 hd_status hd_model_compile(hd_model *model, const hd_tensor *inputs, int input_count,
                            hd_program **out_program);
+// Whether hd_model_compile would return at once, with a program that the model has.
+bool hd_model_has_program(const hd_model *model, const hd_tensor *inputs, int input_count);
 // Destroys one of the model's programs early, to free its memory.
 void hd_model_discard(hd_model *model, hd_program *program);
 
@@ -77,6 +84,12 @@ void hd_model_discard(hd_model *model, hd_program *program);
 // record that did not match: lines that each end in a newline, or "". Valid until the next such call. On
 // several devices a run is such a call too, and tells of a device that failed.
 const char *hd_model_notes(const hd_model *model);
+
+// Nothing that is written for a model replaces a file that it was loaded from: the model, its weights, and
+// its op and schedule files. This adds another, such as the file that an input came from.
+hd_status hd_model_protect_file(hd_model *model, const char *path);
+// Fails if `path` is one of those files, under whatever link or spelling.
+hd_status hd_model_check_output(const hd_model *model, const char *path);
 
 // ---- Seeing what the compiler does ----
 

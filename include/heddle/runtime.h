@@ -26,6 +26,7 @@ typedef enum hd_code {
   HD_OUT_OF_MEMORY,  // on the host or the device
   HD_DEVICE_FAILURE, // a driver reported an error
   HD_INTERNAL,       // a fault in Heddle
+  HD_CANCELLED,      // the caller asked for the work to stop, or the process is exiting
 } hd_code;
 
 // NULL is success. Anything else belongs to the caller, who passes it to hd_status_free.

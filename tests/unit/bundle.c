@@ -303,7 +303,7 @@ static void a_failed_export_leaves_the_old_file(void **state) {
   load_bytes("net.hdb");
   expect_ok(test_loaded());
   expect_error(export_with((hd_tensor[]){batch_of(2, NULL)}, 1, (hd_export_options){.output = "model.onnx"}),
-               "the model is read from it");
+               "it would replace the input");
 }
 
 #define IN_SCRATCH(test) cmocka_unit_test_setup_teardown(test, enter_scratch, leave_scratch)

@@ -118,10 +118,8 @@ static bool save(const char *path, void (*write)(FILE *, const explanation *), c
   FILE *memory = open_memstream(&text, &size);
   if (!memory) return FAIL("out of memory");
   write(memory, e);
-  io_error error;
-  bool ok =
-      (fclose(memory) == 0 || FAIL("out of memory")) &&
-      (io_file_write(path, (io_bytes){(uint8_t *)text, size}, &error) || FAIL("%s: %s", path, error.message));
+  bool ok = (fclose(memory) == 0 || FAIL("out of memory")) &&
+            session_write(e->session, path, true, (io_bytes){(uint8_t *)text, size});
   free(text);
   return ok;
 }

@@ -43,6 +43,8 @@ static bool open_sources(many *m, const input_request *requests) {
   for (int i = 0; i < m->s->input_count; i++) {
     source *from = &m->sources[i];
     if (!source_open(m->s, &requests[i], from)) return false;
+    for (int64_t at = 0; from->paths && opts->outputs.count && at < from->count; at++)
+      if (!succeeded(hd_model_protect_file(m->s->model, from->paths[at]))) return false;
     if (!from->count) continue;
     if (!m->leader) m->leader = from;
     if (from->count != m->leader->count)

@@ -39,7 +39,8 @@ bool outputs_check(const session *s) {
     if (to.count != 1 && !has_extension(to.path, ".npz"))
       return FAIL("%s can hold one output: use .npz, or choose with --output NAME=FILE. %s has %s", to.path,
                   s->opts->model, list_names(s, hd_model_output).text);
-    if (!(s->is_many && is_pattern(to.path)) && !check_folder(to.path)) return false;
+    if (s->is_many && is_pattern(to.path)) continue;
+    if (!check_folder(to.path) || !succeeded(hd_model_check_output(s->model, to.path))) return false;
   }
   return true;
 }
@@ -72,19 +73,20 @@ static bool encode(session *s, destination to, io_bytes *out_bytes, io_error *er
                                         : encode_npz(s, to, out_bytes, error);
 }
 
-static bool write_to(session *s, destination to) {
+static bool write_to(session *s, destination to, bool is_named) {
   io_bytes bytes = {0};
   io_error error;
-  bool ok = encode(s, to, &bytes, &error) && io_file_write(to.path, bytes, &error);
+  bool ok = (encode(s, to, &bytes, &error) || FAIL("cannot write %s: %s", to.path, error.message)) &&
+            session_write(s, to.path, is_named, bytes);
   free(bytes.data);
-  return ok || FAIL("cannot write %s: %s", to.path, error.message);
+  return ok;
 }
 
 bool outputs_write(session *s) {
   bool all_written = true;
   for (int i = 0; i < s->opts->outputs.count; i++)
     if (!s->is_many || !is_pattern(s->opts->outputs.items[i]))
-      all_written &= write_to(s, find_destination(s, s->opts->outputs.items[i]));
+      all_written &= write_to(s, find_destination(s, s->opts->outputs.items[i]), true);
   return all_written;
 }
 
@@ -107,7 +109,7 @@ bool outputs_write_patterns(session *s, const char *stem) {
     snprintf(path, size, "%.*s%s%s", (int)(gap - to.path), to.path, stem, gap + 2);
     make_folders(path);
     to.path = path;
-    ok = write_to(s, to);
+    ok = write_to(s, to, false);
     free(path);
   }
   return ok;

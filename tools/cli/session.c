@@ -12,6 +12,30 @@ bool can_show_progress(void) {
   return isatty(STDERR_FILENO) && !(terminal && strcmp(terminal, "dumb") == 0);
 }
 
+// No output may replace an input. Those that are plain paths are checked here, before they cost any time.
+static bool protect_inputs(const session *s) {
+  const options *opts = s->opts;
+  const char *inputs[] = {opts->labels, opts->expected};
+  const char *outputs[] = {opts->save_weights, opts->html, opts->trace};
+  bool ok = true;
+  for (size_t i = 0; ok && i < sizeof inputs / sizeof *inputs; i++)
+    ok = !inputs[i] || succeeded(hd_model_protect_file(s->model, inputs[i]));
+  for (int i = 0; ok && i < opts->inputs.count; i++) {
+    const char *path;
+    split_name(s, hd_model_input, opts->inputs.items[i], &path);
+    ok = succeeded(hd_model_protect_file(s->model, path));
+  }
+  for (size_t i = 0; ok && i < sizeof outputs / sizeof *outputs; i++)
+    ok = !outputs[i] || succeeded(hd_model_check_output(s->model, outputs[i]));
+  return ok;
+}
+
+bool session_write(const session *s, const char *path, bool is_named, io_bytes bytes) {
+  io_error error;
+  return succeeded(hd_model_check_output(s->model, path)) &&
+         (io_file_write(path, is_named, bytes, &error) || FAIL("cannot write %s: %s", path, error.message));
+}
+
 bool session_open(const options *opts, session *out_session) {
   session *s = out_session;
   *s = (session){.opts = opts, .start_ms = now_ms()};
@@ -41,7 +65,7 @@ bool session_open(const options *opts, session *out_session) {
   s->inputs = allocate((size_t)s->input_count, sizeof *s->inputs);
   s->outputs = allocate((size_t)s->output_count, sizeof *s->outputs);
   s->buffers = allocate((size_t)s->output_count, sizeof *s->buffers);
-  return true;
+  return protect_inputs(s);
 }
 
 void session_close(session *s) {

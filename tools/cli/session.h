@@ -4,6 +4,7 @@
 
 #include "cli/options.h"
 #include "heddle/heddle.h"
+#include "io/file.h"
 
 typedef struct session {
   const options *opts;
@@ -25,6 +26,9 @@ bool can_show_progress(void);
 // Close the session whether or not this succeeds.
 bool session_open(const options *opts, session *out_session);
 void session_close(session *s);
+
+// Replaces no input; and unless the user named the path, no file that Heddle did not make.
+bool session_write(const session *s, const char *path, bool is_named, io_bytes bytes);
 
 // Says which device was chosen, unless the user named it.
 void session_name_device(const session *s);

@@ -17,10 +17,9 @@ static hd_show_view find_view(const char *word) {
 static bool save_graph(const session *s, const char *path, char **out_text) {
   const char *slash = strrchr(path, '/');
   io_bytes weights = {0};
-  io_error error;
   bool ok = succeeded(hd_model_to_net(s->model, s->inputs, s->input_count, slash ? slash + 1 : path, out_text,
                                       &weights.data, &weights.size)) &&
-            (io_file_write(path, weights, &error) || FAIL("%s: %s", path, error.message));
+            session_write(s, path, true, weights);
   free(weights.data);
   return ok;
 }

@@ -87,7 +87,7 @@ static bool read_picture(const char *path, io_picture *noisy, io_picture *clean)
   return ok;
 }
 
-static bool write_beside(const char *input_path, io_picture *clean) {
+static bool write_beside(hd_model *model, const char *input_path, io_picture *clean) {
   const char *dot = strrchr(input_path, '.');
   size_t stem = dot && !strchr(dot, '/') ? (size_t)(dot - input_path) : strlen(input_path);
   char *path;
@@ -95,8 +95,10 @@ static bool write_beside(const char *input_path, io_picture *clean) {
   io_bytes bytes = {0};
   io_error error;
   scale(clean, 255);
-  bool ok = (io_png_encode(clean, &bytes, &error) && io_file_write(path, bytes, &error)) ||
-            fail("%s: %s", path, error.message);
+  bool ok = succeeded(hd_model_protect_file(model, input_path)) &&
+            succeeded(hd_model_check_output(model, path)) &&
+            ((io_png_encode(clean, &bytes, &error) && io_file_write(path, false, bytes, &error)) ||
+             fail("%s: %s", path, error.message));
   if (ok) printf("wrote %s\n", path);
   free(bytes.data);
   free(path);
@@ -131,7 +133,7 @@ int main(int argc, char **argv) {
   bool ok = read_picture(argv[optind], &noisy, &clean) &&
             succeeded(hd_model_load(example_path("denoise/denoiser.net"), &options, &model)) &&
             denoise(model, &noisy, &clean) && (!runs || benchmark(model, &noisy, &clean, runs)) &&
-            write_beside(argv[optind], &clean);
+            write_beside(model, argv[optind], &clean);
   hd_model_destroy(model);
   free(noisy.samples);
   free(clean.samples);

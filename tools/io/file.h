@@ -19,8 +19,9 @@ bool io_file_read(const char *path, io_bytes *out_bytes, io_error *error);
 // Fails if packed data grows by far more than real data does, as a file made to exhaust memory would.
 bool io_check_unpacking(uint64_t packed, uint64_t unpacked, io_error *error);
 
-// `path` ends up with all of the bytes, or as it was.
-bool io_file_write(const char *path, io_bytes bytes, io_error *error);
+// `path` ends up with all of the bytes, or as it was. Unless the user named it, it replaces only a file that
+// Heddle made.
+bool io_file_write(const char *path, bool is_named, io_bytes bytes, io_error *error);
 
 typedef enum io_format { IO_UNKNOWN, IO_NPY, IO_PNG, IO_JPEG, IO_IDX, IO_ZIP } io_format;
 

@@ -1,5 +1,6 @@
 // heddle-run: runs a bundle on .npy files, with libheddle-runtime and libc alone. docs/bundles.md is its
 // manual.
+#include "compiler/base/draft.h"
 #include "io/npy.h"
 
 #include <errno.h>
@@ -179,6 +180,18 @@ static bool assign_files(const job *j, side *s, int count) {
 
 // ---- Files ----
 
+static bool check_outputs(const job *j) {
+  for (int i = 0; i < j->outputs.count; i++) {
+    const char *path = j->outputs.paths[i];
+    for (int at = 0; path && at <= j->inputs.count; at++) {
+      const char *input = at < j->inputs.count ? j->inputs.paths[at] : j->path;
+      if (input && hd_is_same_file(input, path))
+        return FAIL("cannot write %s: it would replace the input %s", path, input);
+    }
+  }
+  return true;
+}
+
 // It may be a pipe.
 static bool read_all(FILE *file, io_bytes *bytes, io_error *error) {
   for (size_t capacity = 1 << 16;; capacity *= 2) {
@@ -210,7 +223,7 @@ static bool write_output(const char *path, io_array *array) {
   io_bytes bytes = {0};
   io_error error;
   bool ok = (array->type != HD_BF16 || io_array_convert(array, HD_F32, &error)) &&
-            io_npy_encode(array, &bytes, &error) && io_file_write(path, bytes, &error);
+            io_npy_encode(array, &bytes, &error) && io_file_write(path, true, bytes, &error);
   free(bytes.data);
   return ok || FAIL("cannot write %s: %s", path, error.message);
 }
@@ -298,7 +311,8 @@ static bool work(job *j) {
   double start_ms = now_ms();
   if (!succeeded(hd_bundle_open(j->path, &j->bundle))) return false;
   const hd_bundle_info *info = hd_bundle_get_info(j->bundle);
-  if (!assign_files(j, &j->inputs, info->input_count) || !assign_files(j, &j->outputs, info->output_count))
+  if (!assign_files(j, &j->inputs, info->input_count) || !assign_files(j, &j->outputs, info->output_count) ||
+      !check_outputs(j))
     return false;
   bool runs = j->inputs.word_count || j->outputs.word_count || j->runs;
   if (!runs && !j->tests) {

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Unpack
 
+from heddle._interrupt import interruptibly
 from heddle._model import Model, Options, Path, choose
 from heddle._ports import Inputs, Shapes, describe_inputs, lend_described
 
@@ -46,7 +47,7 @@ def export(
     targets = target if target is None or isinstance(target, str) else ",".join(target)
     with Model(path, **options) as model:
         sets = [lend_described(describe_inputs(model.inputs, inputs, each)) for each in list_sets(shapes)]
-        variants, size, weight_bytes, written = model._native.export(
-            sum(sets, ()), len(sets), os.fsencode(output), targets, form, name, sample
+        variants, size, weight_bytes, written = interruptibly(
+            model._native.export, sum(sets, ()), len(sets), os.fsencode(output), targets, form, name, sample
         )
     return ExportReport(variants, size, weight_bytes, written.split(", "))

@@ -8,6 +8,7 @@ import numpy as np
 
 from heddle import _native
 from heddle._device import Device
+from heddle._interrupt import interruptibly
 from heddle._native import InvalidError
 from heddle._ports import Inputs, Port, check_count, in_order
 from heddle._tensors import PLAIN_TYPES, TYPE_NAMES, Shape, library_of, make_dense
@@ -61,7 +62,8 @@ class Model:
         if unknown := sorted(options.keys() - Options.__optional_keys__):
             known = ", ".join(Options.__annotations__)
             raise TypeError(f"there is no option {unknown[0]!r}; there are {known}")
-        self._native = _native.Model(
+        self._native = interruptibly(
+            _native.Model,
             os.fsencode(path),
             options.get("device"),
             options.get("threads", 0),
@@ -109,7 +111,9 @@ class Model:
                 if not ((flags := value.flags).c_contiguous and flags.aligned):
                     break
             else:
-                return self._native.run(inputs, allocate_plain, None)
+                results: tuple[Any, ...] | None = self._native.run(inputs, allocate_plain, None, False)
+                # The first run goes with the compile, since an OpenCL driver may finish compiling in it.
+                return results or interruptibly(self._native.run, inputs, allocate_plain, None, True)
         return self._run_converting(inputs, out)
 
     def _run_converting(self, inputs: tuple[Any, ...], out: Any) -> tuple[Any, ...]:
@@ -127,7 +131,11 @@ class Model:
             return library.lend(results[index])
 
         dense = [make_dense(v, port.name, port.dtype) for v, port in zip(inputs, self.inputs, strict=True)]
-        self._native.run(tuple(map(library.lend, dense)), allocate, library.stream)
+        loans = tuple(map(library.lend, dense))
+        if self._native.run(loans, allocate, library.stream, False) is None:
+            # The run stays on this thread, whose stream and settings the tensors' library goes by.
+            interruptibly(self._native.run, loans, None, library.stream, True)
+            self._native.run(loans, allocate, library.stream, True)
         return tuple(results)
 
     def close(self) -> None:

@@ -20,6 +20,7 @@ class Note(UserWarning): ...
 
 def devices() -> list[_Fields]: ...
 def serve_tuner() -> None: ...
+def stop_when(flag: bytearray, /) -> None: ...
 
 @final
 class Model:
@@ -42,10 +43,11 @@ class Model:
     def run(
         self,
         inputs: tuple[_Loan, ...],
-        allocate: Callable[[int, tuple[int, ...], int], _Loan],
+        allocate: Callable[[int, tuple[int, ...], int], _Loan] | None,  # None only compiles
         stream: int | None,
+        may_compile: bool,
         /,
-    ) -> tuple[Any, ...]: ...
+    ) -> Any: ...  # a tuple of the outputs, or None if it did not run
     def tune(
         self,
         inputs: tuple[_Loan, ...],

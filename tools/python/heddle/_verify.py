@@ -6,6 +6,7 @@ from typing import Any, Literal, Unpack
 
 import numpy as np
 
+from heddle._interrupt import interruptibly
 from heddle._model import Model, Options, Path, encode_path
 from heddle._ports import Inputs, Shapes, describe_inputs, lend_described
 from heddle._tensors import NUMPY, Shape, is_dlpack, make_dense, numpy_type
@@ -69,7 +70,8 @@ def verify(
             port: random_tensor(value, port.dtype, random) if isinstance(value, tuple) else value
             for port, value in describe_inputs(model.inputs, inputs, shapes).items()
         }
-        passed, layer, conclusion, *lists = model._native.verify(
+        passed, layer, conclusion, *lists = interruptibly(
+            model._native.verify,
             lend_described(values),
             tuple(name.encode(errors="surrogateescape") for name in expected),
             tuple(lend_expected(name, value) for name, value in expected.items()),

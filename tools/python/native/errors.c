@@ -47,8 +47,8 @@ bool refuse(hd_code code, const char *format, ...) {
 }
 
 bool succeeded(hd_status status) {
-  if (!status) return true;
-  refuse(hd_status_code(status), "%s", hd_status_message(status));
+  if (!status) return !PyErr_Occurred();
+  if (!PyErr_Occurred()) refuse(hd_status_code(status), "%s", hd_status_message(status));
   hd_status_free(status);
   return false;
 }

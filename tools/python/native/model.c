@@ -1,26 +1,9 @@
-// The type Model: loading, describing, taking turns, and closing.
+// The type Model: loading and describing.
 #include "native.h"
 
-static void lock(model_object *self) {
-  if (PyThread_acquire_lock(self->lock, NOWAIT_LOCK)) return;
-  PyThreadState *thread = PyEval_SaveThread();
-  PyThread_acquire_lock(self->lock, WAIT_LOCK);
-  PyEval_RestoreThread(thread);
-}
-
-void model_leave(model_object *self) {
-  PyThread_release_lock(self->lock);
-}
-
-bool model_enter(model_object *self) {
-  lock(self);
-  if (self->model) return true;
-  model_leave(self);
-  return refuse(HD_INVALID, "the model is closed");
-}
-
-static bool load(PyObject *arguments, hd_model **out_model) {
-  hd_model_options options = {.struct_size = sizeof options};
+static bool load(PyObject *arguments, model_object *self) {
+  hd_model_options options = {
+      .struct_size = sizeof options, .should_stop = model_should_stop, .stop_state = self};
   const char *path;
   PyObject *op_tuple, *schedule_tuple;
   int precision, engine, no_cache, allow_random_weights;
@@ -40,7 +23,7 @@ static bool load(PyObject *arguments, hd_model **out_model) {
     options.no_cache = no_cache;
     options.allow_random_weights = allow_random_weights;
     PyThreadState *thread = PyEval_SaveThread();
-    hd_status status = hd_model_load(path, &options, out_model);
+    hd_status status = hd_model_load(path, &options, &self->model);
     PyEval_RestoreThread(thread);
     ok = succeeded(status);
   }
@@ -53,9 +36,12 @@ static PyObject *model_new(PyTypeObject *type, PyObject *arguments, PyObject *ke
   (void)keywords;
   model_object *self = (model_object *)PyType_GenericAlloc(type, 0);
   if (!self) return NULL;
-  self->lock = PyThread_allocate_lock();
-  if (!self->lock) PyErr_NoMemory();
-  if (!self->lock || !load(arguments, &self->model)) Py_CLEAR(self);
+  bool ok = model_take_turn(self);
+  if (ok) {
+    ok = load(arguments, self);
+    model_leave(self);
+  }
+  if (!ok) Py_CLEAR(self);
   return (PyObject *)self;
 }
 
@@ -66,16 +52,6 @@ static void model_dealloc(PyObject *object) {
   if (self->lock) PyThread_free_lock(self->lock);
   PyObject_Free(self);
   Py_DECREF(type);
-}
-
-static PyObject *model_close(PyObject *object, PyObject *none) {
-  (void)none;
-  model_object *self = (model_object *)object;
-  lock(self);
-  hd_model_destroy(self->model);
-  self->model = NULL;
-  model_leave(self);
-  Py_RETURN_NONE;
 }
 
 // An axis is its extent, or its name, or None where it has neither.

@@ -20,10 +20,13 @@ static PyObject *serve_tuner(PyObject *module, PyObject *none) {
 }
 
 PyMODINIT_FUNC PyInit__native(void) {
-  static PyMethodDef functions[] = {
-      {"devices", devices, METH_NOARGS, NULL}, {"serve_tuner", serve_tuner, METH_NOARGS, NULL}, {0}};
+  static PyMethodDef functions[] = {{"devices", devices, METH_NOARGS, NULL},
+                                    {"serve_tuner", serve_tuner, METH_NOARGS, NULL},
+                                    {"stop_when", stop_when, METH_O, NULL},
+                                    {0}};
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "heddle._native", .m_size = -1,
                                    .m_methods = functions};
+  watch_forks();
   PyObject *module = PyModule_Create(&definition);
   if (module && (!add_errors(module) || !add_model_type(module) ||
                  PyModule_AddStringConstant(module, "version", hd_version())))

@@ -8,10 +8,13 @@
 
 #include "heddle/heddle.h"
 
+#include <stdatomic.h>
+
 // ---- errors.c ----
 
 bool add_errors(PyObject *module);
-// True for success. Else raises the status as an exception, and frees it.
+// True for success. Else raises the status as an exception, unless a signal's handler has raised one. Frees
+// it.
 bool succeeded(hd_status status);
 // Raises the exception of `code`, with a format of PyErr_Format's. Gives false.
 bool refuse(hd_code code, const char *format, ...);
@@ -59,13 +62,30 @@ void loans_return(loans *all);
 typedef struct {
   PyObject base;
   hd_model *model; // NULL once closed
+  bool is_closed;  // or to be closed when the current call ends
   PyThread_type_lock lock;
+  unsigned forks; // how many there had been when the lock was made
+  // Of the call that has the lock:
+  unsigned long owner;            // its thread
+  const volatile char *stop_flag; // see stop_when; may be NULL
+  atomic_bool is_interrupted;     // a signal's handler has raised an exception
 } model_object;
 
 bool add_model_type(PyObject *module);
-// Waits for other threads to finish with the model. False if it is closed.
+
+// ---- turns.c ----
+
+void watch_forks(void);
+// This thread's calls stop once the first byte of `flag`, a bytearray that outlives them, is set.
+PyObject *stop_when(PyObject *module, PyObject *flag);
+// For hd_model_options. It is called without the GIL.
+bool model_should_stop(void *state);
+// Waits for other threads to finish with the model. False if a signal's handler raises meanwhile.
+bool model_take_turn(model_object *self);
+// The same, and false if it is closed.
 bool model_enter(model_object *self);
 void model_leave(model_object *self);
+PyObject *model_close(PyObject *object, PyObject *none);
 
 // ---- The model's other methods, each in the file of its name ----
 

@@ -6,8 +6,9 @@
 
 typedef struct {
   hd_model *model;
-  PyObject *allocate; // (index, shape, type) gives what loans_take takes
-  bool is_queued;     // on `stream`, with tensors on the device
+  PyObject *allocate; // (index, shape, type) gives what loans_take takes; None only compiles
+  bool may_compile;
+  bool is_queued; // on `stream`, with tensors on the device
   void *stream;
   hd_program *program;
   loans inputs, outputs;
@@ -51,12 +52,17 @@ static bool compile(call *c) {
     shown[i] = in->tensors[i];
     if (in->gpus[i] != ON_HOST) shown[i].data = NULL, shown[i].size = 0;
   }
-  PyThreadState *thread = PyEval_SaveThread();
-  hd_status status = hd_model_compile(c->model, shown, in->count, &c->program);
-  PyEval_RestoreThread(thread);
+  hd_status status = NULL;
+  if (hd_model_has_program(c->model, shown, in->count)) {
+    status = hd_model_compile(c->model, shown, in->count, &c->program);
+  } else if (c->may_compile) {
+    PyThreadState *thread = PyEval_SaveThread();
+    status = hd_model_compile(c->model, shown, in->count, &c->program);
+    PyEval_RestoreThread(thread);
+  }
   if (c->is_queued) PyMem_Free(shown);
   if (!succeeded(status)) return false;
-  for (int i = 0; i < in->count; i++)
+  for (int i = 0; c->program && i < in->count; i++)
     if (!check_place(c, hd_program_input(c->program, i), in->gpus[i])) return false;
   return true;
 }
@@ -117,13 +123,17 @@ static bool copy_dynamic_outputs(call *c) {
 
 PyObject *model_run(PyObject *object, PyObject *const *arguments, Py_ssize_t count) {
   model_object *self = (model_object *)object;
-  if (count != 3) return PyErr_Format(PyExc_TypeError, "run takes inputs, an allocator and a stream");
-  call c = {.allocate = arguments[1], .is_queued = arguments[2] != Py_None};
+  if (count != 4) return PyErr_Format(PyExc_TypeError, "run takes inputs, an allocator, a stream and a flag");
+  call c = {
+      .allocate = arguments[1], .may_compile = arguments[3] == Py_True, .is_queued = arguments[2] != Py_None};
   if (c.is_queued) c.stream = PyLong_AsVoidPtr(arguments[2]);
   if (PyErr_Occurred() || !model_enter(self)) return NULL;
   c.model = self->model;
-  bool ok = take_inputs(&c, arguments[0]) && compile(&c) && warn_of(hd_model_notes(c.model)) &&
-            allocate_outputs(&c) && execute(&c) && copy_dynamic_outputs(&c);
+  bool ok = take_inputs(&c, arguments[0]) && compile(&c) && (!c.program || warn_of(hd_model_notes(c.model)));
+  if (ok && c.program && c.allocate != Py_None)
+    ok = allocate_outputs(&c) && execute(&c) && copy_dynamic_outputs(&c);
+  else
+    c.results = Py_NewRef(Py_None);
   model_leave(self);
   loans_return(&c.inputs);
   loans_return(&c.outputs);
