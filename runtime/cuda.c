@@ -56,7 +56,9 @@ static hd_status describe(hd_device *device) {
   hd_device_add_feature(device, target->sm >= 80, "bf16 tf32");
   hd_device_add_feature(device, target->sm >= 70, "tensor-cores");
   hd_cu_uuid uuid;
-  if (!hd_cuda.cuDeviceGetUuid_v2(&uuid, ordinal)) hd_device_set_uuid(device, uuid.bytes);
+  hd_cu_result (*get_uuid)(hd_cu_uuid *, int) =
+      hd_cuda.cuDeviceGetUuid_v2 ? hd_cuda.cuDeviceGetUuid_v2 : hd_cuda.cuDeviceGetUuid;
+  if (get_uuid && !get_uuid(&uuid, ordinal)) hd_device_set_uuid(device, uuid.bytes);
   return NULL;
 }
 

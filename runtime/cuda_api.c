@@ -12,7 +12,7 @@ static char failure[400]; // empty once the driver has started
 static void start(void) {
 #define SYMBOL(name, ...) {#name, offsetof(hd_cuda_functions, name)},
   static const hd_symbol symbols[] = {HD_CUDA_FUNCTIONS(SYMBOL)};
-  static const hd_symbol optional[] = {HD_CUDA_OPTIONAL_FUNCTIONS(SYMBOL)};
+  static const hd_symbol optional[] = {HD_CUDA_OPTIONAL_FUNCTIONS(SYMBOL) HD_CUDA_OLDER_FUNCTIONS(SYMBOL)};
   void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
   if (!library) {
     snprintf(failure, sizeof failure, "the NVIDIA driver cannot be loaded (%s)", dlerror());
@@ -44,4 +44,9 @@ hd_status hd_cuda_check(hd_cu_result result, const char *call) {
   hd_code code = result == HD_CUDA_ERROR_OUT_OF_MEMORY ? HD_OUT_OF_MEMORY : HD_DEVICE_FAILURE;
   if (!name || !text) return hd_status_make(code, "%s failed with CUDA error %u", call, result);
   return hd_status_make(code, "%s failed: %s (%s)", call, text, name);
+}
+
+hd_status hd_cuda_instantiate(hd_cu_graph graph, hd_cu_replay *out_replay) {
+  if (hd_cuda.cuGraphInstantiateWithFlags) return HD_CUDA(cuGraphInstantiateWithFlags, out_replay, graph, 0);
+  return HD_CUDA_IF_PRESENT(cuGraphInstantiate_v2, out_replay, graph, NULL, NULL, 0);
 }

@@ -1,6 +1,6 @@
 // The part of the CUDA Driver API that Heddle uses, declared here so that building needs no toolkit.
 // tests/unit/gpu_declarations.c checks it against cuda.h. Every symbol that is not optional is in the drivers
-// of CUDA 11.4 and later.
+// of CUDA 11.2 and later.
 #ifndef HEDDLE_RUNTIME_CUDA_API_H
 #define HEDDLE_RUNTIME_CUDA_API_H
 
@@ -42,6 +42,8 @@ typedef struct {
 #define HD_CUDA_CONSTANTS(X)                                                                                 \
   X(CUDA_ERROR_INVALID_VALUE, 1)                                                                             \
   X(CUDA_ERROR_OUT_OF_MEMORY, 2)                                                                             \
+  X(CUDA_ERROR_INVALID_IMAGE, 200)                                                                           \
+  X(CUDA_ERROR_UNSUPPORTED_PTX_VERSION, 222)                                                                 \
   X(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 1)                                                            \
   X(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK, 8)                                                      \
   X(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)                                                            \
@@ -85,7 +87,6 @@ enum { HD_CUDA_CONSTANTS(HD_CUDA_ENUMERATOR) };
   X(cuDeviceGetCount, int *) \
   X(cuDeviceGet, int *, int) \
   X(cuDeviceGetName, char *, int, int) \
-  X(cuDeviceGetUuid_v2, hd_cu_uuid *, int) \
   X(cuDeviceGetAttribute, int *, unsigned, int) \
   X(cuDeviceTotalMem_v2, size_t *, int) \
   X(cuDevicePrimaryCtxRetain, hd_cu_context *, int) \
@@ -97,8 +98,6 @@ enum { HD_CUDA_CONSTANTS(HD_CUDA_ENUMERATOR) };
   X(cuStreamWaitEvent, hd_cu_stream, hd_cu_event, unsigned) \
   X(cuStreamBeginCapture_v2, hd_cu_stream, unsigned) \
   X(cuStreamEndCapture, hd_cu_stream, hd_cu_graph *) \
-  X(cuStreamGetCaptureInfo_v2, hd_cu_stream, unsigned *, uint64_t *, hd_cu_graph *, const hd_cu_node **, size_t *) \
-  X(cuStreamUpdateCaptureDependencies, hd_cu_stream, hd_cu_node *, size_t, unsigned) \
   X(cuThreadExchangeStreamCaptureMode, unsigned *) \
   X(cuStreamDestroy_v2, hd_cu_stream) \
   X(cuEventCreate, hd_cu_event *, unsigned) \
@@ -128,25 +127,35 @@ enum { HD_CUDA_CONSTANTS(HD_CUDA_ENUMERATOR) };
   X(cuGraphAddDependencies, hd_cu_graph, const hd_cu_node *, const hd_cu_node *, size_t) \
   X(cuGraphKernelNodeSetParams, hd_cu_node, const hd_cu_kernel_node *) \
   X(cuGraphExecKernelNodeSetParams, hd_cu_replay, hd_cu_node, const hd_cu_kernel_node *) \
-  X(cuGraphInstantiateWithFlags, hd_cu_replay *, hd_cu_graph, unsigned long long) \
   X(cuGraphUpload, hd_cu_replay, hd_cu_stream) \
   X(cuGraphLaunch, hd_cu_replay, hd_cu_stream) \
   X(cuGraphExecDestroy, hd_cu_replay) \
   X(cuGraphDestroy, hd_cu_graph)
 
-// NULL in older drivers: the first two came with CUDA 12.0, and the others with 12.3.
+// NULL in older drivers: the first four are in CUDA 11.4, the next two in 12.0, and the last in 12.3.
 #define HD_CUDA_OPTIONAL_FUNCTIONS(X) \
+  X(cuDeviceGetUuid_v2, hd_cu_uuid *, int) \
+  X(cuStreamGetCaptureInfo_v2, hd_cu_stream, unsigned *, uint64_t *, hd_cu_graph *, const hd_cu_node **, size_t *) \
+  X(cuStreamUpdateCaptureDependencies, hd_cu_stream, hd_cu_node *, size_t, unsigned) \
+  X(cuGraphInstantiateWithFlags, hd_cu_replay *, hd_cu_graph, unsigned long long) \
   X(cuTensorMapEncodeTiled, hd_cu_map *, unsigned, uint32_t, void *, const uint64_t *, const uint64_t *, \
     const uint32_t *, const uint32_t *, unsigned, unsigned, unsigned, unsigned) \
   X(cuTensorMapEncodeIm2col, hd_cu_map *, unsigned, uint32_t, void *, const uint64_t *, const uint64_t *, \
     const int *, const int *, uint32_t, uint32_t, const uint32_t *, unsigned, unsigned, unsigned, unsigned) \
   X(cuGraphAddDependencies_v2, hd_cu_graph, const hd_cu_node *, const hd_cu_node *, const hd_cu_edge *, size_t)
+
+// What serves a driver that lacks the first four. NVIDIA has deprecated these, so they are optional too.
+#define HD_CUDA_OLDER_FUNCTIONS(X) \
+  X(cuDeviceGetUuid, hd_cu_uuid *, int) \
+  X(cuStreamGetCaptureInfo, hd_cu_stream, unsigned *, uint64_t *) \
+  X(cuGraphInstantiate_v2, hd_cu_replay *, hd_cu_graph, hd_cu_node *, char *, size_t)
 // clang-format on
 
 #define HD_CUDA_POINTER(name, ...) hd_cu_result (*name)(__VA_ARGS__);
 typedef struct {
   HD_CUDA_FUNCTIONS(HD_CUDA_POINTER)
   HD_CUDA_OPTIONAL_FUNCTIONS(HD_CUDA_POINTER)
+  HD_CUDA_OLDER_FUNCTIONS(HD_CUDA_POINTER)
 } hd_cuda_functions;
 
 // Filled once, by the first call of hd_cuda_start.
@@ -157,5 +166,11 @@ hd_status hd_cuda_start(void);
 
 hd_status hd_cuda_check(hd_cu_result result, const char *call);
 #define HD_CUDA(name, ...) hd_cuda_check(hd_cuda.name(__VA_ARGS__), #name)
+// For an optional function.
+#define HD_CUDA_IF_PRESENT(name, ...)                                                                        \
+  (hd_cuda.name ? HD_CUDA(name, __VA_ARGS__)                                                                 \
+                : hd_status_make(HD_UNSUPPORTED, "the NVIDIA driver lacks " #name))
+
+hd_status hd_cuda_instantiate(hd_cu_graph graph, hd_cu_replay *out_replay);
 
 #endif

@@ -4,8 +4,10 @@
 #include "runtime/cuda_executable.h"
 
 hd_status hd_cuda_capture_of(hd_cu_stream stream, hd_cuda_capture *out_capture) {
-  unsigned state;
-  HD_TRY(HD_CUDA(cuStreamGetCaptureInfo_v2, stream, &state, &out_capture->id, NULL, NULL, NULL));
+  unsigned state = 0;
+  HD_TRY(hd_cuda.cuStreamGetCaptureInfo_v2
+             ? HD_CUDA(cuStreamGetCaptureInfo_v2, stream, &state, &out_capture->id, NULL, NULL, NULL)
+             : HD_CUDA_IF_PRESENT(cuStreamGetCaptureInfo, stream, &state, &out_capture->id));
   out_capture->is_active = state == HD_CU_STREAM_CAPTURE_STATUS_ACTIVE;
   if (state != HD_CU_STREAM_CAPTURE_STATUS_INVALIDATED) return NULL;
   return hd_status_make(HD_INVALID, "the stream is capturing a graph, and an earlier error has ruined it");
@@ -19,8 +21,20 @@ hd_status hd_cuda_capture_begin_run(hd_cuda_executable *self, hd_cu_stream strea
   return HD_CUDA(cuStreamWaitEvent, stream, self->done, HD_CU_EVENT_WAIT_EXTERNAL);
 }
 
+// Before CUDA 11.3 a capture takes no graph, so it gets the kernels one after another.
+static hd_status capture_kernels(const hd_cuda_executable *self, hd_cu_stream stream) {
+  if (self->has_calls)
+    return hd_status_make(HD_UNSUPPORTED,
+                          "capturing a plan that calls cuDNN needs a driver for CUDA 11.3 or later");
+  for (uint32_t at = 0; at < self->base.plan->launch_count; at++)
+    HD_TRY(hd_cuda_launch_kernel(&self->launches[at].kernel, stream));
+  return NULL;
+}
+
 hd_status hd_cuda_capture_graph(const hd_cuda_executable *self, hd_cu_stream stream) {
   if (!self->graph) return NULL;
+  if (!hd_cuda.cuStreamGetCaptureInfo_v2 || !hd_cuda.cuStreamUpdateCaptureDependencies)
+    return capture_kernels(self, stream);
   // Updates go to the replay alone, so the graph still has the addresses of its last use.
   for (uint32_t at = 0; at < self->base.plan->launch_count; at++) {
     const hd_cuda_launch *launch = &self->launches[at];

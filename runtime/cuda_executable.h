@@ -58,6 +58,8 @@ void hd_cuda_graph_destroy(hd_cuda_executable *self);
 // Brings the graph up to date with `addresses`. Replays that are queued already are not affected.
 hd_status hd_cuda_graph_update(hd_cuda_executable *self);
 hd_status hd_cuda_graph_replay(const hd_cuda_executable *self, hd_cu_stream stream);
+// Queues one kernel, apart from the graph.
+hd_status hd_cuda_launch_kernel(const hd_cu_kernel_node *kernel, hd_cu_stream stream);
 // Sets the launch's `series`, at the present addresses.
 hd_status hd_cuda_series_create(hd_cuda_launch *launch);
 

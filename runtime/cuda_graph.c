@@ -45,7 +45,10 @@ static hd_status load_module(const hd_plan_module *module, hd_cu_module *out_mod
   char log[2048] = "";
   unsigned options[] = {HD_CU_JIT_ERROR_LOG_BUFFER, HD_CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
   void *values[] = {log, (void *)(sizeof log - 1)};
-  hd_status status = HD_CUDA(cuModuleLoadDataEx, out_module, module->code, 2, options, values);
+  hd_cu_result result = hd_cuda.cuModuleLoadDataEx(out_module, module->code, 2, options, values);
+  hd_status status = hd_cuda_check(result, "cuModuleLoadDataEx");
+  if (result == HD_CUDA_ERROR_INVALID_IMAGE || result == HD_CUDA_ERROR_UNSUPPORTED_PTX_VERSION)
+    status = hd_status_prefix(status, "the driver may be older than the NVRTC that compiled the kernels");
   return *log ? hd_status_prefix(status, "%s", log) : status;
 }
 
@@ -166,7 +169,7 @@ hd_status hd_cuda_graph_create(hd_cuda_executable *self) {
   HD_TRY(HD_CUDA(cuGraphCreate, &self->graph, 0));
   for (uint32_t at = 0; at < plan->launch_count; at++)
     HD_TRY(hd_status_prefix(add_node(self, at, allowed), "the kernel of %s", plan->launches[at].label));
-  HD_TRY(HD_CUDA(cuGraphInstantiateWithFlags, &self->replay, self->graph, 0));
+  HD_TRY(hd_cuda_instantiate(self->graph, &self->replay));
   return HD_CUDA(cuGraphUpload, self->replay, self->stream);
 }
 
@@ -206,13 +209,18 @@ hd_status hd_cuda_graph_replay(const hd_cuda_executable *self, hd_cu_stream stre
   return self->replay ? HD_CUDA(cuGraphLaunch, self->replay, stream) : NULL;
 }
 
+hd_status hd_cuda_launch_kernel(const hd_cu_kernel_node *kernel, hd_cu_stream stream) {
+  return HD_CUDA(cuLaunchKernel, kernel->function, kernel->grid[0], 1, 1, kernel->block[0], 1, 1,
+                 kernel->shared_bytes, stream, kernel->arguments, NULL);
+}
+
 static hd_status fill_series(hd_cuda_launch *launch, hd_cu_graph graph) {
   hd_cu_node previous = NULL, node;
   for (int copy = 0; copy < launch->copies; copy++, previous = node) {
     HD_TRY(add_work(graph, launch, &node));
     if (previous) HD_TRY(add_edge(graph, previous, node, launch->starts_early));
   }
-  return HD_CUDA(cuGraphInstantiateWithFlags, &launch->series, graph, 0);
+  return hd_cuda_instantiate(graph, &launch->series);
 }
 
 hd_status hd_cuda_series_create(hd_cuda_launch *launch) {

@@ -46,12 +46,10 @@ static hd_status time_each(executable *self, double *out_ms) {
   HD_TRY(hd_cuda_graph_replay(self, self->stream));
   for (uint32_t at = 0; at < count; at++) {
     const hd_cuda_launch *launch = &self->launches[at];
-    const hd_cu_kernel_node *kernel = &launch->kernel;
     HD_TRY(HD_CUDA(cuEventRecord, self->events[at], self->stream));
     hd_cu_replay graph = launch->series ? launch->series : launch->alone;
     HD_TRY(graph ? HD_CUDA(cuGraphLaunch, graph, self->stream)
-                 : HD_CUDA(cuLaunchKernel, kernel->function, kernel->grid[0], 1, 1, kernel->block[0], 1, 1,
-                           kernel->shared_bytes, self->stream, kernel->arguments, NULL));
+                 : hd_cuda_launch_kernel(&launch->kernel, self->stream));
   }
   HD_TRY(read_events(self, count, out_ms));
   for (uint32_t at = 0; at < count; at++)

@@ -188,5 +188,5 @@ hd_status hd_cudnn_capture(hd_cuda_executable *self, uint32_t index) {
   if (!status)
     status = l.convolution ? capture_convolution(&l, &launch->captured) : capture(&l, &launch->captured);
   destroy_descriptors(&l);
-  return status ? status : HD_CUDA(cuGraphInstantiateWithFlags, &launch->alone, launch->captured, 0);
+  return status ? status : hd_cuda_instantiate(launch->captured, &launch->alone);
 }

@@ -17,14 +17,15 @@ typedef struct hd_device {
   const char *kind; // "cpu", "gpu" or "acc"
   char id[24], name[128], details[512], features[256], uuid[40], platform[128];
   char binary_cache[PATH_MAX - 64]; // the folder in which an OpenCL driver's programs are kept, or ""
+  char note[640];                   // why it was chosen over a better one, or ""
 } hd_device;
 
 // Opens the device that `text` names. Without text: that of HEDDLE_DEVICE, else the best one present for
-// which `can_compile`, if given, succeeds. `threads` is for the cpu device, and 0 is its default.
+// which `probe_compiler`, if given, succeeds. `threads` is for the cpu device, and 0 is its default.
 typedef struct {
   const char *text;
   int threads;
-  bool (*can_compile)(void *state, hd_api api);
+  hd_status (*probe_compiler)(void *state, const hd_target *target);
   void *state;
   unsigned useless; // a bit for each API that is no candidate for the best, and whose driver need not load
 } hd_device_request;

@@ -217,15 +217,50 @@ static hd_status choose_named(hd_device_list *list, const hd_device_request *req
 
 // ---- With no text ----
 
-static bool can_compile(const hd_device_request *request, hd_api api) {
-  return !(request->useless >> api & 1) &&
-         (!request->can_compile || request->can_compile(request->state, api));
+static hd_status probe_compiler(const hd_device_request *request, const hd_target *target) {
+  return request->probe_compiler ? request->probe_compiler(request->state, target) : NULL;
 }
 
-static bool is_usable(hd_device_list *list, const hd_device_request *request, hd_api api) {
+static bool can_use_cpu(const hd_device_request *request) {
+  if (request->useless >> HD_CPU & 1) return false;
+  hd_status status = probe_compiler(request, &(hd_target){.api = HD_CPU});
+  bool has_compiler = !status;
+  hd_status_free(status);
+  return has_compiler;
+}
+
+static bool list_devices(hd_device_list *list, const hd_device_request *request, hd_api api) {
   hd_device_list_clear(list);
   if (!(request->useless >> api & 1)) hd_status_free(hd_device_list_add(list, api, request->threads));
-  return list->first && can_compile(request, api);
+  return list->first;
+}
+
+static bool is_another(const hd_device_list *list, const hd_device *device, const char *id) {
+  (void)list;
+  return strcmp(device->id, id) != 0;
+}
+
+// Gives the best CUDA device that can be compiled for, if any. `out_refusal` tells of the best that cannot.
+static hd_status pick_compilable(hd_device_list *list, const hd_device_request *request, const wishes *wished,
+                                 hd_device **out_device, hd_status *out_refusal) {
+  while (list->first) {
+    hd_device *best;
+    HD_TRY(pick_as_wished(list, wished, &best));
+    hd_status refusal =
+        hd_status_prefix(probe_compiler(request, &best->target), "%s (%s)", best->id, best->name);
+    if (!refusal) {
+      *out_device = best;
+      break;
+    }
+    if (*out_refusal)
+      hd_status_free(refusal);
+    else
+      *out_refusal = refusal;
+    if (wished->index != ANY_INDEX) break;
+    char id[sizeof best->id];
+    keep(list, is_another, memcpy(id, best->id, sizeof id));
+  }
+  return NULL;
 }
 
 // Starting an OpenCL driver for CPUs can take longer than a whole warm run, so before looking among OpenCL's
@@ -239,9 +274,22 @@ static bool may_have_gpu(void) {
 }
 
 static bool has_opencl_gpu(hd_device_list *list, const hd_device_request *request) {
-  if (!may_have_gpu() || !is_usable(list, request, HD_OPENCL)) return false;
+  if (!may_have_gpu() || !list_devices(list, request, HD_OPENCL)) return false;
   keep(list, is_gpu, NULL);
   return list->first;
+}
+
+static hd_status choose_without_cuda(hd_device_list *list, const hd_device_request *request,
+                                     const wishes *wished, hd_device **out_device) {
+  bool is_asked = wished->index != ANY_INDEX;
+  if ((!is_asked && has_opencl_gpu(list, request)) ||
+      ((is_asked || !can_use_cpu(request)) && list_devices(list, request, HD_OPENCL)))
+    return pick_as_wished(list, wished, out_device);
+  if (is_asked)
+    return with_alternatives(hd_status_make(
+        HD_UNAVAILABLE, "HL_GPU_DEVICE is %d, but neither CUDA nor OpenCL can be used", wished->index));
+  hd_device_list_clear(list);
+  return choose_in(list, request, HD_CPU, NULL, out_device);
 }
 
 static hd_status choose_best(hd_device_list *list, const hd_device_request *request, hd_device **out_device) {
@@ -250,15 +298,17 @@ static hd_status choose_best(hd_device_list *list, const hd_device_request *requ
   // Someone who describes an OpenCL device is asking for one.
   if (wished.platform || wished.kind)
     return choose_in(list, &(hd_device_request){.text = "opencl"}, HD_OPENCL, NULL, out_device);
-  bool is_asked = wished.index != ANY_INDEX;
-  if (is_usable(list, request, HD_CUDA) || (!is_asked && has_opencl_gpu(list, request)) ||
-      ((is_asked || !can_compile(request, HD_CPU)) && is_usable(list, request, HD_OPENCL)))
-    return pick_as_wished(list, &wished, out_device);
-  if (is_asked)
-    return with_alternatives(hd_status_make(
-        HD_UNAVAILABLE, "HL_GPU_DEVICE is %d, but neither CUDA nor OpenCL can be used", wished.index));
-  hd_device_list_clear(list);
-  return choose_in(list, request, HD_CPU, NULL, out_device);
+  hd_device *chosen = NULL;
+  hd_status refusal = NULL;
+  list_devices(list, request, HD_CUDA);
+  hd_status status = pick_compilable(list, request, &wished, &chosen, &refusal);
+  if (!status && !chosen) status = choose_without_cuda(list, request, &wished, &chosen);
+  if (chosen && refusal)
+    snprintf(chosen->note, sizeof chosen->note, "running on %s, and not on %s", chosen->id,
+             hd_status_message(refusal));
+  hd_status_free(refusal);
+  *out_device = chosen;
+  return status;
 }
 
 hd_status hd_device_choose(hd_device_list *list, const hd_device_request *request, hd_device **out_device) {

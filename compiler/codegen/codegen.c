@@ -9,6 +9,7 @@
 #include "compiler/codegen/llvm_library.h"
 #include "compiler/codegen/llvm_module.h"
 #include "compiler/codegen/nvrtc_compile.h"
+#include "compiler/codegen/nvrtc_library.h"
 #include "runtime/system.h"
 
 struct hd_unit {
@@ -32,7 +33,7 @@ void hd_target_make_c(hd_target *cpu) {
 }
 
 const hd_target *hd_usable_target(hd_context *cx, const hd_target *target) {
-  if (strcmp(target->arch, "sm_90") != 0 || !hd_nvrtc_predates_chips()) return target;
+  if (strcmp(target->arch, "sm_90") != 0 || !hd_nvrtc_predates_chips(target)) return target;
   hd_target *portable = HD_COPY(cx, hd_target, target, 1);
   snprintf(portable->arch, sizeof portable->arch, "compute_%d", target->sm);
   return portable;
@@ -78,16 +79,22 @@ hd_status hd_unit_compile(hd_unit *unit, void **out_code, size_t *out_size) {
 
 // OpenCL's compiler is part of its driver, which the runtime loads.
 hd_status hd_codegen_probe(hd_api api) {
-  return api == HD_CPU ? hd_llvm_probe() : api == HD_CUDA ? hd_nvrtc_probe() : NULL;
+  return api == HD_CPU ? hd_llvm_probe() : api == HD_CUDA ? hd_nvrtc_probe(NULL) : NULL;
 }
 
-const char *hd_codegen_library(hd_api api) {
+hd_status hd_codegen_probe_target(const hd_target *target) {
+  return target->api == HD_CUDA ? hd_nvrtc_probe(target) : hd_codegen_probe(target->api);
+}
+
+const char *hd_codegen_library(const hd_target *target) {
+  if (target->api == HD_OPENCL) return NULL;
   const hd_llvm *llvm;
-  hd_status status = api == HD_CPU ? hd_llvm_load(&llvm) : hd_codegen_probe(api);
-  bool is_loaded = !status && api != HD_OPENCL;
-  hd_status_free(status);
+  hd_nvrtc_choice choice;
+  bool is_cpu = target->api == HD_CPU;
+  hd_status status = is_cpu ? hd_llvm_load(&llvm) : hd_nvrtc_choose(target, &choice);
   Dl_info info;
-  return is_loaded && dladdr(api == HD_CPU ? (void *)llvm->ContextCreate : hd_nvrtc_address(), &info)
-             ? info.dli_fname
-             : NULL;
+  bool is_found =
+      !status && dladdr(is_cpu ? (void *)llvm->ContextCreate : (void *)choice.nvrtc->Version, &info);
+  hd_status_free(status);
+  return is_found ? info.dli_fname : NULL;
 }

@@ -31,7 +31,9 @@ hd_status hd_unit_compile(hd_unit *unit, void **out_code, size_t *out_size);
 
 // Whether the library that compiles for `api` can be loaded; if not, an HD_UNAVAILABLE status that names it.
 hd_status hd_codegen_probe(hd_api api);
-// Loads that library and gives its path; NULL if there is none.
-const char *hd_codegen_library(hd_api api);
+// Likewise, and whether it can compile for this target what the driver here can load.
+hd_status hd_codegen_probe_target(const hd_target *target);
+// Loads the library that compiles for the target, and gives its path; NULL if there is none.
+const char *hd_codegen_library(const hd_target *target);
 
 #endif

@@ -1,4 +1,4 @@
-// Compiling CUDA C with NVRTC, which is loaded when first needed.
+// Compiling CUDA C with NVRTC.
 #ifndef HEDDLE_CODEGEN_NVRTC_COMPILE_H
 #define HEDDLE_CODEGEN_NVRTC_COMPILE_H
 
@@ -8,11 +8,7 @@
 // it with free().
 hd_status hd_nvrtc_compile(const hd_target *target, const char *source, void **out_code, size_t *out_size);
 
-// Whether NVRTC can be loaded.
-hd_status hd_nvrtc_probe(void);
-// Whether it is there, but knows no targets such as sm_90a.
-bool hd_nvrtc_predates_chips(void);
-// Some address within it, once it is.
-void *hd_nvrtc_address(void);
+// Whether the NVRTC for this target knows no chips such as sm_90a.
+bool hd_nvrtc_predates_chips(const hd_target *target);
 
 #endif

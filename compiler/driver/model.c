@@ -25,32 +25,8 @@ hd_status hd_compiler_check(hd_api api) {
   return status;
 }
 
-static hd_digest key_of_probe(hd_api api) {
-  hd_digest key = {0};
-  hd_digest_add_text(&key, hd_build_digest);
-  hd_digest_add_text(&key, "has a compiler");
-  HD_DIGEST_ADD(&key, api);
-  return key;
-}
-
-// Probing loads LLVM or NVRTC, which a warm start must not do. So a success is noted, until a compile
-// finds the library gone.
-static bool can_compile(void *cache, hd_api api) {
-  void *note;
-  size_t size;
-  if (hd_cache_read(cache, HD_ENTRY_NOTE, key_of_probe(api), &note, &size)) {
-    free(note);
-    return true;
-  }
-  hd_status status = hd_codegen_probe(api);
-  if (!status) hd_cache_write(cache, HD_ENTRY_NOTE, key_of_probe(api), "y", 1);
-  bool is_present = !status;
-  hd_status_free(status);
-  return is_present;
-}
-
 void hd_model_forget_compiler(hd_model *model) {
-  hd_cache_remove(model->cache, HD_ENTRY_NOTE, key_of_probe(model->device->info.api));
+  hd_compiler_forget(model->cache, &model->device->target);
 }
 
 // ---- Loading ----
@@ -96,7 +72,7 @@ static void load_for_one_device(hd_context *cx, const load_request *request) {
   if (!options->no_cache) hd_check(cx, hd_cache_open(options->cache_dir, &model->cache));
   hd_defer(cx, close_cache, model->cache);
   if (options->cache_dir) model->cache_dir = hd_format(cx, "%s", options->cache_dir);
-  hd_device_request wanted = {options->device, options->threads, can_compile, .state = model->cache};
+  hd_device_request wanted = {options->device, options->threads, hd_compiler_probe, .state = model->cache};
   hd_check(cx, hd_device_open(&wanted, &model->device));
   hd_defer(cx, close_device, model->device);
 
@@ -115,7 +91,7 @@ static void load_for_one_device(hd_context *cx, const load_request *request) {
   if (model->file->has_random_weights && !options->allow_random_weights)
     hd_raise(cx, HD_INVALID, "%s has no weights: name their file with --weights", request->path);
 
-  hd_kernel_cache kernels = {model->cache, hd_compiler_identity(model->cache, model->device->info.api)};
+  hd_kernel_cache kernels = {model->cache, hd_compiler_identity(model->cache, &model->device->target)};
   model->kernels = kernels;
   model->store = hd_kernel_store_in(&model->kernels);
   model->settings = (hd_compile_settings){.target = model->device->target,

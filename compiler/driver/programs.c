@@ -15,6 +15,7 @@
 #include "runtime/program.h"
 #include "runtime/system.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -113,6 +114,15 @@ static void keep_notes(hd_model *model, char *notes) {
   char *old = model->notes;
   model->notes = notes; // first, so that no fork finds a freed pointer here
   free(old);
+}
+
+// Says once why a better device was passed over.
+static void add_device_note(hd_model *model) {
+  char *both;
+  if (!*model->device->note || asprintf(&both, "%s\n%s", model->device->note, hd_model_notes(model)) < 0)
+    return;
+  keep_notes(model, both);
+  *model->device->note = '\0';
 }
 
 // Whether there are tuned records or OpenCV's files.
@@ -231,6 +241,7 @@ static hd_status add_program(hd_model *model, const hd_tensor *inputs, hd_progra
   if (!model->bundle && !is_shared)
     hd_program_set_origin(request.program, hd_now_ms() - start, request.compiled.kernels_compiled,
                           request.from_cache);
+  add_device_note(model);
   *out_program = request.program;
   return NULL;
 }

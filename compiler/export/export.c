@@ -58,7 +58,7 @@ static void compile_plan(hd_context *cx, void *argument) {
   hd_kernel_cache kernels = {.cache = model->cache};
   hd_kernel_store store = hd_kernel_store_in(&kernels);
   settings.store = model->cache && !hd_target_is_c(&settings.target) ? &store : NULL;
-  if (settings.store) kernels.compiler = hd_compiler_identity(model->cache, settings.target.api);
+  if (settings.store) kernels.compiler = hd_compiler_identity(model->cache, &settings.target);
   hd_subject_push(cx, hd_format(cx, "target %s", request->target->name));
   request->image = hd_compile_graph(cx, graph, &settings).image;
   hd_subject_pop(cx);

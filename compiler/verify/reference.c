@@ -73,7 +73,7 @@ static void open_device(hd_context *cx, hd_referee *r) {
     hd_check(cx, hd_device_open(&(hd_device_request){.text = "cpu"}, &r->device));
     hd_defer(cx, close_device, r->device);
   }
-  r->kernels = (hd_kernel_cache){r->model->cache, hd_compiler_identity(r->model->cache, r->device->info.api)};
+  r->kernels = (hd_kernel_cache){r->model->cache, hd_compiler_identity(r->model->cache, &r->device->target)};
   r->store = hd_kernel_store_in(&r->kernels);
   r->settings =
       (hd_compile_settings){.target = r->device->target, .store = r->model->cache ? &r->store : NULL};

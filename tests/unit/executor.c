@@ -423,7 +423,7 @@ static void replay_capture(fixture *f) {
   hd_cu_graph graph;
   hd_cu_replay replay;
   expect_ok(HD_CUDA(cuStreamEndCapture, (hd_cu_stream)f, &graph));
-  expect_ok(HD_CUDA(cuGraphInstantiateWithFlags, &replay, graph, 0));
+  expect_ok(hd_cuda_instantiate(graph, &replay));
   expect_ok(HD_CUDA(cuGraphLaunch, replay, (hd_cu_stream)f));
   expect_ok(HD_CUDA(cuGraphExecDestroy, replay));
   expect_ok(HD_CUDA(cuGraphDestroy, graph));
@@ -520,9 +520,19 @@ static void expect_choice(const char *text, const char *id) {
   hd_device_close(device);
 }
 
-static bool only_cpu_compiles(void *state, hd_api api) {
-  (void)state;
-  return api == HD_CPU;
+static hd_status refuse_from(void *least_sm, const hd_target *target) {
+  return target->sm >= *(int *)least_sm ? hd_status_make(HD_UNAVAILABLE, "it is too new") : NULL;
+}
+
+static void expect_fallback(int least_refused_sm, const char *id) {
+  hd_device *device;
+  expect_ok(hd_device_open(&(hd_device_request){.probe_compiler = refuse_from,
+                                                .state = &least_refused_sm,
+                                                .useless = 1 << HD_OPENCL},
+                           &device));
+  assert_string_equal(device->info.id, id);
+  assert_non_null(strstr(device->note, "and not on cuda:1 (Fake): it is too new"));
+  hd_device_close(device);
 }
 
 // The stand-in has two GPUs, and the second has more multiprocessors.
@@ -530,9 +540,8 @@ static void devices_are_chosen_as_documented(void **state) {
   (void)state;
   hd_device *device;
   expect_choice(NULL, "cuda:1");
-  expect_ok(hd_device_open(&(hd_device_request){.can_compile = only_cpu_compiles}, &device));
-  assert_string_equal(device->info.id, "cpu");
-  hd_device_close(device);
+  expect_fallback(99, "cuda:0");
+  expect_fallback(88, "cpu");
 
   expect_choice("GPU-a0a0a0a0-a0a0-a0a0-a0a0-a0a0a0a0a0a0", "cuda:0");
   expect_choice("cuda:A1A1A1A1", "cuda:1");
@@ -565,9 +574,10 @@ static void devices_are_chosen_as_documented(void **state) {
   { #test " on " device, test, NULL, NULL, device }
 #define ON_ALL(test) ON("cpu", test), ON("cuda", test), ON("opencl", test)
 
-int main(void) {
+// An argument names the stand-in for CUDA 11.2, which has no maps and starts no kernel early.
+int main(int argc, char **argv) {
   // Once loaded, the stand-in is what the name libcuda.so.1 finds.
-  fake_cuda = dlopen(HD_FAKE_CUDA, RTLD_NOW);
+  fake_cuda = dlopen(argc > 1 ? argv[1] : HD_FAKE_CUDA, RTLD_NOW);
   FILE *file = fopen(HD_CPU_KERNELS, "rb");
   if (!fake_cuda || !file) return 1;
   object_size = fread(object, 1, sizeof object, file);
@@ -600,5 +610,13 @@ int main(void) {
       cmocka_unit_test(damaged_objects_are_survived),
       cmocka_unit_test(devices_are_chosen_as_documented),
   };
-  return cmocka_run_group_tests(tests, NULL, NULL);
+  const struct CMUnitTest with_old_driver[] = {
+      ON("cuda", each_run_sees_its_own_input),
+      ON("cuda", timing_and_profiling_also_compute),
+      ON("cuda", device_buffers_are_used_in_place),
+      ON("cuda", captured_runs_keep_their_buffers_and_take_turns),
+      cmocka_unit_test(devices_are_chosen_as_documented),
+  };
+  return argc > 1 ? cmocka_run_group_tests(with_old_driver, NULL, NULL)
+                  : cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -17,6 +17,8 @@
 #undef cuGraphKernelNodeSetParams
 #undef cuEventElapsedTime
 #undef cuMemsetD8Async
+#undef cuDeviceGetUuid
+#undef cuStreamGetCaptureInfo
 
 static void cuda_matches_its_header(void **state) {
   (void)state;
@@ -43,6 +45,7 @@ static void cuda_matches_its_header(void **state) {
 #define hd_cu_map CUtensorMap
 #define hd_cu_edge CUgraphEdgeData
   HD_CUDA_OPTIONAL_FUNCTIONS(SAME_CUDA_TYPE)
+  HD_CUDA_OLDER_FUNCTIONS(SAME_CUDA_TYPE)
 #undef hd_cu_edge
 
   assert_int_equal(sizeof(hd_cu_edge), sizeof(CUgraphEdgeData));
