@@ -127,6 +127,7 @@ int check_network(hd_context *cx, const workbench *bench, const test_network *ne
   hd_compile_settings settings = settings_for(cx, &bench->target, network);
   hd_compiled compiled = hd_compile_graph(cx, b.graph, &settings);
   if (!bench->device) {
+    values_checked.lacked_device = true;
     hd_plan_image_destroy(&compiled.image);
     return -1;
   }
@@ -163,6 +164,7 @@ static void *memory_for(hd_context *cx, const built *b, hd_map *memories, void *
 }
 
 void simulate_network(hd_context *cx, const hd_target *target, const test_network *network) {
+  values_checked.was_simulated = true;
   built b = build(cx, network, TO_RUN);
   hd_compile_settings settings = settings_for(cx, target, network);
   hd_lowered_graph lowered =

@@ -49,7 +49,7 @@ static bool find_back_end(const char *name, workbench *bench) {
       return false;
     bench->target = bench->device->target;
   }
-  return succeeds(hd_codegen_probe(bench->target.api), HD_UNAVAILABLE);
+  return succeeds(hd_codegen_probe_target(&bench->target), HD_UNAVAILABLE);
 }
 
 typedef struct {
@@ -63,12 +63,17 @@ static void run_job(hd_context *cx, void *state) {
   work->body(cx, &work->bench);
 }
 
+value_checks values_checked;
+
 void run_on_back_end(void **state, void (*body)(hd_context *, workbench *)) {
   job work = {.body = body};
+  values_checked = (value_checks){0};
   bool is_present = find_back_end(*state, &work.bench);
   if (is_present) run_in_context(run_job, &work);
   hd_device_close(work.bench.device);
-  if (!is_present) skip();
+  bool is_compile_only = values_checked.lacked_device && !values_checked.was_simulated;
+  if (is_compile_only) print_message("compile-only: there is no device to compare values on\n");
+  if (!is_present || is_compile_only) skip();
 }
 
 // ---- Building ----
@@ -207,5 +212,6 @@ void run_module(workbench *bench, hd_plan_module module) {
 bool run_routine(workbench *bench, hd_stmt body) {
   hd_plan_module module = compile_routine(bench, body);
   if (bench->device) run_module(bench, module);
+  values_checked.lacked_device |= !bench->device;
   return bench->device;
 }

@@ -19,6 +19,13 @@ typedef struct {
 // absent. "opencl" takes the schedules for GPUs on any device, and "opencl-cpu" the device's own.
 void run_on_back_end(void **state, void (*body)(hd_context *, workbench *));
 
+// A test that wanted a device to compare values on, and had neither one nor the simulator, is reported as
+// compile-only and skipped. It still fails if the compiler does.
+typedef struct {
+  bool lacked_device, was_simulated;
+} value_checks;
+extern value_checks values_checked;
+
 // Defines a cmocka test whose body has a context `cx` and a workbench `bench`.
 #define BACK_END_TEST(name)                                                                                  \
   static void name##_body(hd_context *cx, workbench *bench);                                                 \

@@ -15,6 +15,9 @@ cmake --build "$build" --parallel "$(nproc)"
 
 status=0
 (cd "$build" && ctest --parallel "$(nproc)" --output-on-failure --no-tests=error) || status=1
+# CTest counts programs, and says nothing of the tests in them that were skipped.
+awk '/^\[  SKIPPED \] [0-9]+ test/ { skipped += $4 } /^compile-only/ { compiled++ }
+  END { printf "C tests skipped: %d, of which compile-only: %d\n", skipped, compiled }' "$build/Testing/Temporary/LastTest.log"
 export HEDDLE=$build/bin/heddle
 pytest=(.venv/bin/python -m pytest --quiet --numprocesses auto --maxprocesses 8)
 # Python can import a sanitized extension only if it starts with the sanitizer's library. It never frees everything.
