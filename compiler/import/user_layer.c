@@ -27,7 +27,9 @@ static const char *without_domain(const char *type) {
 
 const hd_op *hd_user_op(hd_context *cx, const hd_library *library, const char *type) {
   const hd_op *op = find_own(cx, library, type);
-  return op ? op : find_own(cx, library, without_domain(type));
+  if (!op) op = find_own(cx, library, without_domain(type));
+  const char *mark = strrchr(type, '>');
+  return op || !mark ? op : find_own(cx, library, mark + 1);
 }
 
 // ---- Refusing the rest ----

@@ -6,7 +6,7 @@
 
 // A layer of a type that its importer lacks.
 typedef struct {
-  const char *type, *name; // the type may follow a domain and a dot
+  const char *type, *name; // the type may follow a domain and a dot, or a Keras package and a '>'
   bool is_node;            // its format speaks of nodes and operators
 } hd_foreign_layer;
 

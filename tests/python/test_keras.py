@@ -176,7 +176,7 @@ def test_settings_that_do_not_fit(heddle, saved, layer, settings, words):
         ("Activation", ["twice", 0, 0, {}], "depends on itself"),
         ("Activation", ["nobody", 0, 0, {}], "'nobody'"),
         ("Activation", ["x", 0, 0, {"mask": ["other", 0, 0]}], "mask"),
-        ("Functional", ["x", 0, 0, {"training": True}], "training=True"),
+        ("Activation", ["x", 0, 0, {"power": 2}], "argument 'power'"),
     ],
 )
 def test_calls_that_cannot_be_followed(heddle, saved, layer, node, cause):

@@ -25,6 +25,17 @@ static hd_keras_tensor softmax(const hd_keras_call *call, const char *op, hd_ker
                                     hd_layer_integer(call->layer, "count", count)));
 }
 
+// `name` may follow its package and a '>'.
+static hd_keras_tensor activate_by_own_op(const hd_keras_call *call, const char *name, hd_keras_tensor x) {
+  hd_context *cx = call->cx;
+  const char *mark = strrchr(name, '>'), *own = hd_format(cx, "Activation_%s", mark ? mark + 1 : name);
+  const hd_op *op = hd_user_op(cx, call->layer->graph->library, own);
+  if (op) return hd_keras_map(call, hd_op_name(op), hd_keras_plain(hd_keras_in_order(call, x)), NULL);
+  hd_raise(cx, HD_UNSUPPORTED,
+           "the activation '%s' is %s; an op called %s, in a file given with --ops, can define it", name,
+           mark ? "a function of the model's author" : "not supported", own);
+}
+
 static hd_keras_tensor activate_by_name(const hd_keras_call *call, const char *name, hd_keras_tensor x) {
   static const struct {
     const char *name, *op;
@@ -55,12 +66,7 @@ static hd_keras_tensor activate_by_name(const hd_keras_call *call, const char *n
   if (!strcmp(name, "leaky_relu")) return with_alpha(call, "leaky_relu", x, 0.2);
   if (!strcmp(name, "hard_sigmoid"))
     return with_alpha(call, "hard_sigmoid", x, call->model->version == 2 ? 0.2 : 1.0 / 6);
-  const char *own = hd_format(call->cx, "Activation_%s", name);
-  const hd_op *op = hd_user_op(call->cx, call->layer->graph->library, own);
-  if (op) return hd_keras_map(call, hd_op_name(op), hd_keras_plain(hd_keras_in_order(call, x)), NULL);
-  hd_raise(call->cx, HD_UNSUPPORTED,
-           "the activation '%s' is not supported; an op called %s, in a file given with --ops, can define it",
-           name, own);
+  return activate_by_own_op(call, name, x);
 }
 
 static hd_keras_tensor build_activation(hd_keras_call *call) {
@@ -71,21 +77,31 @@ hd_keras_tensor hd_keras_activate(hd_keras_call *call, hd_keras_tensor x) {
   const json_t *activation = hd_keras_setting(call, "activation"),
                *config = json_object_get(activation, "config");
   if (!activation) return x;
-  if (!json_is_object(config)) { // a function, perhaps after the name of its package
-    const char *name = hd_json_text(config ? config : activation), *mark = strrchr(name, '>');
-    return activate_by_name(call, mark ? mark + 1 : name, x);
+  bool is_function = !json_is_object(config);
+  const char *name = hd_json_text(!is_function ? json_object_get(activation, "class_name")
+                                  : config     ? config
+                                               : activation);
+  const char *foreign = hd_keras_foreign_name(call->cx, activation, name), *mark = strrchr(name, '>');
+  if (mark) name = mark + 1;
+  if (is_function) {
+    // Unlike keras.activations.gelu, keras.ops.gelu approximates by default.
+    const char *module = hd_json_text(json_object_get(activation, "module"));
+    if (!strcmp(name, "gelu") && !strncmp(module, "keras.ops", 9))
+      return hd_keras_map(call, "gelu_tanh", x, NULL);
+    return foreign ? activate_by_own_op(call, foreign, x) : activate_by_name(call, name, x);
   }
-  const char *class_name = hd_json_text(json_object_get(activation, "class_name"));
   hd_keras_call inner = *call;
-  inner.row = hd_keras_find_row(class_name);
+  inner.row = hd_keras_find_row(name);
   inner.config = config;
   inner.node = &(hd_keras_node){0};
   inner.inputs = inner.operands = (hd_keras_tensors){&x, 1, 1};
-  const hd_keras_row *row = hd_keras_activation_layers;
-  while (row->names && row != inner.row) row++;
-  if (!row->names)
-    hd_raise(call->cx, HD_UNSUPPORTED, "the layer %s is not supported as an activation", class_name);
-  return row->build(&inner);
+  inner.asked = &(hd_map){.by_text = true};
+  if (foreign || !hd_keras_row_is_in(inner.row, hd_keras_activation_layers))
+    hd_raise(call->cx, HD_UNSUPPORTED, "the layer %s is not supported as an activation",
+             foreign ? foreign : name);
+  hd_keras_tensor y = inner.row->build(&inner);
+  hd_keras_refuse_unread(&inner);
+  return y;
 }
 
 static hd_keras_tensor build_relu(hd_keras_call *call) {

@@ -40,17 +40,29 @@ static hd_keras_tensor build_scaled_sum(hd_keras_call *call) {
 
 // ---- Functions ----
 
+// A whole number keeps the type of the integers that it meets. TensorFlow gives any constant that type.
+static hd_keras_tensor constant_operand(const hd_keras_call *call, const json_t *written) {
+  hd_keras_tensor constant = hd_keras_constant(call, written);
+  if (!call->operands.count || hd_is_float(call->operands.items[0].value->type)) return constant;
+  const char *stated = hd_json_text(json_object_get(json_object_get(written, "config"), "dtype"));
+  if (hd_keras_type(stated) != HD_DTYPE_COUNT) return hd_keras_cast(call, constant, hd_keras_type(stated));
+  if (json_is_integer(written))
+    constant.value = hd_layer_scalar(call->layer, HD_F64, json_number_value(written));
+  bool is_whole = json_is_integer(written) || call->model->version == 2;
+  return is_whole ? hd_keras_cast(call, constant, call->operands.items[0].value->type) : constant;
+}
+
 static hd_keras_tensor read_operand(const hd_keras_call *call, const json_t *written) {
   for (int at = 0; at < call->node->references.count; at++)
     if (call->node->references.items[at].written == written) return call->operands.items[at];
-  return hd_keras_constant(call, written);
+  return constant_operand(call, written);
 }
 
 static const json_t *second_argument(const hd_keras_call *call) {
   static const char *const keywords[] = {"y", "x2", "bias"};
   const json_t *written = json_array_get(call->node->arguments, 1);
   for (int at = 0; !written && at < HD_COUNT(keywords); at++)
-    written = json_object_get(call->node->keywords, keywords[at]);
+    if (hd_keras_setting(call, keywords[at])) written = json_object_get(call->node->keywords, keywords[at]);
   return written;
 }
 
@@ -59,7 +71,9 @@ static hd_keras_tensor build_binary(hd_keras_call *call) {
     hd_raise(call->cx, HD_UNSUPPORTED, "channels first are not supported");
   hd_keras_tensor first =
       call->inputs.count ? hd_keras_input(call, 0) : read_operand(call, call->node->first);
-  return hd_keras_combine(call, call->row->op, first, read_operand(call, second_argument(call)));
+  hd_keras_tensor second = read_operand(call, second_argument(call));
+  if (!strcmp(call->row->op, "pow")) first = hd_keras_cast(call, first, HD_F32);
+  return hd_keras_combine(call, call->row->op, first, second);
 }
 
 // Before TensorFlow 2.4, the layer's settings hold the operands that are constant, by their places.
@@ -68,7 +82,7 @@ static hd_keras_tensor build_raw_binary(hd_keras_call *call) {
   for (int place = 0, next = 0; place < HD_COUNT(operands); place++) {
     const json_t *constant = hd_keras_member(hd_keras_setting(call, "constants"), place ? "1" : "0");
     if (!constant && next == call->inputs.count) hd_raise(call->cx, HD_INVALID, "an operand is missing");
-    operands[place] = constant ? hd_keras_constant(call, constant) : call->inputs.items[next++];
+    operands[place] = constant ? constant_operand(call, constant) : call->inputs.items[next++];
   }
   return hd_keras_combine(call, call->row->op, operands[0], operands[1]);
 }
@@ -77,19 +91,23 @@ static hd_keras_tensor build_unary(hd_keras_call *call) {
   return hd_keras_map(call, call->row->op, hd_keras_input(call, 0), NULL);
 }
 
+static hd_keras_tensor build_real_function(hd_keras_call *call) {
+  return hd_keras_map(call, call->row->op, hd_keras_cast(call, hd_keras_input(call, 0), HD_F32), NULL);
+}
+
 static hd_keras_tensor build_clip(hd_keras_call *call) {
   bool is_old = hd_keras_setting(call, "clip_value_min");
-  hd_keras_tensor low = hd_keras_constant(call, hd_keras_setting(call, is_old ? "clip_value_min" : "x_min"));
-  hd_keras_tensor high = hd_keras_constant(call, hd_keras_setting(call, is_old ? "clip_value_max" : "x_max"));
+  hd_keras_tensor low = constant_operand(call, hd_keras_setting(call, is_old ? "clip_value_min" : "x_min"));
+  hd_keras_tensor high = constant_operand(call, hd_keras_setting(call, is_old ? "clip_value_max" : "x_max"));
   return hd_keras_combine(call, "min", hd_keras_combine(call, "max", hd_keras_input(call, 0), low), high);
 }
 
-// Everything is float32 already.
 static hd_keras_tensor build_cast(hd_keras_call *call) {
-  const json_t *type = json_object_get(call->node->keywords, "dtype");
-  if (!strstr(type ? hd_json_text(type) : hd_keras_word(call, "dtype", ""), "float"))
-    hd_raise(call->cx, HD_UNSUPPORTED, "only a cast to a float type is supported");
-  return hd_keras_input(call, 0);
+  const json_t *keyword = json_object_get(call->node->keywords, "dtype");
+  const char *name = keyword ? hd_json_text(keyword) : hd_keras_word(call, "dtype", "");
+  if (hd_keras_type(name) == HD_DTYPE_COUNT)
+    hd_raise(call->cx, HD_UNSUPPORTED, "a cast to '%s' is not supported", name);
+  return hd_keras_cast(call, hd_keras_input(call, 0), hd_keras_type(name));
 }
 
 hd_keras_tensor hd_keras_reduce(const hd_keras_call *call, const char *op, hd_keras_tensor x, unsigned axes) {
@@ -113,8 +131,12 @@ static hd_keras_tensor build_reduction(hd_keras_call *call) {
   hd_shape shape = hd_keras_shape(x), rest = {0};
   unsigned axes =
       hd_keras_setting(call, "axis") ? hd_keras_axes(call, "axis", shape.rank) : (1U << shape.rank) - 1;
-  if (hd_keras_setting(call, "initial")) hd_raise(call->cx, HD_UNSUPPORTED, "'initial' is not supported");
-  x = hd_keras_reduce(call, call->row->op, x, axes);
+  // TensorFlow keeps the type. In Keras 3, a mean is a float, and a sum has 32 bits at least.
+  hd_dtype type = x.value->type;
+  if (call->model->version == 3 && !strcmp(call->row->op, "reduce_mean")) type = HD_F32;
+  if (call->model->version == 3 && !strcmp(call->row->op, "reduce_sum") && hd_dtype_size(type) < 4)
+    type = hd_is_signed(type) ? HD_I32 : HD_U32;
+  x = hd_keras_reduce(call, call->row->op, hd_keras_cast(call, x, type), axes);
   if (hd_keras_flag(call, "keepdims", false)) return x;
   for (int axis = 0; axis < shape.rank; axis++)
     if (!(axes >> axis & 1)) rest.dims[rest.rank++] = shape.dims[axis];
@@ -141,10 +163,10 @@ const hd_keras_row hd_keras_arithmetic_layers[] = {
     {"tf.raw_ops.Mul", build_raw_binary, "mul", HD_KERAS_NO_WEIGHTS},
     {"tf.raw_ops.RealDiv", build_raw_binary, "div", HD_KERAS_NO_WEIGHTS},
     {"ops.Abs ops.Absolute tf.math.abs", build_unary, "abs", HD_KERAS_NO_WEIGHTS},
-    {"ops.Exp tf.math.exp", build_unary, "exp", HD_KERAS_NO_WEIGHTS},
-    {"ops.Log tf.math.log", build_unary, "log", HD_KERAS_NO_WEIGHTS},
+    {"ops.Exp tf.math.exp", build_real_function, "exp", HD_KERAS_NO_WEIGHTS},
+    {"ops.Log tf.math.log", build_real_function, "log", HD_KERAS_NO_WEIGHTS},
     {"ops.Negative tf.math.negative", build_unary, "neg", HD_KERAS_NO_WEIGHTS},
-    {"ops.Sqrt tf.math.sqrt", build_unary, "sqrt", HD_KERAS_NO_WEIGHTS},
+    {"ops.Sqrt tf.math.sqrt", build_real_function, "sqrt", HD_KERAS_NO_WEIGHTS},
     {"ops.Square tf.math.square", build_unary, "square", HD_KERAS_NO_WEIGHTS},
     {"ops.Cast tf.cast", build_cast, NULL, HD_KERAS_NO_WEIGHTS},
     {"ops.Clip tf.clip_by_value", build_clip, NULL, HD_KERAS_NO_WEIGHTS},

@@ -6,7 +6,7 @@
 #include <string.h>
 
 // Nested models that call one another many times could otherwise take for ever.
-enum { MOST_CALLS = 100000, LONGEST_CHAIN = 10000 };
+enum { MOST_CALLS = 100000 };
 
 typedef struct {
   hd_context *cx;
@@ -55,11 +55,13 @@ static hd_keras_tensors apply_own_layer(hd_keras_call *call, const hd_op *op) {
     const json_t *value = hd_keras_setting(call, (*attribute)->text);
     if (!value)
       value = hd_keras_member(hd_keras_setting(call, "arguments"), (*attribute)->text); // a Lambda's
+    if (!strcmp((*attribute)->text, "training")) value = json_boolean(call->is_training);
     if (value)
       HD_PUSH(cx, attributes,
               (hd_binding){(*attribute)->text, read_attribute(call, (*attribute)->text, value)});
   }
-  HD_EACH (operand, call->operands) HD_PUSH(cx, inputs, hd_keras_in_order(call, *operand));
+  HD_EACH (operand, call->operands)
+    HD_PUSH(cx, inputs, hd_keras_in_order(call, hd_keras_cast(call, *operand, HD_F32)));
   while (call->weights->count)
     HD_PUSH(cx, inputs, hd_keras_weights(call, "weights", &call->weights->items->shape, HD_SPREAD_OFFSET));
   while (call->model->model.has_random_weights && inputs.count < op->inputs.count) {
@@ -74,23 +76,22 @@ static hd_keras_tensors apply_own_layer(hd_keras_call *call, const hd_op *op) {
 
 // ---- Layers and models ----
 
-static hd_keras_tensors call_model(builder *b, const hd_keras_network *network, hd_keras_tensors inputs);
+static hd_keras_tensors call_model(builder *b, const hd_keras_network *network, hd_keras_tensors inputs,
+                                   bool is_training);
 
-// Keras 2 obeys training=True even in predict(). Keras 3 overrides it.
-static void refuse_training(const hd_keras_call *call, const hd_keras_layer *layer) {
-  if (call->model->version != 2 || !json_is_true(json_object_get(call->node->keywords, "training"))) return;
-  hd_keras_layers leaves = {0};
-  hd_keras_add_leaves(call->cx, (hd_keras_layer *)layer, &leaves);
-  HD_EACH (leaf, leaves) {
-    hd_keras_weights_kind kind = (*leaf)->row ? (*leaf)->row->weights : HD_KERAS_NO_WEIGHTS;
-    if (kind == HD_KERAS_IDLE_WEIGHTS || (kind == HD_KERAS_AFFINE_AND_MOMENTS &&
-                                          !json_is_false(json_object_get((*leaf)->config, "trainable"))))
-      hd_raise(call->cx, HD_UNSUPPORTED, "it is called with training=True, which is not supported");
-  }
+// Layers that move values or do arithmetic keep integers. The others compute in floats.
+static hd_keras_tensor apply_built_in(hd_keras_call *call) {
+  if (!hd_keras_row_is_in(call->row, hd_keras_shape_layers) &&
+      !hd_keras_row_is_in(call->row, hd_keras_arithmetic_layers))
+    HD_EACH (operand, call->operands) *operand = hd_keras_floats(call, *operand);
+  hd_keras_tensor y = call->row->build(call);
+  hd_keras_refuse_unread(call);
+  return y;
 }
 
+// `is_training` is the caller's mode.
 static hd_keras_tensors call_layer(builder *b, const hd_keras_layer *layer, const hd_keras_node *node,
-                                   hd_keras_tensors operands, int input_count) {
+                                   hd_keras_tensors operands, int input_count, bool is_training) {
   hd_context *cx = b->cx;
   if (++b->calls > MOST_CALLS)
     hd_raise(cx, HD_UNSUPPORTED, "the model calls more than %d layers", MOST_CALLS);
@@ -107,19 +108,20 @@ static hd_keras_tensors call_layer(builder *b, const hd_keras_layer *layer, cons
                         {operands.items, input_count, 0},
                         operands,
                         &weights,
-                        &b->seed};
-  refuse_training(&call, layer);
+                        &b->seed,
+                        &(hd_map){.by_text = true},
+                        node->mode == HD_KERAS_AS_CALLER ? is_training : node->mode == HD_KERAS_TRAINING};
   const hd_op *op = own_op(&call, layer);
   HD_ASSERT(cx, layer->network || op || layer->row);
   if (!op && !strchr(layer->kind, '.') && operands.count > input_count)
     hd_raise(cx, HD_UNSUPPORTED, "a tensor beside its inputs, such as a mask, is not supported");
   hd_keras_tensors outputs = {0};
   if (layer->network)
-    outputs = call_model(b, layer->network, call.inputs);
+    outputs = call_model(b, layer->network, call.inputs, call.is_training);
   else if (op)
     outputs = apply_own_layer(&call, op);
   else
-    HD_PUSH(cx, outputs, layer->row->build(&call));
+    HD_PUSH(cx, outputs, apply_built_in(&call));
   if (weights.count && layer->row && layer->row->weights != HD_KERAS_IDLE_WEIGHTS &&
       layer->row->weights != HD_KERAS_MOMENTS)
     hd_raise(cx, HD_INVALID, "it takes %d arrays of weights, and the file has %d",
@@ -130,25 +132,25 @@ static hd_keras_tensors call_layer(builder *b, const hd_keras_layer *layer, cons
 
 // `results` maps the nodes that this call of the model has reached, and its input layers, to their tensors. A
 // node that is under way has none yet.
-static hd_keras_tensor resolve(builder *b, hd_map *results, const hd_keras_reference *reference) {
+static hd_keras_tensor resolve(builder *b, hd_map *results, const hd_keras_reference *reference,
+                               bool is_training) {
   hd_context *cx = b->cx;
   const hd_keras_layer *layer = reference->layer;
   const hd_keras_tensor *input = hd_map_get(results, layer);
   if (input) return *input;
-  if (reference->node - layer->first_node >= layer->nodes.count)
+  const hd_keras_node *node = hd_keras_node_of(reference);
+  if (!node)
     hd_raise(cx, HD_INVALID, "%s is used, but is no input of the model and is not called",
              hd_keras_subject(cx, layer));
-  const hd_keras_node *node = &layer->nodes.items[reference->node - layer->first_node];
   hd_keras_tensors *outputs = hd_map_get(results, node);
   if (outputs && !outputs->count)
     hd_raise(cx, HD_INVALID, "%s depends on itself", hd_keras_subject(cx, layer));
   if (!outputs) {
-    if (++b->depth > LONGEST_CHAIN)
-      hd_raise(cx, HD_UNSUPPORTED, "the model is more than %d layers deep", LONGEST_CHAIN);
+    hd_keras_check_chain(cx, ++b->depth);
     hd_map_put(cx, results, node, outputs = HD_NEW(cx, hd_keras_tensors));
     hd_keras_tensors operands = {0};
-    HD_EACH (operand, node->references) HD_PUSH(cx, operands, resolve(b, results, operand));
-    *outputs = call_layer(b, layer, node, operands, node->first_count);
+    HD_EACH (operand, node->references) HD_PUSH(cx, operands, resolve(b, results, operand, is_training));
+    *outputs = call_layer(b, layer, node, operands, node->first_count, is_training);
     b->depth--;
   }
   if (reference->result < 0 || reference->result >= outputs->count)
@@ -157,19 +159,23 @@ static hd_keras_tensor resolve(builder *b, hd_map *results, const hd_keras_refer
   return outputs->items[reference->result];
 }
 
-static hd_keras_tensors call_model(builder *b, const hd_keras_network *network, hd_keras_tensors inputs) {
+static hd_keras_tensors call_model(builder *b, const hd_keras_network *network, hd_keras_tensors inputs,
+                                   bool is_training) {
   if (network->is_sequential) {
     HD_EACH (layer, network->layers)
-      inputs = call_layer(b, *layer, &(hd_keras_node){0}, inputs, inputs.count);
+      inputs = call_layer(b, *layer, (*layer)->nodes.items, inputs, inputs.count, is_training);
     return inputs;
   }
   if (inputs.count != network->inputs.count)
     hd_raise(b->cx, HD_INVALID, "it has %d inputs, and is given %d", network->inputs.count, inputs.count);
   hd_map results = {0};
   hd_keras_tensors outputs = {0};
-  for (int at = 0; at < inputs.count; at++)
-    hd_map_put(b->cx, &results, network->inputs.items[at].layer, &inputs.items[at]);
-  HD_EACH (output, network->outputs) HD_PUSH(b->cx, outputs, resolve(b, &results, output));
+  for (int at = 0; at < inputs.count; at++) { // an input layer casts to its type
+    const hd_keras_layer *layer = network->inputs.items[at].layer;
+    hd_keras_tensors given = {&inputs.items[at], 1, 1};
+    hd_map_put(b->cx, &results, layer, call_layer(b, layer, &(hd_keras_node){0}, given, 1, false).items);
+  }
+  HD_EACH (output, network->outputs) HD_PUSH(b->cx, outputs, resolve(b, &results, output, is_training));
   return outputs;
 }
 
@@ -181,16 +187,17 @@ hd_graph *hd_keras_build(hd_context *cx, const hd_source_model *model, const hd_
     hd_layer layer = {cx, b.graph, model->inputs.items[at].name};
     hd_shape_check(cx, &inputs[at].shape);
     hd_value *input = hd_graph_input(cx, b.graph, layer.name, inputs[at].type, &inputs[at].shape);
-    HD_PUSH(cx, tensors, hd_keras_plain(hd_layer_cast(&layer, input, HD_F32)));
+    HD_PUSH(cx, tensors,
+            hd_keras_cast(&(hd_keras_call){.cx = cx, .layer = &layer}, hd_keras_plain(input), input->type));
   }
-  tensors = call_model(&b, b.model->root->network, tensors);
+  tensors = call_model(&b, b.model->root->network, tensors, false);
   if (tensors.count != model->outputs.count)
     hd_raise(cx, HD_UNSUPPORTED, "the last layer gives %d tensors, and the model has %d", tensors.count,
              model->outputs.count);
   for (int at = 0; at < tensors.count; at++) {
     hd_layer layer = {cx, b.graph, model->outputs.items[at].name};
-    hd_graph_output(cx, b.graph, layer.name,
-                    hd_keras_in_order(&(hd_keras_call){.cx = cx, .layer = &layer}, tensors.items[at]));
+    hd_value *output = hd_keras_in_order(&(hd_keras_call){.cx = cx, .layer = &layer}, tensors.items[at]);
+    hd_graph_output(cx, b.graph, layer.name, hd_layer_cast(&layer, output, HD_F32));
   }
   return b.graph;
 }

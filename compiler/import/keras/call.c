@@ -6,6 +6,7 @@
 // ---- Settings ----
 
 const json_t *hd_keras_setting(const hd_keras_call *call, const char *key) {
+  hd_map_put(call->cx, call->asked, key, key);
   const json_t *value = hd_keras_member(call->config, key);
   return value ? value : hd_keras_member(call->node->keywords, key);
 }
@@ -31,7 +32,7 @@ int64_t hd_keras_integer(const hd_keras_call *call, const char *key, int64_t oth
 
 bool hd_keras_flag(const hd_keras_call *call, const char *key, bool otherwise) {
   const json_t *value = hd_keras_setting(call, key);
-  return value ? json_is_true(value) || json_number_value(value) != 0 : otherwise;
+  return value ? hd_keras_is_true(value) : otherwise;
 }
 
 const char *hd_keras_word(const hd_keras_call *call, const char *key, const char *otherwise) {
@@ -131,6 +132,33 @@ hd_keras_tensor hd_keras_image_result(const hd_keras_call *call, hd_value *value
   return (hd_keras_tensor){value, !hd_keras_has_channels_first(call)};
 }
 
+// ---- Types ----
+
+hd_keras_tensor hd_keras_cast(const hd_keras_call *call, hd_keras_tensor x, hd_dtype type) {
+  if (type != HD_F64) x.value = hd_layer_cast(call->layer, x.value, type);
+  if (hd_is_float(type) || type == HD_BOOL) x.value = hd_layer_cast(call->layer, x.value, HD_F32);
+  return x;
+}
+
+// A policy is a name, or an object that has one. That of a quantised layer has a mode instead.
+hd_keras_tensor hd_keras_floats(const hd_keras_call *call, hd_keras_tensor x) {
+  const json_t *policy = json_object_get(call->config, "dtype"), *fields = json_object_get(policy, "config");
+  if (fields) policy = json_object_get(fields, json_object_get(fields, "mode") ? "mode" : "name");
+  const char *name = hd_json_text(policy);
+  hd_dtype type = hd_keras_type(strncmp(name, "mixed_", 6) == 0 ? name + 6 : name);
+  if (type == HD_DTYPE_COUNT ? *name && !strstr(name, "infer") : !hd_is_float(type))
+    hd_raise(call->cx, HD_UNSUPPORTED, "its dtype policy '%s' is not supported", name);
+  return hd_keras_cast(call, x, HD_F32);
+}
+
+hd_dtype hd_keras_common_type(hd_dtype a, hd_dtype b) {
+  if (a == b || hd_is_float(a) || hd_is_float(b)) return a == b ? a : HD_F32;
+  hd_dtype wide = hd_dtype_size(a) > hd_dtype_size(b) ? a : b, narrow = wide == a ? b : a;
+  size_t size = hd_dtype_size(wide);
+  if (size > hd_dtype_size(narrow) && (hd_is_signed(wide) || !hd_is_signed(narrow))) return wide;
+  return size == 1 ? HD_I16 : size == 2 ? HD_I32 : HD_I64;
+}
+
 // ---- Constants ----
 
 static void add_numbers(hd_context *cx, const json_t *value, const hd_shape *shape, int axis, float **next) {
@@ -194,6 +222,9 @@ static hd_value *turned_at_rank(const hd_keras_call *call, hd_keras_tensor x, in
 
 hd_keras_tensor hd_keras_combine(const hd_keras_call *call, const char *op, hd_keras_tensor a,
                                  hd_keras_tensor b) {
+  hd_dtype type = strcmp(op, "div") ? hd_keras_common_type(a.value->type, b.value->type) : HD_F32;
+  a = hd_keras_cast(call, a, type);
+  b = hd_keras_cast(call, b, type);
   hd_shape shapes[] = {hd_keras_shape(a), hd_keras_shape(b)};
   int rank = hd_shape_broadcast(call->cx, &shapes[0], &shapes[1]).rank;
   bool is_turned = a.is_turned || b.is_turned;

@@ -22,11 +22,13 @@ typedef struct {
   const struct hd_keras_row *row;
   int spatial_rank; // what the # in its name is, or 0
   const json_t *config;
-  const hd_keras_node *node;  // all zero in a Sequential
+  const hd_keras_node *node;
   hd_keras_tensors inputs;    // those of the first argument; at least one, unless the layer is a function
   hd_keras_tensors operands;  // one for each of the node's references
   hd_stored_tensors *weights; // those that are not taken yet
   uint64_t *seed;             // of random weights
+  hd_map *asked;              // the settings that have been read, by name
+  bool is_training;
 } hd_keras_call;
 
 // What a layer keeps.
@@ -54,6 +56,7 @@ extern const hd_keras_row hd_keras_window_layers[], hd_keras_shape_layers[], hd_
 
 // NULL when absent.
 const hd_keras_row *hd_keras_find_row(const char *kind);
+bool hd_keras_row_is_in(const hd_keras_row *row, const hd_keras_row *table);
 
 // ---- Settings. A function may have them as keywords of its call. ----
 
@@ -74,6 +77,8 @@ int hd_keras_axis(const hd_keras_call *call, const char *key, int rank);
 bool hd_keras_has_channels_first(const hd_keras_call *call);
 // Refuses the layer if the flag is set.
 void hd_keras_refuse_flag(const hd_keras_call *call, const char *key);
+// Once the layer is built: refuses any setting that was not read, unless it is known to change nothing.
+void hd_keras_refuse_unread(const hd_keras_call *call);
 
 // ---- Tensors ----
 
@@ -92,6 +97,13 @@ hd_value *hd_keras_turned(const hd_keras_call *call, hd_keras_tensor x);
 int hd_keras_place(hd_keras_tensor x, int axis);
 // In Keras's order.
 hd_shape hd_keras_shape(hd_keras_tensor x);
+
+// A tensor is float32 or of integers, which wrap round as they do in Keras. A cast to a shorter float rounds.
+hd_keras_tensor hd_keras_cast(const hd_keras_call *call, hd_keras_tensor x, hd_dtype type);
+// As float32, for a layer that computes in its dtype policy. One that is not of floats is refused.
+hd_keras_tensor hd_keras_floats(const hd_keras_call *call, hd_keras_tensor x);
+// A type that holds the values of both.
+hd_dtype hd_keras_common_type(hd_dtype a, hd_dtype b);
 
 // A number, or nested lists of them.
 hd_keras_tensor hd_keras_constant(const hd_keras_call *call, const json_t *value);

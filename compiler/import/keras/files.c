@@ -3,6 +3,7 @@
 #include "compiler/import/keras/network.h"
 #include "compiler/import/weights/zip.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 // Its state is twice the size of the weights.
@@ -82,6 +83,23 @@ static void read_other_weights(hd_context *cx, hd_keras_model *model, hd_model_s
   hd_subject_pop(cx);
 }
 
+// Keras 3 alone leaves its version out of to_json(), and it always names the module. Up to 2.3, the copy in
+// TensorFlow ends its version in "-tf".
+static void read_version(hd_context *cx, hd_keras_model *model, const contents *found) {
+  const char *version = found->version, *point = strchr(version, '.');
+  if (strncmp(version, "1.", 2) == 0 || strncmp(version, "0.", 2) == 0)
+    hd_raise(cx, HD_UNSUPPORTED, "it is from Keras %s; load it in Keras 2 and save it again", version);
+  model->version = *version == '2' || (!*version && !json_object_get(found->config, "module")) ? 2 : 3;
+  model->minor = point && *version <= '3' ? (int)strtol(point + 1, NULL, 10) : -1;
+  model->is_standalone = hd_keras_is_before(model, 2, 4) && !strstr(version, "-tf");
+  model->is_tensorflow =
+      model->version == 2 || !strcmp(root_text(cx, &found->weights, "backend"), "tensorflow");
+}
+
+bool hd_keras_is_before(const hd_keras_model *model, int version, int minor) {
+  return model->version != version ? model->version < version : model->minor >= 0 && model->minor < minor;
+}
+
 hd_source_model *hd_keras_parse(hd_context *cx, hd_model_source *source) {
   hd_keras_model *model = HD_NEW(cx, hd_keras_model);
   model->model.specialise = hd_keras_build;
@@ -91,12 +109,9 @@ hd_source_model *hd_keras_parse(hd_context *cx, hd_model_source *source) {
     hd_raise(cx, HD_INVALID,
              "it does not describe a model. If it holds weights alone, give it with --weights, and as the "
              "model a file of what model.to_json() returns");
-  if (strncmp(found.version, "1.", 2) == 0 || strncmp(found.version, "0.", 2) == 0)
-    hd_raise(cx, HD_UNSUPPORTED, "it is from Keras %s; load it in Keras 2 and save it again", found.version);
-  // Keras 3 alone leaves its version out of to_json(), and it always names the module.
-  model->version =
-      *found.version == '2' || (!*found.version && !json_object_get(found.config, "module")) ? 2 : 3;
+  read_version(cx, model, &found);
   hd_keras_read_config(cx, model, found.config);
+  hd_keras_settle_modes(cx, model);
   if (!source->weights_path && found.weights.groups.count) hd_keras_assign_weights(cx, model, &found.weights);
   model->model.has_random_weights = !source->weights_path && !found.weights.groups.count;
   hd_subject_pop(cx);

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { DEEPEST_MODEL = 32 };
+enum { DEEPEST_MODEL = 32, LONGEST_CHAIN = 10000 };
 
 // ---- Keras's JSON ----
 
@@ -26,6 +26,21 @@ const json_t *hd_keras_member(const json_t *object, const char *key) {
   return hd_keras_unwrap(json_object_get(object, key));
 }
 
+bool hd_keras_is_true(const json_t *value) {
+  return json_is_true(value) || json_number_value(value) != 0;
+}
+
+hd_dtype hd_keras_type(const char *name) {
+  static const char *const names[HD_DTYPE_COUNT] = {
+      [HD_I8] = "int8",    [HD_I16] = "int16",   [HD_I32] = "int32",     [HD_I64] = "int64",
+      [HD_U8] = "uint8",   [HD_U16] = "uint16",  [HD_U32] = "uint32",    [HD_U64] = "uint64",
+      [HD_BOOL] = "bool",  [HD_F16] = "float16", [HD_BF16] = "bfloat16", [HD_F32] = "float32",
+      [HD_F64] = "float64"};
+  int type = 0;
+  while (type < HD_DTYPE_COUNT && strcmp(names[type], name) != 0) type++;
+  return (hd_dtype)type;
+}
+
 const char *hd_keras_subject(hd_context *cx, const hd_keras_layer *layer) {
   return hd_format(cx, "layer '%s' (%s)", layer->name, layer->kind);
 }
@@ -42,6 +57,16 @@ static const json_t *history_of(const json_t *value) {
   return fits ? value : NULL;
 }
 
+hd_keras_node *hd_keras_node_of(const hd_keras_reference *reference) {
+  int64_t place = reference->node - reference->layer->first_node;
+  return place >= 0 && place < reference->layer->nodes.count ? &reference->layer->nodes.items[place] : NULL;
+}
+
+void hd_keras_check_chain(hd_context *cx, int length) {
+  if (length > LONGEST_CHAIN)
+    hd_raise(cx, HD_UNSUPPORTED, "the model is more than %d layers deep", LONGEST_CHAIN);
+}
+
 static int by_text(const void *a, const void *b) {
   return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
@@ -56,7 +81,6 @@ static void add_references(hd_context *cx, const hd_map *layers, const json_t *v
                                     hd_json_integer(cx, json_array_get(history, 1), "a node's number"),
                                     hd_json_integer(cx, json_array_get(history, 2), "a result's number")};
     if (!reference.layer) hd_raise(cx, HD_INVALID, "it refers to a layer '%s', which the model lacks", name);
-    if (reference.node < reference.layer->first_node) reference.layer->first_node = reference.node;
     HD_PUSH(cx, *references, reference);
     return;
   }
@@ -108,8 +132,6 @@ static bool is_input(const hd_keras_layer *layer) {
   return strcmp(layer->class_name, "InputLayer") == 0;
 }
 
-// A nested model's first node is its own making, which is numbered in some versions and never listed. So the
-// least number that a layer is referred to by stands for its first listed node.
 static void connect(hd_context *cx, hd_keras_network *network, const json_t *config, const json_t *entries) {
   hd_map by_name = {.by_text = true};
   HD_EACH (layer, network->layers) {
@@ -131,6 +153,25 @@ static void connect(hd_context *cx, hd_keras_network *network, const json_t *con
     hd_raise(cx, HD_INVALID, "the model lists no inputs, or no outputs");
 }
 
+static void note_numbers(hd_keras_references references) {
+  HD_EACH (reference, references)
+    if (reference->node < reference->layer->first_node) reference->layer->first_node = reference->node;
+}
+
+// A nested model's first node is its own making, which is numbered in some versions and never listed. So the
+// least number that a layer is referred to by stands for its first listed node. From 3.2 on, Keras counts
+// that node in the list of outputs alone.
+static void number_nodes(const hd_keras_model *model, hd_keras_network *network) {
+  HD_EACH (output, network->outputs)
+    if (output->layer->network && !output->layer->network->is_sequential && !hd_keras_is_before(model, 3, 2))
+      output->node--;
+  note_numbers(network->outputs);
+  HD_EACH (layer, network->layers) {
+    HD_EACH (node, (*layer)->nodes) note_numbers(node->references);
+    if ((*layer)->network) number_nodes(model, (*layer)->network);
+  }
+}
+
 // Before Keras 2.2.3, a Sequential's configuration is the list of its layers.
 static const json_t *entries_of(const json_t *config) {
   return json_is_array(config) ? config : json_object_get(config, "layers");
@@ -145,16 +186,40 @@ static hd_keras_network *read_network(hd_context *cx, const hd_keras_layer *mode
   for (size_t at = 0; at < json_array_size(entries); at++)
     HD_PUSH(cx, network->layers, read_layer(cx, json_array_get(entries, at), depth + 1));
   if (!network->layers.count) hd_raise(cx, HD_INVALID, "the model '%s' has no layers", model->name);
-  if (!network->is_sequential) connect(cx, network, model->config, entries);
+  if (network->is_sequential)
+    HD_EACH (layer, network->layers) HD_PUSH(cx, (*layer)->nodes, (hd_keras_node){0});
+  else
+    connect(cx, network, model->config, entries);
   return network;
 }
 
-// A user's class may have the name of one of Keras's.
-static bool is_from_elsewhere(const json_t *entry) {
+// Up to Keras 3.15, all functions are said to be from "builtins".
+static bool is_keras_module(const char *module) {
+  static const char *const roots[] = {"keras", "tf_keras", "tensorflow", "builtins"};
+  size_t length = strcspn(module, ".");
+  for (int at = 0; at < HD_COUNT(roots); at++)
+    if (strlen(roots[at]) == length && !strncmp(module, roots[at], length)) return true;
+  return false;
+}
+
+// Keras 2's applications register a class, and Keras took two others from TensorFlow Addons as they were.
+static bool is_registered_by_keras(const char *name) {
+  return !strcmp(name, "Custom>CustomScaleLayer") || !strcmp(name, "Addons>GroupNormalization") ||
+         !strcmp(name, "Addons>mish");
+}
+
+const char *hd_keras_foreign_name(hd_context *cx, const json_t *entry, const char *name) {
+  const char *registered = hd_json_text(json_object_get(entry, "registered_name"));
+  if (strchr(name, '>')) registered = name;
+  if (strchr(registered, '>')) return is_registered_by_keras(registered) ? NULL : registered;
   const json_t *module = json_object_get(entry, "module");
-  const char *name = hd_json_text(module);
-  return module && strncmp(name, "keras.", 6) != 0 && strncmp(name, "tf_keras.", 9) != 0 &&
-         strncmp(name, "tensorflow.", 11) != 0;
+  if (!module || is_keras_module(hd_json_text(module))) return NULL;
+  return hd_format(cx, "%s>%s", json_is_string(module) ? json_string_value(module) : "Custom", name);
+}
+
+// A subclass may be described just like a Functional model, and still have a `call` of its own.
+static bool is_model_class(const char *name) {
+  return !strcmp(name, "Sequential") || !strcmp(name, "Functional") || !strcmp(name, "Model");
 }
 
 static const char *kind_of(hd_context *cx, const json_t *entry, const hd_keras_layer *layer) {
@@ -166,11 +231,13 @@ static const char *kind_of(hd_context *cx, const json_t *entry, const hd_keras_l
   if (!strcmp(layer->class_name, "TensorFlowOpLayer"))
     return hd_format(cx, "tf.raw_ops.%s",
                      hd_json_text(json_object_get(json_object_get(layer->config, "node_def"), "op")));
-  // Keras 3's functions have classes too, some with a layer's name. In HDF5 they have no module.
+  // Keras 3's functions have classes too, some with a layer's name. In HDF5 they have no module, and
+  // all layers but the spatial dropouts say whether they are trainable.
   const char *module = hd_json_text(json_object_get(entry, "module"));
   bool is_function =
       *module ? strncmp(module, "keras.src.ops", 13) == 0 || strncmp(module, "keras.src.activations", 21) == 0
-              : !json_object_get(layer->config, "trainable") && !is_input(layer) &&
+              : !json_object_get(layer->config, "trainable") && !json_object_get(layer->config, "rate") &&
+                    !is_input(layer) &&
                     json_object_get(json_array_get(json_object_get(entry, "inbound_nodes"), 0), "args");
   return is_function ? hd_format(cx, "ops.%s", layer->class_name) : layer->class_name;
 }
@@ -182,15 +249,20 @@ static hd_keras_layer *read_layer(hd_context *cx, const json_t *entry, int depth
                             .config = json_object_get(entry, "config"),
                             .first_node = INT64_MAX};
   if (!*layer->class_name) hd_raise(cx, HD_INVALID, "not a Keras model: a class_name is missing");
+  const char *foreign = hd_keras_foreign_name(cx, entry, layer->class_name);
   if (strrchr(layer->class_name, '>'))
     layer->class_name = strrchr(layer->class_name, '>') + 1; // after its package
   if (!*layer->name) layer->name = hd_json_text(json_object_get(layer->config, "name"));
   layer->kind = layer->class_name;
-  if (strcmp(layer->class_name, "Sequential") == 0 || json_object_get(layer->config, "output_layers")) {
+  if (is_model_class(layer->class_name) && !foreign) {
     layer->network = read_network(cx, layer, depth);
-  } else {
-    layer->kind = kind_of(cx, entry, layer);
-    if (!is_from_elsewhere(entry)) layer->row = hd_keras_find_row(layer->kind);
+    return layer;
+  }
+  layer->kind = kind_of(cx, entry, layer);
+  layer->row = hd_keras_find_row(layer->kind);
+  if (foreign && (layer->row || is_model_class(layer->class_name))) {
+    layer->kind = foreign;
+    layer->row = NULL;
   }
   return layer;
 }
@@ -213,14 +285,11 @@ static const json_t *input_shape_of(const hd_keras_layer *layer) {
 // Floats are taken as float32, and any batch will do. `shape` may be NULL.
 static void declare_input(hd_context *cx, hd_keras_model *model, const char *name, const json_t *shape,
                           const char *type) {
-  static const char *const types[HD_DTYPE_COUNT] = {
-      [HD_I8] = "int8",    [HD_I16] = "int16",  [HD_I32] = "int32",  [HD_I64] = "int64", [HD_U8] = "uint8",
-      [HD_U16] = "uint16", [HD_U32] = "uint32", [HD_U64] = "uint64", [HD_BOOL] = "bool"};
   hd_declaration declared = {.name = name, .has_shape = json_array_size(shape), .symbols = {"batch"}};
   if (strcmp(type, "string") == 0)
     hd_raise(cx, HD_UNSUPPORTED, "input '%s' is of strings, which are not supported", name);
-  for (int each = 0; each < HD_DTYPE_COUNT; each++)
-    if (types[each] && strcmp(types[each], type) == 0) declared.type = (hd_dtype)each;
+  hd_dtype named = hd_keras_type(type);
+  declared.type = named == HD_DTYPE_COUNT || hd_is_float(named) ? HD_F32 : named;
   for (size_t axis = 0; axis < json_array_size(shape); axis++) {
     const json_t *extent = json_array_get(shape, axis);
     int64_t stated = axis && !json_is_null(extent) ? hd_json_integer(cx, extent, "shape") : -1;
@@ -271,8 +340,12 @@ void hd_keras_read_config(hd_context *cx, hd_keras_model *model, const json_t *c
   if (!network)
     hd_raise(cx, HD_UNSUPPORTED,
              "the model is of the class %s, whose steps are Python code; only Sequential and Functional "
-             "models can be read",
-             root->class_name);
+             "models can be read.%s",
+             root->kind,
+             json_object_get(root->config, "output_layers")
+                 ? " If the class has no `call` of its own, save keras.Model(model.input, model.output)."
+                 : "");
+  number_nodes(model, root->network);
   hd_keras_layers leaves = {0};
   hd_keras_add_leaves(cx, model->root, &leaves);
   HD_EACH (leaf, leaves)

@@ -17,17 +17,22 @@ typedef struct {
 
 typedef HD_VECTOR(hd_keras_reference) hd_keras_references;
 
+typedef enum { HD_KERAS_AS_CALLER, HD_KERAS_INFERRING, HD_KERAS_TRAINING } hd_keras_mode;
+
 // One call of a layer.
 typedef struct {
   const json_t *first, *arguments,
       *keywords;                  // the first argument, and all by place and by name; any may be NULL
   hd_keras_references references; // those of the first argument, and then the others
   int first_count;
+  hd_keras_mode mode;
 } hd_keras_node;
 
 typedef struct hd_keras_layer {
   const char *name, *class_name;
-  const char *kind; // what the tables call it: the class, or "ops.Add" or "tf.math.add" for a function
+  // What the tables call it: the class, or "ops.Add" or "tf.math.add" for a function. A user's class that has
+  // the name of one of Keras's is "PACKAGE>CLASS".
+  const char *kind;
   const json_t *config;
   const struct hd_keras_row *row;   // NULL for a model, and for a layer that an op file must define
   struct hd_keras_network *network; // of a model
@@ -39,23 +44,40 @@ typedef struct hd_keras_layer {
 typedef HD_VECTOR(hd_keras_layer *) hd_keras_layers;
 
 typedef struct hd_keras_network {
-  bool is_sequential; // it then has neither nodes nor the two lists of references
+  bool is_sequential; // each layer then has one empty node, and the two lists of references are empty
   hd_keras_layers layers;
   hd_keras_references inputs, outputs;
+  hd_keras_mode last_mode; // what it leaves to the calls after it
 } hd_keras_network;
 
 typedef struct {
   hd_source_model model; // first, so that specialising finds the rest
-  int version;           // of Keras: 2 or 3
+  int version, minor;    // of Keras: 2 or 3, and what follows the point or else -1
+  bool is_tensorflow;    // the file shows that TensorFlow ran it
+  bool is_standalone;    // from Keras 2.3 or earlier, and not from the copy in TensorFlow
   hd_keras_layer *root;
 } hd_keras_model;
 
 // Sets `root`, and declares the inputs and outputs.
 void hd_keras_read_config(hd_context *cx, hd_keras_model *model, const json_t *config);
+// Sets the mode of each call.
+void hd_keras_settle_modes(hd_context *cx, const hd_keras_model *model);
 // The file has either of the two arrangements of weights.
 void hd_keras_assign_weights(hd_context *cx, hd_keras_model *model, const hd_hdf5 *file);
 hd_graph *hd_keras_build(hd_context *cx, const hd_source_model *model, const hd_library *library,
                          hd_given_input *inputs);
+
+// A file that names no minor version counts as the newest of its version.
+bool hd_keras_is_before(const hd_keras_model *model, int version, int minor);
+// NULL for an input, and for a call that the model lacks.
+hd_keras_node *hd_keras_node_of(const hd_keras_reference *reference);
+// Refuses a chain of layers so long that walking it could overflow the stack.
+void hd_keras_check_chain(hd_context *cx, int length);
+// For a class or function as Keras writes it, with `name` as it stands there: "PACKAGE>NAME" if it is a
+// user's, and NULL if it is Keras's own.
+const char *hd_keras_foreign_name(hd_context *cx, const json_t *entry, const char *name);
+// The type that Keras calls `name`, or HD_DTYPE_COUNT.
+hd_dtype hd_keras_type(const char *name);
 
 // All layers in a layer, itself included, but no models.
 void hd_keras_add_leaves(hd_context *cx, hd_keras_layer *layer, hd_keras_layers *leaves);
@@ -66,5 +88,7 @@ const char *hd_keras_subject(hd_context *cx, const hd_keras_layer *layer);
 const json_t *hd_keras_unwrap(const json_t *value);
 // A member of an object, unwrapped.
 const json_t *hd_keras_member(const json_t *object, const char *key);
+// As Python judges a flag or a number.
+bool hd_keras_is_true(const json_t *value);
 
 #endif

@@ -34,6 +34,7 @@ static hd_binding read_epsilon(const hd_keras_call *call) {
   return hd_layer_real(call->layer, "epsilon", hd_keras_real(call, "epsilon", 1e-3));
 }
 
+// In training, it takes the statistics of the batch. Since TensorFlow 2, a frozen layer does not.
 static hd_keras_tensor build_batch_norm(hd_keras_call *call) {
   hd_layer *layer = call->layer;
   hd_keras_refuse_flag(call, "renorm");
@@ -43,6 +44,16 @@ static hd_keras_tensor build_batch_norm(hd_keras_call *call) {
   affine own = read_affine(call, &shape);
   hd_value *mean = hd_keras_weights(call, "moving mean", &shape, HD_SPREAD_OFFSET);
   hd_value *variance = hd_keras_weights(call, "moving variance", &shape, HD_SPREAD_VARIANCE);
+  if (call->is_training && (hd_keras_flag(call, "trainable", true) || call->model->is_standalone)) {
+    hd_keras_refuse_flag(call, "virtual_batch_size");
+    unsigned others = ((1U << rank) - 1) & ~(1U << axis);
+    hd_keras_tensor centre = hd_keras_reduce(call, "reduce_mean", x, others);
+    x = hd_keras_combine(call, "sub", x, centre);
+    hd_keras_tensor spread =
+        hd_keras_reduce(call, "reduce_mean", hd_keras_map(call, "square", x, NULL), others);
+    mean = hd_layer_filled(layer, HD_F32, &shape, 0);
+    variance = hd_layer_reshape(layer, spread.value, &shape);
+  }
   hd_value *scale = hd_layer_apply(layer, "batch_norm_scale", HD_INPUTS(own.gamma, variance),
                                    HD_ATTRIBUTES(read_epsilon(call)));
   hd_value *shift = hd_layer_apply(layer, "batch_norm_shift", HD_INPUTS(own.beta, mean, scale), NULL);
@@ -100,7 +111,7 @@ static hd_keras_tensor build_group_norm(hd_keras_call *call) {
       axis != 1};
 }
 
-// Keras 2 puts a floor under the sum of squares, and Keras 3 under its root.
+// The floor is under the sum of squares, and from Keras 3.6 on under its root.
 static hd_keras_tensor build_unit_norm(hd_keras_call *call) {
   hd_keras_tensor x = hd_keras_input(call, 1);
   unsigned axes = hd_keras_axes(call, "axis", x.value->shape.rank);
@@ -108,7 +119,8 @@ static hd_keras_tensor build_unit_norm(hd_keras_call *call) {
       call, "sqrt", hd_keras_reduce(call, "reduce_sum", hd_keras_map(call, "square", x, NULL), axes), NULL);
   return hd_keras_combine(
       call, "div", x,
-      hd_keras_combine(call, "max", norm, hd_keras_number(call, call->model->version == 2 ? 1e-6 : 1e-12)));
+      hd_keras_combine(call, "max", norm,
+                       hd_keras_number(call, hd_keras_is_before(call->model, 3, 6) ? 1e-6 : 1e-12)));
 }
 
 static hd_keras_tensor read_moment(const hd_keras_call *call, const char *key, hd_keras_tensor x,

@@ -10,6 +10,18 @@ static hd_keras_tensor build_nothing(hd_keras_call *call) {
   return hd_keras_input(call, 0);
 }
 
+static hd_keras_tensor build_input(hd_keras_call *call) {
+  hd_dtype type = hd_keras_type(hd_keras_word(call, "dtype", ""));
+  return hd_keras_cast(call, hd_keras_input(call, 0), type == HD_DTYPE_COUNT ? HD_F32 : type);
+}
+
+static hd_keras_tensor build_random(hd_keras_call *call) {
+  if (call->is_training && hd_keras_real(call, "rate", 1) != 0)
+    hd_raise(call->cx, HD_UNSUPPORTED,
+             "it runs with training=True, which makes its result random; that is not supported");
+  return hd_keras_cast(call, hd_keras_input(call, 0), HD_F32);
+}
+
 // ---- Reshaping ----
 
 // The order is always that of channels last, so that the weights of the next layer serve both formats.
@@ -72,8 +84,24 @@ static hd_keras_tensor build_repeat_vector(hd_keras_call *call) {
 
 // ---- Joining and indexing ----
 
-static hd_keras_tensor build_concatenate(hd_keras_call *call) {
+static hd_keras_tensor build_embedding(hd_keras_call *call) {
+  hd_keras_refuse_flag(call, "mask_zero");
+  hd_shape shape = {2, {hd_keras_integer(call, "input_dim", -1), hd_keras_integer(call, "output_dim", -1)}};
+  hd_value *table = hd_keras_weights(call, "embeddings", &shape, HD_SPREAD_OFFSET);
+  hd_value *indices = hd_keras_in_order(call, hd_keras_input(call, 0));
+  if (indices->type != HD_I64) indices = hd_layer_cast(call->layer, indices, HD_I32);
+  return hd_keras_plain(hd_layer_gather(call->layer, table, indices, 0));
+}
+
+static void give_inputs_one_type(hd_keras_call *call) {
   if (!call->inputs.count) hd_raise(call->cx, HD_INVALID, "it has no inputs");
+  hd_dtype type = call->inputs.items[0].value->type;
+  HD_EACH (input, call->inputs) type = hd_keras_common_type(type, input->value->type);
+  HD_EACH (input, call->inputs) *input = hd_keras_cast(call, *input, type);
+}
+
+static hd_keras_tensor build_concatenate(hd_keras_call *call) {
+  give_inputs_one_type(call);
   hd_keras_tensor y = call->inputs.items[0];
   HD_EACH (input, call->inputs) y.is_turned |= input->is_turned;
   hd_values parts = {0};
@@ -94,7 +122,7 @@ static hd_value *insert_axis(const hd_keras_call *call, hd_keras_tensor x, int a
 
 // With one input, this is expand_dims.
 static hd_keras_tensor build_stack(hd_keras_call *call) {
-  if (!call->inputs.count) hd_raise(call->cx, HD_INVALID, "it has no inputs");
+  give_inputs_one_type(call);
   int axis = hd_keras_setting(call, "axis")
                  ? hd_keras_axis(call, "axis", call->inputs.items[0].value->shape.rank + 1)
                  : 0;
@@ -205,6 +233,7 @@ static hd_keras_tensor build_cropping(hd_keras_call *call) {
 
 static hd_shape read_picture_size(hd_keras_call *call) {
   call->spatial_rank = 2;
+  HD_EACH (input, call->inputs) *input = hd_keras_floats(call, *input);
   return (hd_shape){2, {hd_keras_integer(call, "height", -1), hd_keras_integer(call, "width", -1)}};
 }
 
@@ -228,8 +257,21 @@ static double filter_at(int reach, double distance) {
   return d < 1 ? (1.5 * d - 2.5) * d * d + 1 : d < 2 ? ((2.5 - 0.5 * d) * d - 4) * d + 2 : 0;
 }
 
-// Pixels' centres are aligned, and taps beyond the edge are left out. A reach of 0 takes the nearest pixel.
-static hd_value *resize_axis(hd_layer *layer, hd_value *x, int axis, int64_t size, int reach) {
+// Where the centre of output `p` lies among the inputs. Pixels' centres are aligned, but in standalone Keras
+// their corners are. The nearest pixel is found in floats, and TensorFlow has its cubic in a table.
+static double centre_of(const hd_keras_model *model, int64_t p, int64_t extent, int64_t size, int reach) {
+  enum { TABLE_STEPS = 1024 };
+  float place = (float)p + 0.5F, in = (float)extent, out = (float)size;
+  if (!reach) return fmin(model->is_tensorflow ? place * (in / out) : place * in / out, (double)extent - 1);
+  if (model->is_standalone) return (double)p * (double)extent / (double)size + 0.5;
+  if (reach == 2 && model->is_tensorflow)
+    return rint((double)(place * (in / out)) * TABLE_STEPS) / TABLE_STEPS;
+  return (double)place * (double)extent / (double)size;
+}
+
+// Taps beyond the edge are left out. A reach of 0 takes the nearest pixel.
+static hd_value *resize_axis(const hd_keras_call *call, hd_value *x, int axis, int64_t size, int reach) {
+  hd_layer *layer = call->layer;
   int64_t extent = x->shape.dims[axis], taps = reach ? 2 * reach : 1;
   if (size < 1 || size > LONGEST_RESIZE || extent < 1 || extent > INT32_MAX)
     hd_raise(layer->cx, HD_INVALID, "an axis of %lld cannot be resized to %lld", (long long)extent,
@@ -238,7 +280,7 @@ static hd_value *resize_axis(hd_layer *layer, hd_value *x, int axis, int64_t siz
   int32_t *places = HD_ARRAY(layer->cx, int32_t, size * taps);
   float *weights = HD_ARRAY(layer->cx, float, size *taps);
   for (int64_t p = 0; p < size; p++) {
-    double centre = ((double)p + 0.5) * (double)extent / (double)size, total = 0;
+    double centre = centre_of(call->model, p, extent, size, reach), total = 0;
     int64_t first = reach ? (int64_t)floor(centre - 0.5) + 1 - reach : (int64_t)centre;
     for (int64_t at = p * taps, from = first; at < (p + 1) * taps; at++, from++) {
       places[at] = (int32_t)(from < 0 ? 0 : from < extent ? from : extent - 1);
@@ -273,7 +315,9 @@ static hd_keras_tensor build_upsampling(hd_keras_call *call) {
     factors.dims[axis] = sizes.dims[axis - 2];
     if (factors.dims[axis] < 1 || factors.dims[axis] > LONGEST_RESIZE)
       hd_raise(call->cx, HD_INVALID, "'size' must be from 1 to %d", LONGEST_RESIZE);
-    if (reach) x = resize_axis(call->layer, x, axis, x->shape.dims[axis] * factors.dims[axis], reach);
+    if (reach)
+      x = resize_axis(call, hd_layer_cast(call->layer, x, HD_F32), axis,
+                      x->shape.dims[axis] * factors.dims[axis], reach);
   }
   if (!reach)
     x = hd_layer_apply(call->layer, "upsample", HD_INPUTS(x),
@@ -285,25 +329,29 @@ static hd_keras_tensor build_resizing(hd_keras_call *call) {
   hd_keras_refuse_flag(call, "crop_to_aspect_ratio");
   hd_keras_refuse_flag(call, "pad_to_aspect_ratio");
   hd_keras_refuse_flag(call, "antialias");
+  hd_dtype given = hd_keras_input(call, 0).value->type;
   hd_shape size = read_picture_size(call);
   hd_value *x = hd_keras_image(call);
-  for (int axis = 2; axis < 4; axis++)
-    x = resize_axis(call->layer, x, axis, size.dims[axis - 2], read_reach(call, "bilinear"));
+  int reach = read_reach(call, "bilinear");
+  for (int axis = 2; axis < 4; axis++) x = resize_axis(call, x, axis, size.dims[axis - 2], reach);
+  if (!hd_is_float(given) && !hd_keras_is_before(call->model, 3, 6)) // which gives integers back
+    x = hd_layer_cast(call->layer, hd_layer_apply(call->layer, "round", HD_INPUTS(x), NULL), given);
   return hd_keras_image_result(call, x);
 }
 
 const hd_keras_row hd_keras_shape_layers[] = {
-    {"ActivityRegularization Identity InputLayer ops.Identity tf.identity", build_nothing, NULL,
-     HD_KERAS_NO_WEIGHTS},
+    {"ActivityRegularization Identity ops.Identity tf.identity", build_nothing, NULL, HD_KERAS_NO_WEIGHTS},
     {"AlphaDropout Dropout GaussianDropout GaussianNoise RandomBrightness RandomContrast RandomFlip "
      "RandomHeight RandomHue "
      "RandomRotation RandomSaturation RandomSharpness RandomShear RandomTranslation RandomWidth RandomZoom "
      "SpatialDropout#D StochasticDepth",
-     build_nothing, NULL, HD_KERAS_IDLE_WEIGHTS},
+     build_random, NULL, HD_KERAS_IDLE_WEIGHTS},
     {"CenterCrop", build_centre_crop, NULL, HD_KERAS_NO_WEIGHTS},
     {"Concatenate ops.Concatenate tf.concat", build_concatenate, NULL, HD_KERAS_NO_WEIGHTS},
     {"Cropping#D", build_cropping, NULL, HD_KERAS_NO_WEIGHTS},
+    {"Embedding", build_embedding, NULL, HD_KERAS_ONE_WEIGHT},
     {"Flatten", build_flatten, NULL, HD_KERAS_NO_WEIGHTS},
+    {"InputLayer", build_input, NULL, HD_KERAS_NO_WEIGHTS},
     {"Permute", build_permute, NULL, HD_KERAS_NO_WEIGHTS},
     {"RepeatVector", build_repeat_vector, NULL, HD_KERAS_NO_WEIGHTS},
     {"Reshape", build_reshape, NULL, HD_KERAS_NO_WEIGHTS},

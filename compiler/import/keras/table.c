@@ -24,6 +24,11 @@ const hd_keras_row *hd_keras_find_row(const char *kind) {
   return NULL;
 }
 
+bool hd_keras_row_is_in(const hd_keras_row *row, const hd_keras_row *table) {
+  while (table->names && table != row) table++;
+  return table->names;
+}
+
 static void add_names(hd_context *cx, const char *names, hd_layer_names *out_names) {
   for (size_t length = 0; *names; names += length + strspn(names + length, " ")) {
     length = strcspn(names, " ");

@@ -18,14 +18,6 @@ static hd_keras_tensor build_dense(hd_keras_call *call) {
       call, hd_keras_plain(bias ? hd_layer_apply(call->layer, "add", HD_INPUTS(y, bias), NULL) : y));
 }
 
-static hd_keras_tensor build_embedding(hd_keras_call *call) {
-  hd_keras_refuse_flag(call, "mask_zero");
-  hd_shape shape = {2, {hd_keras_integer(call, "input_dim", -1), hd_keras_integer(call, "output_dim", -1)}};
-  hd_value *table = hd_keras_weights(call, "embeddings", &shape, HD_SPREAD_OFFSET);
-  hd_value *indices = hd_layer_cast(call->layer, hd_keras_in_order(call, hd_keras_input(call, 0)), HD_I32);
-  return hd_keras_plain(hd_layer_gather(call->layer, table, indices, 0));
-}
-
 // ---- Windows ----
 
 static bool has_padding(const hd_keras_call *call, const char *kind) {
@@ -103,7 +95,13 @@ static hd_keras_tensor build_conv(hd_keras_call *call) {
   return finish(call, convolve(call, "conv", x, kernel, &window, groups));
 }
 
+// Keras 2 writes `groups` for all convolutions.
+static void refuse_groups(const hd_keras_call *call) {
+  if (hd_keras_integer(call, "groups", 1) != 1) hd_raise(call->cx, HD_UNSUPPORTED, "'groups' must be 1");
+}
+
 static hd_value *depthwise(const hd_keras_call *call) {
+  refuse_groups(call);
   hd_value *x = hd_keras_image(call);
   hd_window window = read_window(call, x, "kernel_size");
   int64_t channels = x->shape.dims[1];
@@ -129,6 +127,7 @@ static hd_keras_tensor build_separable(hd_keras_call *call) {
 
 // Keras works out the result's size, and the padding follows from it.
 static hd_keras_tensor build_transposed(hd_keras_call *call) {
+  refuse_groups(call);
   hd_value *x = hd_keras_image(call);
   hd_window window = read_window(call, x, "kernel_size");
   bool is_same = has_padding(call, "same");
@@ -173,7 +172,6 @@ const hd_keras_row hd_keras_window_layers[] = {
     {"Conv#DTranspose", build_transposed, NULL, HD_KERAS_KERNEL},
     {"Dense", build_dense, NULL, HD_KERAS_KERNEL},
     {"DepthwiseConv1D DepthwiseConv2D", build_depthwise, NULL, HD_KERAS_KERNEL},
-    {"Embedding", build_embedding, NULL, HD_KERAS_ONE_WEIGHT},
     {"GlobalAveragePooling#D", build_global_pool, "global_average_pool", HD_KERAS_NO_WEIGHTS},
     {"GlobalMaxPooling#D", build_global_pool, "reduce_max", HD_KERAS_NO_WEIGHTS},
     {"MaxPooling#D", build_pool, "max_pool", HD_KERAS_NO_WEIGHTS},

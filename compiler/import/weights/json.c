@@ -33,7 +33,9 @@ static char *standard_json(hd_context *cx, const char *text, size_t size, size_t
 json_t *hd_json_parse(hd_context *cx, const char *text, size_t size, const char *what) {
   json_error_t error;
   const char *plain = standard_json(cx, text, size, &size);
-  json_t *root = json_loadb(plain, size, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &error);
+  json_t *root = json_loadb(plain, size, JSON_ALLOW_NUL, &error);
+  if (!root && json_error_code(&error) == json_error_numeric_overflow) // Python's integers have no limit
+    root = json_loadb(plain, size, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &error);
   if (!root) hd_raise(cx, HD_INVALID, "%s is not valid JSON: %s, on line %d", what, error.text, error.line);
   hd_defer(cx, release, root);
   return root;

@@ -6,7 +6,7 @@
 
 #include <jansson.h>
 
-// It lives as long as the context. Every number is a real. Infinity is read as 1e308, and NaN as null.
+// It lives as long as the context. Infinity is read as 1e308, and NaN as null.
 json_t *hd_json_parse(hd_context *cx, const char *text, size_t size, const char *what);
 
 // The string, or "" for anything else.
