@@ -94,6 +94,10 @@ struct hd_c_emitter {
 // ---- c_expr.c ----
 
 // Fills in a template from the strings that follow it.
+// C compilers fuse a product with the sum that takes it. This sum is then the one, and they may not drop it,
+// since it changes -0.
+#define HD_C_ROUNDED "$0 + 0.0f"
+
 #define HD_C_FILL(e, pattern, ...) hd_c_fill(e, pattern, (const char *const[]){__VA_ARGS__})
 const char *hd_c_fill(hd_c_emitter *e, const char *pattern, const char *const *args);
 
@@ -102,8 +106,8 @@ const char *hd_c_stored_type(hd_c_emitter *e, hd_dtype type);
 // Of a variable that holds `x`.
 const char *hd_c_type_of(hd_c_emitter *e, hd_expr x);
 const char *hd_c_temporary(hd_c_emitter *e);
-// Whether `x`, a float, is known to be no NaN.
-bool hd_c_is_number(hd_expr x);
+// The template of a MIN or MAX, for scalars and for OpenCL's vectors.
+const char *hd_c_extreme_pattern(hd_expr x);
 
 // Notes one use of `x` by this statement. Nodes with several get a temporary.
 void hd_c_count_use(hd_c_emitter *e, hd_expr x);

@@ -209,10 +209,11 @@ static const char *integer_pattern(hd_expr x) {
   }
 }
 
-// Where the first operand is no NaN, these agree with fmin and fmax, which are one instruction on a GPU.
-static bool is_plain_extremum(const hd_c_emitter *e, hd_expr x) {
-  return (x->kind == HD_MIN || x->kind == HD_MAX) && e->target->is_gpu && x->args[0]->kind == HD_LOAD &&
-         x->args[0]->buffer->is_extremum;
+const char *hd_c_extreme_pattern(hd_expr x) {
+  // A comparison with NaN is false, which keeps one in the first operand.
+  if (!hd_is_float(x->type) || hd_is_number(x->args[1]))
+    return x->kind == HD_MIN ? "$1 < $0 ? $1 : $0" : "$1 > $0 ? $1 : $0";
+  return x->kind == HD_MIN ? "($1 < $0) | ($1 != $1) ? $1 : $0" : "($1 > $0) | ($1 != $1) ? $1 : $0";
 }
 
 static const char *common_pattern(hd_expr x) {
@@ -220,9 +221,8 @@ static const char *common_pattern(hd_expr x) {
                                                           [HD_SUB] = "$0 - $1",
                                                           [HD_MUL] = "$0 * $1",
                                                           [HD_DIV] = "$0 / $1",
-                                                          [HD_MIN] = "$1 < $0 ? $1 : $0",
-                                                          [HD_MAX] = "$1 > $0 ? $1 : $0",
                                                           [HD_NEG] = "-$0",
+                                                          [HD_ROUNDED] = HD_C_ROUNDED,
                                                           [HD_LT] = "$0 < $1",
                                                           [HD_LE] = "$0 <= $1",
                                                           [HD_EQ] = "$0 == $1",
@@ -230,6 +230,7 @@ static const char *common_pattern(hd_expr x) {
                                                           [HD_SELECT] = "$0 ? $1 : $2",
                                                           [HD_EXP2] = "hd_exp2($0)",
                                                           [HD_RECIPROCAL] = "hd_reciprocal($0)"};
+  if (x->kind == HD_MIN || x->kind == HD_MAX) return hd_c_extreme_pattern(x);
   return x->kind == HD_MOD || x->kind == HD_ABS ? NULL : patterns[x->kind];
 }
 
@@ -253,24 +254,17 @@ static hd_c_value emit_function(hd_c_emitter *e, hd_expr x, const hd_c_value *ar
   const char *name = x->kind == HD_ABS     ? "fabs"
                      : x->kind == HD_MOD   ? "fmod"
                      : x->kind == HD_ROUND ? "rint"
-                     : x->kind == HD_MIN   ? "fmin"
-                     : x->kind == HD_MAX   ? "fmax"
                                            : hd_operator_spelling(x->kind);
   return primary(HD_C_FILL(e, x->count == 1 ? "$0$1($2)" : "$0$1($2, $3)", name,
                            x->type == HD_F32 ? e->dialect->single_suffix : "", args[0].text,
                            args[x->count - 1].text));
 }
 
-bool hd_c_is_number(hd_expr x) {
-  while (x->kind == HD_MIN || x->kind == HD_MAX) x = x->args[0]; // these are NaN only if that is
-  return x->kind == HD_CONST && !isnan(x->real);
-}
-
-// One instruction in place of a comparison and a choice, where only one operand can be NaN; else NULL.
+// One instruction in place of comparisons and a choice; else NULL.
 static const char *extreme_function(hd_c_emitter *e, hd_expr x) {
-  if ((x->kind != HD_MIN && x->kind != HD_MAX) || x->type != HD_F32 || e->target->api != HD_CUDA) return NULL;
-  if (hd_c_is_number(x->args[0])) return x->kind == HD_MIN ? "fminf" : "fmaxf";
-  if (!hd_c_is_number(x->args[1]) || e->target->sm < 80) return NULL;
+  if ((x->kind != HD_MIN && x->kind != HD_MAX) || x->type != HD_F32 || e->target->api != HD_CUDA ||
+      e->target->sm < 80)
+    return NULL;
   e->uses[HD_C_EXTREMES] = true;
   return x->kind == HD_MIN ? "hd_min" : "hd_max";
 }
@@ -297,7 +291,7 @@ static hd_c_value emit_operator(hd_c_emitter *e, hd_expr x, const hd_c_value *ar
   if (extreme) return primary(HD_C_FILL(e, "$0($1, $2)", extreme, args[0].text, args[1].text));
 
   const char *pattern = cast_pattern(x) ? cast_pattern(x) : common_pattern(x);
-  if (!pattern || is_plain_extremum(e, x)) return emit_function(e, x, args);
+  if (!pattern) return emit_function(e, x, args);
   hd_c_value value = compound(hd_c_fill(e, pattern, parts));
   return cast_pattern(x) || (is_long_index && is_narrow(x)) ? convert(e, hd_c_type_of(e, x), value) : value;
 }

@@ -41,18 +41,15 @@ static const char *join(hd_c_emitter *e, hd_dtype type, hd_expr a, hd_expr b) {
 
 static const char *pair_of(hd_c_emitter *e, hd_dtype type, hd_expr a, hd_expr b);
 
-// `a` and `b` are of one kind. NULL unless that saves instructions, and treats NaN as the operator does.
+// `a` and `b` are of one kind. NULL unless that saves instructions.
 static const char *extreme_of(hd_c_emitter *e, hd_dtype type, hd_expr a, hd_expr b) {
-  bool drops_nan = hd_c_is_number(a->args[0]) && hd_c_is_number(b->args[0]);
-  bool keeps_nan = hd_c_is_number(a->args[1]) && hd_c_is_number(b->args[1]);
-  if (!is_rounded(a->args[1], type) || !is_rounded(b->args[1], type) || (!drops_nan && !keeps_nan))
-    return NULL;
+  if (!is_rounded(a->args[1], type) || !is_rounded(b->args[1], type)) return NULL;
   if (a->kind == HD_MAX && hd_is_zero(a->args[1]) && hd_is_zero(b->args[1]) && !is_rounded(a->args[0], type))
     return convert(e, type, ".relu", a->args[0], b->args[0]);
   const char *first = pair_of(e, type, a->args[0], b->args[0]),
              *second = pair_of(e, type, a->args[1], b->args[1]);
-  const char *instruction = hd_format(e->cx, "%s%s.%sx2 %%0, %%1, %%2", a->kind == HD_MIN ? "min" : "max",
-                                      drops_nan ? "" : ".NaN", hd_type_name(type));
+  const char *instruction =
+      hd_format(e->cx, "%s.NaN.%sx2 %%0, %%1, %%2", a->kind == HD_MIN ? "min" : "max", hd_type_name(type));
   return apply(e, instruction, 'r', first, second);
 }
 

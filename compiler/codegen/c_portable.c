@@ -130,13 +130,11 @@ static const char *pattern_of(hd_expr x) {
                                                   [HD_NOT] = "$0 == 0",
                                                   [HD_AND] = "$0 & $1",
                                                   [HD_OR] = "$0 | $1"};
-  static const char *const floats[HD_ATAN + 1] = {[HD_ADD] = "$0 + $1",
-                                                  [HD_SUB] = "$0 - $1",
-                                                  [HD_MUL] = "$0 * $1",
-                                                  [HD_DIV] = "$0 / $1",
-                                                  [HD_FMA] = "$0 * $1 + $2",
-                                                  [HD_NEG] = "-$0",
-                                                  [HD_ABS] = "HD_REAL($3, HD_BITS($3, $0) & 0x7FFFFFFF)"};
+  static const char *const floats[HD_ATAN + 1] = {
+      [HD_ADD] = "$0 + $1",        [HD_SUB] = "$0 - $1",
+      [HD_MUL] = "$0 * $1",        [HD_DIV] = "$0 / $1",
+      [HD_FMA] = "$0 * $1 + $2",   [HD_NEG] = "-$0",
+      [HD_ROUNDED] = HD_C_ROUNDED, [HD_ABS] = "HD_REAL($3, HD_BITS($3, $0) & 0x7FFFFFFF)"};
   static const char *const integers[HD_ATAN + 1] = {[HD_ADD] = "(hd_int$3)((hd_uint$3)$0 + (hd_uint$3)$1)",
                                                     [HD_SUB] = "(hd_int$3)((hd_uint$3)$0 - (hd_uint$3)$1)",
                                                     [HD_SHIFT_LEFT] =
@@ -152,6 +150,9 @@ static const char *pattern_of(hd_expr x) {
   hd_dtype from = x->args[0]->type;
   if (from == HD_BOOL && x->kind != HD_SELECT && x->kind != HD_NOT && x->kind != HD_AND && x->kind != HD_OR)
     return NULL;
+  if ((x->kind == HD_MIN || x->kind == HD_MAX) && x->type == HD_F32 && !hd_is_number(x->args[1]))
+    return x->kind == HD_MIN ? "HD_PICK($4, $3, ($1 < $0) | ($1 != $1), $1, $0)"
+                             : "HD_PICK($4, $3, ($1 > $0) | ($1 != $1), $1, $0)";
   if (x->kind == HD_BITCAST) return from == HD_F32 ? "HD_BITS($3, $0)" : "HD_REAL($3, $0)";
   if (x->kind == HD_CAST) return x->type == HD_F32 && from != HD_F32 ? "HD_TO_FLOAT($3, $0)" : NULL;
   return shared[x->kind]     ? shared[x->kind]

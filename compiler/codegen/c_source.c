@@ -82,13 +82,14 @@ static void survey_stmt(hd_context *cx, hd_stmt s, void *state) {
 // private array, which can then be registers. Unrolling a large body, or across a barrier, only costs compile
 // time, registers and instruction cache.
 static bool should_stay_rolled(hd_c_emitter *e, hd_stmt loop) {
+  if (loop->loop.kind == HD_ROLLED) return true;
   loop_survey survey = {.var = loop->loop.var};
   hd_visit_stmts(e->cx, loop->loop.body, survey_stmt, &survey);
   return !survey.indexes_private && (survey.has_barrier || survey.stores >= UNROLLED_STORES);
 }
 
 static void emit_loop(hd_c_emitter *e, hd_stmt s) {
-  HD_ASSERT(e->cx, s->loop.kind == HD_SERIAL);
+  HD_ASSERT(e->cx, s->loop.kind <= HD_ROLLED);
   hd_expr var = s->loop.var;
   const char *name = new_name(e, var->name);
   if (e->dialect->rolled && should_stay_rolled(e, s)) hd_text_line(&e->code, "%s", e->dialect->rolled);

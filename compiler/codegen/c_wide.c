@@ -2,12 +2,11 @@
 // of the vectors again in code that is written out lane by lane.
 #include "compiler/codegen/c_emitter.h"
 
-static const char *pattern_of(hd_expr_kind kind) {
+static const char *pattern_of(hd_expr x) {
   static const char *const patterns[HD_ATAN + 1] = {
-      [HD_ADD] = "$0 + $1",          [HD_SUB] = "$0 - $1",      [HD_MUL] = "$0 * $1",
-      [HD_DIV] = "$0 / $1",          [HD_FMA] = "$0 * $1 + $2", [HD_MIN] = "$1 < $0 ? $1 : $0",
-      [HD_MAX] = "$1 > $0 ? $1 : $0"};
-  return patterns[kind];
+      [HD_ADD] = "$0 + $1", [HD_SUB] = "$0 - $1",      [HD_MUL] = "$0 * $1",
+      [HD_DIV] = "$0 / $1", [HD_FMA] = "$0 * $1 + $2", [HD_ROUNDED] = HD_C_ROUNDED};
+  return x->kind == HD_MIN || x->kind == HD_MAX ? hd_c_extreme_pattern(x) : patterns[x->kind];
 }
 
 static bool is_dense(hd_context *cx, hd_expr index, hd_expr predicate, hd_expr lane, hd_expr *out_first) {
@@ -22,7 +21,7 @@ static bool can_widen(hd_context *cx, hd_expr x, hd_expr lane, int *budget) {
   if (x->type != HD_F32 || --*budget < 0) return false;
   if (!hd_depends(cx, x, lane)) return true;
   if (x->kind == HD_LOAD) return is_dense(cx, x->args[0], x->args[1], lane, &first);
-  if (!pattern_of(x->kind)) return false;
+  if (!pattern_of(x)) return false;
   for (int i = 0; i < x->count; i++)
     if (!can_widen(cx, x->args[i], lane, budget)) return false;
   return true;
@@ -52,7 +51,7 @@ static const char *widen(hd_c_emitter *e, hd_expr x, hd_expr lane) {
     if (!hd_is_true(x->args[1])) value = hd_format(e->cx, "%s ? %s : 0.0f", scalar(e, x->args[1]), value);
   } else {
     for (int i = 0; i < x->count; i++) args[i] = widen(e, x->args[i], lane);
-    value = hd_c_fill(e, pattern_of(x->kind), args);
+    value = hd_c_fill(e, pattern_of(x), args);
   }
   const char *name = hd_c_temporary(e);
   hd_text_line(&e->code, "const float%d %s = %s;", (int)lane->hi + 1, name, value);

@@ -162,6 +162,14 @@ static LLVMValueRef less(hd_llvm_emitter *e, hd_dtype type, LLVMValueRef a, LLVM
   return compare_integers(e, hd_is_signed(type) ? LLVMIntSLT : LLVMIntULT, a, b);
 }
 
+// The first choice is one instruction on x86, and keeps a NaN in `a`.
+static LLVMValueRef extreme(hd_llvm_emitter *e, hd_expr x, LLVMValueRef a, LLVMValueRef b) {
+  LLVMValueRef best =
+      hd_llvm_select(e, x->kind == HD_MIN ? less(e, x->type, b, a) : less(e, x->type, a, b), b, a);
+  if (!hd_is_float(x->type) || hd_is_number(x->args[1])) return best;
+  return hd_llvm_select(e, compare_floats(e, LLVMRealUNO, b, b), b, best);
+}
+
 static LLVMValueRef negate(hd_llvm_emitter *e, const operands *o) {
   if (hd_is_float(o->type)) return e->llvm->BuildFNeg(e->builder, o->args[0], "");
   return hd_llvm_binary(e, LLVMSub, hd_llvm_integer(e, o->bits, 0), o->args[0]);
@@ -234,8 +242,8 @@ static LLVMValueRef emit_operator(hd_llvm_emitter *e, hd_expr x, int lanes) {
   case HD_MUL: return apply(e, o, LLVMFMul, LLVMMul);
   case HD_DIV: return is_float ? hd_llvm_binary(e, LLVMFDiv, a, b) : divide_integers(e, x, o);
   case HD_MOD: return is_float ? apply_libm(e, o, "fmod") : divide_integers(e, x, o);
-  case HD_MIN: return hd_llvm_select(e, less(e, o->type, b, a), b, a);
-  case HD_MAX: return hd_llvm_select(e, less(e, o->type, a, b), b, a);
+  case HD_MIN:
+  case HD_MAX: return extreme(e, x, a, b);
   case HD_NEG: return negate(e, o);
   case HD_ABS: return absolute(e, o);
   case HD_FMA: return apply_intrinsic(e, o, "llvm.fmuladd");
@@ -256,6 +264,7 @@ static LLVMValueRef emit_operator(hd_llvm_emitter *e, hd_expr x, int lanes) {
   case HD_FLOOR: return apply_intrinsic(e, o, "llvm.floor");
   case HD_CEIL: return apply_intrinsic(e, o, "llvm.ceil");
   case HD_ROUND: return apply_intrinsic(e, o, "llvm.nearbyint");
+  case HD_ROUNDED: return a; // LLVM fuses only what it is told to
   case HD_SQRT: return apply_intrinsic(e, o, "llvm.sqrt");
   case HD_EXP:
   case HD_LOG:

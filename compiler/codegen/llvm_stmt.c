@@ -80,7 +80,7 @@ static void emit_stmt(hd_llvm_emitter *e, hd_stmt s) {
     break;
   case HD_FOR: {
     hd_expr var = s->loop.var;
-    HD_ASSERT(e->cx, s->loop.kind == HD_SERIAL);
+    HD_ASSERT(e->cx, s->loop.kind <= HD_ROLLED);
     emit_loop(e, var, hd_llvm_integer(e, 64, var->lo), hd_llvm_integer(e, 64, var->hi + 1), s->loop.body);
     break;
   }

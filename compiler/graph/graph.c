@@ -1,6 +1,7 @@
 #include "compiler/graph/graph.h"
 
 #include "compiler/base/text.h"
+#include "compiler/graph/rounding.h"
 #include "compiler/ir/interpret.h"
 
 // Far above any machine's memory, and far enough below 2^63 that sizes in bytes and their sums cannot
@@ -116,13 +117,13 @@ hd_values hd_graph_apply(hd_context *cx, hd_graph *graph, const char *layer, con
   HD_EACH (output, node->definition->outputs) {
     hd_func *func = output->func;
     hd_value *value = is_constant
-                          ? folded_value(cx, func)
+                          ? folded_value(cx, hd_rounded_constant(cx, node->definition, func))
                           : create_value(cx, HD_FUNC_INPUT, func->type, func->axes.extents, func->axes.count);
     value->producer = is_constant ? NULL : node;
     HD_PUSH(cx, node->outputs, value);
     HD_PUSH(cx, results, value);
   }
-  if (!is_constant) HD_PUSH(cx, graph->nodes, node);
+  HD_PUSH(cx, *(is_constant ? &graph->folded : &graph->nodes), node);
   return results;
 }
 

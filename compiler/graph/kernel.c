@@ -1,5 +1,6 @@
 // Expands one kernel's nodes into stages, and applies their rules.
 #include "compiler/graph/precision.h"
+#include "compiler/graph/rounding.h"
 #include "compiler/schedule/place.h"
 
 typedef struct {
@@ -82,8 +83,12 @@ static hd_instance *expand(hd_context *cx, builder *b, const hd_node *node) {
       cx, b->network->graph->library, node->op, inputs, node->inputs.count, &node->attributes,
       &(hd_chooser){choose_algorithm, b}, hd_fused_result_types(cx, b->network, node));
   if (b->facts->chain) b->chain->children.items[b->link] = instance;
-  for (int i = 0; i < node->outputs.count; i++)
-    hd_map_put(cx, &b->funcs, node->outputs.items[i], instance->outputs.items[i].func);
+  for (int i = 0; i < node->outputs.count; i++) {
+    hd_func *result = instance->outputs.items[i].func;
+    // A node that was asked for fewer bits may as well keep more.
+    if (!node->is_retyped) hd_mark_rounding(cx, instance, result);
+    hd_map_put(cx, &b->funcs, node->outputs.items[i], result);
+  }
 
   hd_funcs order = {0};
   list_stages(cx, b, instance, b->facts->chain ? hd_format(cx, "%s.", instance->name) : "", &order);

@@ -78,6 +78,10 @@ bool hd_is_zero(hd_expr e) {
   return e->kind == HD_CONST && e->integer == 0;
 }
 
+bool hd_is_number(hd_expr e) {
+  return e->kind == HD_CONST && !(hd_is_float(e->type) && __builtin_isnan(e->real));
+}
+
 static bool equals(hd_expr e, int value) {
   return e->kind == HD_CONST && (hd_is_float(e->type) ? e->real == value : e->integer == value);
 }
@@ -182,6 +186,7 @@ hd_expr hd_unary(hd_context *cx, hd_expr_kind kind, hd_expr a) {
   if (a->type == HD_INDEX && (kind == HD_NEG || a->hi <= 0)) return hd_times(cx, a, -1);
   if (a->type == HD_INDEX && a->lo >= 0) return a;
   if ((kind == HD_NEG || kind == HD_NOT) && a->kind == kind) return a->args[0];
+  if (kind == HD_ROUNDED && (a->kind == HD_ROUNDED || a->kind == HD_LOAD || a->kind == HD_CAST)) return a;
   if (kind == HD_NOT && is_bound(a))
     return hd_binary(cx, a->kind == HD_LT ? HD_LE : HD_LT, a->args[1], a->args[0]);
   return hd_intern_operator(cx, kind, a->type, &a, 1);
@@ -203,7 +208,12 @@ static hd_expr simplify_arithmetic(hd_context *cx, hd_expr_kind kind, hd_expr a,
   case HD_POW: return equals(b, 1) ? a : equals(b, 2) ? hd_binary(cx, HD_MUL, a, a) : NULL;
   case HD_SCALE: return a->kind != HD_CONST ? NULL : equals(a, 0) ? a : hd_binary(cx, HD_MUL, a, b);
   case HD_MIN:
-  case HD_MAX: return a == b ? a : NULL;
+  case HD_MAX:
+    if (a == b) return a;
+    if (!hd_is_float(a->type)) return NULL;
+    // A number goes second, where it spares the test for NaN.
+    if (a->kind == HD_CONST) return hd_binary(cx, kind, b, a);
+    return b == hd_combiner_identity(cx, kind, b->type) ? a : NULL;
   default: return NULL;
   }
 }

@@ -22,8 +22,8 @@
   X(HD_MUL, "*", 2)                                                                                          \
   X(HD_DIV, "/", 2)   /* indices round down, other integers toward 0; an integer x / 0 is 0 */               \
   X(HD_MOD, "%", 2)   /* the remainder of DIV; an integer x % 0 is 0; floats as C's fmod */                  \
-  X(HD_MIN, "min", 2) /* a NaN in the first operand is returned: b < a ? b : a */                            \
-  X(HD_MAX, "max", 2) /* b > a ? b : a */                                                                    \
+  X(HD_MIN, "min", 2) /* NaN if either operand is */                                                         \
+  X(HD_MAX, "max", 2)                                                                                        \
   X(HD_NEG, "neg", 1)                                                                                        \
   X(HD_ABS, "abs", 1)                                                                                        \
   X(HD_FMA, "fma", 3)     /* a * b + c, rounded once where the device can */                                 \
@@ -42,7 +42,8 @@
   X(HD_SHIFT_RIGHT, "shift_right", 2) /* arithmetic for signed types */                                      \
   X(HD_FLOOR, "floor", 1)             /* from here on, floats alone */                                       \
   X(HD_CEIL, "ceil", 1)                                                                                      \
-  X(HD_ROUND, "round", 1) /* ties to even */                                                                 \
+  X(HD_ROUND, "round", 1)     /* ties to even */                                                             \
+  X(HD_ROUNDED, "rounded", 1) /* with no more digits than its type has, whatever is done with it next */     \
   X(HD_SQRT, "sqrt", 1)                                                                                      \
   X(HD_EXP, "exp", 1)                                                                                        \
   X(HD_LOG, "log", 1)                                                                                        \
@@ -164,7 +165,8 @@ void hd_unravel(hd_context *cx, hd_expr position, const int64_t *extents, int co
 
 bool hd_is_true(hd_expr e);
 bool hd_is_false(hd_expr e);
-bool hd_is_zero(hd_expr e); // a constant whose bits are all zero
+bool hd_is_zero(hd_expr e);   // a constant whose bits are all zero
+bool hd_is_number(hd_expr e); // a constant that is no NaN
 bool hd_depends(hd_context *cx, hd_expr e, hd_expr var);
 
 // Any index seen as constant + the sum of coefficients[i] * atoms[i]. Points into `*e`, which must outlive

@@ -41,6 +41,18 @@ hd_expr hd_combiner_identity(hd_context *cx, hd_expr_kind combiner, hd_dtype typ
   return hd_integer(cx, type, combiner == HD_MUL || combiner == HD_AND);
 }
 
+bool hd_sums_products(const hd_func *func) {
+  if (func->kind != HD_FUNC_REDUCE || func->combiner != HD_ADD) return false;
+  hd_expr term = func->body->kind == HD_SELECT ? func->body->args[1] : func->body; // under a guard
+  return term->kind == HD_MUL && term->args[0] != term->args[1] && term->args[0]->reads &&
+         term->args[1]->reads;
+}
+
+hd_expr hd_reduction_term(hd_context *cx, const hd_func *func) {
+  return func->is_present ? hd_select(cx, func->is_present, func->body, hd_integer(cx, func->type, 0))
+                          : func->body;
+}
+
 hd_exprs hd_func_calls(hd_context *cx, const hd_func *func) {
   hd_exprs calls = {0};
   if (func->kind == HD_FUNC_INPUT || func->kind == HD_FUNC_DATA) return calls;

@@ -45,6 +45,11 @@ typedef struct hd_func {
 
   hd_domain steps;
   hd_expr_kind combiner; // ADD, MUL, MIN, MAX, AND or OR
+  int64_t parts;         // if not 0, rfactor made this func of one with so many times its steps
+  // NULL, or a test of the indices. Where it fails, a pure func's element is absent: it is 0, and so is its
+  // product with anything. A reduction has it if its body is a product whose second factor is such an
+  // element.
+  hd_expr is_present;
   HD_VECTOR(hd_assignment) assignments;
 
   const void
@@ -67,6 +72,11 @@ hd_func *hd_func_create(hd_context *cx, hd_func_kind kind, const char *name, hd_
 
 // The value that leaves others unchanged under `combiner`.
 hd_expr hd_combiner_identity(hd_context *cx, hd_expr_kind combiner, hd_dtype type);
+
+// Whether it is a reduction that adds up the products of two different tensors.
+bool hd_sums_products(const hd_func *func);
+// What a reduction combines at a step: its body, unless that has an absent factor.
+hd_expr hd_reduction_term(hd_context *cx, const hd_func *func);
 
 // The distinct calls in the func's definition, its reads of itself left out.
 hd_exprs hd_func_calls(hd_context *cx, const hd_func *func);

@@ -76,7 +76,8 @@ static void flatten(hd_context *cx, interpretation *in, plan *p) {
   hd_rewriter inliner = {.rule = inline_call, .state = in};
   hd_func *flat = &p->flat;
   *flat = *p->func;
-  flat->body = hd_rewrite(cx, &inliner, flat->body);
+  flat->body =
+      hd_rewrite(cx, &inliner, flat->kind == HD_FUNC_REDUCE ? hd_reduction_term(cx, flat) : flat->body);
   flat->assignments.items = HD_COPY(cx, hd_assignment, flat->assignments.items, flat->assignments.count);
   HD_EACH (assignment, flat->assignments) {
     assignment->at = HD_COPY(cx, hd_expr, assignment->at, flat->axes.count);

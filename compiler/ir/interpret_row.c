@@ -1,5 +1,6 @@
 #include "compiler/ir/interpret_row.h"
 
+#include <math.h>
 #include <string.h>
 
 // ---- Arithmetic ----
@@ -20,8 +21,8 @@ static bool apply_to_reals(hd_expr_kind kind, hd_scalar *restrict out, hd_row a,
   case HD_MUL: ROW_OF(real, a[i].real * b[i].real);
   case HD_DIV: ROW_OF(real, a[i].real / b[i].real);
   case HD_SCALE: ROW_OF(real, a[i].real == 0 ? 0 : a[i].real * b[i].real);
-  case HD_MIN: ROW_OF(real, b[i].real < a[i].real ? b[i].real : a[i].real);
-  case HD_MAX: ROW_OF(real, b[i].real > a[i].real ? b[i].real : a[i].real);
+  case HD_MIN: ROW_OF(real, b[i].real < a[i].real || isnan(b[i].real) ? b[i].real : a[i].real);
+  case HD_MAX: ROW_OF(real, b[i].real > a[i].real || isnan(b[i].real) ? b[i].real : a[i].real);
   case HD_NEG: ROW_OF(real, -a[i].real);
   case HD_LT: ROW_OF(integer, a[i].real < b[i].real);
   default: return false;

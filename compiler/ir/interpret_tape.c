@@ -122,10 +122,17 @@ static bool is_quick_division(hd_expr e) {
          e->args[0]->hi < HD_ROW_DIVIDEND_LIMIT && e->args[1]->kind == HD_CONST && e->args[1]->integer > 1;
 }
 
+// Floats are held in double. An operator that jumps must not see the digits which an f32 lacks.
+static hd_instruction *compile_operand(hd_tape *tape, hd_expr e, int place) {
+  hd_expr operand = e->args[place];
+  bool jumps = !hd_is_float(e->type) || e->kind == HD_MOD || (e->kind >= HD_FLOOR && e->kind <= HD_ROUND);
+  return compile(tape, jumps && operand->type == HD_F32 ? hd_unary(tape->cx, HD_ROUNDED, operand) : operand);
+}
+
 static hd_instruction *compile_operator(hd_tape *tape, hd_expr e) {
   HD_ASSERT(tape->cx, e->kind != HD_LOAD);
   hd_instruction made = {DO_OPERATOR, e->kind, e->type, e->args[0]->type, .level = -1};
-  made.operands[0] = compile(tape, e->args[0]);
+  made.operands[0] = compile_operand(tape, e, 0);
   if (is_quick_division(e)) {
     made.action = e->kind == HD_DIV ? DO_QUOTIENT : DO_REMAINDER;
     made.a = e->args[1]->integer;
@@ -139,13 +146,13 @@ static hd_instruction *compile_operator(hd_tape *tape, hd_expr e) {
     return made.operands[0];
   }
   if (e->kind == HD_SELECT) made.action = DO_SELECT;
-  if (e->kind == HD_CAST) made.action = DO_CAST;
+  if (e->kind == HD_CAST || e->kind == HD_ROUNDED) made.action = DO_CAST;
   if (e->kind == HD_BITCAST) made.action = DO_BITCAST;
   // Nothing changes when a value that was rounded to 16 bits is widened, or an integer becomes 64 bits wide.
   bool is_to_wide_integer = !hd_is_float(made.from) && (e->type == HD_I64 || e->type == HD_INDEX);
   if (e->kind == HD_CAST && (is_to_wide_integer || (hd_is_half(made.from) && e->type == HD_F32)))
     return made.operands[0];
-  for (int i = 1; i < e->count; i++) made.operands[i] = compile(tape, e->args[i]);
+  for (int i = 1; i < e->count; i++) made.operands[i] = compile_operand(tape, e, i);
   return emit(tape, made);
 }
 

@@ -156,8 +156,8 @@ static void print_nested(printer *p, const char *head, hd_stmt body) {
 }
 
 static void print_stmt(printer *p, hd_stmt s) {
-  static const char *const loops[] = {"for",       "unrolled",   "vectorized", "parallel",
-                                      "gpu_block", "gpu_thread", "cooperative"};
+  static const char *const loops[] = {"for",      "for",       "unrolled",   "vectorized",
+                                      "parallel", "gpu_block", "gpu_thread", "cooperative"};
   static const char *const spaces[] = {"global", "shared", "private", "scratch"};
   p->uses = p->printed = (hd_map){0};
   switch (s->kind) {

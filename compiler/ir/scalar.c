@@ -125,7 +125,7 @@ static double weighted_logistic(double weight, double x) {
   return x < 0 ? weight * exp(x / 2) / (1 + exp(x)) * exp(x / 2) : weight / (1 + exp(-x));
 }
 
-static double apply_real(hd_expr_kind kind, const hd_scalar *operands) {
+static double apply_real(hd_expr_kind kind, hd_dtype type, const hd_scalar *operands) {
   double a = operands[0].real, b = hd_operator_arity(kind) > 1 ? operands[1].real : 0;
   switch (kind) {
   case HD_ADD: return a + b;
@@ -133,8 +133,8 @@ static double apply_real(hd_expr_kind kind, const hd_scalar *operands) {
   case HD_MUL: return a * b;
   case HD_DIV: return a / b;
   case HD_MOD: return fmod(a, b);
-  case HD_MIN: return b < a ? b : a;
-  case HD_MAX: return b > a ? b : a;
+  case HD_MIN: return b < a || isnan(b) ? b : a;
+  case HD_MAX: return b > a || isnan(b) ? b : a;
   case HD_NEG: return -a;
   case HD_ABS: return fabs(a);
   case HD_FMA: return fma(a, b, operands[2].real);
@@ -142,6 +142,7 @@ static double apply_real(hd_expr_kind kind, const hd_scalar *operands) {
   case HD_FLOOR: return floor(a);
   case HD_CEIL: return ceil(a);
   case HD_ROUND: return nearbyint(a);
+  case HD_ROUNDED: return type == HD_F32 ? (float)a : a;
   case HD_SQRT: return sqrt(a);
   case HD_EXP: return exp(a);
   case HD_LOG: return log(a);
@@ -212,6 +213,6 @@ hd_scalar hd_scalar_apply(hd_expr_kind kind, hd_dtype type, const hd_scalar *ope
     bool equal = hd_is_float(type) ? a.real == b.real : a.integer == b.integer;
     return (hd_scalar){.integer = (kind != HD_EQ && less) || (kind != HD_LT && equal)};
   }
-  if (hd_is_float(type)) return (hd_scalar){.real = apply_real(kind, operands)};
+  if (hd_is_float(type)) return (hd_scalar){.real = apply_real(kind, type, operands)};
   return wrap(type, apply_integer(kind, type, operands));
 }

@@ -58,6 +58,11 @@ hd_stmt hd_store_stmt(hd_context *cx, hd_store store) {
   return hd_stmt_create(cx, (struct hd_stmt_node){.kind = HD_STORE, .store = store});
 }
 
+hd_stmt hd_assign(hd_context *cx, hd_expr to, hd_expr value) {
+  if (to->kind != HD_LOAD) return hd_nothing();
+  return hd_store_stmt(cx, (hd_store){to->buffer, to->args[0], value, .predicate = to->args[1]});
+}
+
 hd_stmt hd_instruction_stmt(hd_context *cx, hd_instruction instruction) {
   return hd_stmt_create(cx, (struct hd_stmt_node){.kind = HD_INSTRUCTION, .instruction = instruction});
 }

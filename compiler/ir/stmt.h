@@ -23,13 +23,13 @@ typedef struct hd_array {
   bool is_written;     // GLOBAL: by this launch. Arguments that are written overlap no others.
   bool is_constant;    // GLOBAL: weights, which no launch writes
   bool is_distributed; // PRIVATE: each thread's share of a stage that the block computes together
-  bool is_extremum;    // it holds a running maximum or minimum of floats, which is never a NaN
   int swizzle; // SHARED: 0, or the bytes of a row whose 16-byte pieces are permuted; see hd_swizzle_arrays
   const void *table; // GLOBAL: its elements, if it holds a table of an op file
 } hd_array;
 
 typedef enum {
   HD_SERIAL,
+  HD_ROLLED, // serial, and so seldom run that no compiler should unroll it; no schedule asks for this
   HD_UNROLLED,
   HD_VECTORIZED,
   HD_PARALLEL,
@@ -120,7 +120,7 @@ struct hd_stmt_node {
   };
 };
 
-// One launch. When lowering is over, every loop left in `body` is HD_SERIAL.
+// One launch. When lowering is over, every loop left in `body` is HD_SERIAL or HD_ROLLED.
 typedef struct {
   HD_VECTOR(hd_array *) arguments;
   hd_stmt body;
@@ -147,6 +147,8 @@ hd_stmt hd_let(hd_context *cx, hd_expr var, hd_expr value, hd_stmt body);
 hd_stmt hd_if(hd_context *cx, hd_expr condition, hd_stmt then, hd_stmt otherwise);
 hd_stmt hd_allocate(hd_context *cx, hd_array *buffer, hd_stmt body);
 hd_stmt hd_store_stmt(hd_context *cx, hd_store store);
+// Stores `value` where the load `to` reads. One whose predicate was false is a constant, and takes nothing.
+hd_stmt hd_assign(hd_context *cx, hd_expr to, hd_expr value);
 hd_stmt hd_instruction_stmt(hd_context *cx, hd_instruction instruction);
 // Any other statement, copied into the arena.
 hd_stmt hd_stmt_create(hd_context *cx, struct hd_stmt_node node);

@@ -10,8 +10,9 @@
 // A single value: a number with no type yet, or an expression.
 typedef struct {
   enum { HD_TERM_INTEGER, HD_TERM_TRUTH, HD_TERM_REAL, HD_TERM_EXPR } kind;
-  bool is_firm;  // it has a tensor's or a cast's type. Others take the type of what they meet.
-  bool is_table; // it is an entry of a table, or a product of entries
+  bool is_firm;       // it has a tensor's or a cast's type. Others take the type of what they meet.
+  bool is_table;      // it is an entry of a table, or a product of entries
+  hd_expr is_present; // as a func's
   union {
     int64_t integer; // also a TRUTH's 0 or 1
     double real;

@@ -298,6 +298,7 @@ static void add_output(hd_expansion *expansion, const hd_parameter *output) {
     func->where = output->where;
     hd_add_stage(expansion, output->name, func);
   }
+  if (!expansion->caller) func->is_present = NULL; // a stored tensor has plain zeros
   HD_PUSH(cx, expansion->instance->outputs, (hd_named_stage){output->name, func});
 }
 

@@ -16,9 +16,17 @@ void hd_add_tensor(hd_expansion *expansion, hd_location where, hd_tensor_name *t
   hd_map_put(expansion->scope.cx, &expansion->tensors, tensor->name, tensor);
 }
 
+static hd_expr presence_at(hd_context *cx, const hd_func *func, const hd_expr *indices) {
+  hd_expr test = func->is_present
+                     ? hd_substitute(cx, func->is_present, func->axes.vars, indices, func->axes.count)
+                     : NULL;
+  return test && !test->reads && !hd_is_true(test) ? test : NULL;
+}
+
 hd_func *hd_func_wrap(hd_context *cx, const char *name, hd_dtype type, hd_domain axes, hd_func *source) {
   hd_func *func = hd_func_create(cx, HD_FUNC_PURE, name, type, axes);
   func->body = hd_cast(cx, type, hd_call(cx, source, axes.vars));
+  func->is_present = presence_at(cx, source, axes.vars);
   return func;
 }
 
@@ -80,6 +88,8 @@ static hd_term read_tensor(const hd_site *site, hd_location where, hd_tensor_nam
   }
   if (tensor != site->holder) tensor->is_read = true;
   hd_term element = hd_term_expr(hd_call(cx, tensor->func, indices), tensor->is_firm);
+  element.is_present = presence_at(cx, tensor->func, indices);
+  if (fallback && inside->reads) element.is_present = NULL;
   if (fallback)
     element = hd_term_select(&site->scope, fallback->where, hd_term_expr(inside, false), element,
                              hd_evaluate_term(&site->scope, fallback));
@@ -119,13 +129,18 @@ static bool evaluate_read(const hd_site *site, const hd_syntax *syntax, hd_term 
   return false;
 }
 
-// A scalar tensor may go without its brackets.
-static bool evaluate_bare_tensor(const hd_site *site, const hd_syntax *name, hd_term *out_term) {
+// A scalar tensor, which may go without its brackets, or `absent`.
+static bool evaluate_name(const hd_site *site, const hd_syntax *name, hd_term *out_term) {
   if (hd_locals_find(site->scope.locals, name->text) || hd_bindings_find(site->scope.bindings, name->text))
     return false;
   hd_tensor_name *tensor = tensor_of(site, name);
-  if (tensor) *out_term = read_tensor(site, name->where, tensor, NULL, 0, NULL);
-  return tensor != NULL;
+  if (tensor) {
+    *out_term = read_tensor(site, name->where, tensor, NULL, 0, NULL);
+    return true;
+  }
+  *out_term = hd_term_integer(0);
+  out_term->is_present = hd_bool(site->scope.cx, false);
+  return strcmp(name->text, "absent") == 0;
 }
 
 // ---- Reductions ----
@@ -204,6 +219,9 @@ static hd_term evaluate_reduction(const hd_site *site, const hd_syntax *syntax) 
   func->steps = steps.domain;
   func->combiner = combiner;
   func->body = hd_substitute(cx, body, site->around.vars, func->axes.vars, func->axes.count);
+  if (term.is_present && combiner == HD_ADD && body->kind == HD_MUL)
+    func->is_present =
+        hd_substitute(cx, term.is_present, site->around.vars, func->axes.vars, func->axes.count);
   func->where = syntax->where;
   hd_add_stage(site->expansion, name, func);
   return hd_term_expr(hd_call(cx, func, site->around.vars), is_firm);
@@ -262,7 +280,7 @@ static bool evaluate_at_site(const hd_scope *scope, const hd_syntax *syntax, hd_
     term = evaluate_reduction(site, syntax);
   } else if (syntax->kind == HD_SYNTAX_INDEX || syntax->kind == HD_SYNTAX_OUTSIDE) {
     if (!evaluate_read(site, syntax, &term)) return false;
-  } else if (syntax->kind != HD_SYNTAX_NAME || !evaluate_bare_tensor(site, syntax, &term)) {
+  } else if (syntax->kind != HD_SYNTAX_NAME || !evaluate_name(site, syntax, &term)) {
     return false;
   }
   *out_value = hd_operand_single(scope->cx, term);
@@ -291,6 +309,7 @@ static hd_tensor_name *end_stage(const hd_site *site, hd_location where, hd_term
   stage->is_firm = value.is_firm;
   stage->func = hd_func_create(site->scope.cx, HD_FUNC_PURE, stage->name, type, stage->indices.domain);
   stage->func->body = hd_term_cast(&site->scope, value, type);
+  if (stage->func->body->kind != HD_MUL) stage->func->is_present = value.is_present;
   stage->func->where = where;
   hd_add_stage(site->expansion, stage->name, stage->func);
   return stage;

@@ -201,6 +201,13 @@ hd_term hd_term_binary(const hd_scope *scope, hd_location where, hd_expr_kind ki
   bool is_firm = holds_to_type(a) || holds_to_type(b);
   type = operating_type(scope, where, kind, type, is_firm);
   hd_expr left = hd_term_adapt(scope, where, a, type), right = hd_term_adapt(scope, where, b, type);
+  bool is_second = b.is_present && right->kind != HD_MUL, is_first = a.is_present && left->kind != HD_MUL;
+  if (kind == HD_MUL && hd_is_float(type) && (is_first || is_second)) { // the absent factor goes second
+    hd_term product = hd_term_expr(
+        is_second ? hd_binary(cx, kind, left, right) : hd_binary(cx, kind, right, left), is_firm);
+    product.is_present = is_second ? b.is_present : a.is_present;
+    return product;
+  }
   if (kind != HD_MUL || !hd_is_float(type) || !(a.is_table || b.is_table))
     return hd_term_expr(hd_binary(cx, kind, left, right), is_firm);
   hd_term product =
@@ -213,6 +220,13 @@ hd_term hd_term_select(const hd_scope *scope, hd_location where, hd_term conditi
   if (is_number(condition)) return real_of(condition) != 0 ? yes : no;
   hd_dtype type = choice_type(scope, yes, no);
   hd_expr if_true = hd_term_adapt(scope, where, yes, type), if_false = hd_term_adapt(scope, where, no, type);
-  return hd_term_expr(hd_select(scope->cx, truth_of(scope, condition), if_true, if_false),
-                      type == HD_BOOL || holds_to_type(yes) || holds_to_type(no));
+  hd_expr test = truth_of(scope, condition), always = hd_bool(scope->cx, true);
+  hd_term choice = hd_term_expr(hd_select(scope->cx, test, if_true, if_false),
+                                type == HD_BOOL || holds_to_type(yes) || holds_to_type(no));
+  if (!yes.is_present && !no.is_present) return choice;
+  if (test->reads) hd_raise_at(scope->cx, where, "indices alone can decide where a value is absent");
+  hd_expr is_present = hd_select(scope->cx, test, yes.is_present ? yes.is_present : always,
+                                 no.is_present ? no.is_present : always);
+  if (!hd_is_true(is_present)) choice.is_present = is_present;
+  return choice;
 }

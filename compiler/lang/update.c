@@ -99,6 +99,7 @@ static void make_ordered(hd_expansion *expansion, hd_tensor_name *stage, hd_dtyp
                                       earlier->axes.vars, stage->func->axes.vars, earlier->axes.count);
   }
   stage->func->kind = HD_FUNC_ORDERED;
+  stage->func->is_present = NULL;
   stage->func->where = earlier->where;
   stage->is_read = false;
 }

@@ -2,7 +2,7 @@
 //
 // Every load that might leave its array gets a predicate. A tile that hangs over the end of a tensor
 // therefore computes harmless values there, and only its stores need a guard.
-#include "compiler/lower/nest.h"
+#include "compiler/lower/absent_terms.h"
 
 typedef struct {
   hd_array *array;
@@ -66,7 +66,7 @@ static hd_expr load_for_call(hd_context *cx, hd_expr e, void *nester) {
   return hd_load(cx, read.array, read.index, read.inside);
 }
 
-static hd_expr with_loads(hd_context *cx, hd_nester *nester, hd_expr e) {
+hd_expr hd_with_loads(hd_context *cx, hd_nester *nester, hd_expr e) {
   nester->loads.rule = load_for_call;
   nester->loads.state = nester;
   return hd_rewrite(cx, &nester->loads, e);
@@ -100,6 +100,11 @@ static element own_element(hd_context *cx, hd_nester *nester, const hd_frame *fr
   return own;
 }
 
+hd_expr hd_own_element(hd_context *cx, hd_nester *nester, const hd_frame *frame) {
+  element own = own_element(cx, nester, frame);
+  return hd_load(cx, own.array, own.index, own.inside);
+}
+
 static hd_stmt store(hd_context *cx, element to, hd_expr value) {
   return hd_store_stmt(
       cx, (hd_store){.buffer = to.array, .index = to.index, .value = value, .predicate = to.inside});
@@ -108,7 +113,7 @@ static hd_stmt store(hd_context *cx, element to, hd_expr value) {
 hd_stmt hd_build_first_store(hd_context *cx, hd_nester *nester, const hd_frame *frame) {
   const hd_func *func = &frame->definition;
   hd_expr value = func->kind == HD_FUNC_REDUCE ? hd_combiner_identity(cx, func->combiner, func->type)
-                                               : with_loads(cx, nester, func->body);
+                                               : hd_with_loads(cx, nester, func->body);
   hd_stmt s = store(cx, own_element(cx, nester, frame), value);
   for (int axis = func->axes.count - 1; axis >= 0; axis--) {
     if (hd_axis_is_free(frame->stage->func, axis)) continue;
@@ -120,9 +125,11 @@ hd_stmt hd_build_first_store(hd_context *cx, hd_nester *nester, const hd_frame *
 
 static hd_stmt reduction_step(hd_context *cx, hd_nester *nester, const hd_frame *frame) {
   const hd_func *func = &frame->definition;
-  hd_expr term = with_loads(cx, nester, func->body);
+  hd_expr term = hd_with_loads(cx, nester, func->body);
   element own = own_element(cx, nester, frame);
   own.inside = hd_and(cx, own.inside, frame->step_guard);
+  if (func->is_present && !hd_can_redo_sums(cx, nester, frame))
+    own.inside = hd_and(cx, own.inside, func->is_present);
   // A product that rfactor guarded stays a product, and so becomes an FMA.
   if (term->kind == HD_SELECT && term->args[1]->kind == HD_MUL &&
       term->args[2] == hd_combiner_identity(cx, func->combiner, func->type)) {
@@ -158,10 +165,10 @@ static hd_stmt ordered_step(hd_context *cx, hd_nester *nester, const hd_frame *f
   HD_EACH (assignment, frame->definition.assignments) {
     hd_expr *at = HD_ARRAY(cx, hd_expr, func->axes.count);
     for (int axis = 0; axis < func->axes.count; axis++) {
-      at[axis] = hd_rewrite(cx, &guarded, with_loads(cx, nester, assignment->at[axis]));
+      at[axis] = hd_rewrite(cx, &guarded, hd_with_loads(cx, nester, assignment->at[axis]));
       if (must_save && at[axis]->reads) at[axis] = saved(cx, at[axis], &saves);
     }
-    hd_expr value = hd_rewrite(cx, &guarded, with_loads(cx, nester, assignment->value));
+    hd_expr value = hd_rewrite(cx, &guarded, hd_with_loads(cx, nester, assignment->value));
     element to = element_of(cx, nester, func, at);
     to.inside = hd_and(cx, active, within_axes(cx, func, at, true));
     HD_PUSH(cx, stores, store(cx, to, must_save ? saved(cx, value, &saves) : value));

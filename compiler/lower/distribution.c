@@ -136,13 +136,9 @@ hd_expr hd_register_index(hd_context *cx, const hd_storage *storage, const hd_ex
 
 // ---- Shuffles ----
 
-static hd_expr new_register(hd_context *cx, const char *name, bool is_extremum) {
-  hd_array array = {name, HD_F32, HD_PRIVATE, 1, .alignment = 4, .is_extremum = is_extremum};
+static hd_expr new_register(hd_context *cx, const char *name) {
+  hd_array array = {name, HD_F32, HD_PRIVATE, 1, .alignment = 4};
   return hd_load(cx, HD_COPY(cx, hd_array, &array, 1), hd_index(cx, 0), hd_bool(cx, true));
-}
-
-static hd_stmt assign(hd_context *cx, hd_expr to, hd_expr value) {
-  return hd_store_stmt(cx, (hd_store){to->buffer, to->args[0], value, .predicate = to->args[1]});
 }
 
 // Pairs swap and combine their values, then pairs of pairs, and so on. All of them end with the same bits.
@@ -155,17 +151,16 @@ hd_stmt hd_combine_threads(hd_context *cx, hd_nester *nester, const hd_frame *fr
       !hd_depends(cx, holding_for(cx, source, func->body).thread, frame->vars[depth]))
     return NULL;
   holding h = holding_for(cx, source, func->body);
-  hd_expr ours = new_register(cx, "ours", func->combiner == HD_MAX || func->combiner == HD_MIN);
-  hd_expr theirs = new_register(cx, "theirs", false);
+  hd_expr ours = new_register(cx, "ours");
+  hd_expr theirs = new_register(cx, "theirs");
   hd_expr own = hd_load(cx, source->storage.array, h.index, h.is_held);
-  hd_stmt all = assign(cx, ours, hd_combiner_identity(cx, func->combiner, HD_F32));
-  all = hd_then(cx, all, assign(cx, ours, hd_binary(cx, func->combiner, ours, own)));
+  hd_stmt all = hd_assign(cx, ours, own);
   for (int distance = 1; distance <= frame->vars[depth]->hi; distance *= 2) {
     hd_instruction shuffle = {.text = hd_format(cx, "shfl.sync.bfly.b32 %%0, %%1, %d, 31, -1;", distance)};
     HD_PUSH(cx, shuffle.operands, (hd_operand){HD_WRITES, theirs});
     HD_PUSH(cx, shuffle.operands, (hd_operand){HD_READS, ours});
     all = hd_then(cx, all, hd_instruction_stmt(cx, shuffle));
-    all = hd_then(cx, all, assign(cx, ours, hd_binary(cx, func->combiner, ours, theirs)));
+    all = hd_then(cx, all, hd_assign(cx, ours, hd_binary(cx, func->combiner, ours, theirs)));
   }
   hd_stmt first = hd_build_first_store(cx, nester, frame);
   if (first->kind != HD_STORE) return first;

@@ -10,7 +10,7 @@
 #include "compiler/lower/tensorize.h"
 #include "compiler/schedule/place.h"
 
-enum { STACK_BYTES = 4096, MAX_PRIVATE_BYTES = 1 << 16, MAX_LANES = 256, SWIZZLE_PERIOD = 1024 };
+enum { MAX_PRIVATE_BYTES = 1 << 16, MAX_LANES = 256, SWIZZLE_PERIOD = 1024 };
 
 // One read of a stage, inside the first `depth` loops of the reader's own nest.
 typedef struct {
@@ -331,6 +331,11 @@ static hd_expr rounded_to_tf32(hd_context *cx, hd_expr value) {
   return hd_select(cx, hd_binary(cx, HD_EQ, value, value), hd_bitcast(cx, HD_F32, bits), value);
 }
 
+hd_space hd_thread_space(const hd_target *target, int64_t bytes) {
+  enum { STACK_BYTES = 4096 };
+  return target->api == HD_CPU && bytes > STACK_BYTES ? HD_SCRATCH : HD_PRIVATE;
+}
+
 static void allocate(hd_context *cx, const hd_target *target, hd_frame *frame, bool is_shared) {
   const hd_stage *stage = frame->stage;
   hd_storage *storage = &frame->storage;
@@ -352,17 +357,15 @@ static void allocate(hd_context *cx, const hd_target *target, hd_frame *frame, b
     storage->offset = hd_times(cx, copy, elements);
     elements *= copy->hi + 1;
   }
-  hd_space space = is_shared ? HD_SHARED : HD_PRIVATE;
-  if (target->api == HD_CPU)
-    space = stage->has_space ? stage->space : elements * size > STACK_BYTES ? HD_SCRATCH : HD_PRIVATE;
+  hd_space space = is_shared          ? HD_SHARED
+                   : stage->has_space ? stage->space
+                                      : hd_thread_space(target, elements * size);
   if (space == HD_PRIVATE && elements * size > MAX_PRIVATE_BYTES)
     hd_raise_at(cx, stage->where, "%s needs %lld bytes for each thread, and at most %d can be private",
                 stage->path, (long long)elements * size, MAX_PRIVATE_BYTES);
   storage->array = HD_NEW(cx, hd_array);
   *storage->array = (hd_array){stage->func->name, stage->func->type,      space,
                                elements,          .alignment = alignment, .swizzle = swizzle};
-  storage->array->is_extremum = stage->func->kind == HD_FUNC_REDUCE && hd_is_float(stage->func->type) &&
-                                (stage->func->combiner == HD_MAX || stage->func->combiner == HD_MIN);
 }
 
 static bool settle_sharing(hd_context *cx, hd_stage *stage) {

@@ -65,6 +65,9 @@ int64_t hd_turns_of(const hd_frame *frame);
 
 // ---- Storage ----
 
+// Where a thread keeps an array of its own.
+hd_space hd_thread_space(const hd_target *target, int64_t bytes);
+
 // The loops that a stage's region is measured along. For a root stage, these are its axes.
 hd_loops hd_coordinates_of(hd_context *cx, const hd_stage *stage, bool is_root);
 // Their values at the given indices.

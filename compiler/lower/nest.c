@@ -2,7 +2,9 @@
 #include "compiler/lower/nest.h"
 
 #include "compiler/ir/scalar.h"
+#include "compiler/lower/absent_terms.h"
 #include "compiler/lower/distribution.h"
+#include "compiler/lower/long_sums.h"
 #include "compiler/lower/passes.h"
 #include "compiler/lower/stream.h"
 #include "compiler/lower/tensorize.h"
@@ -51,6 +53,7 @@ static hd_stmt make_loop(hd_context *cx, const hd_routine *routine, const hd_fra
   case HD_SERIAL:
     if (loop->is_partitioned) return hd_partition_serial(cx, var, body);
     break;
+  case HD_ROLLED:
   case HD_UNROLLED:
   case HD_VECTORIZED: break;
   case HD_PARALLEL:
@@ -201,10 +204,9 @@ static bool is_empty_loop(const hd_frame *frame, int depth) {
   return hd_extent_of(&frame->local, frame->stage->nest.items[depth]) == 0;
 }
 
-// The loops from `depth` inward, without the steps, around the store of a reduction's first value.
-static hd_stmt build_start(hd_context *cx, hd_nester *nester, const hd_frame *frame, int depth) {
-  if (depth == frame->stage->nest.count) return hd_build_first_store(cx, nester, frame);
-  hd_stmt body = build_start(cx, nester, frame, depth + 1);
+hd_stmt hd_over_axes(hd_context *cx, hd_nester *nester, const hd_frame *frame, int depth, hd_stmt body) {
+  if (depth == frame->stage->nest.count) return body;
+  body = hd_over_axes(cx, nester, frame, depth + 1, body);
   if (frame->stage->nest.items[depth]->is_step) return body;
   return is_empty_loop(frame, depth) ? hd_nothing()
                                      : make_loop(cx, &nester->launch->routine, frame, depth, body);
@@ -224,15 +226,19 @@ static hd_stmt build_loop(hd_context *cx, hd_nester *nester, const hd_frame *fra
   hd_stmt body = with_producers(cx, nester, frame, loop, build_from(cx, nester, frame, depth + 1));
   body = skip_old(cx, nester, frame, depth, with_allocations(cx, frame, loop, false, body));
   if (frame->stage->prefetches.count) body = with_prefetches(cx, nester, frame, depth, body);
+  hd_stmt blocked = hd_sum_in_blocks(cx, nester, frame, depth, &body);
+  if (blocked) return blocked;
   body = hd_skip_idle_turns(cx, nester, frame->vars[depth], body);
   hd_stmt pipelined = pipelined_loop(cx, nester, frame, depth, body);
   return pipelined ? pipelined : make_loop(cx, &nester->launch->routine, frame, depth, body);
 }
 
 static hd_stmt build_from(hd_context *cx, hd_nester *nester, const hd_frame *frame, int depth) {
-  bool starts_here = depth == frame->first_step && frame->definition.kind != HD_FUNC_PURE;
-  hd_stmt start = starts_here ? build_start(cx, nester, frame, depth) : hd_nothing();
-  return hd_then(cx, start, build_loop(cx, nester, frame, depth));
+  if (depth != frame->first_step || frame->definition.kind == HD_FUNC_PURE)
+    return build_loop(cx, nester, frame, depth);
+  hd_stmt start = hd_over_axes(cx, nester, frame, depth, hd_build_first_store(cx, nester, frame));
+  hd_stmt steps = hd_with_block_totals(cx, nester, frame, build_loop(cx, nester, frame, depth));
+  return hd_block(cx, (hd_stmt[]){start, steps, hd_redo_sums(cx, nester, frame)}, 3);
 }
 
 hd_stmt hd_build_nest(hd_context *cx, hd_nester *nester, const hd_frame *frame) {

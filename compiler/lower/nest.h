@@ -10,12 +10,16 @@ typedef struct {
   const hd_map *frames;
   hd_launch *launch;    // its task and thread variables are set; arguments are added as they are met
   hd_map arrays;        // by memory
+  hd_map totals;        // from the frames of long sums; see long_sums.h
   hd_rewriter loads;    // from calls
   struct hd_ring *ring; // of the streamed loop, if there is one
 } hd_nester;
 
 // The loops that compute a frame's stage and all that is placed inside it.
 hd_stmt hd_build_nest(hd_context *cx, hd_nester *nester, const hd_frame *frame);
+
+// The stage's loops from `depth` inward, without the steps, around `body`.
+hd_stmt hd_over_axes(hd_context *cx, hd_nester *nester, const hd_frame *frame, int depth, hd_stmt body);
 
 // A loop's share of `id`, which counts through all of the stage's loops of its kind, innermost fastest.
 hd_expr hd_digit_of(hd_context *cx, const hd_frame *frame, int depth, hd_expr id);
@@ -28,6 +32,10 @@ const hd_storage *hd_storage_of(const hd_nester *nester, const hd_func *func);
 hd_expr hd_within_func(hd_context *cx, const hd_func *func, const hd_expr *indices);
 // The array that holds `func`.
 hd_array *hd_array_of(hd_context *cx, hd_nester *nester, hd_func *func);
+// `e`, with a load in place of each call.
+hd_expr hd_with_loads(hd_context *cx, hd_nester *nester, hd_expr e);
+// A load of the element that the frame's loops stand at, where this thread is to write it.
+hd_expr hd_own_element(hd_context *cx, hd_nester *nester, const hd_frame *frame);
 // Gives a pure stage its value, and the others their first.
 hd_stmt hd_build_first_store(hd_context *cx, hd_nester *nester, const hd_frame *frame);
 // One step of a reduction or of ordered updates.

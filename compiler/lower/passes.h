@@ -44,7 +44,8 @@ hd_stmt hd_unroll_loops(hd_context *cx, hd_stmt s);
 hd_stmt hd_fold_tables(hd_context *cx, hd_stmt s);
 
 // a * b + c  =>  fma(a, b, c), for floats that were read from memory. Arithmetic on positions is left as
-// written, since a different rounding there can pick another element.
+// written, since a different rounding there can pick another element. So is rounded(a * b) + c, and that mark
+// stays wherever a back end's compiler might still meet a sum with it.
 hd_stmt hd_contract_products(hd_context *cx, hd_stmt s);
 
 // Moves the loads of a run of global stores ahead of them all:

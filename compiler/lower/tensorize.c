@@ -27,6 +27,7 @@ void hd_prepare_tensorized(hd_context *cx, hd_kernel *kernel, hd_frame *frame) {
       func->body->kind != HD_MUL)
     mismatch(cx, loop, "it is no sum of products in f32");
   frame->step_guard = hd_bool(cx, true);
+  if (func->is_present) func->is_present = hd_and(cx, func->is_present, guard);
   for (int i = 0; i < 2; i++) {
     hd_expr call = without_widening(func->body->args[i]);
     hd_stage *factor = call->kind == HD_CALL ? hd_map_get(&kernel->stage_of, call->func) : NULL;

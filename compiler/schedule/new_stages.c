@@ -90,6 +90,7 @@ static hd_func *partial_reduction(hd_context *cx, const hd_stage *stage, hd_loop
   hd_func *partial = hd_func_create(cx, HD_FUNC_REDUCE, name, func->type, join(cx, &extra, &axes));
   partial->steps = domain_of(cx, &known, moved);
   partial->combiner = func->combiner;
+  partial->parts = (func->parts ? func->parts : 1) * hd_domain_points(&extra);
   partial->where = func->where;
 
   for (int i = 0; i < kept.count; i++) hd_set_value(cx, &known, kept.items[i], extra.vars[i]);
@@ -97,9 +98,12 @@ static hd_func *partial_reduction(hd_context *cx, const hd_stage *stage, hd_loop
   hd_expr guard = hd_recover_values(cx, &known), *steps = HD_ARRAY(cx, hd_expr, func->steps.count);
   HD_EACH (root, stage->roots)
     if ((*root)->is_step) steps[(*root)->axis] = hd_value_of(&known, *root);
-  hd_expr term = hd_substitute(cx, func->body, func->steps.vars, steps, func->steps.count);
-  term = hd_substitute(cx, term, func->axes.vars, axes.vars, axes.count);
-  partial->body = hd_select(cx, guard, term, hd_combiner_identity(cx, func->combiner, func->type));
+  hd_rewriter renamings[] = {hd_substitution(cx, func->steps.vars, steps, func->steps.count),
+                             hd_substitution(cx, func->axes.vars, axes.vars, axes.count)};
+  partial->body = func->body;
+  partial->is_present = func->is_present;
+  for (int i = 0; i < HD_COUNT(renamings); i++) hd_rewrite_func(cx, &renamings[i], partial);
+  partial->body = hd_select(cx, guard, partial->body, hd_combiner_identity(cx, func->combiner, func->type));
   return partial;
 }
 
@@ -125,6 +129,7 @@ hd_stage *hd_rfactor(hd_context *cx, hd_kernel *kernel, hd_stage *stage, hd_loop
   hd_loop_values known = hd_whole_extents(cx, stage);
   func->steps = domain_of(cx, &known, kept.loops);
   func->body = hd_call(cx, holder->func, join(cx, &func->steps, &func->axes).vars);
+  func->is_present = NULL;
   restart_steps(cx, stage, kept.loops);
   restart_steps(cx, inner, moved);
 

@@ -63,7 +63,7 @@ static hd_expr expand_reduction(hd_context *cx, const hd_stage *stage) {
           *at = HD_ARRAY(cx, hd_expr, func->steps.count);
   for (int64_t step = 0; step < count; step++) {
     hd_unravel(cx, hd_index(cx, step), func->steps.extents, func->steps.count, at);
-    hd_expr term = hd_substitute(cx, func->body, func->steps.vars, at, func->steps.count);
+    hd_expr term = hd_substitute(cx, hd_reduction_term(cx, func), func->steps.vars, at, func->steps.count);
     total = hd_binary(cx, func->combiner, total, term);
   }
   return total;

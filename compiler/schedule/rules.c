@@ -107,6 +107,7 @@ hd_bindings hd_device_facts(hd_context *cx, const hd_target *target, hd_dtype ty
       {"registers", target->vector_registers},
       {"cores", target->units},
       {"is_gpu", target->is_gpu},
+      {"has_f64", target->has_f64},
       {"sm", target->sm},
       {"is_hopper", strcmp(target->arch, "sm_90") == 0},
       {"max_threads", target->max_threads},

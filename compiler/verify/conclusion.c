@@ -108,7 +108,11 @@ static bool tell_of_expected(hd_text *text, const hd_findings *f) {
 
 void hd_conclude(hd_context *cx, const hd_verifier *v, const hd_findings *f, hd_verify_report *report) {
   hd_text text = {.cx = cx};
-  if (f->kernel_fault >= 0) {
+  if (f->constants.count) {
+    report->layer = f->constants.items[0].layer;
+    hd_text_line(&text, "Layer %s is computed at compile time, and departs from the reference there: %s.",
+                 hd_string_print(cx, report->layer), f->constants.items[0].details);
+  } else if (f->kernel_fault >= 0) {
     tell_of_fault(&text, f);
     report->layer = f->kernels.items[f->kernel_fault].layer;
   } else {

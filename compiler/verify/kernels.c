@@ -8,6 +8,7 @@
 #include <string.h>
 
 #define LARGEST_F16 65504.0
+#define PLAIN_TOLERANCE 1e-4
 
 // ---- Comparing ----
 
@@ -16,7 +17,7 @@ hd_difference hd_difference_of(hd_context *cx, const hd_value *value, const void
   hd_view_of_slot views[] = {hd_dense_view(cx, value->type, &value->shape, NULL, expected),
                              hd_dense_view(cx, value->type, &value->shape, NULL, found)};
   double largest = hd_largest_magnitude(value->type, expected, hd_shape_elements(&value->shape), NULL);
-  // The smallest numbers have few digits, and devices may flush them to zero.
+  // The smallest numbers have few digits, and sums of products may flush them to zero.
   double grain = stored == HD_F16 ? 0x1p-24 : stored == HD_F64 ? DBL_MIN : FLT_MIN;
   hd_comparison comparison = hd_compare_real_views(&value->shape, views, tolerance, largest, grain);
   return (hd_difference){comparison, comparison.gap / (largest > 0 ? largest : 1)};
@@ -42,15 +43,55 @@ double hd_drift_limit(const hd_verifier *v, hd_dtype type) {
 
 // ---- One kernel ----
 
-static double tolerance_of(const hd_verifier *v, hd_nodes nodes, const hd_value *result) {
+typedef struct {
+  hd_api api;
+  int roundings;
+} rounding_count;
+
+static void count_roundings(hd_context *cx, hd_expr e, void *state) {
+  (void)cx;
+  rounding_count *count = state;
+  if (!hd_is_float(e->type)) return;
+  if (e->kind == HD_ADD || e->kind == HD_SUB || e->kind == HD_MUL || e->kind == HD_SCALE) count->roundings++;
+  // OpenCL does not promise that these are rounded correctly, and no device promises it of the functions.
+  if (e->kind == HD_DIV || e->kind == HD_SQRT) count->roundings += count->api == HD_OPENCL ? 2 : 1;
+  if (e->kind > HD_SQRT || e->kind == HD_FMA) count->roundings += 2;
+}
+
+// Whether there is just one right result, to the last bit: the node rounds once at most.
+static bool is_exact(hd_context *cx, const hd_verifier *v, const hd_node *node) {
+  const hd_node_facts *facts = hd_facts_of_node(v->lowered.network, node);
+  rounding_count count = {v->settings.target.api, 0};
+  hd_visit(cx, facts->map, count_roundings, &count);
+  return !facts->is_anchor && !node->is_retyped &&
+         count.roundings <= !hd_is_half(node->outputs.items[0]->type) &&
+         v->settings.precision == HD_PRECISION_F32;
+}
+
+static bool has_product(hd_context *cx, const hd_node *node) {
+  hd_funcs funcs = hd_funcs_of(cx, node);
+  HD_EACH (func, funcs)
+    if (hd_sums_products(*func)) return true;
+  return false;
+}
+
+static double tolerance_of(hd_context *cx, const hd_verifier *v, hd_nodes nodes, const hd_value *result) {
   if (v->options->tolerance > 0) return v->options->tolerance;
+  bool are_exact = true, have_product = false;
+  HD_EACH (node, nodes) {
+    are_exact &= is_exact(cx, v, *node);
+    have_product |= has_product(cx, *node);
+  }
+  if (are_exact) return 0;
   hd_precision precision = v->settings.precision;
   double tolerance = hd_kernel_tolerance(result->type, precision);
   HD_EACH (node, nodes)
     HD_EACH (value, (*node)->outputs)
       if (hd_is_float((*value)->type))
         tolerance = fmax(tolerance, hd_kernel_tolerance((*value)->type, precision));
-  return tolerance;
+  // The usual tolerance of f32 leaves room for Winograd's transforms, and would hide a sum that drifts.
+  bool is_single = tolerance == hd_kernel_tolerance(HD_F32, HD_PRECISION_F32);
+  return is_single && !have_product ? PLAIN_TOLERANCE : tolerance;
 }
 
 static double magnitude_of(hd_context *cx, hd_verifier *v, hd_value *value, bool *out_is_finite) {
@@ -109,18 +150,21 @@ static bool find_overflow(hd_context *cx, hd_verifier *v, hd_nodes nodes, hd_che
   return false;
 }
 
-// Whether the kernel rounds or compares floats that it computed. Their last bit then decides a whole step.
-static bool may_tip(const hd_nodes nodes) {
-  for (int i = 1; i < nodes.count; i++)
-    HD_EACH (input, nodes.items[i]->inputs)
-      if (hd_is_float((*input)->type) && hd_is_abrupt(nodes.items[i])) return true;
+// Whether the kernel rounds or compares floats whose last bit is open. That bit then decides a whole step.
+static bool may_tip(hd_context *cx, const hd_verifier *v, const hd_nodes nodes) {
+  bool are_exact = true;
+  HD_EACH (node, nodes) {
+    are_exact &= is_exact(cx, v, *node);
+    HD_EACH (input, (*node)->inputs)
+      if (!are_exact && hd_is_float((*input)->type) && hd_is_abrupt(*node)) return true;
+  }
   return false;
 }
 
 static void judge_value(hd_context *cx, hd_verifier *v, hd_nodes nodes, hd_value *value,
                         hd_check_result *result) {
   hd_value *twin = hd_original_of(cx, &v->original, value);
-  double tolerance = tolerance_of(v, nodes, value);
+  double tolerance = tolerance_of(cx, v, nodes, value);
   hd_difference difference = hd_difference_of(cx, twin, hd_recompute(cx, v->local, twin),
                                               hd_map_get(&v->local->given, twin), tolerance, value->type);
   const hd_comparison *c = &difference.comparison;
@@ -131,7 +175,7 @@ static void judge_value(hd_context *cx, hd_verifier *v, hd_nodes nodes, hd_value
     result->details = c->differing ? "its inputs are not finite" : "most of its reference is not finite";
   } else if (c->differing && !find_overflow(cx, v, nodes, result)) {
     bool is_ties =
-        may_tip(nodes) && isfinite(c->gap) && (double)c->differing <= tolerance * (double)c->elements;
+        may_tip(cx, v, nodes) && isfinite(c->gap) && (double)c->differing <= tolerance * (double)c->elements;
     result->verdict = is_ties ? HD_AGREES : HD_DEPARTS;
     result->details = hd_format(cx, "%s%s", hd_difference_print(cx, twin, difference),
                                 is_ties ? "; so few may be ties, which rounding tips" : "");

@@ -39,11 +39,16 @@ size_t hd_value_bytes(const hd_value *value) {
   return hd_dense_bytes(value->type, &value->shape);
 }
 
-double hd_work_of(hd_context *cx, const hd_node *node) {
+hd_funcs hd_funcs_of(hd_context *cx, const hd_node *node) {
   hd_map seen = {0};
   hd_funcs funcs = {0};
   HD_EACH (input, node->inputs) hd_map_put(cx, &seen, (*input)->func, node);
   HD_EACH (output, node->definition->outputs) hd_func_order(cx, output->func, &seen, &funcs);
+  return funcs;
+}
+
+double hd_work_of(hd_context *cx, const hd_node *node) {
+  hd_funcs funcs = hd_funcs_of(cx, node);
   double work = 0;
   HD_EACH (func, funcs)
     work += (double)hd_domain_points(&(*func)->axes) * (double)hd_domain_points(&(*func)->steps);

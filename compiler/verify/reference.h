@@ -34,6 +34,8 @@ const void *hd_kept_reference_of(hd_context *cx, hd_evaluation *evaluation, hd_v
 void *hd_scratch_for(hd_context *cx, hd_evaluation *evaluation, const hd_value *value);
 void hd_forget_computed(hd_evaluation *evaluation);
 
+// The stages that the node's results need.
+hd_funcs hd_funcs_of(hd_context *cx, const hd_node *node);
 // The points of all of the node's stages, times their steps.
 double hd_work_of(hd_context *cx, const hd_node *node);
 size_t hd_value_bytes(const hd_value *value);

@@ -3,6 +3,7 @@
 //   original.c    keeps the graph as it was imported
 //   capture.c     runs its kernels, and keeps every tensor
 //   reference.c   computes what a value should be
+//   constants.c   judges the nodes that were folded
 //   kernels.c     judges each kernel and each output
 //   expected.c    compares with the framework's tensors
 //   cut.c         cuts a kernel out as a model, and finds the layer at fault in it
@@ -38,6 +39,8 @@ typedef struct {
 // Lowers the graph as hd_compile_graph does, and runs the same code with every stored value as an output.
 void hd_capture_run(hd_context *cx, hd_verifier *v, hd_graph *graph, const hd_tensor *inputs);
 
+// The first folded node that departs, if any does.
+hd_check_result hd_judge_constants(hd_context *cx, const hd_graph *graph);
 // Leaves `drift` at 0.
 hd_check_result hd_judge_kernel(hd_context *cx, hd_verifier *v, const hd_lowered_kernel *kernel);
 // In the order of v->lowered.kernels.
@@ -79,6 +82,7 @@ void hd_write_reproducer(hd_context *cx, hd_verifier *v, hd_fault *fault);
 
 typedef struct {
   hd_check_results kernels, outputs, expected;
+  hd_check_results constants;       // the first that departs in each graph
   int kernel_fault, expected_fault; // the first of each, or -1
   hd_fault fault;                   // of that kernel
   int segments;                     // of a dynamic model; else 0

@@ -67,6 +67,7 @@ static void keep_latest(hd_context *cx, void *state) {
   }
   if (latest->expected_fault >= 0 && all->expected_fault < 0)
     all->expected_fault = all->expected.count + latest->expected_fault;
+  keep_results(cx, latest->constants, &all->constants);
   keep_results(cx, latest->kernels, &all->kernels);
   keep_results(cx, latest->outputs, &all->outputs);
   keep_results(cx, latest->expected, &all->expected);
@@ -130,6 +131,8 @@ static void verify_graph(hd_context *cx, void *state, hd_graph *graph, const hd_
   hd_verifier v = verifier_for(cx, r, graph);
   hd_findings *f = &r->latest;
   *f = (hd_findings){.kernel_fault = -1};
+  hd_check_result constants = hd_judge_constants(cx, graph);
+  if (constants.verdict == HD_DEPARTS) HD_PUSH(cx, f->constants, constants);
   hd_capture_run(cx, &v, graph, inputs);
   f->kernels = hd_judge_kernels(cx, &v);
   if (graph->handover)

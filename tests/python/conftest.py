@@ -32,6 +32,17 @@ def device(request, present_apis):
     return request.param
 
 
+@pytest.fixture(params=["cpu", "opencl", "opencl-as-gpu", "cuda"])
+def rules(request, present_apis, heddle):
+    """As `device`, and once more on OpenCL with the schedules for GPUs."""
+    api = request.param.split("-")[0]
+    if api not in present_apis:
+        pytest.skip(f"no {api} device")
+    if api != request.param:
+        heddle.environment["HEDDLE_OPENCL_AS_GPU"] = "1"
+    return api
+
+
 @pytest.fixture
 def heddle(tmp_path: Path, environment):
     return Heddle(tmp_path, dict(environment))
