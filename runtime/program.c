@@ -22,6 +22,28 @@ struct hd_program {
   void **pinned; // for each input, its values or NULL
 };
 
+hd_status hd_status_under_rules(hd_status status, const char *rules) {
+  char places[1024] = "", path[512], line[16];
+  size_t used = 0;
+  for (int length = 0; status && rules && used < sizeof places &&
+                       sscanf(rules, "%15s\t%*[^\t]\t%511[^\n]%n", line, path, &length) == 2;
+       rules += length)
+    used += (size_t)snprintf(places + used, sizeof places - used, "%s%s:%s", used ? ", " : "", path, line);
+  return used ? hd_status_prefix(status, "as scheduled at %s", places) : status;
+}
+
+// A driver names the launch that it refuses, whose schedule is the likely cause.
+static hd_status add_rules(const hd_plan *plan, hd_status status) {
+  const char *mark = "the kernel of ", *label = strstr(hd_status_message(status), mark);
+  for (uint32_t at = 0; label && at < plan->launch_count; at++) {
+    const hd_plan_launch *launch = &plan->launches[at];
+    size_t length = strlen(launch->label);
+    if (!strncmp(label + strlen(mark), launch->label, length) && strchr(":,", label[strlen(mark) + length]))
+      return hd_status_under_rules(status, launch->rules);
+  }
+  return status;
+}
+
 // These surround every call of a composite or a driver. Leaving passes the call's status on.
 static hd_status enter(const hd_program *program) {
   return program->composite ? hd_use_begin(program->composite->use)
@@ -29,11 +51,12 @@ static hd_status enter(const hd_program *program) {
 }
 
 static hd_status leave(const hd_program *program, hd_status status) {
-  if (program->composite)
+  if (program->composite) {
     hd_use_end(program->composite->use);
-  else
-    hd_device_leave(program->executable->device);
-  return status;
+    return status;
+  }
+  hd_device_leave(program->executable->device);
+  return status ? add_rules(program->plan, status) : NULL;
 }
 
 // ---- Loading ----

@@ -45,6 +45,9 @@ hd_status hd_program_pin(hd_program *program, int input, const void *data);
 // Whether it is the right program for these inputs, of which only the pinned ones need data.
 bool hd_program_accepts(const hd_program *program, const hd_tensor *inputs);
 
+// Puts the places of a launch's rules, as hd_launch_info has them, before the message. Consumes `status`.
+hd_status hd_status_under_rules(hd_status status, const char *rules);
+
 // Records how it came to be, for hd_program_get_info.
 void hd_program_set_origin(hd_program *program, double compile_ms, int kernels_compiled, bool from_cache);
 void hd_program_set_variant(hd_program *program, const char *variant, double load_ms);

@@ -34,6 +34,7 @@ enum {
   ALIGNMENT = 16,
   CHECKED_BYTES = 1 << 27,
   SHOWN_COLUMNS = 200,
+  MESSAGE_BYTES = 4096,
   ALLOCATIONS_PER_CHECK = 256
 };
 
@@ -51,6 +52,7 @@ typedef struct deferred {
 typedef struct subject {
   struct subject *outer;
   const char *text;
+  hd_suspect suspect;
 } subject;
 
 struct hd_context {
@@ -187,22 +189,8 @@ void hd_check(hd_context *cx, hd_status status) {
   if (status) unwind(cx, status);
 }
 
-void hd_raise(hd_context *cx, hd_code code, const char *format, ...) {
-  char message[4096]; // not in the arena, which may be what ran out
-  va_list arguments;
-  va_start(arguments, format);
-  vsnprintf(message, sizeof message, format, arguments);
-  va_end(arguments);
-  unwind(cx, hd_status_make(code, "%s", message));
-}
-
-void hd_raise_at(hd_context *cx, hd_location where, const char *format, ...) {
-  va_list arguments;
-  va_start(arguments, format);
-  const char *message = format_list(cx, format, arguments);
-  va_end(arguments);
-  if (!where.source) hd_raise(cx, HD_INVALID, "%s", message);
-
+// "path:line:column: message", followed by that line and a caret.
+static const char *place_message(hd_context *cx, hd_location where, const char *message) {
   const char *line = where.source->text;
   for (int number = 1; number < where.line && strchr(line, '\n'); number++) line = strchr(line, '\n') + 1;
   int length = (int)strcspn(line, "\r\n");
@@ -214,16 +202,61 @@ void hd_raise_at(hd_context *cx, hd_location where, const char *format, ...) {
   char *margin = hd_format(cx, "%*s", indent, "");
   for (int at = 0; at < indent; at++)
     if (line[at] == '\t') margin[at] = '\t';
-  hd_raise(cx, HD_INVALID, "%s:%d:%d: %s\n  %.*s\n  %s^", where.source->path, where.line, where.column,
-           message, length, line, margin);
+  return hd_format(cx, "%s:%d:%d: %s\n  %.*s\n  %s^", where.source->path, where.line, where.column, message,
+                   length, line, margin);
+}
+
+static _Noreturn void raise_message(hd_context *cx, hd_code code, hd_location where, const char *message) {
+  hd_location blamed = hd_place_to_blame(cx, where);
+  hd_suspect_set(cx, (hd_suspect){0}); // formatting may raise too
+  if (blamed.source) message = place_message(cx, blamed, message);
+  if (where.source && where.source != blamed.source)
+    message = hd_format(cx, "%s\n%s", message, place_message(cx, where, "note: it shows here"));
+  unwind(cx, hd_status_make(code, "%.*s", MESSAGE_BYTES, message));
+}
+
+void hd_raise(hd_context *cx, hd_code code, const char *format, ...) {
+  char message[MESSAGE_BYTES]; // not in the arena, which may be what ran out
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(message, sizeof message, format, arguments);
+  va_end(arguments);
+  raise_message(cx, code, (hd_location){0}, message);
+}
+
+void hd_raise_at(hd_context *cx, hd_location where, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  const char *message = format_list(cx, format, arguments);
+  va_end(arguments);
+  raise_message(cx, HD_INVALID, where, message);
 }
 
 void hd_subject_push(hd_context *cx, const char *text) {
   subject *about = HD_NEW(cx, subject);
-  *about = (subject){cx->subject, text};
+  *about = (subject){.outer = cx->subject, .text = text};
   cx->subject = about;
 }
 
 void hd_subject_pop(hd_context *cx) {
   cx->subject = cx->subject->outer;
+}
+
+void hd_suspect_set(hd_context *cx, hd_suspect suspect) {
+  if (cx->subject) cx->subject->suspect = suspect;
+}
+
+hd_suspect hd_suspect_get(const hd_context *cx) {
+  return cx->subject ? cx->subject->suspect : (hd_suspect){0};
+}
+
+hd_location hd_place_to_blame(const hd_context *cx, hd_location where) {
+  hd_suspect suspect = hd_suspect_get(cx);
+  return suspect.where.source && !hd_suspect_has_file(&suspect, where.source) ? suspect.where : where;
+}
+
+bool hd_suspect_has_file(const hd_suspect *suspect, const hd_source *file) {
+  for (int at = 0; at < suspect->file_count; at++)
+    if (file && strcmp(file->path, suspect->files[at].path) == 0) return true;
+  return false;
 }

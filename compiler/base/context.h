@@ -82,6 +82,21 @@ void hd_check(hd_context *cx, hd_status status);
 void hd_subject_push(hd_context *cx, const char *subject);
 void hd_subject_pop(hd_context *cx);
 
+// A place in one of the user's files that may cause errors elsewhere, as a rule can in the stages of a
+// built-in op.
+typedef struct {
+  hd_location where; // it has no source if there is no suspect
+  const hd_source *files;
+  int file_count;
+} hd_suspect;
+
+// Until the current subject ends, an error that is in none of the suspect's files is reported at its place.
+void hd_suspect_set(hd_context *cx, hd_suspect suspect);
+hd_suspect hd_suspect_get(const hd_context *cx);
+// Where an error at `where` would now be reported.
+hd_location hd_place_to_blame(const hd_context *cx, hd_location where);
+bool hd_suspect_has_file(const hd_suspect *suspect, const hd_source *file);
+
 // Where ir/expr.c keeps its table of interned nodes.
 void **hd_context_expressions(hd_context *cx);
 

@@ -12,10 +12,13 @@
 #include "compiler/codegen/codegen.h"
 #include "compiler/ir/print.h"
 #include "runtime/process.h"
+#include "runtime/program.h"
 
 #define ENTRY_PREFIX "kernel_"
 
 typedef struct {
+  const hd_target *target;
+  const hd_launch *launch; // the first that runs it
   const char *entry;
   uint32_t number;
   hd_unit *unit;
@@ -48,11 +51,25 @@ static void free_code(void *j) {
   free(((job *)j)->code);
 }
 
+static void create_unit(hd_context *cx, void *argument) {
+  job *j = argument;
+  j->unit = hd_unit_create(cx, j->target, &j->launch->routine, j->entry);
+}
+
+// A back end knows nothing of schedules, but what it refuses may come from one of the user's.
+static hd_status blame_rules(const hd_compile_settings *settings, const job *j, hd_status status) {
+  bool may_be_theirs = status && hd_status_code(status) != HD_UNAVAILABLE && j->launch->rules;
+  for (int i = 0; may_be_theirs && i < settings->schedule_count; i++)
+    if (strstr(j->launch->rules, settings->schedules[i].path))
+      return hd_status_under_rules(status, j->launch->rules);
+  return status;
+}
+
 static hd_status compile_job(void *state, int64_t item) {
   workshop *w = state;
   const hd_compile_settings *settings = w->settings;
   job *j = w->pending.items[item];
-  HD_TRY(hd_unit_compile(j->unit, &j->code, &j->size));
+  HD_TRY(blame_rules(settings, j, hd_unit_compile(j->unit, &j->code, &j->size)));
   if (settings->store) settings->store->put(settings->store->state, key_of(j), j->code, j->size);
   pthread_mutex_lock(&w->lock);
   if (settings->progress)
@@ -82,14 +99,17 @@ hd_modules hd_compile_modules(hd_context *cx, hd_launches launches, const hd_com
     job *j = hd_map_get(&by_entry, entry);
     if (!j) {
       j = HD_NEW(cx, job);
-      *j = (job){.entry = entry, .number = (uint32_t)all.count};
+      *j = (job){.target = &settings->target,
+                 .launch = launches.items[i],
+                 .entry = entry,
+                 .number = (uint32_t)all.count};
       hd_defer(cx, free_code, j);
       hd_map_put(cx, &by_entry, entry, j);
       HD_PUSH(cx, all, j);
       if (!store || !store->get(store->state, key_of(j), &j->code, &j->size)) {
         hd_check(cx, hd_work_check());
         hd_check(cx, hd_fork_check_compilers());
-        j->unit = hd_unit_create(cx, &settings->target, routine, entry);
+        hd_check(cx, blame_rules(settings, j, hd_protect(cx, create_unit, j)));
         HD_PUSH(cx, w.pending, j);
       }
     }

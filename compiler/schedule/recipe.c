@@ -232,12 +232,21 @@ static void read_layout(hd_context *cx, hd_recipe *recipe, const hd_scope *scope
   hd_constant value =
       is_word ? hd_constant_word(cx, order->text) : hd_syntax_evaluate(cx, order, &scope->values);
   HD_EACH (tensor, command->items)
-    HD_PUSH(cx, recipe->layouts, (hd_layout_request){(*tensor)->text, value, (*tensor)->where});
+    HD_PUSH(cx, recipe->layouts,
+            (hd_layout_request){(*tensor)->text, value, hd_place_to_blame(cx, (*tensor)->where)});
 }
 
+static hd_suspect suspect_at(const hd_schedules *schedules, hd_location where) {
+  return (hd_suspect){where, schedules->user_files, schedules->user_file_count};
+}
+
+// An error is put down to the user's command that is running; or else, to the first of their rules or
+// commands that had a part in the kernel.
 static void run(hd_context *cx, runner *r, hd_scope *scope, const hd_commands *commands) {
   HD_EACH (each, *commands) {
     const hd_command *command = *each;
+    hd_suspect own = suspect_at(r->schedules, command->where), outer = hd_suspect_get(cx);
+    if (hd_suspect_has_file(&own, command->where.source)) hd_suspect_set(cx, own);
     if (++r->commands_run > MAX_COMMANDS)
       hd_raise_at(cx, command->where, "this rule runs more than %d commands", MAX_COMMANDS);
     switch (command->kind) {
@@ -271,6 +280,7 @@ static void run(hd_context *cx, runner *r, hd_scope *scope, const hd_commands *c
       HD_EACH (call, command->items) hd_directive_apply(cx, r->kernel, scope, stage, *call);
       break;
     }
+    if (outer.where.source) hd_suspect_set(cx, outer);
   }
 }
 
@@ -299,6 +309,8 @@ hd_recipe *hd_recipe_read(hd_context *cx, const hd_schedules *schedules, hd_inst
   hd_delegation *delegation = find_delegation(instance);
   if (delegation) delegation->is_taken = true;
   instance->rule = recipe;
+  if (rule && !rule->is_built_in && !hd_suspect_get(cx).where.source)
+    hd_suspect_set(cx, suspect_at(schedules, rule->where));
   if (delegation)
     *recipe = (hd_recipe){commands_of(schedules, delegation->use), delegation->use->where,
                           enter(cx, schedules, delegation->use, &delegation->caller, instance),

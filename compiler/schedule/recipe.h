@@ -15,6 +15,7 @@ typedef struct {
   hd_map definitions; // by name
   hd_records records; // for any device, in order of precedence
   const hd_source *user_files;
+  int user_file_count;
   hd_choosing *choosing;      // NULL when every choice has its default
   struct hd_engines *engines; // as in hd_compile_settings
 } hd_schedules;

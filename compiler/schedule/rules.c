@@ -73,7 +73,8 @@ bool hd_uses_shipped_records(void) {
 hd_schedules *hd_schedules_create(hd_context *cx, const hd_library *library, const hd_target *target,
                                   const hd_source *user_files, int count) {
   hd_schedules *schedules = HD_NEW(cx, hd_schedules);
-  *schedules = (hd_schedules){.target = target, .definitions = {.by_text = true}, .user_files = user_files};
+  *schedules = (hd_schedules){
+      .target = target, .definitions = {.by_text = true}, .user_files = user_files, .user_file_count = count};
   HD_VECTOR(hd_schedule_file *) files = {0};
   for (int i = 0; i < count; i++) HD_PUSH(cx, files, hd_schedule_file_parse(cx, &user_files[i]));
   for (const hd_source *source = hd_builtin_schedules; source->path; source++)
