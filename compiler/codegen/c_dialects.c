@@ -103,14 +103,22 @@ const hd_c_dialect hd_cuda_dialect = {
 const hd_c_dialect hd_opencl_dialect = {
     .prelude = "",
     .features[HD_C_F64] = "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n\n",
-    // Guarded, because many units make one program.
+    // Guarded, because many units make one program. PoCL converts a single half in software, with branches that
+    // take long to compile, where Clang's own functions give the processor's instruction.
     .features[HD_C_F16] =
         "#ifndef HD_F16_DEFINED\n"
         "#define HD_F16_DEFINED\n"
-        "float hd_from_f16(ushort bits) { return vload_half(0, (const __private half *)&bits); }\n"
+        "#if defined(__clang__) && __clang_major__ >= 6 && (defined(__F16C__) || defined(__aarch64__))\n"
+        "#define HD_LOAD_F16(p) __builtin_load_halff(p)\n"
+        "#define HD_STORE_F16(value, p) __builtin_store_halff(value, p)\n"
+        "#else\n"
+        "#define HD_LOAD_F16(p) vload_half(0, p)\n"
+        "#define HD_STORE_F16(value, p) vstore_half_rte(value, 0, p)\n"
+        "#endif\n"
+        "float hd_from_f16(ushort bits) { return HD_LOAD_F16((const __private half *)&bits); }\n"
         "ushort hd_to_f16(float value) {\n"
         "  ushort bits;\n"
-        "  vstore_half_rte(value, 0, (__private half *)&bits);\n"
+        "  HD_STORE_F16(value, (__private half *)&bits);\n"
         "  return bits;\n"
         "}\n"
         "#endif\n\n",
