@@ -17,7 +17,8 @@ typedef struct hd_device {
   const char *kind; // "cpu", "gpu" or "acc"
   char id[24], name[128], details[512], features[256], uuid[40], platform[128];
   char binary_cache[PATH_MAX - 64]; // the folder in which an OpenCL driver's programs are kept, or ""
-  char note[640];                   // why it was chosen over a better one, or ""
+  int group_limit; // if not 0, a plan did not load because one of its kernels may have only so many threads
+  char note[640];  // why it was chosen over a better one, or ""
 } hd_device;
 
 // Opens the device that `text` names. Without text: that of HEDDLE_DEVICE, else the best one present for

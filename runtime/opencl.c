@@ -14,57 +14,6 @@ typedef hd_opencl_executable executable;
 
 // ---- Loading ----
 
-static hd_cl_buffer *buffer_of(const executable *self, hd_region region, uint32_t index) {
-  const hd_plan *plan = self->base.plan;
-  switch (region) {
-  case HD_REGION_INPUT: return &self->buffers[index];
-  case HD_REGION_OUTPUT: return &self->buffers[plan->input_count + index];
-  case HD_REGION_ARENA: return &self->buffers[plan->input_count + plan->output_count];
-  case HD_REGION_WEIGHTS: return &self->buffers[plan->input_count + plan->output_count + 1];
-  }
-  return NULL;
-}
-
-// Drivers allocate at first use, so filling a buffer here also makes a shortage show here.
-static hd_status fill_buffer(executable *self, hd_region region, hd_cl_buffer buffer, size_t size) {
-  const uint8_t zero = 0;
-  hd_cl_queue queue = self->link.queue;
-  for (uint32_t at = 0; region == HD_REGION_WEIGHTS && at < self->base.weights.count; at++) {
-    const hd_weight_run *run = &self->base.weights.runs[at];
-    HD_TRY(
-        HD_CL(clEnqueueWriteBuffer, queue, buffer, true, run->offset, run->size, run->data, 0, NULL, NULL));
-  }
-  if (region != HD_REGION_ARENA) return NULL;
-  HD_TRY(HD_CL(clEnqueueFillBuffer, queue, buffer, &zero, sizeof zero, 0, size, 0, NULL, NULL));
-  return HD_CL(clFinish, queue);
-}
-
-// Some devices allow more than the largest allocation that they report, so that limit only explains a
-// failure.
-static hd_status create_buffer(executable *self, hd_region region, uint32_t index, uint64_t size) {
-  static const char *const purposes[] = {"an input", "an output", "intermediate tensors", "the weights"};
-  uint64_t access = region == HD_REGION_WEIGHTS ? HD_CL_MEM_READ_ONLY : HD_CL_MEM_READ_WRITE;
-  hd_cl_buffer *buffer = buffer_of(self, region, index);
-  int32_t result;
-  *buffer = hd_opencl.clCreateBuffer(self->link.context, access, size ? size : 1, NULL, &result);
-  hd_status status = hd_opencl_check(result, "clCreateBuffer");
-  if (!status && size) status = fill_buffer(self, region, *buffer, size);
-  if (!status) return NULL;
-  return hd_status_prefix(
-      status, "%" PRIu64 " bytes were needed for %s, and the device's largest allocation is %" PRIu64, size,
-      purposes[region], hd_opencl_number(self->base.device, HD_CL_DEVICE_MAX_MEM_ALLOC_SIZE));
-}
-
-static hd_status create_buffers(executable *self) {
-  const hd_plan *plan = self->base.plan;
-  for (uint32_t at = 0; at < plan->input_count; at++)
-    HD_TRY(create_buffer(self, HD_REGION_INPUT, at, hd_plan_tensor_bytes(&plan->inputs[at])));
-  for (uint32_t at = 0; at < plan->output_count; at++)
-    HD_TRY(create_buffer(self, HD_REGION_OUTPUT, at, hd_plan_tensor_bytes(&plan->outputs[at])));
-  HD_TRY(create_buffer(self, HD_REGION_ARENA, 0, plan->arena_bytes));
-  return create_buffer(self, HD_REGION_WEIGHTS, 0, plan->weight_bytes);
-}
-
 // Consumes `status`.
 static hd_status with_build_log(hd_status status, const hd_device *device, hd_cl_program program) {
   size_t size = 0;
@@ -114,6 +63,7 @@ static hd_status check_group_size(const executable *self, const hd_plan_launch *
   hd_status failure = enqueue_kernel(self->link.queue, launch, kernel, NULL);
   if (!failure) failure = HD_CL(clFinish, self->link.queue);
   if (!failure || hd_status_code(failure) == HD_OUT_OF_MEMORY) return failure;
+  self->base.device->group_limit = (int)most;
   hd_status refusal = hd_status_make(
       HD_UNSUPPORTED, "it has groups of %u threads, but the device allows this kernel %zu (%s)",
       launch->threads, most, hd_status_message(failure));
@@ -128,10 +78,11 @@ static hd_status create_kernel(executable *self, const hd_plan_launch *launch, h
   HD_TRY(hd_opencl_check(result, "clCreateKernel"));
   for (uint32_t at = 0, parameter = 0; at < launch->argument_count; at++) {
     const hd_plan_argument *argument = &launch->arguments[at];
-    const hd_cl_buffer *buffer = buffer_of(self, (hd_region)argument->region, argument->index);
+    const hd_opencl_buffer *buffer = &self->buffers[argument->region][argument->index];
+    uint64_t offset = argument->offset - buffer->start;
     if (!launch->bases || launch->bases[at] == at)
-      HD_TRY(HD_CL(clSetKernelArg, kernel, parameter++, sizeof(hd_cl_buffer), buffer));
-    HD_TRY(HD_CL(clSetKernelArg, kernel, parameter++, sizeof argument->offset, &argument->offset));
+      HD_TRY(HD_CL(clSetKernelArg, kernel, parameter++, sizeof(hd_cl_buffer), &buffer->handle));
+    HD_TRY(HD_CL(clSetKernelArg, kernel, parameter++, sizeof offset, &offset));
   }
   return check_group_size(self, launch, kernel);
 }
@@ -141,12 +92,11 @@ static hd_status load(hd_executable *base) {
   const hd_plan *plan = base->plan;
   self->link = *(hd_opencl_link *)base->device->state;
   // Each list ends with a NULL.
-  self->buffers = calloc((size_t)plan->input_count + plan->output_count + 3, sizeof(hd_cl_buffer));
   self->programs = calloc(plan->module_count + 1, sizeof(hd_cl_program));
   self->kernels = calloc(plan->launch_count + 1, sizeof(hd_cl_kernel));
   self->events = calloc(plan->launch_count + 1, sizeof(hd_cl_event));
-  if (!self->buffers || !self->programs || !self->kernels || !self->events) return hd_out_of_memory();
-  HD_TRY(create_buffers(self));
+  if (!self->programs || !self->kernels || !self->events) return hd_out_of_memory();
+  HD_TRY(hd_opencl_buffers_create(self));
   for (uint32_t at = 0; at < plan->module_count && plan->launch_count; at++)
     HD_TRY(build_program(self, plan->modules[at].code, &self->programs[at]));
   for (uint32_t at = 0; at < plan->launch_count; at++)
@@ -162,12 +112,10 @@ static void unload(hd_executable *base) {
   for (hd_cl_kernel *kernel = self->kernels; kernel && *kernel; kernel++) hd_opencl.clReleaseKernel(*kernel);
   for (hd_cl_program *program = self->programs; program && *program; program++)
     hd_opencl.clReleaseProgram(*program);
-  for (hd_cl_buffer *buffer = self->buffers; buffer && *buffer; buffer++)
-    hd_opencl.clReleaseMemObject(*buffer);
+  hd_opencl_buffers_release(self);
   free(self->events);
   free(self->kernels);
   free(self->programs);
-  free(self->buffers);
 }
 
 // ---- Running ----
@@ -184,9 +132,9 @@ static hd_status bind(hd_executable *base, const hd_tensor *inputs, const hd_buf
   for (uint32_t at = 0; at < base->plan->input_count; at++) {
     size_t size = hd_plan_tensor_bytes(&base->plan->inputs[at]);
     if (size)
-      HD_TRY(
-          settled(self, HD_CL(clEnqueueWriteBuffer, self->link.queue, *buffer_of(self, HD_REGION_INPUT, at),
-                              false, 0, size, inputs[at].data, 0, NULL, NULL)));
+      HD_TRY(settled(self,
+                     HD_CL(clEnqueueWriteBuffer, self->link.queue, self->buffers[HD_REGION_INPUT][at].handle,
+                           false, 0, size, inputs[at].data, 0, NULL, NULL)));
   }
   return NULL;
 }
@@ -216,9 +164,9 @@ static hd_status finish(hd_executable *base, const hd_buffer *outputs) {
   for (uint32_t at = 0; at < base->plan->output_count; at++) {
     size_t size = hd_plan_tensor_bytes(&base->plan->outputs[at]);
     if (size)
-      HD_TRY(
-          settled(self, HD_CL(clEnqueueReadBuffer, self->link.queue, *buffer_of(self, HD_REGION_OUTPUT, at),
-                              true, 0, size, outputs[at].data, 0, NULL, NULL)));
+      HD_TRY(settled(self,
+                     HD_CL(clEnqueueReadBuffer, self->link.queue, self->buffers[HD_REGION_OUTPUT][at].handle,
+                           true, 0, size, outputs[at].data, 0, NULL, NULL)));
   }
   return HD_CL(clFinish, self->link.queue);
 }

@@ -61,6 +61,7 @@ static void describe(hd_device *device, hd_cl_platform platform) {
   target->max_threads = (int32_t)(by_axis[0] < threads ? by_axis[0] : threads);
   target->shared_bytes = (int64_t)hd_opencl_number(device, HD_CL_DEVICE_LOCAL_MEM_SIZE);
   target->l2_bytes = (int64_t)hd_opencl_number(device, HD_CL_DEVICE_GLOBAL_MEM_CACHE_SIZE);
+  target->buffer_bytes = (int64_t)hd_opencl_number(device, HD_CL_DEVICE_MAX_MEM_ALLOC_SIZE);
   device->info.memory_bytes = hd_opencl_number(device, HD_CL_DEVICE_GLOBAL_MEM_SIZE);
 
   char name[1024] = "", platform_name[256] = "";

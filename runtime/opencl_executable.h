@@ -19,10 +19,17 @@ typedef struct {
   double turns_per_ms; // 0 until all of this is ready
 } hd_opencl_delay;
 
+// An input, an output, or a part of the arena or of the weights.
+typedef struct {
+  hd_cl_buffer handle;
+  uint64_t start; // in its region
+} hd_opencl_buffer;
+
 typedef struct {
   hd_executable base;
   hd_opencl_link link;
-  hd_cl_buffer *buffers;   // each input, each output, the arena and the weights
+  hd_opencl_buffer *buffers[HD_REGION_WEIGHTS + 1]; // of each region, by an argument's index
+  uint32_t buffer_counts[HD_REGION_WEIGHTS + 1];
   hd_cl_program *programs; // one a module
   hd_cl_kernel *kernels;   // one a launch
   hd_cl_event *events;     // one a launch, while it is being timed
@@ -37,6 +44,12 @@ uint64_t hd_opencl_number(const hd_device *device, uint32_t name);
 hd_status hd_opencl_enumerate(hd_device_list *list, int threads);
 hd_status hd_opencl_open(hd_device *device);
 void hd_opencl_close(hd_device *device);
+
+// ---- opencl_buffers.c ----
+
+// Creates the buffers of every region, with the weights in them and the arena zeroed.
+hd_status hd_opencl_buffers_create(hd_opencl_executable *self);
+void hd_opencl_buffers_release(hd_opencl_executable *self);
 
 // ---- opencl.c ----
 

@@ -23,7 +23,9 @@ typedef enum { HD_REGION_INPUT, HD_REGION_OUTPUT, HD_REGION_ARENA, HD_REGION_WEI
 
 typedef struct {
   uint32_t region; // hd_region
-  uint32_t index;  // which input or output
+  // Which input or output. On OpenCL, the arena and the weights may each be cut into several buffers, and it
+  // says which of those. A buffer starts at the lowest offset in it, and offsets still count from the first.
+  uint32_t index;
   uint64_t offset; // bytes
 } hd_plan_argument;
 

@@ -43,6 +43,12 @@ if(CUDA_HEADERS)
   target_include_directories(test_codegen_libraries SYSTEM PRIVATE ${CUDA_HEADERS})
 endif()
 
+# Python's tests preload this.
+add_library(opencl_limits SHARED fixtures/opencl_limits.c)
+set_target_properties(opencl_limits PROPERTIES LIBRARY_OUTPUT_DIRECTORY fake)
+target_include_directories(opencl_limits PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(opencl_limits PRIVATE ${CMAKE_DL_LIBS})
+
 # This test counts the library's allocations and parses.
 foreach(function malloc calloc realloc aligned_alloc mmap hd_source_model_parse)
   target_link_options(test_api PRIVATE LINKER:--wrap=${function})

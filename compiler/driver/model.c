@@ -5,6 +5,7 @@
 #include "compiler/codegen/codegen.h"
 #include "compiler/driver/bundle_model.h"
 #include "compiler/driver/compiler_identity.h"
+#include "compiler/driver/group_limit.h"
 #include "compiler/driver/plan_cache.h"
 #include "compiler/engine/engine.h"
 #include "compiler/schedule/recipe.h"
@@ -114,6 +115,7 @@ static void load_for_one_device(hd_context *cx, const load_request *request) {
   digest_sources(&model->recipe, &model->schedules);
   HD_EACH (source, model->schedules)
     hd_digest_add_text(&model->recipe, source->path); // a plan names its rules
+  hd_recall_group_limit(model);
 }
 
 static void protect_files(hd_context *cx, hd_model *model) {

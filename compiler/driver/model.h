@@ -39,7 +39,8 @@ struct hd_model {
 
 // Drops the cache's note that the device's compiler can be loaded.
 void hd_model_forget_compiler(hd_model *model);
-// Runs `body` in a context of its own, and then frees all that the compiler used.
+// Runs `body` in a context of its own, and then frees all that the compiler used. It runs again
+// if the device asks for smaller groups: see group_limit.h.
 hd_status hd_model_work(hd_model *model, void (*body)(hd_context *, void *), void *argument);
 hd_status hd_check_input(const char *name, const hd_tensor *input);
 hd_status hd_model_check_inputs(const hd_model *model, const hd_tensor *inputs, int count);

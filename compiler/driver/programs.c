@@ -4,6 +4,7 @@
 #include "compiler/driver/bundle_model.h"
 #include "compiler/driver/debug.h"
 #include "compiler/driver/dynamic.h"
+#include "compiler/driver/group_limit.h"
 #include "compiler/driver/kernels.h"
 #include "compiler/driver/targets.h"
 #include "compiler/engine/engine.h"
@@ -90,13 +91,22 @@ static void work_and_clean_up(hd_context *outer, void *argument) {
   hd_check(outer, status);
 }
 
-hd_status hd_model_work(hd_model *model, void (*body)(hd_context *, void *), void *argument) {
-  HD_TRY(hd_use_begin(&model->use));
+static hd_status work_once(hd_model *model, void (*body)(hd_context *, void *), void *argument) {
   hd_context *cx = hd_context_create();
   hd_status status =
       cx ? hd_protect_stoppably(model->stopper, cx, work_and_clean_up, &(errand){body, argument})
          : hd_out_of_memory();
   hd_context_destroy(cx);
+  return status;
+}
+
+hd_status hd_model_work(hd_model *model, void (*body)(hd_context *, void *), void *argument) {
+  HD_TRY(hd_use_begin(&model->use));
+  hd_status status = work_once(model, body, argument);
+  while (hd_status_code(status) == HD_UNSUPPORTED && hd_learn_group_limit(model)) {
+    hd_status_free(status);
+    status = work_once(model, body, argument);
+  }
   if (!model->dynamic_programs) hd_model_file_forget(model->file);
   if (hd_status_code(status) == HD_UNAVAILABLE) hd_model_forget_compiler(model);
   hd_cache_trim(model->cache);

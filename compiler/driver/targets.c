@@ -41,7 +41,8 @@ static const hd_target typical_opencl = {.api = HD_OPENCL,
                                          .has_f64 = 1,
                                          .max_threads = 256,
                                          .shared_bytes = 32 * (int64_t)KIB,
-                                         .l2_bytes = 2 * (int64_t)MIB};
+                                         .l2_bytes = 2 * (int64_t)MIB,
+                                         .buffer_bytes = 128 * (int64_t)MIB};
 
 // With no more shared memory than any later card has.
 static hd_target typical_ptx(int sm) {

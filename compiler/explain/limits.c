@@ -31,7 +31,7 @@ static hd_program *compile(hd_context *cx, const probe *p) {
   hd_graph_output(cx, graph, "",
                   hd_graph_apply(cx, graph, "probe", p->op, inputs, p->input_count, NULL).items[0]);
   const hd_compile_settings *own = &p->model->settings;
-  hd_compile_settings settings = {.target = p->model->device->target, .store = own->store};
+  hd_compile_settings settings = {.target = own->target, .store = own->store};
   if (own->precision == HD_PRECISION_TF32) settings.precision = HD_PRECISION_TF32;
   return hd_load_in_context(cx, p->model->device, hd_compile_graph(cx, graph, &settings));
 }

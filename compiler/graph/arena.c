@@ -68,9 +68,18 @@ static bool ends_before(const relation *order, const lifetime *a, const lifetime
   return true;
 }
 
-// Each tensor, largest first, takes the lowest gap among those alive at the same time. Returns the arena's
-// size, and leaves `tensors` in order of offset.
-static uint64_t pack_arena(lifetimes tensors, const relation *order) {
+// The most that one buffer of these tensors may hold. One that is too large for any leaves them all in one,
+// since some devices allow more than they say.
+static uint64_t capacity_for(lifetimes tensors, uint64_t buffer_bytes) {
+  uint64_t capacity = buffer_bytes / HD_PLAN_ALIGNMENT * HD_PLAN_ALIGNMENT;
+  HD_EACH (life, tensors)
+    if ((*life)->bytes > capacity) return UINT64_MAX;
+  return capacity;
+}
+
+// Each tensor, largest first, takes the lowest gap among those alive at the same time that lies within one
+// buffer. Returns the arena's size, and leaves `tensors` in order of offset.
+static uint64_t pack_arena(lifetimes tensors, const relation *order, uint64_t capacity) {
   uint64_t size = 0;
   if (tensors.count) qsort(tensors.items, (size_t)tensors.count, sizeof(lifetime *), largest_first);
   for (int placed = 0; placed < tensors.count; placed++) {
@@ -80,8 +89,10 @@ static uint64_t pack_arena(lifetimes tensors, const relation *order) {
       const lifetime *other = tensors.items[i];
       bool coexists = !ends_before(order, other, life) && !ends_before(order, life, other);
       if (coexists && start_of(other) + other->bytes > offset) offset = start_of(other) + other->bytes;
+      if (offset % capacity + life->bytes > capacity) offset += capacity - offset % capacity;
     }
     life->memory->place.offset = offset;
+    life->memory->place.index = (uint32_t)(offset / capacity);
     if (offset + life->bytes > size) size = offset + life->bytes;
     int at = placed;
     for (; at > 0 && start_of(tensors.items[at - 1]) > offset; at--)
@@ -89,6 +100,21 @@ static uint64_t pack_arena(lifetimes tensors, const relation *order) {
     tensors.items[at] = life;
   }
   return size;
+}
+
+// In order of first use, with no gaps.
+static void pack_weights(hd_context *cx, lifetimes weights, uint64_t capacity, hd_memory_plan *plan) {
+  uint32_t buffer = 0;
+  uint64_t start = 0; // of that buffer
+  HD_EACH (life, weights) {
+    if (plan->weight_bytes - start + (*life)->bytes > capacity) {
+      buffer++;
+      start = plan->weight_bytes;
+    }
+    (*life)->memory->place = (hd_plan_argument){HD_REGION_WEIGHTS, buffer, plan->weight_bytes};
+    plan->weight_bytes += (*life)->bytes;
+    HD_PUSH(cx, plan->weights, (*life)->memory);
+  }
 }
 
 // ---- Order ----
@@ -132,25 +158,25 @@ static hd_dependencies *without_implied(hd_context *cx, relation *before, int co
   return dependencies;
 }
 
-hd_memory_plan hd_plan_memory(hd_context *cx, hd_launches launches, uint64_t spare_bytes) {
+hd_memory_plan hd_plan_memory(hd_context *cx, hd_launches launches, uint64_t spare_bytes,
+                              uint64_t buffer_bytes) {
   hd_memory_plan plan = {0};
-  lifetimes all = find_lifetimes(cx, launches), tensors = {0};
+  lifetimes all = find_lifetimes(cx, launches), tensors = {0}, weights = {0};
   relation before = {.words = (size_t)launches.count / 64 + 1};
   before.bits = HD_ARRAY(cx, uint64_t, before.words * (size_t)launches.count);
   HD_EACH (each, all) {
     hd_memory *memory = (*each)->memory;
     order_uses(cx, &before, launches, *each);
     if (memory->place.region == HD_REGION_ARENA) HD_PUSH(cx, tensors, *each);
-    if (memory->place.region != HD_REGION_WEIGHTS) continue;
-    memory->place.offset = plan.weight_bytes;
-    plan.weight_bytes += (*each)->bytes;
-    HD_PUSH(cx, plan.weights, memory);
+    if (memory->place.region == HD_REGION_WEIGHTS) HD_PUSH(cx, weights, *each);
   }
-  plan.arena_bytes = pack_arena(tensors, NULL);
+  pack_weights(cx, weights, capacity_for(weights, buffer_bytes), &plan);
+  uint64_t capacity = capacity_for(tensors, buffer_bytes);
+  plan.arena_bytes = pack_arena(tensors, NULL, capacity);
   if (spare_bytes) {
     without_implied(cx, &before, launches.count);
-    uint64_t roomy = pack_arena(tensors, &before);
-    plan.arena_bytes = roomy <= plan.arena_bytes + spare_bytes ? roomy : pack_arena(tensors, NULL);
+    uint64_t roomy = pack_arena(tensors, &before, capacity);
+    plan.arena_bytes = roomy <= plan.arena_bytes + spare_bytes ? roomy : pack_arena(tensors, NULL, capacity);
   }
 
   // A tensor is written only when all that use an earlier one in its place have ended.

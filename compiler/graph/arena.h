@@ -14,6 +14,9 @@ typedef struct {
 
 // Sets the offset of every memory in the arena or among the weights that the launches use.
 // Up to `spare_bytes` more are spent if that keeps independent launches from waiting for each other's memory.
-hd_memory_plan hd_plan_memory(hd_context *cx, hd_launches launches, uint64_t spare_bytes);
+// Unless `buffer_bytes` is 0, each region is cut between tensors into buffers of at most that size, if all
+// fit.
+hd_memory_plan hd_plan_memory(hd_context *cx, hd_launches launches, uint64_t spare_bytes,
+                              uint64_t buffer_bytes);
 
 #endif

@@ -136,6 +136,7 @@ typedef struct hd_target {
   int32_t max_threads;                    // in one block or work-group
   int64_t shared_bytes;                   // the most that one block may have
   int64_t l1_bytes, l2_bytes;             // cpu: of one core; GPUs: l2_bytes alone
+  int64_t buffer_bytes;                   // opencl: the largest allocation; 0 for no limit
 } hd_target;
 
 // "cpu", "cuda" or "opencl".
