@@ -19,6 +19,8 @@ static hd_value *import_relu(hd_caffe_node *node) {
 }
 
 static hd_value *import_relu6(hd_caffe_node *node) {
+  if (hd_caffe_real(node->param, "negative_slope", 0) != 0)
+    hd_raise(node->cx, HD_UNSUPPORTED, "'negative_slope' is not supported");
   return apply(node, "clip",
                HD_ATTRIBUTES(hd_layer_real(node->layer, "low", 0), hd_layer_real(node->layer, "high", 6)));
 }
@@ -51,8 +53,10 @@ static hd_value *import_prelu(hd_caffe_node *node) {
 
 // Caffe scales in training. The fork of Faster R-CNN can leave that to inference.
 static hd_value *import_dropout(hd_caffe_node *node) {
+  double ratio = hd_caffe_real(node->param, "dropout_ratio", 0.5);
+  if (ratio != 0) hd_caffe_refuse_training(node);
   if (hd_caffe_integer(node->param, "scale_train", true)) return node->bottoms[0];
-  return hd_caffe_times(node, node->bottoms[0], 1 - hd_caffe_real(node->param, "dropout_ratio", 0.5));
+  return hd_caffe_times(node, node->bottoms[0], 1 - ratio);
 }
 
 // ---- Functions of scale * x + shift ----
@@ -179,7 +183,7 @@ const hd_caffe_layer_type hd_caffe_elementwise_layers[] = {
     {"Power", import_power, 1, 1, "power_param", NULL, false},
     {"PReLU", import_prelu, 1, 1, "prelu_param", NULL, true},
     {"ReLU", import_relu, 1, 1, "relu_param", NULL, false},
-    {"ReLU6", import_relu6, 1, 1, NULL, NULL, false},
+    {"ReLU6", import_relu6, 1, 1, "relu_param", NULL, false},
     {"Scale", import_scale, 1, 2, "scale_param", NULL, true},
     {"Sigmoid", import_plain, 1, 1, "sigmoid_param", "sigmoid", false},
     {"Swish", import_swish, 1, 1, "swish_param", NULL, false},

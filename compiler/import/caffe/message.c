@@ -69,7 +69,7 @@ int64_t hd_caffe_positive(hd_caffe_message message, const char *name, int64_t fa
 
 double hd_caffe_real(hd_caffe_message message, const char *name, double fallback) {
   const hd_caffe_field *field = hd_caffe_find(message, name);
-  return field ? hd_caffe_as_real(message.cx, field) : fallback;
+  return field ? (float)hd_caffe_as_real(message.cx, field) : fallback; // Caffe's settings are floats
 }
 
 const char *hd_caffe_text(hd_caffe_message message, const char *name, const char *fallback) {
@@ -102,7 +102,7 @@ static void check_word(hd_context *cx, const hd_caffe_field *field, const Protob
   refuse_value(cx, field, hd_format(cx, "one of %s", hd_text_string(&all)));
 }
 
-static void check_value(hd_context *cx, const hd_caffe_field *field, const ProtobufCFieldDescriptor *rule) {
+void hd_caffe_check_value(hd_context *cx, const hd_caffe_field *field, const ProtobufCFieldDescriptor *rule) {
   if (rule->type == PROTOBUF_C_TYPE_MESSAGE) hd_caffe_check(hd_caffe_as_message(cx, field), rule->descriptor);
   if (rule->type == PROTOBUF_C_TYPE_ENUM) check_word(cx, field, rule->descriptor);
   if (rule->type == PROTOBUF_C_TYPE_UINT32 && hd_caffe_as_integer(cx, field) < 0)
@@ -131,6 +131,6 @@ void hd_caffe_check(hd_caffe_message message, const ProtobufCMessageDescriptor *
     const ProtobufCFieldDescriptor *rule = find_rule(message, field, schema);
     if (rule->label != PROTOBUF_C_LABEL_REPEATED && hd_caffe_find(message, field->name) != field)
       hd_raise_at(message.cx, field->where, "'%s' is given twice", field->name);
-    check_value(message.cx, field, rule);
+    hd_caffe_check_value(message.cx, field, rule);
   }
 }

@@ -40,6 +40,8 @@ hd_caffe_message hd_caffe_read_binary(hd_context *cx, const ProtobufCMessageDesc
                                       hd_bytes bytes);
 
 const char *hd_caffe_rule_name(hd_context *cx, const ProtobufCFieldDescriptor *rule);
+// Refuses a value that the rule does not allow.
+void hd_caffe_check_value(hd_context *cx, const hd_caffe_field *field, const ProtobufCFieldDescriptor *rule);
 // Refuses a field that the schema lacks, has once only, or gives another type.
 void hd_caffe_check(hd_caffe_message message, const ProtobufCMessageDescriptor *schema);
 

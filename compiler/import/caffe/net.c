@@ -1,6 +1,7 @@
 // From a net's definition to the layers that inference needs, with their inputs and outputs.
 #include "compiler/import/caffe/parsed.h"
 
+#include "caffe.pb-c.h"
 #include "compiler/base/map.h"
 
 #include <string.h>
@@ -49,6 +50,7 @@ static bool has_stage(const reader *r, const hd_caffe_field *wanted) {
 
 static bool meets(const reader *r, const hd_caffe_field *field) {
   hd_caffe_message rule = hd_caffe_as_message(r->cx, field);
+  hd_caffe_check(rule, &hd__caffe__rule__descriptor);
   int64_t level = hd_caffe_integer(r->state, "level", 0);
   bool is_met = !hd_caffe_is(rule, "phase", "TRAIN") && level >= hd_caffe_integer(rule, "min_level", level) &&
                 level <= hd_caffe_integer(rule, "max_level", level);
@@ -63,6 +65,17 @@ static bool is_included(const reader *r, hd_caffe_message layer) {
   HD_CAFFE_EACH (rule, layer, "include")
     if (meets(r, rule)) return true;
   return !hd_caffe_find(layer, "include");
+}
+
+// Caffe writes TRAIN into every layer of a net that it saves from training, so only text says that it is
+// meant.
+static bool is_training(hd_caffe_message layer) {
+  const hd_caffe_field *phase = hd_caffe_find(layer, "phase");
+  if (!phase || !phase->where.source) return false;
+  hd_caffe_check_value(
+      layer.cx, phase,
+      protobuf_c_message_descriptor_get_field_by_name(&hd__caffe__layer__descriptor, "phase"));
+  return hd_caffe_is(layer, "phase", "TRAIN");
 }
 
 // ---- Blobs ----
@@ -192,7 +205,8 @@ static hd_caffe_step *create_step(hd_caffe_message layer) {
   hd_caffe_step *step = HD_NEW(layer.cx, hd_caffe_step);
   *step = (hd_caffe_step){.definition = layer.field,
                           .name = hd_caffe_text(layer, "name", hd_caffe_text(layer, "top", "")),
-                          .type = hd_caffe_text(layer, "type", "")};
+                          .type = hd_caffe_text(layer, "type", ""),
+                          .is_training = is_training(layer)};
   if (!*step->type) hd_raise_at(layer.cx, layer.field->where, "layer '%s' has no type", step->name);
   if (!strcmp(step->type, "Python"))
     step->type = hd_caffe_text(hd_caffe_part(layer, "python_param"), "layer", step->type);
@@ -285,6 +299,7 @@ static void declare_inputs(reader *r, hd_caffe_model *model) {
 
 void hd_caffe_read_net(hd_caffe_message net, hd_caffe_model *model) {
   reader r = {.cx = net.cx, .state = hd_caffe_part(net, "state"), .by_name = {.by_text = true}};
+  hd_caffe_check(r.state, &hd__caffe__state__descriptor);
   read_net_inputs(&r, net);
   bool takes_any_data = lacks_test_source(&r, net);
   HD_EACH (field, net.field->fields)

@@ -21,6 +21,11 @@ hd_binding hd_caffe_pass_real(hd_caffe_node *node, const char *attribute, const 
   return hd_layer_real(node->layer, attribute, hd_caffe_real(node->param, name, fallback));
 }
 
+void hd_caffe_refuse_training(hd_caffe_node *node) {
+  if (node->is_training)
+    hd_raise(node->cx, HD_UNSUPPORTED, "its `phase: TRAIN` makes its result random, and is not supported");
+}
+
 hd_value *hd_caffe_flatten(hd_caffe_node *node, hd_value *x, int first, int end) {
   hd_shape shape = hd_shape_part(&x->shape, 0, first), joined = hd_shape_part(&x->shape, first, end);
   hd_shape_append(node->cx, &shape, hd_shape_elements(&joined));

@@ -14,6 +14,7 @@ typedef struct {
   hd_layer *layer;
   const hd_caffe_layer_type *row;
   hd_caffe_message param; // the block that the row names, checked against the schema
+  bool is_training;       // the layer has `phase: TRAIN`
   int bottom_count, top_count;
   hd_value **bottoms; // NULL follows the last
   hd_value **tops;    // for importers with several; one left NULL is refused
@@ -43,6 +44,8 @@ const hd_shape *hd_caffe_shape(hd_caffe_node *node, int at, int least_rank);
 int hd_caffe_axis(hd_caffe_node *node, const char *name, int fallback);
 // The setting `name` as the op's attribute `attribute`.
 hd_binding hd_caffe_pass_real(hd_caffe_node *node, const char *attribute, const char *name, double fallback);
+// For a layer that draws random numbers in training.
+void hd_caffe_refuse_training(hd_caffe_node *node);
 // x with the axes from `first` up to `end` as one.
 hd_value *hd_caffe_flatten(hd_caffe_node *node, hd_value *x, int first, int end);
 hd_value *hd_caffe_times(hd_caffe_node *node, hd_value *x, double factor);

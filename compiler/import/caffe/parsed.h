@@ -17,6 +17,7 @@ typedef struct hd_caffe_step {
   const hd_caffe_field *definition;
   const char *name, *type;
   const hd_caffe_layer_type *row; // NULL for a type that Heddle lacks
+  bool is_training;               // by a `phase` of its own
   hd_caffe_blobs bottoms, tops;
   HD_VECTOR(const hd_caffe_field *) weights;
 } hd_caffe_step;
@@ -41,6 +42,8 @@ bool hd_caffe_same_type(const char *a, const char *b);
 // "layer 'conv1' (Convolution)"
 const char *hd_caffe_step_subject(hd_context *cx, const hd_caffe_step *step);
 
+// Whether a field of a layer is a `..._param` block, or in a binary file may be one.
+bool hd_caffe_is_settings(const hd_caffe_field *field);
 // Sets the node's tops.
 void hd_caffe_import_user_layer(hd_caffe_node *node, const hd_op *op);
 // The node's next weights, in the shape that they are stored in. NULL if there are no more.

@@ -25,12 +25,18 @@ static const ProtobufCFieldDescriptor *layer_field(const char *name) {
               : protobuf_c_message_descriptor_get_field_by_name(&hd__caffe__v1_layer__descriptor, name);
 }
 
-// A field that a fork added may change what the layer computes, so none is passed over.
+// A field that a fork added may change what the layer computes, so none is passed over. A user's op takes any
+// block of settings.
+static void refuse_unknown_fields(hd_context *cx, const hd_caffe_step *step, bool is_users) {
+  HD_EACH (each, step->definition->fields) {
+    const hd_caffe_field *field = *each;
+    if (layer_field(field->name) || (is_users && hd_caffe_is_settings(field))) continue;
+    hd_raise_at(cx, field->where, "field '%s' is not supported", field->name);
+  }
+}
+
 static hd_caffe_message read_param(hd_context *cx, const hd_caffe_step *step) {
   hd_caffe_message layer = {cx, step->definition};
-  HD_EACH (field, step->definition->fields)
-    if (!layer_field((*field)->name))
-      hd_raise_at(cx, (*field)->where, "field '%s' is not supported", (*field)->name);
   const char *name = step->row->param;
   if (!name) return (hd_caffe_message){.cx = cx};
   if (hd_caffe_count(layer, name) > 1) hd_raise_at(cx, step->definition->where, "'%s' is given twice", name);
@@ -81,6 +87,7 @@ static void import_step(builder *b, const hd_caffe_step *step, int place) {
       .layer = &layer,
       .row = step->row,
       .param = {.cx = cx},
+      .is_training = step->is_training,
       .bottom_count = step->bottoms.count,
       .top_count = step->tops.count,
       .bottoms = HD_ARRAY(cx, hd_value *, step->bottoms.count + 1),
@@ -93,6 +100,7 @@ static void import_step(builder *b, const hd_caffe_step *step, int place) {
   hd_subject_push(cx, hd_caffe_step_subject(cx, step));
   gather_bottoms(b, &node);
   const hd_op *own = hd_user_op(cx, b->graph->library, step->row ? step->row->name : step->type);
+  refuse_unknown_fields(cx, step, own);
   if (own)
     hd_caffe_import_user_layer(&node, own);
   else

@@ -16,7 +16,7 @@ static hd_value *import_batch_norm(hd_caffe_node *node) {
   hd_value *mean = hd_caffe_weights(node, &channels, NULL, HD_SPREAD_OFFSET);
   hd_value *variance = hd_caffe_weights(node, &channels, NULL, HD_SPREAD_VARIANCE);
   hd_value *weight = hd_caffe_weights(node, &(hd_shape){1, {1}}, NULL, (hd_spread){1, 1});
-  if (!hd_caffe_integer(node->param, "use_global_stats", true))
+  if (!hd_caffe_integer(node->param, "use_global_stats", !node->is_training))
     return hd_layer_apply(layer, "standardise_batch", node->bottoms, HD_ATTRIBUTES(epsilon));
   mean = hd_layer_apply(layer, "ratio_or_zero", HD_INPUTS(mean, weight), NULL);
   variance = hd_layer_apply(layer, "ratio_or_zero", HD_INPUTS(variance, weight), NULL);

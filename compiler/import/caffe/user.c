@@ -11,6 +11,10 @@ static bool ends_with(const char *text, const char *end) {
   return strlen(text) >= strlen(end) && !strcmp(text + strlen(text) - strlen(end), end);
 }
 
+bool hd_caffe_is_settings(const hd_caffe_field *field) {
+  return field->kind == HD_CAFFE_OPAQUE || ends_with(field->name, "_param");
+}
+
 // All values of the field called `name`.
 static hd_constant read_attribute(hd_caffe_message message, const char *name) {
   hd_context *cx = message.cx;
@@ -51,9 +55,9 @@ static void add_attributes(hd_caffe_message message, const char *prefix, hd_bind
 static hd_bindings read_attributes(hd_context *cx, const hd_caffe_field *layer) {
   hd_bindings attributes = {0};
   HD_EACH (each, layer->fields) {
+    if (!hd_caffe_is_settings(*each)) continue;
     if ((*each)->kind == HD_CAFFE_OPAQUE)
       hd_raise(cx, HD_UNSUPPORTED, "a binary file does not name a fork's settings; give the .prototxt");
-    if (!ends_with((*each)->name, "_param")) continue;
     hd_caffe_message block = hd_caffe_as_message(cx, *each);
     if (!strcmp((*each)->name, "python_param")) {
       hd_source text = {"param_str", hd_caffe_text(block, "param_str", "")};
@@ -91,6 +95,7 @@ static hd_value *missing_weights(hd_caffe_node *node, const hd_op *op, hd_values
 void hd_caffe_import_user_layer(hd_caffe_node *node, const hd_op *op) {
   hd_context *cx = node->cx;
   hd_bindings attributes = read_attributes(cx, node->step->definition);
+  if (node->is_training) HD_PUSH(cx, attributes, hd_layer_word(node->layer, "phase", "TRAIN"));
   hd_values inputs = {0};
   for (int at = 0; at < node->bottom_count; at++) HD_PUSH(cx, inputs, node->bottoms[at]);
   for (hd_value *weights = hd_caffe_stored_weights(node); weights; weights = hd_caffe_stored_weights(node))

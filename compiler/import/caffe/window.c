@@ -129,6 +129,7 @@ static hd_value *pool(hd_caffe_node *node, const window *w, bool rounds_up) {
   hd_value *x = node->bottoms[0];
   if (averages(node)) return slide(node, "average_pool", x, w, rounds_up);
   if (!hd_caffe_is(node->param, "pool", "STOCHASTIC")) return slide(node, "max_pool", x, w, rounds_up);
+  hd_caffe_refuse_training(node);
   // At inference, each value counts in proportion to itself.
   hd_value *squares = hd_layer_apply(node->layer, "square", HD_INPUTS(x), NULL);
   return hd_layer_apply(node->layer, "ratio_or_zero",

@@ -1,6 +1,7 @@
 // Arithmetic, comparisons, logic, casts and activations.
 #include "compiler/import/onnx/node.h"
 
+#include <float.h>
 #include <math.h>
 
 static hd_value *apply_binary(hd_onnx_node *node, const char *op, hd_value *a, hd_value *b) {
@@ -125,19 +126,35 @@ static hd_value *import_geglu(hd_onnx_node *node) {
                         HD_ATTRIBUTES(hd_layer_integer(node->layer, "by_tanh", is_by_tanh(node))));
 }
 
+static double largest_finite(hd_dtype type) {
+  return type == HD_F16 ? 0x1.ffcp15 : type == HD_BF16 ? 0x1.fep127 : type == HD_F32 ? FLT_MAX : DBL_MAX;
+}
+
+// A missing bound is the largest finite number, so an infinity does not pass.
 static hd_value *import_clip(hd_onnx_node *node) {
   hd_layer *layer = node->layer;
-  hd_value *x = node->inputs[0], *low = hd_onnx_input(node, 1), *high = hd_onnx_input(node, 2);
-  if (node->opset < 11 && node->input_count == 1)
-    return hd_layer_apply(layer, "clip", HD_INPUTS(hd_onnx_floats_only(node, x)),
-                          HD_ATTRIBUTES(hd_layer_real(layer, "low", hd_onnx_real(node, "min", -INFINITY)),
-                                        hd_layer_real(layer, "high", hd_onnx_real(node, "max", INFINITY))));
-  if (low && high && is_constant_scalar(node, 1) && is_constant_scalar(node, 2))
-    return hd_layer_apply(
-        layer, "clip", HD_INPUTS(x),
-        HD_ATTRIBUTES({"low", hd_onnx_known_scalar(node, 1)}, {"high", hd_onnx_known_scalar(node, 2)}));
-  if (low) x = apply_binary(node, "max", x, hd_layer_reshape(layer, low, &(hd_shape){0}));
-  if (high) x = apply_binary(node, "min", x, hd_layer_reshape(layer, high, &(hd_shape){0}));
+  hd_value *x = node->inputs[0];
+  bool has_attributes = node->opset < 11 && node->input_count == 1;
+  if (has_attributes) hd_onnx_floats_only(node, x);
+  double largest = has_attributes ? fmin(largest_finite(x->type), FLT_MAX) : largest_finite(x->type);
+  hd_value *bounds[2];
+  hd_binding known[3] = {{.name = "low"}, {.name = "high"}};
+  int known_count = 0;
+  for (int side = 0; side < 2; side++) {
+    bounds[side] = hd_onnx_input(node, 1 + side);
+    if (!bounds[side] && hd_is_float(x->type)) {
+      double bound = side ? largest : -largest;
+      if (has_attributes) bound = hd_onnx_real(node, side ? "max" : "min", bound);
+      bounds[side] = hd_layer_scalar(layer, x->type, bound);
+      known[known_count++].value = hd_constant_real(node->cx, bound);
+    } else if (bounds[side] && is_constant_scalar(node, 1 + side)) {
+      known[known_count++].value = hd_onnx_known_scalar(node, 1 + side);
+    }
+  }
+  if (known_count == 2) return hd_layer_apply(layer, "clip", HD_INPUTS(x), known);
+  for (int side = 0; side < 2; side++)
+    if (bounds[side])
+      x = apply_binary(node, side ? "min" : "max", x, hd_layer_reshape(layer, bounds[side], &(hd_shape){0}));
   return x;
 }
 
@@ -181,13 +198,12 @@ static hd_value *import_identity(hd_onnx_node *node) {
 }
 
 static hd_value *import_dropout(hd_onnx_node *node) {
-  hd_onnx_ignore(node, "is_test");
-  hd_onnx_ignore(node, "ratio");
   hd_onnx_ignore(node, "seed");
-  if (hd_onnx_input(node, 2)) {
-    hd_constant training = hd_onnx_known_integers(node, 2);
-    if (training.count && training.integers[0])
-      hd_raise(node->cx, HD_UNSUPPORTED, "training_mode is not supported");
+  double ratio = hd_onnx_real(node, "ratio", 0.5);
+  if (!hd_onnx_integer(node, "is_test", 1) || hd_onnx_known_integer(node, 2, 0)) {
+    hd_constant given = hd_onnx_known_reals(node, 1);
+    if ((given.count ? given.reals[0] : ratio) != 0)
+      hd_raise(node->cx, HD_UNSUPPORTED, "training_mode makes its result random, and is not supported");
   }
   hd_value *x = node->inputs[0];
   if (node->output_count > 1)

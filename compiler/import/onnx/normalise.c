@@ -70,8 +70,8 @@ static moments train_batch_norm(hd_onnx_node *node, moments stored) {
 static hd_value *import_batch_norm(hd_onnx_node *node) {
   hd_layer *layer = node->layer;
   hd_value *x = float_input(node);
-  // Before opset 14, it is the further outputs that ask for training.
-  bool has_statistics = !hd_onnx_integer(node, "is_test", 0) && hd_onnx_wants(node, 1);
+  // Before opset 14, it is the further outputs that ask for training, unless `is_test` is given.
+  bool has_statistics = !hd_onnx_integer(node, "is_test", !hd_onnx_wants(node, 1));
   if (!hd_onnx_integer(node, "spatial", 1) && node->inputs[1]->shape.rank > 1)
     hd_raise(node->cx, HD_UNSUPPORTED, "spatial = 0 is not supported");
   hd_onnx_ignore(node, "momentum");

@@ -28,8 +28,8 @@ typedef struct {
 typedef struct {
   int axis;
   int64_t in, out;
-  double over, under; // the scale is over / under; as a ratio of sizes it stays exact
-  double from, to;    // the part that CROP takes, with the whole as 0 to 1
+  float scale;
+  float from, to; // the part that CROP takes, with the whole as 0 to 1
 } axis_plan;
 
 typedef struct {
@@ -39,29 +39,27 @@ typedef struct {
 
 // ---- Coordinates and filters ----
 
-// x over the scale. One that is given as a float divides in float arithmetic, as it does in other engines:
-// that decides which neighbour is the nearest, since 3 / 0.6f is 5 as a float and just under 5 as a double.
-static double unscale(const method *m, const axis_plan *a, double x) {
-  if (m->filter == NEAREST && a->over != floor(a->over)) return (float)x / (float)a->over;
-  return x * a->under / a->over;
-}
-
-// Where output `p` lies among the inputs.
-static double source_of(const method *m, const axis_plan *a, int64_t p) {
-  double x = (double)p, in = (double)a->in, out = (double)a->out;
-  double centred = unscale(m, a, x + 0.5);
+// Where output `p` lies among the inputs. Each step is rounded as in ONNX Runtime, since that decides which
+// neighbour is the nearest: 3 / 0.6f is 5 as a float, and just under 5 as a double.
+static float source_of(const method *m, const axis_plan *a, int64_t p) {
+  float x = (float)p, in = (float)a->in, out = (float)a->out, centred = (x + 0.5F) / a->scale;
   switch (m->coordinates) {
   case HALF_PIXEL: break;
-  case HALF_PIXEL_SYMMETRIC: return centred - 0.5 + (in - unscale(m, a, out)) / 2;
-  case PYTORCH_HALF_PIXEL: return a->out > 1 ? centred - 0.5 : 0;
-  case ALIGN_CORNERS: return a->out > 1 ? x * (in - 1) / (out - 1) : 0;
-  case ASYMMETRIC: return unscale(m, a, x);
-  case HALF_PIXEL_FOR_NN: return centred;
-  case CROP:
-    if (a->out == 1) return (a->from + a->to) * (in - 1) / 2;
-    return a->from * (in - 1) + x * (a->to - a->from) * (in - 1) / (out - 1);
+  case HALF_PIXEL_SYMMETRIC: {
+    float margin = in / 2 * (1 - out / (a->scale * in));
+    return (float)(margin + (x + 0.5) / a->scale - 0.5);
   }
-  return centred - 0.5;
+  case PYTORCH_HALF_PIXEL: return a->out > 1 ? centred - 0.5F : 0;
+  case ALIGN_CORNERS: return a->out > 1 ? x * (in - 1) / (out - 1) : 0;
+  case ASYMMETRIC: return x / a->scale;
+  case HALF_PIXEL_FOR_NN: return centred;
+  case CROP: {
+    if (a->out == 1) return (a->from + a->to) * (in - 1) / 2;
+    float first = a->from * (in - 1);
+    return first + x * (a->to - a->from) * (in - 1) / (out - 1);
+  }
+  }
+  return centred - 0.5F;
 }
 
 static int64_t clamp_to_input(const axis_plan *a, double position) {
@@ -69,13 +67,14 @@ static int64_t clamp_to_input(const axis_plan *a, double position) {
 }
 
 static int64_t nearest_to(const method *m, const axis_plan *a, int64_t p) {
+  const double slack = 1e-6; // what is this near to a tie counts as one
   double x = source_of(m, a, p);
   switch (m->rounding) {
-  case TIES_DOWN: return clamp_to_input(a, ceil(x - 0.5));
-  case TIES_UP: return clamp_to_input(a, floor(x + 0.5));
+  case TIES_DOWN: return clamp_to_input(a, ceil(x - 0.5 - slack));
+  case TIES_UP: return clamp_to_input(a, floor(x + 0.5 + slack));
   case DOWN: break;
   case UP: return clamp_to_input(a, ceil(x));
-  case DOWN_UNLESS_SHRINKING: return clamp_to_input(a, a->over < a->under ? ceil(x) : floor(x));
+  case DOWN_UNLESS_SHRINKING: return clamp_to_input(a, a->scale < 1 ? ceil(x) : floor(x));
   }
   return clamp_to_input(a, floor(x));
 }
@@ -92,7 +91,7 @@ static double filter_at(const method *m, double distance) {
 
 static bool is_unchanged(const method *m, const axis_plan *a) {
   if (a->in != a->out) return false;
-  if (a->over == a->under && m->coordinates != CROP) return true;
+  if (a->scale == 1 && m->coordinates != CROP) return true;
   for (int64_t p = 0; p < a->out; p++)
     if (source_of(m, a, p) != (double)p) return false;
   return true;
@@ -116,7 +115,7 @@ static hd_value *pick_nearest(hd_layer *layer, const method *m, const axis_plan 
 
 static hd_value *interpolate(hd_layer *layer, const method *m, const axis_plan *a, hd_value *x) {
   // Antialiasing widens the filter by the factor of shrinking.
-  double width = m->antialias ? fmax(a->under / a->over, 1) : 1;
+  double width = m->antialias ? fmax(1.0 / a->scale, 1) : 1;
   int64_t reach = (int64_t)ceil((m->filter == LINEAR ? 1 : 2) * width), taps = 2 * reach;
   hd_shape shape = {2, {a->out, taps}};
   int32_t *at = HD_ARRAY(layer->cx, int32_t, a->out * taps);
@@ -145,7 +144,7 @@ static hd_value *extrapolate(hd_layer *layer, const method *m, const axis_plan *
   uint8_t *is_inside = HD_ARRAY(layer->cx, uint8_t, a->out);
   bool all_inside = true;
   for (int64_t p = 0; p < a->out; p++) {
-    float source = (float)source_of(m, a, p);
+    float source = source_of(m, a, p);
     is_inside[p] = source >= 0 && source <= (float)(a->in - 1);
     all_inside = all_inside && is_inside[p];
   }
@@ -193,7 +192,7 @@ static resize_plan start_plan(hd_onnx_node *node, hd_constant listed_axes, int e
     hd_raise(node->cx, HD_INVALID, "it has %d scales or sizes, and needs %d", entries, plan.count);
   for (int at = 0; at < plan.count; at++) {
     int axis = axes.rank ? (int)axes.dims[at] : at;
-    plan.axes[at] = (axis_plan){.axis = axis, .in = shape->dims[axis], .under = 1, .to = 1};
+    plan.axes[at] = (axis_plan){.axis = axis, .in = shape->dims[axis], .to = 1};
   }
   return plan;
 }
@@ -210,10 +209,10 @@ static resize_plan plan_by_scales(hd_onnx_node *node, hd_constant axes, hd_const
   resize_plan plan = start_plan(node, axes, scales.count);
   for (int at = 0; at < plan.count; at++) {
     axis_plan *a = &plan.axes[at];
-    a->over = scales.reals[at];
-    if (!(a->over > 0))
+    a->scale = (float)scales.reals[at];
+    if (!(a->scale > 0))
       hd_raise(node->cx, HD_INVALID, "the scales %s must be positive", hd_constant_print(node->cx, scales));
-    set_output(node, a, a->over == 1 ? (double)a->in : floorf((float)a->in * (float)a->over));
+    set_output(node, a, a->scale == 1 ? (double)a->in : floorf((float)a->in * a->scale));
   }
   return plan;
 }
@@ -223,19 +222,16 @@ typedef enum { STRETCH, NOT_LARGER, NOT_SMALLER } aspect_policy;
 static resize_plan plan_by_sizes(hd_onnx_node *node, hd_constant axes, hd_constant sizes,
                                  aspect_policy policy) {
   resize_plan plan = start_plan(node, axes, sizes.count);
-  axis_plan leader = {0}; // the axis whose scale all take, if the aspect ratio is kept
+  float common = 0; // the scale that all axes take, if the aspect ratio is kept
   for (int at = 0; at < plan.count; at++) {
     axis_plan *a = &plan.axes[at];
     set_output(node, a, (double)sizes.integers[at]);
-    a->over = (double)a->out;
-    a->under = (double)a->in;
-    bool is_smaller = a->over * leader.under < leader.over * a->under;
-    if (!at || is_smaller == (policy == NOT_LARGER)) leader = *a;
+    a->scale = a->in ? (float)a->out / (float)a->in : 1;
+    if (!at || (a->scale < common) == (policy == NOT_LARGER)) common = a->scale;
   }
   for (axis_plan *a = plan.axes; policy != STRETCH && a < plan.axes + plan.count; a++) {
-    a->over = leader.over;
-    a->under = leader.under;
-    set_output(node, a, round((double)a->in * a->over / a->under));
+    a->scale = common;
+    set_output(node, a, roundf((float)a->in * common));
   }
   return plan;
 }
@@ -245,8 +241,8 @@ static void read_crop(hd_onnx_node *node, resize_plan *plan) {
   if (roi.count != 2 * plan->count)
     hd_raise(node->cx, HD_INVALID, "'roi' has %d entries, and needs %d", roi.count, 2 * plan->count);
   for (int at = 0; at < plan->count; at++) {
-    plan->axes[at].from = roi.reals[at];
-    plan->axes[at].to = roi.reals[plan->count + at];
+    plan->axes[at].from = (float)roi.reals[at];
+    plan->axes[at].to = (float)roi.reals[plan->count + at];
   }
 }
 

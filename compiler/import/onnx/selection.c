@@ -202,10 +202,10 @@ static box read_box(const float *numbers, bool has_centre) {
   box b;
   for (int axis = 0; axis < 2; axis++) {
     float first = numbers[axis], second = numbers[axis + 2];
-    b.low[axis] = has_centre ? first - second / 2 : fminf(first, second);
-    b.high[axis] = has_centre ? first + second / 2 : fmaxf(first, second);
+    b.low[axis] = has_centre ? first - second / 2 : first < second ? first : second;
+    b.high[axis] = has_centre ? first + second / 2 : first < second ? second : first;
   }
-  b.area = has_centre ? numbers[2] * numbers[3] : (b.high[0] - b.low[0]) * (b.high[1] - b.low[1]);
+  b.area = (b.high[0] - b.low[0]) * (b.high[1] - b.low[1]);
   return b;
 }
 
