@@ -217,6 +217,7 @@ static const function functions[] = {
     OPERATOR("floor", 1, HD_FLOOR),
     OPERATOR("ceil", 1, HD_CEIL),
     OPERATOR("round", 1, HD_ROUND),
+    OPERATOR("rounded", 1, HD_ROUNDED),
     OPERATOR("sqrt", 1, HD_SQRT),
     OPERATOR("exp", 1, HD_EXP),
     OPERATOR("log", 1, HD_LOG),

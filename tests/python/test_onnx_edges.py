@@ -28,9 +28,11 @@ def test_clip_with_attributes(heddle):
 def test_the_nearest_input_is_found_in_floats(heddle, rounding):
     net = Net()
     rules = "half_pixel", "half_pixel_symmetric", "align_corners", "asymmetric"
-    for rule, (given, asked) in itertools.product(rules, [(2, 41), (14, 46), (20, 6), (26, 22), (6, 74)]):
+    for rule, (given, asked) in itertools.product(rules, [(2, 41), (70, 75), (18, 29), (84, 50), (55, 66)]):
         x = net.constant(np.arange(given, dtype=np.float32))
-        net.check("Resize", x, "", "", [asked], nearest_mode=rounding, coordinate_transformation_mode=rule)
+        mode = {"nearest_mode": rounding, "coordinate_transformation_mode": rule}
+        net.check("Resize", x, "", "", [asked], **mode)
+        net.check("Resize", x, "", [asked / given], **mode)
     net.check("Identity", net.input(1))
     heddle.compare(net, tolerance=0)
 
@@ -40,6 +42,19 @@ def test_a_grid_is_rounded_before_it_is_reflected(heddle, device):
     grid = net.feed(np.float32([[[[across / 2, 0] for across in range(-7, 8)]]]))
     net.check("GridSample", net.input(1, 1, 1, 4), grid, mode="nearest", padding_mode="reflection")
     heddle.compare(net, device, 0)
+
+
+@pytest.mark.parametrize("kind", ["feed", "constant"])
+def test_places_that_lie_on_a_tie(heddle, device, kind):
+    net = Net()
+    x, give = net.input(1, 1, 14, 14), getattr(net, kind)
+    grid = np.float32(np.mgrid[-14:15, -14:15] / 14).T[None]
+    net.check("GridSample", x, give(grid), mode="nearest")
+    boxes = np.float32(np.sort(net.random.integers(0, 14, (200, 2, 2)), 1).reshape(-1, 4) / 0.7).round(1)
+    sizes = {"output_height": 3, "output_width": 7}
+    net.check("RoiAlign", x, give(boxes), np.zeros(200, np.int64), spatial_scale=0.7, **sizes)
+    net.check("MaxRoiPool", x, give(np.pad(boxes, [(0, 0), (1, 0)])), spatial_scale=0.7, pooled_shape=[7, 3])
+    heddle.compare(net, device)
 
 
 def test_a_kept_aspect_ratio_is_a_float(heddle):
