@@ -21,7 +21,8 @@ void hd_pages_unmap(void *pages, uint64_t size);
 
 // Reads exactly `size` bytes. The error says why not, and leaves naming the file to the caller.
 //
-// Heddle maps no file: the pages would change when it is overwritten, and fault when it is cut short.
+// A user's file is never mapped: the pages would change when it is overwritten, and fault when it is cut
+// short.
 hd_status hd_read_at(int file, void *bytes, size_t size, uint64_t offset);
 
 // NULL when unset or empty.

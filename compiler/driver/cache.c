@@ -19,6 +19,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <time.h>
@@ -29,6 +30,7 @@ enum {
   KEY_CHARS = 32,
   NAME_BYTES = KEY_CHARS + 24,
   BLOCK_BYTES = 4096,                // the least that a file takes on disk
+  MOST_COPIED_BYTES = 32 << 20,      // see read_bytes
   ABANDONED_SECONDS = 3600,          // a part-written file this old has lost its writer
   OPENCL_BINARY = HD_ENTRY_NOTE + 1, // written by runtime/opencl_binary.c
   PARTIAL,
@@ -103,6 +105,20 @@ static trailer make_trailer(hd_entry_kind kind, hd_digest key, hd_digest checksu
   return (trailer){key, checksum, size, kind, VERSION, "HDCACHE"};
 }
 
+// A copy is safe from whatever happens to the file. But fresh memory for a large one can cost more than all
+// the rest of a start, so such an entry is mapped, and its file is made read-only.
+static hd_status read_bytes(int file, size_t size, void **out_bytes, hd_digest *out_checksum) {
+  if (size <= MOST_COPIED_BYTES) {
+    HD_TRY(hd_pages_map(size, "an entry of the cache", out_bytes));
+    return hd_digest_file(file, size, *out_bytes, out_checksum);
+  }
+  void *mapped = mmap(NULL, size, PROT_READ, MAP_PRIVATE | MAP_POPULATE, file, 0);
+  if (mapped == MAP_FAILED) return hd_out_of_memory();
+  *out_bytes = mapped;
+  *out_checksum = hd_digest_in_pieces(mapped, size);
+  return NULL;
+}
+
 static bool read_entry(int file, hd_entry_kind kind, hd_digest key, void **out_bytes, size_t *out_size) {
   struct stat facts;
   trailer found;
@@ -112,8 +128,7 @@ static bool read_entry(int file, hd_entry_kind kind, hd_digest key, void **out_b
   if (pread(file, &found, sizeof found, (off_t)size) != sizeof found || found.size != size) return false;
   void *bytes = NULL;
   hd_digest checksum = {0};
-  hd_status status = hd_pages_map(size, "an entry of the cache", &bytes);
-  if (!status) status = hd_digest_file(file, size, bytes, &checksum);
+  hd_status status = read_bytes(file, size, &bytes, &checksum);
   trailer expected = make_trailer(kind, key, checksum, size);
   if (status || memcmp(&found, &expected, sizeof found) != 0) {
     hd_status_free(status);
@@ -184,6 +199,7 @@ void hd_cache_write(hd_cache *cache, hd_entry_kind kind, hd_digest key, const vo
     file = create_partial(cache, key, partial);
   }
   if (file < 0) return;
+  if (size > MOST_COPIED_BYTES) fchmod(file, S_IRUSR);
   bool is_whole = write_all(file, bytes, size) && write_all(file, &end, sizeof end);
   make_path(cache, kind, key, path);
   if (close(file) != 0 || !is_whole || rename(partial, path) != 0) unlink(partial);

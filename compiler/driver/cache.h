@@ -23,7 +23,7 @@ hd_status hd_cache_open(const char *dir, hd_cache **out_cache);
 // Trims, then frees.
 void hd_cache_close(hd_cache *cache);
 
-// Gives the entry in pages, which the caller releases with hd_pages_unmap, and marks the entry as used.
+// Gives read-only pages, which the caller releases with hd_pages_unmap, and marks the entry as used.
 bool hd_cache_read_pages(hd_cache *cache, hd_entry_kind kind, hd_digest key, void **out_bytes,
                          size_t *out_size);
 // Likewise, but gives a copy to free with free().

@@ -262,11 +262,11 @@ static hd_program *find_program(const hd_model *model, const hd_tensor *inputs) 
   return NULL;
 }
 
-bool hd_model_has_program(const hd_model *model, const hd_tensor *inputs, int input_count) {
+hd_program *hd_model_find_program(const hd_model *model, const hd_tensor *inputs, int input_count) {
   hd_status status = hd_model_check_inputs(model, inputs, input_count);
-  bool has_one = !status && find_program(model, inputs);
+  hd_program *program = status ? NULL : find_program(model, inputs);
   hd_status_free(status);
-  return has_one;
+  return program;
 }
 
 hd_status hd_model_compile(hd_model *model, const hd_tensor *inputs, int input_count,

@@ -75,8 +75,8 @@ const hd_tensor_info *hd_model_output(const hd_model *model, int index);
 // inputs gives the same one at once, and calling this before every run is right and cheap.
 hd_status hd_model_compile(hd_model *model, const hd_tensor *inputs, int input_count,
                            hd_program **out_program);
-// Whether hd_model_compile would return at once, with a program that the model has.
-bool hd_model_has_program(const hd_model *model, const hd_tensor *inputs, int input_count);
+// The program for these inputs if the model has it already, or else NULL. It never compiles.
+hd_program *hd_model_find_program(const hd_model *model, const hd_tensor *inputs, int input_count);
 // Destroys one of the model's programs early, to free its memory.
 void hd_model_discard(hd_model *model, hd_program *program);
 

@@ -2,6 +2,7 @@
 #include "compiler/driver/cache.h"
 #include "compiler/driver/files.h"
 #include "heddle/heddle.h"
+#include "runtime/system.h"
 #include "tests/support/expect.h"
 #include "tests/support/scratch.h"
 
@@ -65,6 +66,25 @@ static void entries_come_back_from_a_private_folder(void **state) {
   assert_int_equal(get(cache, 2), ABSENT);
   expect_private("new/c");
   assert_int_equal(visit_files("new/c/*", expect_private), 1);
+  hd_cache_close(cache);
+}
+
+static void a_large_entry_is_read_only_and_outlives_its_file(void **state) {
+  (void)state;
+  static char bytes[(32 << 20) + 1] = {0};
+  hd_cache *cache = open_cache("c", "");
+  hd_digest key = {1, 0};
+  bytes[sizeof bytes - 1] = 7;
+  hd_cache_write(cache, HD_ENTRY_PLAN, key, bytes, sizeof bytes);
+  struct stat facts;
+  assert_int_equal(stat(ENTRY(1), &facts), 0);
+  assert_int_equal(facts.st_mode & 0777, 0400);
+  void *pages;
+  size_t size;
+  assert_true(hd_cache_read_pages(cache, HD_ENTRY_PLAN, key, &pages, &size));
+  put(cache, 1);
+  assert_true(size == sizeof bytes && memcmp(pages, bytes, size) == 0);
+  hd_pages_unmap(pages, size);
   hd_cache_close(cache);
 }
 
@@ -220,6 +240,7 @@ static void a_digest_in_pieces_sees_every_byte_and_its_place(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       IN_SCRATCH(entries_come_back_from_a_private_folder),
+      IN_SCRATCH(a_large_entry_is_read_only_and_outlives_its_file),
       IN_SCRATCH(a_bad_entry_is_a_miss_until_it_is_rewritten),
       IN_SCRATCH(the_least_recently_used_go_first),
       IN_SCRATCH(what_cannot_be_written_is_dropped),

@@ -81,10 +81,10 @@ static void a_cancelled_compile_keeps_nothing_and_can_be_repeated(void **state) 
   holds = wants_stop = false;
   assert_int_equal(hd_status_code(status), HD_CANCELLED);
   hd_status_free(status);
-  assert_false(hd_model_has_program(model, &input, 1));
+  assert_null(hd_model_find_program(model, &input, 1));
   assert_int_equal(visit_files("cache/*.hdplan", NULL), 0);
   expect_ok(run(model));
-  assert_true(hd_model_has_program(model, &input, 1));
+  assert_non_null(hd_model_find_program(model, &input, 1));
   hd_model_destroy(model);
 }
 

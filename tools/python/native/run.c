@@ -53,15 +53,15 @@ static bool compile(call *c) {
     if (in->gpus[i] != ON_HOST) shown[i].data = NULL, shown[i].size = 0;
   }
   hd_status status = NULL;
-  if (hd_model_has_program(c->model, shown, in->count)) {
-    status = hd_model_compile(c->model, shown, in->count, &c->program);
-  } else if (c->may_compile) {
+  c->program = hd_model_find_program(c->model, shown, in->count);
+  bool compiles = !c->program && c->may_compile;
+  if (compiles) {
     PyThreadState *thread = PyEval_SaveThread();
     status = hd_model_compile(c->model, shown, in->count, &c->program);
     PyEval_RestoreThread(thread);
   }
   if (c->is_queued) PyMem_Free(shown);
-  if (!succeeded(status)) return false;
+  if (compiles && !(succeeded(status) && warn_of(hd_model_notes(c->model)))) return false;
   for (int i = 0; c->program && i < in->count; i++)
     if (!check_place(c, hd_program_input(c->program, i), in->gpus[i])) return false;
   return true;
@@ -129,7 +129,7 @@ PyObject *model_run(PyObject *object, PyObject *const *arguments, Py_ssize_t cou
   if (c.is_queued) c.stream = PyLong_AsVoidPtr(arguments[2]);
   if (PyErr_Occurred() || !model_enter(self)) return NULL;
   c.model = self->model;
-  bool ok = take_inputs(&c, arguments[0]) && compile(&c) && (!c.program || warn_of(hd_model_notes(c.model)));
+  bool ok = take_inputs(&c, arguments[0]) && compile(&c);
   if (ok && c.program && c.allocate != Py_None)
     ok = allocate_outputs(&c) && execute(&c) && copy_dynamic_outputs(&c);
   else
