@@ -82,7 +82,8 @@ static hd_status load(hd_executable *base) {
   self->objects = calloc(plan->module_count + 1, sizeof(hd_object *));
   self->jobs = calloc(plan->launch_count + 1, sizeof *self->jobs);
   void **arguments = self->arguments = calloc(argument_count + 1, sizeof *arguments);
-  if (!self->objects || !self->jobs || !arguments) return hd_out_of_memory();
+  base->faults = calloc(plan->fault_count + 1, sizeof *base->faults);
+  if (!self->objects || !self->jobs || !arguments || !base->faults) return hd_out_of_memory();
   for (uint32_t at = 0; at < plan->module_count; at++)
     HD_TRY(hd_object_load(plan->modules[at].code, plan->modules[at].size, &self->objects[at]));
   for (uint32_t at = 0; at < plan->launch_count; at++) {
@@ -104,6 +105,7 @@ static void unload(hd_executable *base) {
   free(self->objects);
   free(self->jobs);
   free(self->arguments);
+  free((void *)base->faults);
   hd_pages_unmap(self->memory, self->memory_bytes);
 }
 
@@ -114,6 +116,7 @@ static void *locate(const executable *self, const hd_plan_argument *argument, co
   case HD_REGION_INPUT: start = inputs[argument->index].data; break;
   case HD_REGION_OUTPUT: start = outputs[argument->index].data; break;
   case HD_REGION_ARENA: start = self->memory; break;
+  case HD_REGION_FAULTS: start = (const char *)self->base.faults; break;
   case HD_REGION_WEIGHTS: break; // found once, at loading
   }
   return start ? (void *)(start + argument->offset) : NULL;

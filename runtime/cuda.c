@@ -125,6 +125,7 @@ static uint64_t offset_of(const executable *self, hd_region region, uint32_t ind
   case HD_REGION_OUTPUT: return self->offsets[plan->input_count + index];
   case HD_REGION_ARENA: return self->offsets[plan->input_count + plan->output_count];
   case HD_REGION_WEIGHTS: return self->offsets[plan->input_count + plan->output_count + 1];
+  case HD_REGION_FAULTS: break; // on the host
   }
   return 0;
 }
@@ -148,10 +149,14 @@ static hd_status allocate_memory(executable *self) {
   // The driver refuses a size of 0.
   HD_TRY(hd_status_prefix(HD_CUDA(cuMemAlloc_v2, &self->memory, total ? total : 1),
                           "%" PRIu64 " bytes of device memory were needed", total));
+  // Kernels reach pinned memory at the host's own address. The words for faults lie there, where reading them
+  // costs a run nothing.
   void *staging;
-  HD_TRY(hd_status_prefix(HD_CUDA(cuMemHostAlloc, &staging, staged ? staged : 1, 0),
+  size_t fault_bytes = (plan->fault_count + 1) * sizeof(int64_t);
+  HD_TRY(hd_status_prefix(HD_CUDA(cuMemHostAlloc, &staging, staged + fault_bytes, 0),
                           "%" PRIu64 " bytes of pinned host memory were needed", staged));
   self->staging = staging;
+  self->base.faults = memset(self->staging + staged, 0, fault_bytes);
   if (weights) HD_TRY(HD_CUDA(cuMemsetD8Async, self->memory, 0, weights, self->stream));
   for (uint32_t at = 0; at < self->base.weights.count; at++) {
     const hd_weight_run *run = &self->base.weights.runs[at];
@@ -357,6 +362,16 @@ static hd_status enqueue(hd_executable *base, const hd_device_run *run) {
   return leave(mode, enqueue_entered((executable *)base, run));
 }
 
+static hd_status wait_for_runs(hd_executable *base) {
+  executable *self = (executable *)base;
+  unsigned mode;
+  HD_TRY(enter(base->device, &mode));
+  hd_status status = follow_last_run(self, self->stream);
+  if (!status) status = HD_CUDA(cuStreamSynchronize, self->stream);
+  if (!status) self->is_pending = false;
+  return leave(mode, status);
+}
+
 const hd_driver hd_cuda_driver = {
     .api = HD_CUDA,
     .executable_size = sizeof(executable),
@@ -370,4 +385,5 @@ const hd_driver hd_cuda_driver = {
     .profile = profile,
     .finish = finish,
     .enqueue = enqueue,
+    .wait = wait_for_runs,
 };

@@ -76,8 +76,11 @@ static bool set_arguments(hd_cuda_executable *self, uint32_t index) {
   bool has_changed = false;
   for (uint32_t at = 0; at < plan->launches[index].argument_count; at++) {
     const hd_plan_argument *argument = &plan->launches[index].arguments[at];
-    uint32_t region = firsts[argument->region] + (argument->region <= HD_REGION_OUTPUT ? argument->index : 0);
-    hd_cu_pointer address = self->addresses[region] + argument->offset;
+    uint32_t which = argument->region <= HD_REGION_OUTPUT ? argument->index : 0;
+    hd_cu_pointer start = argument->region == HD_REGION_FAULTS
+                              ? (uintptr_t)self->base.faults
+                              : self->addresses[firsts[argument->region] + which];
+    hd_cu_pointer address = start + argument->offset;
     has_changed |= address != self->launches[index].arguments[at];
     self->launches[index].arguments[at] = address;
   }

@@ -48,6 +48,9 @@ typedef struct {
   hd_device *device;
   const hd_plan *plan;
   hd_weights weights; // after `load`, only the cpu driver may read them
+  // The plan's, in the driver's host memory. They are up to date after `finish` and `wait`, and are cleared
+  // by whoever reports them.
+  volatile int64_t *faults;
 } hd_executable;
 
 // A run on the caller's device memory.
@@ -79,6 +82,8 @@ typedef struct hd_driver {
 
   // A whole run, which does not wait. NULL for a driver that has no such thing.
   hd_status (*enqueue)(hd_executable *executable, const hd_device_run *run);
+  // Until those runs have ended. NULL likewise.
+  hd_status (*wait)(hd_executable *executable);
 } hd_driver;
 
 extern const hd_driver hd_cpu_driver, hd_cuda_driver, hd_opencl_driver;

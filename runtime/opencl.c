@@ -95,7 +95,8 @@ static hd_status load(hd_executable *base) {
   self->programs = calloc(plan->module_count + 1, sizeof(hd_cl_program));
   self->kernels = calloc(plan->launch_count + 1, sizeof(hd_cl_kernel));
   self->events = calloc(plan->launch_count + 1, sizeof(hd_cl_event));
-  if (!self->programs || !self->kernels || !self->events) return hd_out_of_memory();
+  base->faults = calloc(plan->fault_count + 1, sizeof *base->faults);
+  if (!base->faults || !self->programs || !self->kernels || !self->events) return hd_out_of_memory();
   HD_TRY(hd_opencl_buffers_create(self));
   for (uint32_t at = 0; at < plan->module_count && plan->launch_count; at++)
     HD_TRY(build_program(self, plan->modules[at].code, &self->programs[at]));
@@ -116,6 +117,7 @@ static void unload(hd_executable *base) {
   free(self->events);
   free(self->kernels);
   free(self->programs);
+  free((void *)base->faults);
 }
 
 // ---- Running ----
@@ -159,8 +161,18 @@ static hd_status profile(hd_executable *base, double *out_ms) {
   return hd_opencl_time_launches((executable *)base, out_ms);
 }
 
+static hd_status clear_faults(const executable *self) {
+  for (uint32_t at = 0; at < self->base.plan->fault_count; at++)
+    if (self->base.faults[at]) return hd_opencl_buffer_clear(self, HD_REGION_FAULTS, 0);
+  return NULL;
+}
+
 static hd_status finish(hd_executable *base, const hd_buffer *outputs) {
   executable *self = (executable *)base;
+  if (base->plan->fault_count)
+    HD_TRY(settled(
+        self, HD_CL(clEnqueueReadBuffer, self->link.queue, self->buffers[HD_REGION_FAULTS][0].handle, false,
+                    0, base->plan->fault_count * sizeof(int64_t), (void *)base->faults, 0, NULL, NULL)));
   for (uint32_t at = 0; at < base->plan->output_count; at++) {
     size_t size = hd_plan_tensor_bytes(&base->plan->outputs[at]);
     if (size)
@@ -168,7 +180,8 @@ static hd_status finish(hd_executable *base, const hd_buffer *outputs) {
                      HD_CL(clEnqueueReadBuffer, self->link.queue, self->buffers[HD_REGION_OUTPUT][at].handle,
                            true, 0, size, outputs[at].data, 0, NULL, NULL)));
   }
-  return HD_CL(clFinish, self->link.queue);
+  HD_TRY(HD_CL(clFinish, self->link.queue));
+  return clear_faults(self);
 }
 
 const hd_driver hd_opencl_driver = {

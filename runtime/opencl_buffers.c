@@ -49,6 +49,7 @@ static uint64_t end_of(const executable *self, hd_region region, uint32_t index)
   if (is_port(region))
     return hd_plan_tensor_bytes(&(region == HD_REGION_INPUT ? plan->inputs : plan->outputs)[index]);
   if (index + 1 < self->buffer_counts[region]) return self->buffers[region][index + 1].start;
+  if (region == HD_REGION_FAULTS) return plan->fault_count * sizeof(int64_t);
   return region == HD_REGION_ARENA ? plan->arena_bytes : plan->weight_bytes;
 }
 
@@ -66,21 +67,19 @@ static hd_status write_weights(const executable *self, const hd_opencl_buffer *b
   return NULL;
 }
 
-// Drivers allocate at first use, so filling a buffer here also makes a shortage show here.
-static hd_status fill_buffer(const executable *self, hd_region region, const hd_opencl_buffer *buffer,
-                             uint64_t end) {
+hd_status hd_opencl_buffer_clear(const executable *self, hd_region region, uint32_t index) {
   const uint8_t zero = 0;
-  if (region == HD_REGION_WEIGHTS) return write_weights(self, buffer, end);
-  if (region != HD_REGION_ARENA) return NULL;
+  const hd_opencl_buffer *buffer = &self->buffers[region][index];
   HD_TRY(HD_CL(clEnqueueFillBuffer, self->link.queue, buffer->handle, &zero, sizeof zero, 0,
-               end - buffer->start, 0, NULL, NULL));
+               end_of(self, region, index) - buffer->start, 0, NULL, NULL));
   return HD_CL(clFinish, self->link.queue);
 }
 
 // Some devices allow more than the largest allocation that they report, so that limit only explains a
 // failure.
 static hd_status create_buffer(executable *self, hd_region region, uint32_t index) {
-  static const char *const purposes[] = {"an input", "an output", "intermediate tensors", "the weights"};
+  static const char *const purposes[] = {"an input", "an output", "intermediate tensors", "the weights",
+                                         "reports of faults"};
   uint64_t access = region == HD_REGION_WEIGHTS ? HD_CL_MEM_READ_ONLY : HD_CL_MEM_READ_WRITE;
   hd_opencl_buffer *buffer = &self->buffers[region][index];
   uint64_t end = end_of(self, region, index), size = end - buffer->start;
@@ -88,7 +87,10 @@ static hd_status create_buffer(executable *self, hd_region region, uint32_t inde
   int32_t result;
   buffer->handle = hd_opencl.clCreateBuffer(self->link.context, access, size ? size : 1, NULL, &result);
   hd_status status = hd_opencl_check(result, "clCreateBuffer");
-  if (!status && size) status = fill_buffer(self, region, buffer, end);
+  // Drivers allocate at first use, so filling a buffer here also makes a shortage show here.
+  if (!status && size && !is_port(region))
+    status = region == HD_REGION_WEIGHTS ? write_weights(self, buffer, end)
+                                         : hd_opencl_buffer_clear(self, region, index);
   return hd_status_prefix(
       status, "%" PRIu64 " bytes were needed for %s, and the device's largest allocation is %" PRId64, size,
       purposes[region], self->base.device->target.buffer_bytes);
@@ -98,14 +100,15 @@ hd_status hd_opencl_buffers_create(executable *self) {
   const hd_plan *plan = self->base.plan;
   HD_TRY(add_buffers(self, HD_REGION_INPUT, plan->input_count));
   HD_TRY(add_buffers(self, HD_REGION_OUTPUT, plan->output_count));
+  HD_TRY(add_buffers(self, HD_REGION_FAULTS, plan->fault_count > 0));
   for (uint32_t at = 0; at < plan->launch_count; at++) HD_TRY(find_parts(self, &plan->launches[at]));
-  for (hd_region region = HD_REGION_INPUT; region <= HD_REGION_WEIGHTS; region++)
+  for (hd_region region = HD_REGION_INPUT; region <= HD_REGION_FAULTS; region++)
     for (uint32_t at = 0; at < self->buffer_counts[region]; at++) HD_TRY(create_buffer(self, region, at));
   return NULL;
 }
 
 void hd_opencl_buffers_release(executable *self) {
-  for (hd_region region = HD_REGION_INPUT; region <= HD_REGION_WEIGHTS; region++) {
+  for (hd_region region = HD_REGION_INPUT; region <= HD_REGION_FAULTS; region++) {
     for (uint32_t at = 0; at < self->buffer_counts[region]; at++)
       if (self->buffers[region][at].handle) hd_opencl.clReleaseMemObject(self->buffers[region][at].handle);
     free(self->buffers[region]);

@@ -28,8 +28,8 @@ typedef struct {
 typedef struct {
   hd_executable base;
   hd_opencl_link link;
-  hd_opencl_buffer *buffers[HD_REGION_WEIGHTS + 1]; // of each region, by an argument's index
-  uint32_t buffer_counts[HD_REGION_WEIGHTS + 1];
+  hd_opencl_buffer *buffers[HD_REGION_FAULTS + 1]; // of each region, by an argument's index
+  uint32_t buffer_counts[HD_REGION_FAULTS + 1];
   hd_cl_program *programs; // one a module
   hd_cl_kernel *kernels;   // one a launch
   hd_cl_event *events;     // one a launch, while it is being timed
@@ -49,6 +49,7 @@ void hd_opencl_close(hd_device *device);
 
 // Creates the buffers of every region, with the weights in them and the arena zeroed.
 hd_status hd_opencl_buffers_create(hd_opencl_executable *self);
+hd_status hd_opencl_buffer_clear(const hd_opencl_executable *self, hd_region region, uint32_t index);
 void hd_opencl_buffers_release(hd_opencl_executable *self);
 
 // ---- opencl.c ----

@@ -3,8 +3,7 @@
 //
 // Bundles hold these images, and later releases must read them. So fields are only ever added, at the end of
 // hd_target and of launch_record. The header has the sizes of both, and what an image lacks reads as zero.
-// An image has the oldest version whose readers can run it: 3 if a launch has bases, 2 if one has maps, and
-// else 1.
+// Version 2 added maps, 3 bases, and 4 faults.
 #include "runtime/plan.h"
 
 #include "runtime/span.h"
@@ -15,9 +14,8 @@
 
 enum {
   FIRST_VERSION = 1,
-  MAPS_VERSION = 2,
-  BASES_VERSION = 3,
-  VERSION = BASES_VERSION,
+  FAULTS_VERSION = 4,
+  VERSION = FAULTS_VERSION,
   PAGE_ALIGNMENT = 1 << 16, // the largest page of any supported system
 };
 static const char magic[8] = "HDPLAN\r\n";
@@ -31,6 +29,7 @@ typedef struct {
   hd_span target;        // counts bytes
   hd_span inputs, outputs, modules, launches;
   hd_span weights; // at 0 in a bare image
+  hd_span faults;  // their messages. Earlier versions end before this.
 } header;
 
 typedef struct {
@@ -48,14 +47,19 @@ typedef struct {
   hd_span bases;
 } launch_record;
 
-_Static_assert(sizeof(header) == 136 && sizeof(tensor_record) == 120 && sizeof(hd_plan_map) == 176 &&
-                   offsetof(launch_record, operations) == 96 && offsetof(hd_target, l2_bytes) == 320,
+_Static_assert(offsetof(header, faults) == 136 && sizeof(tensor_record) == 120 &&
+                   sizeof(hd_plan_map) == 176 && offsetof(launch_record, operations) == 96 &&
+                   offsetof(hd_target, l2_bytes) == 320,
                "bundles that exist have their fields at these places");
 
 uint64_t hd_plan_tensor_bytes(const hd_plan_tensor *tensor) {
   uint64_t bytes;
   int64_t elements = hd_shape_elements(&tensor->shape);
   return __builtin_mul_overflow(elements, hd_dtype_size(tensor->type), &bytes) ? UINT64_MAX : bytes;
+}
+
+hd_status hd_fault_status(const char *message, int64_t word) {
+  return hd_status_make(HD_INVALID, "%s, but one is %lld", message, (long long)(word - (word > 0)));
 }
 
 // ---- Writing ----
@@ -108,19 +112,17 @@ static hd_span write_launches(hd_span_writer *w, const hd_plan *plan) {
   return array;
 }
 
-static uint64_t oldest_version(const hd_plan *plan) {
-  uint64_t version = FIRST_VERSION;
-  for (uint32_t at = 0; at < plan->launch_count; at++) {
-    if (plan->launches[at].bases) return BASES_VERSION;
-    if (plan->launches[at].map_count) version = MAPS_VERSION;
+static hd_span write_faults(hd_span_writer *w, const hd_plan *plan) {
+  hd_span array = hd_span_reserve(w, plan->fault_count, sizeof(hd_span));
+  for (uint32_t at = 0; at < plan->fault_count; at++) {
+    hd_span message = hd_span_write_text(w, plan->fault_messages[at]);
+    hd_span_store(w, array, at, &message, sizeof message);
   }
-  return version;
+  return array;
 }
 
 static header write_plan(hd_span_writer *w, const hd_plan *plan, bool is_bare) {
-  header head = {.version = oldest_version(plan),
-                 .arena_bytes = plan->arena_bytes,
-                 .launch_bytes = sizeof(launch_record)};
+  header head = {.version = VERSION, .arena_bytes = plan->arena_bytes, .launch_bytes = sizeof(launch_record)};
   memcpy(head.magic, magic, sizeof magic);
   hd_span start = hd_span_reserve(w, 1, sizeof head);
   head.target = hd_span_write(w, &plan->target, sizeof plan->target, 1);
@@ -128,6 +130,7 @@ static header write_plan(hd_span_writer *w, const hd_plan *plan, bool is_bare) {
   head.outputs = write_tensors(w, plan->outputs, plan->output_count);
   head.modules = write_modules(w, plan);
   head.launches = write_launches(w, plan);
+  head.faults = write_faults(w, plan);
   // Small weights share a page with the rest, so that a tiny plan is a tiny file.
   uint64_t alignment = plan->weight_bytes >= PAGE_ALIGNMENT ? PAGE_ALIGNMENT : HD_PLAN_ALIGNMENT;
   head.weights = (hd_span){is_bare ? 0 : hd_round_up(w->size, alignment), plan->weight_bytes};
@@ -168,6 +171,10 @@ static hd_status damaged(const char *part) {
   return hd_status_make(HD_INVALID, "the plan is damaged: %s", part);
 }
 
+static hd_span faults_of(const header *head) {
+  return head->version >= FAULTS_VERSION ? head->faults : (hd_span){0};
+}
+
 static hd_status check_header(const hd_plan_image *image) {
   const header *head = image->bytes;
   if (image->size < sizeof *head || memcmp(head->magic, magic, sizeof magic) != 0)
@@ -181,6 +188,7 @@ static hd_status check_header(const hd_plan_image *image) {
       !hd_span_find(image, head->inputs, sizeof(tensor_record)) ||
       !hd_span_find(image, head->outputs, sizeof(tensor_record)) ||
       !hd_span_find(image, head->modules, sizeof(hd_span)) ||
+      !hd_span_find(image, faults_of(head), sizeof(hd_span)) ||
       !hd_span_find(image, head->launches, head->launch_bytes))
     return damaged("a table lies outside it");
   if ((head->weights.offset && !hd_span_find(image, head->weights, 1)) || head->weights.count > max_bytes ||
@@ -232,6 +240,15 @@ static hd_status read_modules(const hd_plan_image *image, const header *head, hd
   return NULL;
 }
 
+static hd_status read_faults(const hd_plan_image *image, hd_span array, const char **messages) {
+  const hd_span *records = hd_span_find(image, array, sizeof *records);
+  for (uint64_t at = 0; at < array.count; at++) {
+    messages[at] = hd_span_find_text(image, records[at]);
+    if (!messages[at]) return damaged("a message lies outside it");
+  }
+  return NULL;
+}
+
 static bool is_in_region(const hd_plan *plan, const hd_plan_argument *argument) {
   uint32_t index = argument->index;
   switch (argument->region) {
@@ -241,6 +258,7 @@ static bool is_in_region(const hd_plan *plan, const hd_plan_argument *argument) 
     return index < plan->output_count && argument->offset <= hd_plan_tensor_bytes(&plan->outputs[index]);
   case HD_REGION_ARENA: return argument->offset <= plan->arena_bytes;
   case HD_REGION_WEIGHTS: return argument->offset <= plan->weight_bytes;
+  case HD_REGION_FAULTS: return !index && argument->offset / sizeof(int64_t) < plan->fault_count;
   default: return false;
   }
 }
@@ -301,6 +319,7 @@ static hd_status read_plan(const hd_plan_image *image, const header *head, hd_pl
   hd_plan_tensor *inputs = (hd_plan_tensor *)(plan + 1), *outputs = inputs + head->inputs.count;
   hd_plan_module *modules = (hd_plan_module *)(outputs + head->outputs.count);
   hd_plan_launch *launches = (hd_plan_launch *)(modules + head->modules.count);
+  const char **messages = (const char **)(launches + head->launches.count);
   *plan = (hd_plan){.input_count = (uint32_t)head->inputs.count,
                     .output_count = (uint32_t)head->outputs.count,
                     .module_count = (uint32_t)head->modules.count,
@@ -310,7 +329,10 @@ static hd_status read_plan(const hd_plan_image *image, const header *head, hd_pl
                     .modules = modules,
                     .launches = launches,
                     .arena_bytes = head->arena_bytes,
-                    .weight_bytes = head->weights.count};
+                    .weight_bytes = head->weights.count,
+                    .fault_count = (uint32_t)faults_of(head).count,
+                    .fault_messages = messages};
+  HD_TRY(read_faults(image, faults_of(head), messages));
   HD_TRY(read_target(image, head->target, &plan->target));
   HD_TRY(read_tensors(image, head->inputs, inputs));
   HD_TRY(read_tensors(image, head->outputs, outputs));
@@ -328,9 +350,10 @@ static hd_status read_plan(const hd_plan_image *image, const header *head, hd_pl
 hd_status hd_plan_image_read(const hd_plan_image *image, hd_plan **out_plan, const void **out_weights) {
   HD_TRY(check_header(image));
   const header *head = image->bytes;
-  hd_plan *plan = calloc(
-      1, sizeof *plan + (head->inputs.count + head->outputs.count) * sizeof(hd_plan_tensor) +
-             head->modules.count * sizeof(hd_plan_module) + head->launches.count * sizeof(hd_plan_launch));
+  hd_plan *plan =
+      calloc(1, sizeof *plan + (head->inputs.count + head->outputs.count) * sizeof(hd_plan_tensor) +
+                    head->modules.count * sizeof(hd_plan_module) +
+                    head->launches.count * sizeof(hd_plan_launch) + faults_of(head).count * sizeof(char *));
   if (!plan) return hd_out_of_memory();
   hd_status status = read_plan(image, head, plan);
   if (status) {

@@ -19,7 +19,13 @@
 // likewise.
 typedef void hd_cpu_kernel(void *const *arguments, int64_t begin, int64_t end, void *scratch);
 
-typedef enum { HD_REGION_INPUT, HD_REGION_OUTPUT, HD_REGION_ARENA, HD_REGION_WEIGHTS } hd_region;
+typedef enum {
+  HD_REGION_INPUT,
+  HD_REGION_OUTPUT,
+  HD_REGION_ARENA,
+  HD_REGION_WEIGHTS,
+  HD_REGION_FAULTS
+} hd_region;
 
 typedef struct {
   uint32_t region; // hd_region
@@ -88,7 +94,14 @@ typedef struct {
   const hd_plan_module *modules;
   const hd_plan_launch *launches;
   uint64_t arena_bytes, weight_bytes; // the arena is zeroed once, when the plan is loaded
+  // Kernels report a value that is out of range, such as a gather's index, in a word of 64 bits. It holds 0
+  // until then, and kernels never clear it. Each word has a message.
+  uint32_t fault_count;
+  const char *const *fault_messages;
 } hd_plan;
+
+// The error for such a word. It holds a negative value as it is, and any other plus 1.
+hd_status hd_fault_status(const char *message, int64_t word);
 
 // The bytes of a plan: a mapping, anonymous or of a file.
 typedef struct {

@@ -133,7 +133,7 @@ static hd_status load(hd_program *program, hd_device *device, const hd_plan_imag
   program->executable = calloc(1, device->driver->executable_size);
   if (!program->executable) return hd_out_of_memory();
   *program->executable = (hd_executable){
-      device, plan, apart ? *apart : (hd_weights){&program->weights, plan->weight_bytes != 0}};
+      device, plan, apart ? *apart : (hd_weights){&program->weights, plan->weight_bytes != 0}, NULL};
   HD_TRY(enter(program));
   hd_status status = device->driver->load(program->executable);
   if (device->info.api != HD_CPU) hd_work_guard_exit();
@@ -359,13 +359,30 @@ static hd_status check_run(const hd_program *program, const hd_tensor *inputs, i
 
 // ---- Running ----
 
+// The first that the kernels have found since the last call.
+static hd_status take_fault(hd_program *program) {
+  hd_status status = NULL;
+  for (uint32_t at = 0; at < program->plan->fault_count; at++) {
+    int64_t word = program->executable->faults[at];
+    if (!word) continue;
+    if (!status) status = hd_fault_status(program->plan->fault_messages[at], word);
+    program->executable->faults[at] = 0;
+  }
+  return status;
+}
+
+static hd_status finish(hd_program *program, const hd_buffer *outputs) {
+  HD_TRY(program->driver->finish(program->executable, outputs));
+  return take_fault(program);
+}
+
 // Without `out_ms`, the launches are not timed.
 static hd_status run_plan(hd_program *program, const hd_tensor *inputs, const hd_buffer *outputs, int repeats,
                           double *out_ms) {
   HD_TRY(program->driver->bind(program->executable, inputs, outputs));
   for (int at = 0; at < repeats; at++)
     HD_TRY(program->driver->launch(program->executable, out_ms ? &out_ms[at] : NULL));
-  return program->driver->finish(program->executable, outputs);
+  return finish(program, outputs);
 }
 
 hd_status hd_program_run(hd_program *program, const hd_tensor *inputs, int input_count,
@@ -387,7 +404,16 @@ hd_status hd_program_enqueue(hd_program *program, const hd_tensor *inputs, int i
                           program->outline->info.device->id);
   HD_TRY(enter(program));
   hd_device_run run = {inputs, program->pinned, outputs, stream};
-  return leave(program, program->driver->enqueue(program->executable, &run));
+  hd_status status = hd_status_prefix(take_fault(program), "an earlier run");
+  return leave(program, status ? status : program->driver->enqueue(program->executable, &run));
+}
+
+hd_status hd_program_wait(hd_program *program) {
+  if (!program) return hd_status_make(HD_INVALID, "the program is NULL");
+  if (program->composite || !program->driver->wait) return NULL;
+  HD_TRY(enter(program));
+  hd_status status = program->driver->wait(program->executable);
+  return leave(program, status ? status : take_fault(program));
 }
 
 static hd_status check_repeats(int repeats, const double *out_ms) {
@@ -432,7 +458,7 @@ static hd_status profile_plan(hd_program *program, const hd_tensor *inputs, cons
   hd_status status = program->driver->bind(program->executable, inputs, outputs);
   if (!status) status = take_medians(program, (size_t)repeats, samples, out_ms);
   free(samples);
-  return status ? status : program->driver->finish(program->executable, outputs);
+  return status ? status : finish(program, outputs);
 }
 
 hd_status hd_program_profile(hd_program *program, const hd_tensor *inputs, int input_count,

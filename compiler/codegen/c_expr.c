@@ -213,7 +213,7 @@ const char *hd_c_extreme_pattern(hd_expr x) {
   // A comparison with NaN is false, which keeps one in the first operand.
   if (!hd_is_float(x->type) || hd_is_number(x->args[1]))
     return x->kind == HD_MIN ? "$1 < $0 ? $1 : $0" : "$1 > $0 ? $1 : $0";
-  return x->kind == HD_MIN ? "($1 < $0) | ($1 != $1) ? $1 : $0" : "($1 > $0) | ($1 != $1) ? $1 : $0";
+  return x->kind == HD_MIN ? "$1 < $0 || $1 != $1 ? $1 : $0" : "$1 > $0 || $1 != $1 ? $1 : $0";
 }
 
 static const char *common_pattern(hd_expr x) {

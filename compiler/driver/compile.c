@@ -69,6 +69,21 @@ static hd_plan_launch plan_launch(hd_context *cx, const hd_launch *launch, hd_de
                           .bases = launch->routine.bases};
 }
 
+typedef HD_VECTOR(const char *) messages;
+
+// Moves their words out of the arena.
+static messages place_faults(hd_context *cx, hd_launches launches) {
+  messages all = {0};
+  HD_EACH (launch, launches) {
+    HD_EACH (memory, (*launch)->memories) {
+      if (!(*memory)->fault_message) continue;
+      (*memory)->place = (hd_plan_argument){HD_REGION_FAULTS, 0, (uint64_t)all.count * sizeof(int64_t)};
+      HD_PUSH(cx, all, (*memory)->fault_message);
+    }
+  }
+  return all;
+}
+
 static void destroy_image(void *image) {
   hd_plan_image_destroy(image);
 }
@@ -76,6 +91,7 @@ static void destroy_image(void *image) {
 hd_compiled hd_assemble_plan(hd_context *cx, const hd_plan_parts *parts,
                              const hd_compile_settings *settings) {
   hd_launches launches = parts->launches;
+  messages faults = parts->reports_faults ? place_faults(cx, launches) : (messages){0};
   hd_memory_plan memory = plan_memory(cx, &settings->target, launches);
   hd_modules code = hd_compile_modules(cx, launches, settings);
   hd_plan_launch *planned = HD_ARRAY(cx, hd_plan_launch, launches.count);
@@ -93,6 +109,8 @@ hd_compiled hd_assemble_plan(hd_context *cx, const hd_plan_parts *parts,
                   .outputs = parts->outputs.items,
                   .modules = code.modules.items,
                   .launches = planned,
+                  .fault_count = (uint32_t)faults.count,
+                  .fault_messages = faults.items,
                   .arena_bytes = memory.arena_bytes,
                   .weight_bytes = memory.weight_bytes};
 
@@ -111,7 +129,9 @@ hd_compiled hd_assemble_plan(hd_context *cx, const hd_plan_parts *parts,
 }
 
 hd_compiled hd_compile_graph(hd_context *cx, hd_graph *graph, const hd_compile_settings *settings) {
-  hd_plan_parts parts = {.launches = lower_graph(cx, graph, settings, NULL), .fill = hd_interpret_constant};
+  hd_plan_parts parts = {.launches = lower_graph(cx, graph, settings, NULL),
+                         .fill = hd_interpret_constant,
+                         .reports_faults = true};
   hd_debug_launches(cx, &settings->target, parts.launches);
   hd_add_ports(cx, graph, &parts);
   return hd_assemble_plan(cx, &parts, settings);

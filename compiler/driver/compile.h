@@ -43,6 +43,7 @@ typedef struct {
   hd_launches launches;
   HD_VECTOR(hd_plan_tensor) inputs, outputs;
   void (*fill)(hd_context *cx, hd_func *contents, void *out); // writes a weight; hd_interpret as a rule
+  bool reports_faults; // else an index out of range goes unseen, as suits inputs that were made up
 } hd_plan_parts;
 
 // The last step of hd_compile_graph, for launches that were lowered some other way.

@@ -282,6 +282,13 @@ hd_status hd_model_compile(hd_model *model, const hd_tensor *inputs, int input_c
   return status;
 }
 
+hd_status hd_model_wait(hd_model *model) {
+  if (!model) return hd_status_make(HD_INVALID, "the model is NULL");
+  HD_TRY(hd_use_check(&model->use));
+  HD_EACH (program, model->programs) HD_TRY(hd_program_wait(*program));
+  return NULL;
+}
+
 void hd_model_discard(hd_model *model, hd_program *program) {
   if (hd_use_was_cut_short(&model->use)) return;
   HD_EACH (kept, model->programs) {

@@ -26,7 +26,7 @@ typedef struct {
 static const char *signature_of(const network *n) {
   const hd_plan *plan = n->variant->plan;
   hd_text text = {.cx = n->cx};
-  hd_text_add(&text, "void %s_run(%s_memory *memory", n->name, n->name);
+  hd_text_add(&text, "const char *%s_run(%s_memory *memory", n->name, n->name);
   for (uint32_t at = 0; at < plan->input_count + plan->output_count; at++)
     if (at >= plan->input_count || !n->fixed[at]) hd_text_add(&text, ", %s", n->parameters[at].declaration);
   hd_text_add(&text, ")");
@@ -51,6 +51,7 @@ static const char *header_of(const network *n) {
       "  uint64_t words[%" PRIu64 "];\n"
       "} %s_memory;\n\n"
       "// Tensors are dense, with the last axis fastest. An output must overlap no other tensor.\n"
+      "// Returns NULL, or a message if an index in a gather or scatter is out of range.\n"
       "%s;\n",
       (hd_round_up(plan->arena_bytes, ALIGNMENT) + n->scratch_bytes + ALIGNMENT) / sizeof(uint64_t) + 1,
       n->name, signature_of(n));
@@ -59,6 +60,30 @@ static const char *header_of(const network *n) {
 }
 
 // ---- The code ----
+
+// Writes the inside of a string literal, in up to 4 characters a byte, and returns its end. An octal escape
+// takes up to three digits, so a short one must not come before a digit. "?" could start a trigraph.
+static char *escape(const uint8_t *bytes, size_t count, char *next) {
+  for (size_t at = 0; at < count; at++) {
+    uint8_t byte = bytes[at];
+    if (byte >= ' ' && byte <= '~' && !strchr("\"\\?", byte)) {
+      *next++ = (char)byte;
+      continue;
+    }
+    bool is_before_digit = at + 1 < count && bytes[at + 1] >= '0' && bytes[at + 1] <= '9';
+    *next++ = '\\';
+    for (int shift = 6; shift >= 0; shift -= 3)
+      if (is_before_digit || byte >> shift || !shift) *next++ = (char)('0' + (byte >> shift & 7));
+  }
+  return next;
+}
+
+static const char *as_literal(hd_context *cx, const char *text) {
+  size_t count = strnlen(text, ROW_BYTES);
+  char *literal = hd_alloc(cx, 4 * count + 1, 1);
+  escape((const uint8_t *)text, count, literal);
+  return literal;
+}
 
 // From an offset among the plan's weights to one among those that are stored.
 static uint64_t find_weight(const hd_export_variant *variant, uint64_t offset) {
@@ -75,6 +100,7 @@ static const char *argument_of(const network *n, const hd_plan_argument *argumen
   switch ((hd_region)argument->region) {
   case HD_REGION_WEIGHTS: offset = find_weight(n->variant, offset); break;
   case HD_REGION_ARENA: start = "arena", constant = ""; break;
+  case HD_REGION_FAULTS: start = "(uchar *)faults", constant = ""; break;
   case HD_REGION_INPUT:
     if (n->fixed[argument->index])
       offset += n->fixed[argument->index]->offset;
@@ -99,6 +125,7 @@ static const char *entry_point_of(const network *n) {
               "  uchar *const arena = (uchar *)memory + -(uintptr_t)memory %% %d;\n"
               "  uchar *const scratch = arena + %" PRIu64 ";\n",
               signature_of(n), n->name, ALIGNMENT, hd_round_up(plan->arena_bytes, ALIGNMENT));
+  if (plan->fault_count) hd_text_add(&text, "  int64_t faults[%u] = {0};\n", plan->fault_count);
   for (const hd_plan_launch *launch = plan->launches; launch < plan->launches + plan->launch_count;
        launch++) {
     hd_text_add(&text, "  // %s.\n  %s(", hd_as_comment(n->cx, launch->label), launch->entry);
@@ -106,7 +133,9 @@ static const char *entry_point_of(const network *n) {
       hd_text_add(&text, "\n      %s,", argument_of(n, &launch->arguments[at]));
     hd_text_add(&text, "\n      scratch);\n");
   }
-  hd_text_add(&text, "}\n");
+  for (uint32_t at = 0; at < plan->fault_count; at++)
+    hd_text_add(&text, "  if (faults[%u]) return \"%s\";\n", at, as_literal(n->cx, plan->fault_messages[at]));
+  hd_text_add(&text, "  return 0;\n}\n");
   return hd_text_string(&text);
 }
 
@@ -124,23 +153,9 @@ static void write_code(const network *n, const char *weights, hd_new_file *code)
 
 // ---- The weights ----
 
-// An octal escape takes up to three digits, so a short one must not come before a digit. "?" could start a
-// trigraph.
 static void write_row(const uint8_t *bytes, hd_new_file *file) {
-  char line[4 * ROW_BYTES + 8], *next = line;
-  *next++ = '"';
-  for (int at = 0; at < ROW_BYTES; at++) {
-    uint8_t byte = bytes[at];
-    if (byte >= ' ' && byte <= '~' && !strchr("\"\\?", byte)) {
-      *next++ = (char)byte;
-      continue;
-    }
-    bool is_before_digit = at + 1 < ROW_BYTES && bytes[at + 1] >= '0' && bytes[at + 1] <= '9';
-    *next++ = '\\';
-    for (int shift = 6; shift >= 0; shift -= 3)
-      if (is_before_digit || byte >> shift || !shift) *next++ = (char)('0' + (byte >> shift & 7));
-  }
-  for (const char *end = "\",\n"; *end; end++) *next++ = *end;
+  char line[4 * ROW_BYTES + 8] = "\"";
+  char *next = stpcpy(escape(bytes, ROW_BYTES, line + 1), "\",\n");
   hd_new_file_add(file, line, (size_t)(next - line));
 }
 

@@ -3,6 +3,7 @@
 #include "compiler/base/text.h"
 #include "compiler/graph/rounding.h"
 #include "compiler/ir/interpret.h"
+#include "runtime/plan.h"
 
 // Far above any machine's memory, and far enough below 2^63 that sizes in bytes and their sums cannot
 // overflow.
@@ -83,6 +84,25 @@ const void *hd_value_data(hd_context *cx, hd_value *value) {
   return data;
 }
 
+bool hd_is_constant_func(hd_context *cx, hd_func *func) {
+  hd_funcs sources = {0};
+  hd_func_order(cx, func, &(hd_map){0}, &sources);
+  HD_EACH (source, sources)
+    if ((*source)->kind == HD_FUNC_INPUT) return false;
+  return true;
+}
+
+static void check_limit(hd_context *cx, const hd_limit *limit) {
+  hd_domain none = {0};
+  hd_func *any = hd_func_create(cx, HD_FUNC_REDUCE, "fault", HD_U64, none);
+  any->steps = hd_domain_renew(cx, &limit->faults->axes);
+  any->combiner = HD_MAX;
+  any->body = hd_cast(cx, HD_U64, hd_call(cx, limit->faults, any->steps.vars));
+  int64_t fault;
+  hd_interpret_constant(cx, any, &fault);
+  if (fault) hd_check(cx, hd_fault_status(limit->message, fault));
+}
+
 static hd_value *folded_value(hd_context *cx, hd_func *func) {
   hd_value *value = HD_NEW(cx, hd_value);
   *value = (hd_value){.type = func->type,
@@ -112,6 +132,8 @@ hd_values hd_graph_apply(hd_context *cx, hd_graph *graph, const char *layer, con
     HD_PUSH(cx, node->attributes, attributes->items[i]);
   node->definition =
       hd_instantiate(cx, graph->library, node->op, funcs, input_count, &node->attributes, NULL);
+  HD_EACH (limit, node->definition->limits)
+    if (hd_is_constant_func(cx, limit->faults)) check_limit(cx, limit);
 
   hd_values results = {0};
   HD_EACH (output, node->definition->outputs) {

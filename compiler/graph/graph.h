@@ -66,6 +66,9 @@ hd_value *hd_value_constant(hd_context *cx, hd_dtype type, const hd_shape *shape
 // A constant's elements, dense and in its type. They are computed at the first call.
 const void *hd_value_data(hd_context *cx, hd_value *value);
 
+// Whether it reads no tensor that a run gives.
+bool hd_is_constant_func(hd_context *cx, hd_func *func);
+
 // Applies the op called `op`, and returns its results. If every input is constant, so are they, and no node
 // is added: that is all there is to constant folding. `attributes` may be NULL.
 hd_values hd_graph_apply(hd_context *cx, hd_graph *graph, const char *layer, const char *op,

@@ -70,6 +70,22 @@ static void list_stages(hd_context *cx, builder *b, const hd_instance *instance,
     list_stages(cx, b, *child, hd_format(cx, "%s%s.", prefix, (*child)->name), order);
 }
 
+static void make_output(hd_context *cx, hd_kernel *kernel, hd_func *func, hd_slot *slot) {
+  hd_stage *stage = hd_map_get(&kernel->stage_of, func);
+  stage->is_output = true;
+  stage->placement = HD_ROOT;
+  hd_map_put(cx, &kernel->slot_of, func, slot);
+}
+
+// Each element that is out of range is stored in one word, which the runtime looks at.
+static void store_faults(hd_context *cx, builder *b, const hd_node *node, const hd_limit *limit) {
+  hd_memory *word = hd_memory_create(cx, HD_I64, 1, NULL);
+  word->alignment = sizeof(int64_t);
+  word->fault_message = hd_format(cx, "%s: %s", hd_node_subject(cx, node), limit->message);
+  hd_slot slot = {word, .strides = HD_ARRAY(cx, int64_t, limit->faults->axes.count)};
+  make_output(cx, b->kernel, limit->faults, HD_COPY(cx, hd_slot, &slot, 1));
+}
+
 static hd_instance *expand(hd_context *cx, builder *b, const hd_node *node) {
   hd_func **inputs = HD_ARRAY(cx, hd_func *, node->inputs.count);
   for (int i = 0; i < node->inputs.count; i++) inputs[i] = func_for(cx, b, node->inputs.items[i]);
@@ -92,10 +108,17 @@ static hd_instance *expand(hd_context *cx, builder *b, const hd_node *node) {
 
   hd_funcs order = {0};
   list_stages(cx, b, instance, b->facts->chain ? hd_format(cx, "%s.", instance->name) : "", &order);
+  HD_VECTOR(const hd_limit *) limits = {0};
+  HD_EACH (limit, instance->limits) {
+    if (hd_is_constant_func(cx, limit->faults)) continue; // and so was tested when the node was made
+    HD_PUSH(cx, limits, limit);
+    hd_func_order(cx, limit->faults, &b->seen, &order);
+  }
   HD_EACH (func, order) {
     const char *path = hd_map_get(&b->paths, *func);
     if ((*func)->kind != HD_FUNC_DATA) hd_stage_create(cx, b->kernel, *func, path ? path : (*func)->name);
   }
+  HD_EACH (limit, limits) store_faults(cx, b, node, *limit);
   return instance;
 }
 
@@ -109,13 +132,8 @@ hd_kernel *hd_kernel_create(hd_context *cx, hd_network *network, hd_nodes nodes)
     if (!b.facts->chain) HD_PUSH(cx, instances, instance);
   }
   if (b.chain) HD_PUSH(cx, instances, b.chain);
-  HD_EACH (value, nodes.items[nodes.count - 1]->outputs) {
-    hd_func *func = hd_map_get(&b.funcs, *value);
-    hd_stage *stage = hd_map_get(&kernel->stage_of, func);
-    stage->is_output = true;
-    stage->placement = HD_ROOT;
-    hd_map_put(cx, &kernel->slot_of, func, hd_facts_of_value(cx, network, *value)->slot);
-  }
+  HD_EACH (value, nodes.items[nodes.count - 1]->outputs)
+    make_output(cx, kernel, hd_map_get(&b.funcs, *value), hd_facts_of_value(cx, network, *value)->slot);
   HD_EACH (instance, instances) hd_recipe_apply(cx, network->schedules, kernel, *instance);
   hd_place_stages(cx, network->schedules, kernel);
   return kernel;

@@ -116,6 +116,8 @@ hd_dtype hd_storage_type(const hd_scope *scope, hd_term term);
 hd_expr *hd_evaluate_subscripts(const hd_site *site, hd_location where, const hd_tensor_name *tensor,
                                 const hd_syntax *const *items, int count);
 void hd_define_stage(hd_expansion *expansion, const hd_statement *statement);
+// The func of an hd_limit.
+hd_func *hd_define_faults(hd_expansion *expansion, const hd_statement *limit);
 void hd_define_table(hd_expansion *expansion, const hd_statement *statement);
 // A stage that applies an elementwise op to whole tensors.
 hd_tensor_name *hd_define_elementwise(hd_expansion *expansion, const hd_op *op, hd_location where,

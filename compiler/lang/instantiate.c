@@ -28,17 +28,48 @@ void hd_refuse_layer(const hd_expansion *expansion, hd_location where, const cha
   hd_raise(text.cx, HD_INVALID, "%s", hd_text_string(&text));
 }
 
-static void check_requirement(hd_expansion *expansion, const hd_statement *statement) {
+static const char *message_of(hd_expansion *expansion, const hd_statement *statement) {
   hd_site site = hd_site_of(expansion);
   hd_context *cx = site.scope.cx;
-  if (hd_evaluate_condition(&site.scope, statement->value)) return;
   hd_text message = {.cx = cx};
-  if (!statement->message) hd_text_add(&message, "%s must hold", hd_syntax_print(cx, statement->value));
+  if (!statement->message)
+    hd_text_add(&message, "%s must %s", hd_syntax_print(cx, statement->value),
+                statement->least ? "be in range" : "hold");
   HD_EACH (piece, statement->items) {
     hd_constant value = hd_evaluate_constant(&site.scope, *piece);
     hd_text_add(&message, "%s", value.kind == HD_WORD ? value.word : hd_constant_print(cx, value));
   }
-  hd_refuse_layer(expansion, statement->where, hd_text_string(&message));
+  return hd_text_string(&message);
+}
+
+static void check_requirement(hd_expansion *expansion, const hd_statement *statement) {
+  hd_site site = hd_site_of(expansion);
+  if (!hd_evaluate_condition(&site.scope, statement->value))
+    hd_refuse_layer(expansion, statement->where, message_of(expansion, statement));
+}
+
+// So that a schedule can place the op's stages with no regard for the test.
+static hd_expr bypass_stage(hd_context *cx, hd_expr e, void *state) {
+  if (e->kind != HD_CALL || e->func->kind != HD_FUNC_PURE) return e;
+  for (const hd_expansion *expansion = state; expansion; expansion = expansion->caller) {
+    HD_EACH (stage, expansion->instance->stages) {
+      if (stage->func != e->func) continue;
+      hd_expr body = hd_rewrite(cx, &(hd_rewriter){.rule = bypass_stage, .state = state}, e->func->body);
+      return hd_substitute(cx, body, e->func->axes.vars, e->args, e->count);
+    }
+  }
+  return e;
+}
+
+static void add_limit(hd_expansion *expansion, const hd_statement *statement) {
+  hd_func *faults = hd_define_faults(expansion, statement);
+  faults->body =
+      hd_rewrite(expansion->scope.cx, &(hd_rewriter){.rule = bypass_stage, .state = expansion}, faults->body);
+  hd_instance *outermost = expansion->instance;
+  for (const hd_expansion *caller = expansion->caller; caller; caller = caller->caller)
+    outermost = caller->instance;
+  if (hd_domain_points(&faults->axes) && !hd_is_zero(faults->body))
+    HD_PUSH(expansion->scope.cx, outermost->limits, (hd_limit){faults, message_of(expansion, statement)});
 }
 
 // ---- Algorithms ----
@@ -240,6 +271,7 @@ static void run(hd_expansion *expansion, hd_statements statements) {
     case HD_STATEMENT_DEFINE: define(expansion, statement); break;
     case HD_STATEMENT_STAGE: hd_define_stage(expansion, statement); break;
     case HD_STATEMENT_REQUIRE: check_requirement(expansion, statement); break;
+    case HD_STATEMENT_LIMIT: add_limit(expansion, statement); break;
     case HD_STATEMENT_TABLE: hd_define_table(expansion, statement); break;
     case HD_STATEMENT_FOR: hd_define_updates(expansion, statement); break;
     case HD_STATEMENT_ALGORITHM:

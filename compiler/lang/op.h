@@ -22,6 +22,12 @@ typedef struct {
   hd_func *func;
 } hd_named_stage;
 
+// A `require` of a tensor's elements, which only a run can test unless they are constant.
+typedef struct {
+  hd_func *faults; // i64, and 0 for each element that is in range; for the others, see hd_fault_value
+  const char *message;
+} hd_limit;
+
 // One use of an op.
 typedef struct hd_instance {
   const hd_op *op;
@@ -41,6 +47,8 @@ typedef struct hd_instance {
   // which y reads at its own indices; its name is `y.acc`, the next one's `y.acc2`, and so on. Each `steps`
   // group is named as its variable was written.
   HD_VECTOR(hd_named_stage) stages;
+
+  HD_VECTOR(hd_limit) limits; // those of the ops that it calls too, and none in their instances
 
   bool keeps_f32;       // a rule exempts its layer from the precision asked for
   hd_bindings settings; // what the chooser asks of its algorithm, in place of the defaults

@@ -31,10 +31,16 @@ static hd_syntaxes parse_message(hd_context *cx, const hd_token *string) {
   return pieces;
 }
 
-// require expression [, STRING]
+// require expression [in expression .. expression] [, STRING]
 static void parse_require(hd_parser *p, hd_statement *statement) {
   statement->kind = HD_STATEMENT_REQUIRE;
   statement->value = hd_parse_expression(p);
+  if (hd_parser_accept(p, "in")) {
+    statement->kind = HD_STATEMENT_LIMIT;
+    statement->least = hd_parse_expression(p);
+    hd_parser_expect(p, "..");
+    statement->most = hd_parse_expression(p);
+  }
   if (!hd_parser_accept(p, ",")) return;
   if (p->next->kind != HD_TOKEN_STRING) hd_parser_fail(p, "a message in quotes");
   statement->message = p->next->text;
@@ -335,7 +341,11 @@ static void add_statement(hd_text *text, const hd_statement *statement) {
   case HD_STATEMENT_DEFINE: hd_text_line(text, "%s = %s", items, value); break;
   case HD_STATEMENT_STAGE: hd_text_line(text, "%s[%s] = %s", statement->name, items, value); break;
   case HD_STATEMENT_TABLE: hd_text_line(text, "table %s = %s", statement->name, value); break;
+  case HD_STATEMENT_LIMIT:
   case HD_STATEMENT_REQUIRE:
+    if (statement->least)
+      value = hd_format(text->cx, "%s in %s .. %s", value, hd_syntax_print(text->cx, statement->least),
+                        hd_syntax_print(text->cx, statement->most));
     hd_text_line(text, "require %s%s%s", value, statement->message ? ", " : "",
                  statement->message ? hd_string_print(text->cx, statement->message) : "");
     break;

@@ -27,6 +27,7 @@ typedef enum {
   HD_STATEMENT_DEFINE,    // items, ... = value: a compile-time value, or the results of an op
   HD_STATEMENT_STAGE,     // name[items...] = value; inside a FOR, an assignment
   HD_STATEMENT_REQUIRE,   // require value [, message]; `items` are the message's STRINGs and expressions
+  HD_STATEMENT_LIMIT,     // require value in least..most [, message], of a tensor's elements
   HD_STATEMENT_TABLE,     // table name = value
   HD_STATEMENT_FOR,       // for items, ... { body }
   HD_STATEMENT_ALGORITHM, // algorithm name [(items...)] [when value] { body }
@@ -37,7 +38,7 @@ typedef struct hd_statement {
   hd_location where;
   const char *name, *message;
   hd_syntaxes items;
-  const hd_syntax *value;
+  const hd_syntax *value, *least, *most;
   hd_statements body;
 } hd_statement;
 

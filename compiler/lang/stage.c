@@ -323,6 +323,31 @@ void hd_define_stage(hd_expansion *expansion, const hd_statement *statement) {
   hd_add_tensor(expansion, statement->where, end_stage(&site, statement->where, value));
 }
 
+hd_func *hd_define_faults(hd_expansion *expansion, const hd_statement *limit) {
+  hd_site site = hd_site_of(expansion);
+  hd_context *cx = site.scope.cx;
+  const hd_syntax *read = limit->value;
+  if (read->kind != HD_SYNTAX_INDEX || !tensor_of(&site, read->items[0]))
+    hd_raise_at(cx, read->where, "'in' must follow the elements of a tensor, such as at[j]");
+  site = begin_stage(expansion, "faults", hd_indices_declare(&site, read->items + 1, read->count - 1, false));
+  hd_expr terms[3];
+  const hd_syntax *parts[] = {read, limit->least, limit->most};
+  for (int i = 0; i < HD_COUNT(parts); i++) {
+    hd_term term = hd_evaluate_term(&site.scope, parts[i]);
+    if (hd_is_float(hd_term_type(&site.scope, term)))
+      hd_raise_at(cx, parts[i]->where, "a range is of integers");
+    terms[i] = hd_term_cast(&site.scope, term, HD_I64);
+  }
+  hd_expr value = terms[0], zero = hd_integer(cx, HD_I64, 0);
+  hd_expr is_inside =
+      hd_and(cx, hd_binary(cx, HD_LE, terms[1], value), hd_binary(cx, HD_LE, value, terms[2]));
+  hd_func *func = hd_func_create(cx, HD_FUNC_PURE, "faults", HD_I64, site.holder->indices.domain);
+  func->body = hd_select(cx, is_inside, zero,
+                         hd_add(cx, value, hd_cast(cx, HD_I64, hd_binary(cx, HD_LE, zero, value))));
+  func->where = limit->where;
+  return func;
+}
+
 static hd_term read_broadcast(hd_context *cx, hd_tensor_name *tensor, const hd_domain *domain) {
   const hd_domain *own = &tensor->func->axes;
   hd_expr *indices = HD_ARRAY(cx, hd_expr, own->count);

@@ -114,7 +114,10 @@ hd_stmt hd_build_first_store(hd_context *cx, hd_nester *nester, const hd_frame *
   const hd_func *func = &frame->definition;
   hd_expr value = func->kind == HD_FUNC_REDUCE ? hd_combiner_identity(cx, func->combiner, func->type)
                                                : hd_with_loads(cx, nester, func->body);
-  hd_stmt s = store(cx, own_element(cx, nester, frame), value);
+  element own = own_element(cx, nester, frame);
+  const hd_slot *slot = hd_map_get(&nester->kernel->slot_of, frame->stage->result->func);
+  if (slot && slot->memory->fault_message) own.inside = hd_and(cx, own.inside, hd_cast(cx, HD_BOOL, value));
+  hd_stmt s = store(cx, own, value);
   for (int axis = func->axes.count - 1; axis >= 0; axis--) {
     if (hd_axis_is_free(frame->stage->func, axis)) continue;
     if (!func->axes.extents[axis]) return hd_nothing();

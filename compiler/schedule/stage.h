@@ -14,6 +14,8 @@ typedef struct {
   int64_t elements, alignment; // the alignment is in bytes
   hd_plan_argument place;      // the offset is set once the whole plan is known
   hd_func *contents;           // of weights: what to fill them with
+  // If not NULL, this is a word that takes only values other than 0, each of which is an error; see hd_plan.
+  const char *fault_message;
 } hd_memory;
 
 // Where a tensor lies: element i is at offset + the sum of strides[axis] * i[axis].

@@ -180,6 +180,7 @@ const hd_tensor_info *hd_program_output(const hd_program *program, int index);
 // Runs on host memory, and returns when the outputs are written. Both arrays are in the program's order.
 // It refuses other types, shapes or pinned values than the program was compiled for, a buffer that is too
 // small or misaligned, and an output that overlaps an input or another output. It allocates nothing.
+// An index out of range in a gather or scatter is HD_INVALID, and leaves the outputs' values unspecified.
 hd_status hd_program_run(hd_program *program, const hd_tensor *inputs, int input_count,
                          const hd_buffer *outputs, int output_count);
 
@@ -194,6 +195,10 @@ const hd_tensor *hd_program_result(const hd_program *program, int index);
 // The stream may be capturing a graph, which can then be replayed for as long as the program lives.
 hd_status hd_program_enqueue(hd_program *program, const hd_tensor *inputs, int input_count,
                              const hd_buffer *outputs, int output_count, void *stream);
+// Waits for the queued runs, and fails if one of them met an index out of range. The program's next run
+// reports that too, and so does its next hd_program_enqueue, in place of queueing, once the faulty run has
+// ended.
+hd_status hd_program_wait(hd_program *program);
 
 typedef struct hd_program_info {
   const hd_device_info *device;

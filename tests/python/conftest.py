@@ -33,7 +33,7 @@ def device(request, present_apis):
 
 
 @pytest.fixture(params=["cpu", "opencl", "opencl-as-gpu", "cuda"])
-def rules(request, present_apis, heddle):
+def back_end(request, present_apis, heddle):
     """As `device`, and once more on OpenCL with the schedules for GPUs."""
     api = request.param.split("-")[0]
     if api not in present_apis:

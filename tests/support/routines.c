@@ -202,8 +202,8 @@ void run_module(workbench *bench, hd_plan_module module) {
                            .tasks = (uint64_t)routine->tasks,
                            .argument_count = (uint32_t)count,
                            .arguments = arguments};
-  hd_plan plan = {bench->target, (uint32_t)inputs, (uint32_t)outputs, 1, 1, read,
-                  written,       &module,          &launch,           0, 0};
+  hd_plan plan = {bench->target, (uint32_t)inputs, (uint32_t)outputs, 1,       1,
+                  read,          written,          &module,           &launch, .arena_bytes = 0};
   hd_program *program = load_plan(bench, &plan);
   expect_ok(hd_program_run(program, tensors, inputs, buffers, outputs));
   hd_program_destroy(program);

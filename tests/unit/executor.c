@@ -64,8 +64,9 @@ static fixture *set_up(void **state) {
                                       .arguments = arguments[at],
                                       .dependency_count = 2 * (uint32_t)at,
                                       .dependencies = first_twice};
-  f.plan = (hd_plan){f.device->target, 2,         2,          1,           2,          inputs,
-                     outputs,          &f.module, f.launches, 512 + BYTES, 256 + BYTES};
+  f.plan =
+      (hd_plan){f.device->target,           2, 2, 1, 2, inputs, outputs, &f.module, f.launches, 512 + BYTES,
+                .weight_bytes = 256 + BYTES};
   f.inputs[0] = (hd_tensor){HD_F32, inputs[0].shape, f.x, BYTES};
   f.inputs[1] = (hd_tensor){HD_I64, inputs[1].shape, NULL, 0};
   f.outputs[1] = (hd_buffer){f.y, BYTES};

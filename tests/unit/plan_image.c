@@ -35,8 +35,20 @@ static hd_plan sample(void) {
                                  .dependency_count = 1,
                                  .arguments = arguments,
                                  .dependencies = &dependency};
-  return (hd_plan){
-      {.api = HD_OPENCL, .arch = "opencl"}, 1, 1, 1, 2, &input, &output, &module, launches, 1024, 300};
+  static const char *const messages[] = {"an index must be 0"};
+  return (hd_plan){{.api = HD_OPENCL, .arch = "opencl"},
+                   1,
+                   1,
+                   1,
+                   2,
+                   &input,
+                   &output,
+                   &module,
+                   launches,
+                   1024,
+                   300,
+                   1,
+                   messages};
 }
 
 static hd_plan_image create(const hd_plan *plan) {
@@ -59,6 +71,7 @@ static void a_plan_reads_back_and_gives_the_same_bytes(void **state) {
   assert_int_equal(hd_plan_tensor_bytes(&read->inputs[0]), 60);
   assert_string_equal(read->modules[0].code, "source");
   assert_string_equal(read->launches[1].label, "relu");
+  assert_string_equal(read->fault_messages[0], "an index must be 0");
   assert_memory_equal(read->launches[0].arguments, arguments, sizeof arguments);
   hd_plan_image again = create(read);
   assert_int_equal(again.size, image.size);
@@ -87,7 +100,8 @@ static void impossible_plans_are_refused(void **state) {
   (void)state;
   EXPECT_REFUSED_AFTER(arguments[0].index = 1, "an argument lies outside");
   EXPECT_REFUSED_AFTER(arguments[1].offset = 512, "an argument lies outside");
-  EXPECT_REFUSED_AFTER(arguments[2].region = 4, "an argument lies outside");
+  EXPECT_REFUSED_AFTER(arguments[2].region = HD_REGION_FAULTS, "an argument lies outside");
+  EXPECT_REFUSED_AFTER(arguments[2].region = 5, "an argument lies outside");
   EXPECT_REFUSED_AFTER(dependency = 1, "waits for a later one");
   EXPECT_REFUSED_AFTER(launches[1].module = 1, "names no module");
   EXPECT_REFUSED_AFTER(launches[0].tasks = 0, "impossible size");
@@ -102,22 +116,35 @@ static void other_versions_and_lengths_are_refused(void **state) {
   hd_plan_image image = create(&plan);
   expect_refusal(&(hd_plan_image){image.bytes, image.size - 1}, "its length");
   expect_refusal(&(hd_plan_image){image.bytes, 20}, "not a Heddle plan");
-  ((char *)image.bytes)[8] = 4;
-  expect_refusal(&image, "format version 4");
+  ((char *)image.bytes)[8] = 5;
+  expect_refusal(&image, "format version 5");
   hd_plan_image_destroy(&image);
 }
 
-// A release that knows no maps must refuse a plan that has them, and still read the others.
-static void maps_raise_the_version(void **state) {
+// Their headers end sooner, and other bytes lie where the faults are now.
+static void earlier_versions_have_no_faults(void **state) {
+  (void)state;
+  hd_plan plan = sample(), *read;
+  hd_plan_image image = create(&plan);
+  memset((char *)image.bytes + 136, 0xFF, 16);
+  for (char version = 1; version <= 3; version++) {
+    const void *weights;
+    ((char *)image.bytes)[8] = version;
+    expect_ok(hd_plan_image_read(&image, &read, &weights));
+    assert_int_equal(read->fault_count, 0);
+    free(read);
+  }
+  hd_plan_image_destroy(&image);
+}
+
+static void maps_read_back_and_are_checked(void **state) {
   (void)state;
   hd_plan plan = sample(), *read;
   hd_plan_map map = {.argument = 2, .rank = 2, .extents = {64, 9}, .lower = {-1}};
   plan.target.api = HD_CUDA;
-  hd_plan_image without = create(&plan);
   launches[0].map_count = 1;
   launches[0].maps = &map;
   hd_plan_image with = create(&plan);
-  assert_true(((char *)without.bytes)[8] == 1 && ((char *)with.bytes)[8] == 2);
   const void *weights;
   expect_ok(hd_plan_image_read(&with, &read, &weights));
   assert_int_equal(read->launches[0].map_count, 1);
@@ -128,10 +155,9 @@ static void maps_raise_the_version(void **state) {
   with = create(&plan);
   expect_refusal(&with, "a map is malformed");
   hd_plan_image_destroy(&with);
-  hd_plan_image_destroy(&without);
 }
 
-static void bases_raise_the_version_and_stay_in_their_buffers(void **state) {
+static void bases_stay_in_their_buffers(void **state) {
   (void)state;
   hd_plan plan = sample(), *read;
   uint32_t bases[] = {0, 1, 1};
@@ -139,7 +165,6 @@ static void bases_raise_the_version_and_stay_in_their_buffers(void **state) {
   arguments[1].region = HD_REGION_ARENA;
   launches[0].bases = bases;
   hd_plan_image image = create(&plan);
-  assert_int_equal(((char *)image.bytes)[8], 3);
   const void *weights;
   expect_ok(hd_plan_image_read(&image, &read, &weights));
   assert_memory_equal(read->launches[0].bases, bases, sizeof bases);
@@ -198,8 +223,9 @@ int main(void) {
       cmocka_unit_test(a_plan_reads_back_and_gives_the_same_bytes),
       cmocka_unit_test(impossible_plans_are_refused),
       cmocka_unit_test(other_versions_and_lengths_are_refused),
-      cmocka_unit_test(maps_raise_the_version),
-      cmocka_unit_test(bases_raise_the_version_and_stay_in_their_buffers),
+      cmocka_unit_test(earlier_versions_have_no_faults),
+      cmocka_unit_test(maps_read_back_and_are_checked),
+      cmocka_unit_test(bases_stay_in_their_buffers),
       cmocka_unit_test(no_flipped_bit_leads_outside_the_image),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -121,3 +121,24 @@ def test_cupy_waits_for_a_tensor_on_another_stream(tmp_path, torch, gpu):
         total, _ = model(a, b)
         assert isinstance(total, cupy.ndarray)
         assert_near(total.get(), normal(2, 3) + 5)
+
+
+def test_a_queued_run_reports_an_index_at_the_next_wait(tmp_path, torch, gpu):
+    net = Net()
+    table = net.values(4, 3)
+    net.check("Gather", table, net.feed(np.array([0, 1]), ["tokens"]), name="lookup")
+    model = heddle.compile(net.save(tmp_path / "model.onnx"), device=gpu)
+    right, wrong = torch.tensor([3, 0], device=gpu), torch.tensor([3, 4], device=gpu)
+    model(right)
+    for waiting_call in (model.wait, lambda: model(np.array([1, 2, 3]))):
+        torch.cuda._sleep(SPIN_CYCLES)
+        model(wrong)
+        model(right)
+        with pytest.raises(heddle.InvalidError, match=r"lookup.*but one is 4"):
+            waiting_call()
+        model.wait()
+    model(wrong)
+    torch.cuda.synchronize()
+    with pytest.raises(heddle.InvalidError, match=r"an earlier run.*lookup"):
+        model(right)
+    assert_near(model(right).cpu().numpy(), table[[3, 0]])

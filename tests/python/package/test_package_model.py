@@ -237,3 +237,14 @@ def test_an_engine_that_cannot_serve_is_a_warning(tmp_path):
             normal(1, 2, 3, 3)
         )
     assert_near(y, np.maximum(normal(1, 2, 3, 3), 0))
+
+
+def test_a_model_runs_on_after_an_index_out_of_range(tmp_path, device):
+    net = Net()
+    table = net.values(4, 3)
+    net.check("Gather", table, net.feed(np.array([0, 1])), name="lookup")
+    model = heddle.compile(net.save(tmp_path / "model.onnx"), device=device)
+    with pytest.raises(heddle.InvalidError, match=r"lookup.*from -4 to 3, but one is 4"):
+        model(np.array([3, 4]))
+    assert_near(model(np.array([3, -4])), table[[3, 0]])
+    model.wait()

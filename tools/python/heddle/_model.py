@@ -138,6 +138,10 @@ class Model:
             self._native.run(loans, allocate, library.stream, True)
         return tuple(results)
 
+    def wait(self) -> None:
+        """Waits for the runs that are queued on a GPU, and raises if one met an index out of range."""
+        self._native.wait()
+
     def close(self) -> None:
         """Frees the device's memory now, and not when the model is collected."""
         self._native.close()

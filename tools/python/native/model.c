@@ -92,6 +92,7 @@ bool add_model_type(PyObject *module) {
   static PyMethodDef methods[] = {
       {"describe", model_describe, METH_NOARGS, NULL},
       {"run", (PyCFunction)(void (*)(void))model_run, METH_FASTCALL, NULL},
+      {"wait", model_wait, METH_NOARGS, NULL},
       {"tune", model_tune, METH_VARARGS, NULL},
       {"export", model_export, METH_VARARGS, NULL},
       {"verify", model_verify, METH_VARARGS, NULL},

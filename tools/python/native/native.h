@@ -63,6 +63,7 @@ typedef struct {
   PyObject base;
   hd_model *model; // NULL once closed
   bool is_closed;  // or to be closed when the current call ends
+  bool has_queued; // runs, since it last waited
   PyThread_type_lock lock;
   unsigned forks; // how many there had been when the lock was made
   // Of the call that has the lock:
@@ -90,6 +91,7 @@ PyObject *model_close(PyObject *object, PyObject *none);
 // ---- The model's other methods, each in the file of its name ----
 
 PyObject *model_run(PyObject *object, PyObject *const *arguments, Py_ssize_t count);
+PyObject *model_wait(PyObject *object, PyObject *none);
 PyObject *model_tune(PyObject *object, PyObject *arguments);
 PyObject *model_export(PyObject *object, PyObject *arguments);
 PyObject *model_verify(PyObject *object, PyObject *arguments);

@@ -121,6 +121,24 @@ static bool copy_dynamic_outputs(call *c) {
   return true;
 }
 
+static bool wait_for_queued(model_object *self) {
+  if (!self->has_queued) return true;
+  PyThreadState *thread = PyEval_SaveThread();
+  hd_status status = hd_model_wait(self->model);
+  PyEval_RestoreThread(thread);
+  self->has_queued = status != NULL; // another of its programs may have more to report
+  return succeeded(status);
+}
+
+PyObject *model_wait(PyObject *object, PyObject *none) {
+  (void)none;
+  model_object *self = (model_object *)object;
+  if (!model_enter(self)) return NULL;
+  bool ok = wait_for_queued(self);
+  model_leave(self);
+  return ok ? Py_NewRef(Py_None) : NULL;
+}
+
 PyObject *model_run(PyObject *object, PyObject *const *arguments, Py_ssize_t count) {
   model_object *self = (model_object *)object;
   if (count != 4) return PyErr_Format(PyExc_TypeError, "run takes inputs, an allocator, a stream and a flag");
@@ -129,7 +147,8 @@ PyObject *model_run(PyObject *object, PyObject *const *arguments, Py_ssize_t cou
   if (c.is_queued) c.stream = PyLong_AsVoidPtr(arguments[2]);
   if (PyErr_Occurred() || !model_enter(self)) return NULL;
   c.model = self->model;
-  bool ok = take_inputs(&c, arguments[0]) && compile(&c);
+  self->has_queued |= c.is_queued;
+  bool ok = (c.is_queued || wait_for_queued(self)) && take_inputs(&c, arguments[0]) && compile(&c);
   if (ok && c.program && c.allocate != Py_None)
     ok = allocate_outputs(&c) && execute(&c) && copy_dynamic_outputs(&c);
   else
