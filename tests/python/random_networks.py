@@ -1,4 +1,5 @@
-"""Seeded random networks, with awkward sizes, shared tensors and several outputs.
+"""Seeded random networks, with awkward sizes, shared tensors and several outputs. Every fourth has NaNs,
+infinities and denormals in its input.
 
 Run as a program, it compares a range of seeds with ONNX Runtime:
 
@@ -17,12 +18,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 from quiet_runtime import errors
-from support import Array, Heddle, Net, difference
+from support import Array, Heddle, Net, Tensors, difference
 
 # Of the largest value of an output. Errors add up over a dozen layers, and Winograd's are the largest.
 TOLERANCE = 1e-4
 MOST_ELEMENTS = 200_000
+LONGEST_SUM = 2_000_000
+SPECIAL_VALUES = np.float32([np.nan, np.inf, -np.inf, 1e-40, -1e-45, -0.0])
 OPSET = 22  # before it, ONNX infers other shapes for pooling with ceil_mode than ONNX Runtime computes
 # Primes, and the neighbours of vector widths and tile sizes.
 EXTENTS = [
@@ -74,6 +78,7 @@ class Builder:
         self.net, self.seed = net, seed
         net.random = np.random.default_rng(seed)
         self.random = random.Random(seed)
+        self.is_special = seed % 4 == 3
         self.values: dict[str, Array] = {}
         self.results: list[str] = []
         self.weights: dict[tuple[int, ...], str] = {}
@@ -113,20 +118,39 @@ class Builder:
         self.weights[key] = name
         return name
 
-    def nodes(self, count: int, op: str, *inputs: Any, **attributes: Any) -> list[str]:
+    def run_alone(self, count: int, op: str, *inputs: Any, **attributes: Any) -> list[Array]:
         alone = Net(OPSET)
         operands = [alone.feed(self.values[x]) if isinstance(x, str) and x else x for x in inputs]
         alone.output(*alone.multiple(count, op, *operands, **attributes))
         try:
-            arrays = list(alone.expected().values())
+            return list(alone.expected().values())
         except (errors.Fail, errors.InvalidArgument, errors.RuntimeException, errors.NotImplemented) as error:
             raise Unfit from error
-        # Far from 1, rounding in earlier layers would swamp the comparison.
-        require(all(0 < a.size <= MOST_ELEMENTS and 0.05 < np.abs(a).max() < 50 for a in arrays))
+
+    def add(self, arrays: list[Array], op: str, *inputs: Any, **attributes: Any) -> list[str]:
+        """A node that must give these values."""
         name = f"seed{self.seed}_{op}_{len(self.values)}"
-        names = self.net.multiple(count, op, *inputs, name=name, **attributes)
+        names = self.net.multiple(len(arrays), op, *inputs, name=name, **attributes)
         self.values.update(zip(names, arrays, strict=True))
         return names
+
+    def nodes(self, count: int, op: str, *inputs: Any, **attributes: Any) -> list[str]:
+        arrays = self.run_alone(count, op, *inputs, **attributes)
+        if self.is_special and op in ("MaxPool", "GlobalMaxPool", "ReduceMax", "ReduceMin"):
+            # ONNX Runtime may drop a NaN here, or give the largest finite number for an infinity.
+            x = self.values[inputs[0]]
+            numbers = np.clip(np.nan_to_num(x), -1e30, 1e30)
+            (best,) = self.run_alone(1, op, numbers, *inputs[1:], **attributes)
+            (nans,) = self.run_alone(
+                1, op.replace("Min", "Max"), np.isnan(x).astype("f"), *inputs[1:], **attributes
+            )
+            arrays = [
+                np.where(nans > 0, np.nan, np.where(np.abs(best) < 1e30, best, np.copysign(np.inf, best)))
+            ]
+        # Far from 1, rounding in earlier layers would swamp the comparison.
+        largest = [np.abs(a[np.isfinite(a)]).max(initial=0) for a in arrays]
+        require(all(a.size <= MOST_ELEMENTS for a in arrays) and all(0.05 < size < 50 for size in largest))
+        return self.add(arrays, op, *inputs, **attributes)
 
     def node(self, op: str, *inputs: Any, **attributes: Any) -> str:
         return self.nodes(1, op, *inputs, **attributes)[0]
@@ -140,18 +164,22 @@ class Builder:
         self.results.append(
             self.input(*self.pick(image, image, other if math.prod(other) < 50_000 else image))
         )
+        if self.is_special:
+            first = self.values[self.results[0]]
+            places = self.net.random.permutation(first.size)[: min(first.size // 8, self.between(1, 12))]
+            first.flat[places] = self.net.random.choice(SPECIAL_VALUES, places.size)
         wanted = self.between(3, 10)
         while len(self.results) <= wanted:
             x = self.results[-1] if self.between(0, 3) else self.pick(*self.results)
             try:
-                self.results.append(self.pick(*LAYERS)(self, x))
+                self.results.append(self.pick(*(PLAIN_LAYERS if self.is_special else LAYERS))(self, x))
             except Unfit:
                 continue
         read = {name for node in self.net.graph.node for name in node.input}
         self.net.output(*(x for x in self.results[1:] if x not in read or not self.between(0, 5)))
 
 
-# ---- Layers. Each is continuous, so that rounding cannot flip a choice. ----
+# ---- Layers. Each is continuous in its input, so that rounding cannot flip a choice. ----
 
 
 def window(b: Builder, x: str, most_stride: int = 3) -> dict[str, list[int]]:
@@ -179,6 +207,10 @@ def convolution(b: Builder, x: str) -> str:
     groups = b.pick(1, 1, 1, channels, math.gcd(channels, 6))
     each = b.pick(1, 1, 1, 2) if groups == channels > 1 else b.extent(97 // groups)
     is_transposed = not b.between(0, 4)
+    if b.is_special and len(sizes) == 2 and groups == 1:  # Winograd spreads a NaN over its tile
+        strides = attributes["strides"]
+        taps = max(math.ceil(size / stride) for size, stride in zip(sizes, strides, strict=True))
+        require(taps < 3 or (max(strides) > 1 and not is_transposed))
     shape = (channels, each) if is_transposed else (groups * each, channels // groups)
     w = b.weight(*shape, *sizes, terms=channels // groups * math.prod(sizes))
     bias = b.pick([], [b.weight(groups * each)])
@@ -255,6 +287,8 @@ def normalise(b: Builder, x: str) -> str:
 
 def activation(b: Builder, x: str) -> str:
     others = "LeakyRelu Sigmoid Tanh Elu Selu Gelu HardSwish HardSigmoid Softplus Erf Abs Neg Identity"
+    if b.is_special:
+        others = "LeakyRelu Abs Neg"
     return b.node(b.pick("Relu", "Relu", "Relu", *others.split()), x)
 
 
@@ -278,7 +312,37 @@ def reduction(b: Builder, x: str) -> str:
         return b.node("CumSum", x, np.int64(b.axis(x)), reverse=b.pick(0, 1), exclusive=b.pick(0, 1))
     axes = sorted({b.axis(x) % len(b.shape(x)) for _ in range(b.between(1, 2))})
     op = b.pick("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "ReduceL2", "ReduceLogSumExp")
+    require(not b.is_special or op != "ReduceLogSumExp")
     return b.node(op, x, axes, keepdims=b.pick(0, 1, 1))
+
+
+def long_reduction(b: Builder, x: str) -> str:
+    """A mean over many copies, which is the mean over one. Its terms are positive, so that errors add up."""
+    axis = b.axis(x)
+    sizes = np.abs(b.values[x])
+    repeats = np.ones(sizes.ndim, np.int64)
+    repeats[axis] = b.between(1, LONGEST_SUM // sizes.size)
+    (copies,) = b.add([np.tile(sizes, repeats)], "Tile", b.node("Abs", x), repeats)
+    mean = sizes.mean(axis, np.float64, keepdims=True).astype(np.float32)
+    return b.add([mean], "ReduceMean", copies, [axis])[0]
+
+
+def folded_steps(b: Builder, x: str) -> str:
+    """Adds a constant that comes from arithmetic on whole numbers and decimals, and ends in a jump."""
+    require(len(b.shape(x)) > 0)
+    counts = b.between(0, 40) + np.arange(b.shape(x)[-1], dtype=np.float32)
+    value = b.add([counts], "Identity", counts)[0]
+    steps = [
+        (b.pick("Mul", "Mul", "Div", "Add", "Sub"), b.between(1, 30) / 10) for _ in range(b.between(1, 3))
+    ]
+    steps += b.pick([("Floor",)], [("Ceil",)], [("Round",)], [("Mod", 1.0)], [("Cast",)])
+    for op, *operands in steps:
+        attributes = {"Mod": {"fmod": 1}, "Cast": {"to": TensorProto.INT32}}.get(op, {})
+        value = b.add(b.run_alone(1, op, value, *operands, **attributes), op, value, *operands, **attributes)[
+            0
+        ]
+    (whole,) = b.add([b.values[value].astype(np.float32)], "Cast", value, to=TensorProto.FLOAT)
+    return b.node("Add", x, b.node("Sin", whole))
 
 
 def concatenation(b: Builder, x: str) -> str:
@@ -343,25 +407,31 @@ def enlargement(b: Builder, x: str) -> str:
 
 LAYERS = [convolution] * 5 + [activation, arithmetic] * 3 + [pool, product, normalise, rearrangement] * 2
 LAYERS += [bottleneck, attention, reduction, concatenation, concatenation, section, enlargement]
+LAYERS += [long_reduction, folded_steps]
+# Those whose results are the same in any order of arithmetic, even with infinities.
+PLAIN_LAYERS = [convolution, pool, arithmetic] * 2 + [activation, product, reduction, long_reduction]
+PLAIN_LAYERS += [concatenation, section, rearrangement]
 
 # ---- Comparing ----
 
 
-def networks(seeds: Sequence[int]) -> Net:
-    """One model that holds a network for each seed. A network does not depend on its neighbours."""
-    net = Net(OPSET)
+def networks(seeds: Sequence[int]) -> tuple[Net, Tensors]:
+    """One model that holds a network for each seed, and its outputs. No network depends on its neighbours."""
+    net, values = Net(OPSET), {}
     for seed in seeds:
-        Builder(net, seed).build()
-    return net
+        builder = Builder(net, seed)
+        builder.build()
+        values |= builder.values
+    return net, {output.name: values[output.name] for output in net.graph.output}
 
 
 def faults(heddle: Heddle, seeds: Sequence[int], *flags: str) -> list[str]:
-    net = networks(seeds)
+    net, expected = networks(seeds)
     done = heddle.attempt(net, None, *flags)
     if done.returncode:
         return [f"seeds {seeds[0]} to {seeds[-1]}: exit status {done.returncode}: {done.stderr}"]
     with np.load(heddle.folder / "out.npz") as got:
-        found = {name: difference(got[name], want, TOLERANCE) for name, want in net.expected().items()}
+        found = {name: difference(got[name], want, TOLERANCE) for name, want in expected.items()}
     return [f"{name} {fault}" for name, fault in found.items() if fault]
 
 
