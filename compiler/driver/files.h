@@ -10,15 +10,6 @@ int *hd_file_open(hd_context *cx, const char *path);
 void hd_file_close(int *file);
 size_t hd_file_size(int file);
 
-// A file's size, as the tuner asks for it.
-typedef struct {
-  size_t size;
-} hd_stamp;
-
-static inline hd_stamp hd_stamp_of_file(int file) {
-  return (hd_stamp){hd_file_size(file)};
-}
-
 typedef struct {
   const char *bytes; // followed by a NUL; NULL unless they were asked for
   size_t size;

@@ -71,7 +71,7 @@ static void transfer_model(stream *s, hd_model_file *model) {
   TRANSFER_COUNT(s, model->parts);
   HD_EACH (part, model->parts) {
     transfer_text(s, &part->path);
-    TRANSFER(s, part->stamp);
+    TRANSFER(s, part->size);
     TRANSFER(s, part->digest);
   }
 }
@@ -107,10 +107,9 @@ static _Noreturn void raise_changed(hd_context *cx, const char *path) {
 
 static hd_file_contents read_known_part(hd_context *cx, const hd_model_file *model, const hd_model_part *part,
                                         bool keeps_bytes) {
-  hd_file_contents contents =
-      part == model->parts.items
-          ? hd_file_read(cx, model->file, model->path, keeps_bytes)
-          : hd_file_read_path(cx, keeps_bytes ? part->real_path : part->path, keeps_bytes);
+  hd_file_contents contents = part == model->parts.items
+                                  ? hd_file_read(cx, model->file, model->path, keeps_bytes)
+                                  : hd_file_read_path(cx, part->real_path, keeps_bytes);
   if (!hd_digest_equal(contents.digest, part->digest)) raise_changed(cx, part->path);
   return contents;
 }
@@ -156,21 +155,17 @@ typedef struct {
 } reading;
 
 // The first reading finds the model's parts. A later one must get the same bytes, before it parses them.
-static hd_file_contents read_next_part(hd_context *cx, reading *r, const char *path, bool keeps_bytes) {
+static const char *read_part(hd_context *cx, hd_model_source *source, const char *path, size_t *out_size) {
+  reading *r = (reading *)source;
   const hd_model_file *model = r->model;
   int index = r->parts.count;
   if (model->parts.count && index == model->parts.count) raise_changed(cx, model->path);
   hd_file_contents contents;
   if (model->parts.count)
-    contents = read_known_part(cx, model, &model->parts.items[index], keeps_bytes);
+    contents = read_known_part(cx, model, &model->parts.items[index], true);
   else
-    contents = index ? hd_file_read_path(cx, path, keeps_bytes) : hd_file_read(cx, model->file, path, true);
-  HD_PUSH(cx, r->parts, (hd_model_part){from_root(cx, path), NULL, {contents.size}, contents.digest});
-  return contents;
-}
-
-static const char *read_part(hd_context *cx, hd_model_source *source, const char *path, size_t *out_size) {
-  hd_file_contents contents = read_next_part(cx, (reading *)source, path, true);
+    contents = index ? hd_file_read_path(cx, path, true) : hd_file_read(cx, model->file, path, true);
+  HD_PUSH(cx, r->parts, (hd_model_part){from_root(cx, path), NULL, contents.size, contents.digest});
   *out_size = contents.size;
   return contents.bytes;
 }
@@ -188,7 +183,6 @@ static void read_model(hd_context *cx, void *argument) {
   r->source = (hd_model_source){path_now(cx, model->path, model->absolute_path), bytes, size,
                                 path_now(cx, model->weights_path, model->absolute_weights_path), read_part};
   r->parsed = hd_source_model_parse(cx, &r->source);
-  HD_EACH (path, r->parsed->other_files) read_next_part(cx, r, *path, false);
   if (r->parts.count < model->parts.count) raise_changed(cx, model->path);
 }
 
@@ -226,7 +220,7 @@ static void learn(hd_context *cx, hd_model_file *model) {
   HD_EACH (output, r.parsed->outputs) HD_PUSH(cx, model->outputs, copy_declaration(cx, output));
   HD_EACH (part, r.parts) {
     HD_PUSH(cx, model->parts,
-            (hd_model_part){hd_format(cx, "%s", part->path), past_links(cx, part->path), part->stamp,
+            (hd_model_part){hd_format(cx, "%s", part->path), past_links(cx, part->path), part->size,
                             part->digest});
     HD_DIGEST_ADD(&model->content, part->digest);
     const char *extension = strrchr(part->path, '.'); // which may decide how the bytes are read
@@ -258,12 +252,6 @@ hd_model_file *hd_model_file_open(hd_context *cx, const char *path, const char *
 const hd_source_model *hd_model_file_parse(hd_context *cx, hd_model_file *model) {
   if (!model->parsed) model->parsed = read_anew(cx, model).parsed;
   return model->parsed;
-}
-
-void hd_model_file_check_parts(hd_context *cx, const hd_model_file *model) {
-  int mapped = model->parsed ? model->parsed->other_files.count : 0;
-  for (int at = model->parts.count - mapped; at < model->parts.count; at++)
-    read_known_part(cx, model, &model->parts.items[at], false);
 }
 
 void hd_model_file_forget(hd_model_file *model) {

@@ -11,7 +11,7 @@
 typedef struct {
   const char *path;      // absolute, but through the same links as the importer's
   const char *real_path; // where those led when the model was opened
-  hd_stamp stamp;
+  size_t size;
   hd_digest digest;
 } hd_model_part;
 
@@ -37,9 +37,6 @@ hd_model_file *hd_model_file_open(hd_context *cx, const char *path, const char *
 
 // Parses the file again if need be, and raises in `cx` if it no longer holds what it did when opened.
 const hd_source_model *hd_model_file_parse(hd_context *cx, hd_model_file *model);
-// Raises if a part that the importer maps no longer holds what it did. Those are read at any time, so
-// call this before trusting what was made from a parse.
-void hd_model_file_check_parts(hd_context *cx, const hd_model_file *model);
 // Frees the parse, which is as large as the file.
 void hd_model_file_forget(hd_model_file *model);
 

@@ -192,7 +192,6 @@ hd_program *hd_model_load_new(hd_context *cx, hd_model *model, hd_digest recipe,
                               int count, hd_plan_image *image) {
   hd_program *program;
   hd_check(cx, hd_work_check());
-  hd_model_file_check_parts(cx, model->file);
   hd_plan_cache_add(cx, model->cache, recipe, given, count, image);
   hd_check(cx, hd_program_load(model->device, image, &program));
   return program;

@@ -62,7 +62,6 @@ static void compile_plan(hd_context *cx, void *argument) {
   hd_subject_push(cx, hd_format(cx, "target %s", request->target->name));
   request->image = hd_compile_graph(cx, graph, &settings).image;
   hd_subject_pop(cx);
-  hd_model_file_check_parts(cx, model->file);
   if (!request->target->is_implied) request->notes = strdup(hd_text_string(settings.notes));
 }
 

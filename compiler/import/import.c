@@ -71,8 +71,7 @@ static hd_source_model *parse_onnx(hd_context *cx, hd_model_source *source) {
     hd_raise(cx, HD_UNSUPPORTED, "not an ONNX model: it is %s", other);
   if (other)
     hd_raise(cx, HD_UNSUPPORTED, "it is %s. A model is ONNX, Caffe, Keras, a .net file or a bundle", other);
-  hd_source_model *model =
-      hd_onnx_parse(cx, source->path, (hd_bytes){(const uint8_t *)source->bytes, source->size});
+  hd_source_model *model = hd_onnx_parse(cx, source);
   hd_subject_pop(cx);
   return model;
 }

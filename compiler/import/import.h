@@ -27,9 +27,8 @@ typedef struct {
 
 typedef struct hd_source_model {
   HD_VECTOR(hd_declaration) inputs, outputs;
-  HD_VECTOR(const char *) other_files; // the paths of all else that was read, such as external weights
-  bool has_random_weights;             // it came with none. The driver refuses that, unless it is allowed.
-  hd_foreign_layers foreign_layers;    // a user's ops must define these
+  bool has_random_weights;          // it came with none. The driver refuses that, unless it is allowed.
+  hd_foreign_layers foreign_layers; // a user's ops must define these
   hd_graph *(*specialise)(hd_context *cx, const struct hd_source_model *model, const hd_library *library,
                           hd_given_input *inputs);
 } hd_source_model;
@@ -40,7 +39,7 @@ typedef struct hd_model_source {
   const char *bytes; // followed by a NUL, and alive as long as the context
   size_t size;
   const char *weights_path; // NULL if none was given or found
-  // Reads another file in the same way, and makes it a part of the model, which need not be in `other_files`.
+  // Reads another file in the same way, and makes it a part of the model.
   const char *(*read)(hd_context *cx, struct hd_model_source *source, const char *path, size_t *out_size);
 } hd_model_source;
 

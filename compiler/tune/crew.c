@@ -333,8 +333,8 @@ static void dismiss_all(void *tuner) {
 // Each worker holds the whole model, and together they leave half of the memory alone.
 static int count_builders(const hd_tuner *t) {
   double memory = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
-  double each = WORKER_BYTES + 2 * (double)hd_stamp_of_file(t->model->file->file).size;
-  HD_EACH (part, t->model->file->parts) each += (double)part->stamp.size;
+  double each = WORKER_BYTES;
+  HD_EACH (part, t->model->file->parts) each += 2 * (double)part->size;
   double wanted = t->options.jobs ? t->options.jobs : fmin(hd_parallel_width(), memory / 2 / each);
   return (int)fmax(1, fmin(wanted, MOST_BUILDERS));
 }

@@ -40,7 +40,8 @@ static void read_declarations(hd_context *cx, hd_onnx_model *model, const hd_onn
   if (!graph->n_output) hd_raise(cx, HD_INVALID, "the model has no outputs");
 }
 
-hd_source_model *hd_onnx_parse(hd_context *cx, const char *path, hd_bytes file) {
+hd_source_model *hd_onnx_parse(hd_context *cx, hd_model_source *source) {
+  hd_bytes file = {(const uint8_t *)source->bytes, source->size};
   hd_byte_runs graphs = {0};
   const Hd__Onnx__ModelProto *proto =
       hd_wire_unpack(cx, &hd__onnx__model_proto__descriptor, "model", file, GRAPH_FIELD, &graphs);
@@ -49,10 +50,8 @@ hd_source_model *hd_onnx_parse(hd_context *cx, const char *path, hd_bytes file) 
              graphs.count);
   hd_onnx_model *model = HD_NEW(cx, hd_onnx_model);
   model->base.specialise = hd_onnx_specialise;
-  hd_onnx_reader reader = {.cx = cx,
-                           .model = model,
-                           .proto = proto,
-                           .files = {.model_path = path, .model = &model->base, .mapped = {.by_text = true}}};
+  hd_onnx_reader reader = {
+      .cx = cx, .model = model, .proto = proto, .files = {.source = source, .read = {.by_text = true}}};
   hd_onnx_listed_scope *root = hd_onnx_list_nodes(&reader, graphs.items[0]);
   HD_EACH (listed, reader.all_steps) {
     const hd_onnx_step *step = &(*listed)->step;

@@ -5,7 +5,7 @@
 #include "compiler/import/import.h"
 #include "compiler/import/wire.h"
 
-// Refuses all that is wrong whatever the inputs and a user's ops. `path` may be NULL.
-hd_source_model *hd_onnx_parse(hd_context *cx, const char *path, hd_bytes file);
+// Refuses all that is wrong whatever the inputs and a user's ops.
+hd_source_model *hd_onnx_parse(hd_context *cx, hd_model_source *source);
 
 #endif

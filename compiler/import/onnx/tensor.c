@@ -4,13 +4,9 @@
 #include "onnx.pb-c.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
                "stored tensors are little-endian, and used in place");
@@ -87,8 +83,7 @@ static _Noreturn void refuse_outside(hd_context *cx, const char *location) {
 
 // A model must not be able to read the user's other files into its outputs. Where the model is itself a link,
 // as in download caches, the folder that it leads to counts as its own too.
-static const char *resolve_inside(hd_context *cx, const char *model_path, const char *path,
-                                  const char *location) {
+static void check_inside(hd_context *cx, const char *model_path, const char *path, const char *location) {
   if (location[0] == '/' || strstr(hd_format(cx, "/%s/", location), "/../")) refuse_outside(cx, location);
   char real[PATH_MAX], real_model[PATH_MAX];
   if (!realpath(path, real))
@@ -96,45 +91,21 @@ static const char *resolve_inside(hd_context *cx, const char *model_path, const 
   bool is_inside = starts_with(real, real_folder(cx, model_path)) ||
                    (realpath(model_path, real_model) && starts_with(real, real_folder(cx, real_model)));
   if (!is_inside) refuse_outside(cx, location);
-  return hd_format(cx, "%s", real);
-}
-
-static void unmap(void *mapping) {
-  const hd_bytes *bytes = mapping;
-  munmap((void *)bytes->data, bytes->size);
-}
-
-static hd_bytes *map_file(hd_context *cx, const char *path) {
-  hd_bytes *bytes = HD_NEW(cx, hd_bytes);
-  struct stat about;
-  int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); // a pipe would block
-  if (file < 0) hd_raise(cx, HD_IO, "cannot read its external data '%s': %s", path, strerror(errno));
-  bool is_regular = !fstat(file, &about) && S_ISREG(about.st_mode);
-  bytes->size = is_regular ? (size_t)about.st_size : 0;
-  bytes->data = bytes->size ? mmap(NULL, bytes->size, PROT_READ, MAP_PRIVATE, file, 0) : (void *)"";
-  int error = errno;
-  close(file);
-  if (!is_regular) hd_raise(cx, HD_IO, "its external data '%s' is not a regular file", path);
-  if (bytes->data == MAP_FAILED)
-    hd_raise(cx, HD_IO, "cannot map its external data '%s': %s", path, strerror(error));
-  if (bytes->size) hd_defer(cx, unmap, bytes);
-  return bytes;
 }
 
 static hd_bytes external_file(hd_context *cx, hd_onnx_files *files, const char *location) {
-  hd_bytes *bytes = hd_map_get(&files->mapped, location);
+  hd_bytes *bytes = hd_map_get(&files->read, location);
   if (bytes) return *bytes;
-  if (!files->model_path)
-    hd_raise(cx, HD_INVALID, "its data is in the file '%s', so the model must be loaded from a path",
-             location);
-  const char *path = hd_format(cx, "%s%s", real_folder(cx, files->model_path), location);
-  bytes = map_file(cx, resolve_inside(cx, files->model_path, path, location));
+  hd_model_source *source = files->source;
+  const char *path = hd_format(cx, "%s%s", real_folder(cx, source->path), location);
+  check_inside(cx, source->path, path, location);
+  bytes = HD_NEW(cx, hd_bytes);
+  bytes->data = (const uint8_t *)source->read(cx, source, path, &bytes->size);
   const char *pointer = "version https://git-lfs";
   if (bytes->size >= strlen(pointer) && !memcmp(bytes->data, pointer, strlen(pointer)))
     hd_raise(cx, HD_INVALID, "its external data '%s' is a Git LFS pointer; fetch it with `git lfs pull`",
              path);
-  hd_map_put(cx, &files->mapped, location, bytes);
-  HD_PUSH(cx, files->model->other_files, path);
+  hd_map_put(cx, &files->read, location, bytes);
   return *bytes;
 }
 

@@ -15,9 +15,8 @@ typedef struct {
 } hd_onnx_tensor;
 
 typedef struct {
-  const char *model_path; // NULL for a model in memory
-  hd_source_model *model; // whose other_files lists what was read
-  hd_map mapped;          // from a location to its hd_bytes
+  hd_model_source *source;
+  hd_map read; // from a location to its hd_bytes
 } hd_onnx_files;
 
 // The type with this number in TensorProto.DataType. One that Heddle lacks is refused by name.

@@ -4,7 +4,9 @@ import shutil
 
 import heddle
 import numpy as np
+import onnx
 import pytest
+from support import Net
 
 X = np.ones((1, 4), np.float32)
 
@@ -75,3 +77,15 @@ def test_emptying_the_entries_of_the_cache_changes_nothing(tmp_path):
     for entry in (tmp_path / "cache").iterdir():
         entry.write_bytes(b"")
     assert (model(X) == 2).all()
+
+
+def test_a_model_that_compiles_as_it_runs_keeps_its_external_data(tmp_path):
+    net = Net()
+    x = net.input(4)
+    kept = net.node("Compress", x, net.node("Greater", x, 0.0))
+    net.check("Mul", kept, net.constant([[2.0], [3.0]]))
+    onnx.save(net.model(), "m.onnx", save_as_external_data=True, location="m.data", size_threshold=0)
+    model = load("m.onnx")
+    model(np.ones(4, np.float32))
+    (tmp_path / "m.data").write_bytes(b"")
+    assert model(np.float32([1, 2, 0, 0])).tolist() == [[2, 4], [3, 6]]
