@@ -301,6 +301,17 @@ static hd_status check_options(const hd_tune_options *options) {
   return NULL;
 }
 
+// Only a compile in this process can learn that an OpenCL kernel needs smaller groups, and workers must know.
+static hd_status find_group_limit(hd_model *model, const hd_tensor *inputs, int input_count) {
+  const hd_target *target = &model->settings.target;
+  if (target->api != HD_OPENCL || !target->is_gpu) return NULL;
+  int held = model->programs.count;
+  hd_program *program;
+  HD_TRY(hd_model_compile(model, inputs, input_count, &program));
+  if (model->programs.count > held) hd_model_discard(model, program);
+  return NULL;
+}
+
 hd_status hd_model_tune(hd_model *model, const hd_tensor *inputs, int input_count,
                         const hd_tune_options *options, hd_tune_report **out_report) {
   if (out_report) *out_report = NULL;
@@ -310,6 +321,7 @@ hd_status hd_model_tune(hd_model *model, const hd_tensor *inputs, int input_coun
   HD_TRY(check_options(&t.options));
   HD_TRY(hd_team_check_alone(model->team, "tuning"));
   HD_TRY(hd_compiler_check(model->settings.target.api));
+  HD_TRY(find_group_limit(model, inputs, input_count));
   t.end_ms = t.start_ms + 1e3 * t.options.budget_seconds;
   t.cx = t.message.cx = hd_context_create();
   if (!t.cx) return hd_out_of_memory();

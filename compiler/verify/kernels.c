@@ -216,18 +216,23 @@ hd_check_results hd_judge_kernels(hd_context *cx, hd_verifier *v) {
   return results;
 }
 
-// The report would be about other code than the user's, were the two not the same.
-static void check_same_code(hd_context *cx, const hd_program *captured, const hd_program *shipped) {
+// The report would be about other code than the user's, were the two not the same. On an OpenCL GPU their
+// parameters differ, since captured tensors have buffers of their own and so share no bases.
+static void check_same_code(hd_context *cx, const hd_target *target, const hd_program *captured,
+                            const hd_program *shipped) {
   int count = hd_program_get_info(captured)->launch_count;
+  bool has_bases = target->api == HD_OPENCL && target->is_gpu;
   HD_ASSERT(cx, hd_program_get_info(shipped)->launch_count == count);
-  for (int i = 0; i < count; i++)
-    HD_ASSERT(cx, strcmp(hd_program_launch(captured, i)->entry, hd_program_launch(shipped, i)->entry) == 0);
+  for (int i = 0; i < count; i++) {
+    const hd_launch_info *a = hd_program_launch(captured, i), *b = hd_program_launch(shipped, i);
+    HD_ASSERT(cx, has_bases ? strcmp(a->rules, b->rules) == 0 : strcmp(a->entry, b->entry) == 0);
+  }
 }
 
 hd_check_results hd_judge_outputs(hd_context *cx, hd_verifier *v, hd_program *shipped,
                                   const hd_tensor *inputs) {
   const hd_graph *graph = v->lowered.network->graph;
-  check_same_code(cx, v->program, shipped);
+  check_same_code(cx, &v->settings.target, v->program, shipped);
   hd_buffer *outputs = hd_output_buffers(cx, shipped);
   hd_check(cx, hd_program_run(shipped, inputs, graph->inputs.count, outputs, graph->outputs.count));
   hd_check_results results = {0};

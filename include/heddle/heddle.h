@@ -140,7 +140,7 @@ typedef struct hd_tune_options {
 typedef struct hd_tune_report {
   double default_ms, tuned_ms, seconds;
   int trials, recalled; // candidates timed now, and known from earlier runs
-  int pruned;           // by a rule's `require`, or by the device's resources
+  int pruned;           // by a rule's `require`, by the device's resources, or for being slow
   int wrong, failed;    // gave other values; crashed, hung or faulted
   bool is_confirmed;    // as a whole. If not, each kernel was, and tuned_ms is an estimate.
   bool is_exhausted;    // nothing was left to try

@@ -39,6 +39,26 @@ def test_groups_shrink_to_what_a_kernel_is_allowed(limited, limit):
     assert json.loads(done.stdout)["kernels_compiled"] == 0
 
 
+def test_verify_keeps_to_the_limit(limited):
+    net = Net()
+    net.check("MatMul", net.input(1, 1024), net.weight(1024, 24))
+    net.check("Add", net.node("MatMul", net.input(1, 64), net.weight(64, 8)), net.weight(8))
+    done = limited(
+        "verify", net.save(limited.folder / "model.onnx"), "--device=opencl", FAKE_GROUP_LIMIT="32"
+    )
+    assert done.returncode == 0 and "agree" in done.stdout, done.stderr
+
+
+def test_tuning_keeps_to_the_limit(limited):
+    net = Net()
+    net.check("Relu", net.input(256))
+    rule = "schedule relu on opencl { y.gpu_tile(i, group, t, min(128, max_threads)) }"
+    (limited.folder / "own.sched").write_text(f"version 1\n{rule}\n")
+    flags = ["--device=opencl", "--schedule=own.sched", "--own-rules", "--budget=60", "--output=tuned.sched"]
+    done = limited("tune", net.save(limited.folder / "model.onnx"), *flags, FAKE_GROUP_LIMIT="32")
+    assert done.returncode == 0 and "0 wrong, 0 crashed" in done.stdout, done.stderr
+
+
 def test_a_segment_that_depends_on_data_shrinks_too(limited):
     limited.environment["FAKE_GROUP_LIMIT"] = "32"
     net = Net()
