@@ -304,7 +304,7 @@ static hd_status choose_best(hd_device_list *list, const hd_device_request *requ
   hd_status status = pick_compilable(list, request, &wished, &chosen, &refusal);
   if (!status && !chosen) status = choose_without_cuda(list, request, &wished, &chosen);
   if (chosen && refusal)
-    snprintf(chosen->note, sizeof chosen->note, "running on %s, and not on %s", chosen->id,
+    snprintf(chosen->note, sizeof chosen->note, "%s is used in place of %s", chosen->id,
              hd_status_message(refusal));
   hd_status_free(refusal);
   *out_device = chosen;

@@ -37,8 +37,14 @@ static hd_status build(const hd_nvrtc *nvrtc, hd_nvrtc_program program, const ch
   void *log = NULL;
   size_t size;
   HD_TRY(fetch(nvrtc, program, nvrtc->GetProgramLogSize, nvrtc->GetProgramLog, &log, &size));
+  // A schedule can ask for this: the more threads a block has, the fewer registers each may use.
   hd_status status =
-      hd_status_make(HD_INTERNAL, "NVRTC failed: %s\n%s", nvrtc->GetErrorString(result), (char *)log);
+      log && strstr(log, "Insufficient registers")
+          ? hd_status_make(
+                HD_UNSUPPORTED,
+                "a thread has too few registers for its tile: use a narrower tile or fewer threads\n%s",
+                (char *)log)
+          : hd_status_make(HD_INTERNAL, "NVRTC failed: %s\n%s", nvrtc->GetErrorString(result), (char *)log);
   free(log);
   return status;
 }

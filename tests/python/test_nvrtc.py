@@ -82,6 +82,16 @@ def test_compile_only(heddle, major, sm, precision):
     assert stored.count(b"\n.target sm_90\n" if is_newer_than_nvrtc else b"\x7fELF") >= 6
 
 
+def test_a_tile_that_no_thread_has_registers_for_is_refused(heddle):
+    net = Net()
+    net.check("MatMul", net.input(384, 128, dtype=np.float16), net.weight(128, 256, dtype=np.float16))
+    rule = "schedule matmul on cuda { use streamed_tiles(192, 256, 64, 64, 256, 4, 1, 2, 132) }"
+    (heddle.folder / "own.sched").write_text(f"version 1\n{rule}\n")
+    flags = ["--target=cuda:sm_90a", "--schedule=own.sched", "--output=m.hdb"]
+    done = heddle("export", net.save(heddle.folder / "m.onnx"), *flags, CUDA_HOME=toolkit_with(13))
+    assert done.returncode == 1 and "too few registers for its tile" in done.stderr
+
+
 @pytest.mark.parametrize("variable", ["VIRTUAL_ENV", "CONDA_PREFIX"])
 def test_pips_package_serves_the_gpus_that_the_named_toolkit_has_dropped(heddle, variable):
     variables = {"CUDA_HOME": toolkit_with(13), variable: str(environment_with(12))}
@@ -105,5 +115,5 @@ def test_a_gpu_that_cannot_be_compiled_for_gives_way(heddle, driver, sm, cause):
     for _ in "cold", "warm":
         done = heddle.attempt(net, None)
         assert done.returncode == 0, done.stderr
-        assert "and not on cuda:1 (Fake)" in done.stderr and cause in done.stderr
+        assert "in place of cuda:1 (Fake)" in done.stderr and cause in done.stderr
         assert_close(dict(np.load(heddle.folder / "out.npz")), net.expected())

@@ -532,7 +532,7 @@ static void expect_fallback(int least_refused_sm, const char *id) {
                                                 .useless = 1 << HD_OPENCL},
                            &device));
   assert_string_equal(device->info.id, id);
-  assert_non_null(strstr(device->note, "and not on cuda:1 (Fake): it is too new"));
+  assert_non_null(strstr(device->note, "in place of cuda:1 (Fake): it is too new"));
   hd_device_close(device);
 }
 
