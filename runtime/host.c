@@ -51,9 +51,8 @@ void hd_host_name(char *out_name, size_t size) {
 }
 
 uint64_t hd_float_state_enter(void) {
-  enum { NO_TRAPS = 0x1F80, FLUSH_RESULTS = 0x8000, FLUSH_OPERANDS = 0x40 };
   uint64_t state = _mm_getcsr();
-  _mm_setcsr(NO_TRAPS | FLUSH_RESULTS | FLUSH_OPERANDS);
+  _mm_setcsr(HD_X86_FLOAT_STATE);
   return state;
 }
 
@@ -74,10 +73,9 @@ void hd_host_name(char *out_name, size_t size) {
 }
 
 uint64_t hd_float_state_enter(void) {
-  const uint64_t flush_to_zero = 1 << 24;
   uint64_t control, flags;
   __asm__ volatile("mrs %0, fpcr\n mrs %1, fpsr" : "=r"(control), "=r"(flags));
-  __asm__ volatile("msr fpcr, %0" : : "r"(flush_to_zero));
+  __asm__ volatile("msr fpcr, xzr");
   return control << 32 | (uint32_t)flags;
 }
 

@@ -34,7 +34,11 @@ uint64_t hd_control_group_memory(const char *root, const char *group);
 // a request, and kill the process when it uses the pages.
 hd_status hd_host_check_memory(uint64_t size, const char *purpose);
 
-// Sets what kernels assume on this thread: round to nearest, no traps, and denormals flushed to zero.
+// MXCSR as kernels find it and leave it. All exception flags are set already, since on some processors it is
+// slow to raise one again after each change of the mode.
+enum { HD_X86_FLOAT_STATE = 0x1FBF };
+
+// Sets what kernels and the compiler assume on this thread: round to nearest, no traps, and denormals kept.
 // Returns the state before, exception flags included.
 uint64_t hd_float_state_enter(void);
 void hd_float_state_restore(uint64_t state);

@@ -37,6 +37,14 @@ LLVMValueRef hd_llvm_ramp(hd_llvm_emitter *e, int first, int step, int lanes) {
   return e->llvm->ConstVector(items, (unsigned)lanes);
 }
 
+LLVMValueRef hd_llvm_constant_global(hd_llvm_emitter *e, const char *name, LLVMValueRef value) {
+  LLVMValueRef global = e->llvm->AddGlobal(e->module, e->llvm->TypeOf(value), name);
+  e->llvm->SetInitializer(global, value);
+  e->llvm->SetGlobalConstant(global, true);
+  e->llvm->SetLinkage(global, LLVMPrivateLinkage);
+  return global;
+}
+
 LLVMValueRef hd_llvm_splat(hd_llvm_emitter *e, LLVMValueRef value, int lanes) {
   if (!lanes || hd_llvm_lanes(e, value)) return value;
   LLVMValueRef empty = e->llvm->GetPoison(widen(e, e->llvm->TypeOf(value), lanes));

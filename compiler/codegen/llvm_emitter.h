@@ -28,10 +28,12 @@ typedef struct {
   LLVMModuleRef module;
   LLVMBuilderRef builder;
 
-  LLVMValueRef function, scratch;
-  LLVMBasicBlockRef entry; // where allocas go
-  hd_map values;           // hd_expr to hd_llvm_value
-  hd_map addresses;        // hd_array to LLVMValueRef
+  bool is_aarch64;
+
+  LLVMValueRef function, scratch, end; // `end` is that of its tasks
+  LLVMBasicBlockRef entry;             // where allocas go
+  hd_map values;                       // hd_expr to hd_llvm_value
+  hd_map addresses;                    // hd_array to LLVMValueRef
   hd_llvm_scope *scope;
   hd_llvm_scope *statement; // holds what a store may change
   int depth;                // loops around this place
@@ -40,6 +42,11 @@ typedef struct {
 
   LLVMValueRef zeros; // what loads read where their predicate is false
   int64_t zero_bytes;
+
+  bool flushes;          // denormals, at this place
+  int mode_changes;      // so far
+  LLVMValueRef modes[2]; // x86 loads them from memory: the one that keeps denormals, and the one that flushes
+  hd_map products;       // for hd_flushing_run
 } hd_llvm_emitter;
 
 // ---- llvm_builder.c. A `lanes` of 0 means a scalar. ----
@@ -52,6 +59,8 @@ int hd_llvm_lanes(hd_llvm_emitter *e, LLVMValueRef value);
 LLVMValueRef hd_llvm_integer(hd_llvm_emitter *e, int bits, int64_t value);
 // The i32 vector first, first + step, and so on.
 LLVMValueRef hd_llvm_ramp(hd_llvm_emitter *e, int first, int step, int lanes);
+// The address of a constant in memory.
+LLVMValueRef hd_llvm_constant_global(hd_llvm_emitter *e, const char *name, LLVMValueRef value);
 // A vector is returned as it is.
 LLVMValueRef hd_llvm_splat(hd_llvm_emitter *e, LLVMValueRef value, int lanes);
 // A signed integer, or a vector of them, at another width.

@@ -74,10 +74,7 @@ static LLVMValueRef zeros(hd_llvm_emitter *e, int64_t bytes) {
 void hd_llvm_emit_zeros(hd_llvm_emitter *e) {
   if (!e->zeros) return;
   LLVMTypeRef type = e->llvm->ArrayType(hd_llvm_type(e, HD_U8, 0), (unsigned)e->zero_bytes);
-  LLVMValueRef global = e->llvm->AddGlobal(e->module, type, "zeros");
-  e->llvm->SetInitializer(global, e->llvm->ConstNull(type));
-  e->llvm->SetGlobalConstant(global, true);
-  e->llvm->SetLinkage(global, LLVMPrivateLinkage);
+  LLVMValueRef global = hd_llvm_constant_global(e, "zeros", e->llvm->ConstNull(type));
   e->llvm->SetAlignment(global, CACHE_LINE);
   e->llvm->ReplaceAllUsesWith(e->zeros, global);
   e->llvm->DeleteGlobal(e->zeros);

@@ -1,7 +1,9 @@
 // Statements and whole routines as LLVM IR.
 #include <string.h>
 
+#include "compiler/codegen/flushing.h"
 #include "compiler/codegen/llvm_emitter.h"
+#include "runtime/host.h"
 
 static void emit_stmt(hd_llvm_emitter *e, hd_stmt s);
 
@@ -72,12 +74,51 @@ static void emit_branch(hd_llvm_emitter *e, hd_stmt s) {
   e->llvm->PositionBuilderAtEnd(e->builder, after);
 }
 
+// ---- The mode for denormals ----
+
+static void set_mode(hd_llvm_emitter *e, bool flushes) {
+  enum { X86_FLUSH_RESULTS = 0x8000, X86_FLUSH_OPERANDS = 0x40, AARCH64_FLUSH = 1 << 24 };
+  e->flushes = flushes;
+  if (e->is_aarch64) {
+    LLVMValueRef mode = hd_llvm_integer(e, 64, flushes ? AARCH64_FLUSH : 0);
+    hd_llvm_call(e, hd_llvm_intrinsic(e, "llvm.aarch64.set.fpcr", NULL, 0), &mode, 1);
+    return;
+  }
+  int mode = HD_X86_FLOAT_STATE | (flushes ? X86_FLUSH_RESULTS | X86_FLUSH_OPERANDS : 0);
+  LLVMValueRef *global = &e->modes[flushes];
+  if (!*global)
+    *global = hd_llvm_constant_global(e, flushes ? "flush" : "keep", hd_llvm_integer(e, 32, mode));
+  hd_llvm_call(e, hd_llvm_intrinsic(e, "llvm.x86.sse.ldmxcsr", NULL, 0), global, 1);
+}
+
+// LLVM does not know that arithmetic depends on the mode, and reorders the two within a basic block. So the
+// change gets a block of its own, behind a test that always holds and that LLVM cannot prove.
+static void set_mode_in_order(hd_llvm_emitter *e, bool flushes) {
+  LLVMBasicBlockRef change = new_block(e, "mode"), after = new_block(e, "end.mode");
+  LLVMValueRef never = hd_llvm_integer(e, 64, -++e->mode_changes);
+  e->llvm->BuildCondBr(e->builder, e->llvm->BuildICmp(e->builder, LLVMIntNE, e->end, never, ""), change,
+                       after);
+  e->llvm->PositionBuilderAtEnd(e->builder, change);
+  set_mode(e, flushes);
+  e->llvm->BuildBr(e->builder, after);
+  e->llvm->PositionBuilderAtEnd(e->builder, after);
+}
+
+// ---- Statements ----
+
+static void emit_in_turn(hd_llvm_emitter *e, const hd_stmt *items, int count) {
+  for (int i = 0; i < count;) {
+    int run = e->flushes ? 0 : hd_flushing_run(e->cx, &e->products, items + i, count - i);
+    if (run) set_mode_in_order(e, true);
+    for (int end = i + (run ? run : 1); i < end; i++) emit_stmt(e, items[i]);
+    if (run) set_mode_in_order(e, false);
+  }
+}
+
 static void emit_stmt(hd_llvm_emitter *e, hd_stmt s) {
   begin_statement(e, s->kind == HD_STORE || s->kind == HD_PREFETCH ? s->store.lane : NULL);
   switch (s->kind) {
-  case HD_BLOCK:
-    for (int i = 0; i < s->block.count; i++) emit_stmt(e, s->block.items[i]);
-    break;
+  case HD_BLOCK: emit_in_turn(e, s->block.items, s->block.count); break;
   case HD_FOR: {
     hd_expr var = s->loop.var;
     HD_ASSERT(e->cx, s->loop.kind <= HD_ROLLED);
@@ -145,14 +186,15 @@ static LLVMValueRef emit_tasks(hd_llvm_emitter *e, const hd_routine *routine, hd
 
   e->entry = new_block(e, "entry");
   e->llvm->PositionBuilderAtEnd(e->builder, e->entry);
-  emit_loop(e, routine->task, parameter(e, count, "begin"), parameter(e, count + 1, "end"), body);
+  e->end = parameter(e, count + 1, "end");
+  emit_loop(e, routine->task, parameter(e, count, "begin"), e->end, body);
   e->llvm->BuildRetVoid(e->builder);
   hd_llvm_emit_zeros(e);
   return e->function;
 }
 
 // An hd_cpu_kernel.
-static void emit_entry(hd_llvm_emitter *e, const char *name, LLVMValueRef tasks, int count) {
+static void emit_entry(hd_llvm_emitter *e, const char *name, LLVMValueRef tasks, int count, bool flushes) {
   e->function = declare(e, name, 1);
   LLVMValueRef *args = HD_ARRAY(e->cx, LLVMValueRef, count + 3), arguments = parameter(e, 0, "arguments");
   args[count] = parameter(e, 1, "begin");
@@ -170,7 +212,9 @@ static void emit_entry(hd_llvm_emitter *e, const char *name, LLVMValueRef tasks,
     args[i] = e->llvm->BuildLoad2(e->builder, pointer,
                                   e->llvm->BuildGEP2(e->builder, pointer, arguments, &place, 1, ""), "");
   }
+  if (flushes) set_mode(e, true);
   hd_llvm_call(e, tasks, args, count + 3);
+  if (flushes) set_mode(e, false);
   e->llvm->BuildBr(e->builder, done);
   e->llvm->PositionBuilderAtEnd(e->builder, done);
   e->llvm->BuildRetVoid(e->builder);
@@ -178,9 +222,10 @@ static void emit_entry(hd_llvm_emitter *e, const char *name, LLVMValueRef tasks,
 
 void hd_llvm_emit_routine(hd_llvm_emitter *e, const hd_target *target, const hd_routine *routine,
                           const char *entry) {
-  hd_abilities abilities = {.converts_f16 =
-                                !strcmp(target->arch, "aarch64") || strstr(target->features, "+f16c")};
+  e->is_aarch64 = !strcmp(target->arch, "aarch64");
+  hd_abilities abilities = {.converts_f16 = e->is_aarch64 || strstr(target->features, "+f16c")};
   hd_stmt body = hd_legalize(e->cx, routine->body, abilities);
+  bool flushes = e->flushes = routine->may_flush || hd_flushing_run(e->cx, &e->products, &body, 1);
   emit_entry(e, entry, emit_tasks(e, routine, body, hd_format(e->cx, "%s.tasks", entry)),
-             routine->arguments.count);
+             routine->arguments.count, flushes);
 }

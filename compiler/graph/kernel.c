@@ -1,4 +1,5 @@
 // Expands one kernel's nodes into stages, and applies their rules.
+#include "compiler/graph/denormals.h"
 #include "compiler/graph/precision.h"
 #include "compiler/graph/rounding.h"
 #include "compiler/schedule/place.h"
@@ -125,6 +126,7 @@ static hd_instance *expand(hd_context *cx, builder *b, const hd_node *node) {
 hd_kernel *hd_kernel_create(hd_context *cx, hd_network *network, hd_nodes nodes) {
   hd_kernel *kernel = HD_NEW(cx, hd_kernel);
   *kernel = (hd_kernel){.target = network->schedules->target, .weights = &network->weights};
+  kernel->may_flush = kernel->target->api == HD_CPU && hd_may_flush_throughout(cx, nodes);
   builder b = {.network = network, .kernel = kernel};
   HD_VECTOR(hd_instance *) instances = {0};
   HD_EACH (node, nodes) {

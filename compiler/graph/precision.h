@@ -9,9 +9,6 @@
 // Changes no type for f32 and tf32. It follows hd_fold_batch_norm, so that weights are rounded once.
 void hd_narrow_graph(hd_context *cx, hd_graph *graph, const hd_schedules *schedules);
 
-// Whether a rounding error in the node's inputs can grow to a whole step or period.
-bool hd_is_abrupt(const hd_node *node);
-
 // The result types to expand `node` with, once fusion is decided: a value that is not stored, and that no
 // anchor reads, is not rounded. NULL for a node that hd_narrow_graph left alone.
 const hd_dtype *hd_fused_result_types(hd_context *cx, hd_network *network, const hd_node *node);

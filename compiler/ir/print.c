@@ -232,6 +232,7 @@ const char *hd_print_routine(hd_context *cx, const hd_routine *routine) {
   hd_text head = {.cx = cx};
   hd_text_add(&head, "launch %s", range_text(&p, routine->task));
   if (routine->thread) hd_text_add(&head, ", %s", range_text(&p, routine->thread));
+  if (routine->may_flush) hd_text_add(&head, ", flushing denormals");
   if (routine->resident) hd_text_add(&head, ", %d to a multiprocessor", routine->resident);
   print_nested(&p, hd_text_string(&head), routine->body);
   return hd_text_string(&p.text);

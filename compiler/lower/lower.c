@@ -134,6 +134,7 @@ static hd_launch *lower_root(hd_context *cx, hd_kernel *kernel, const hd_map *fr
   measure(cx, &nester, root);
   count_bytes(cx, &nester, root);
   nester.launch->rules = list_rules(cx, &nester, root);
+  routine->may_flush = kernel->may_flush;
   routine->body = hd_build_nest(cx, &nester, root);
   for (int i = 0; i < HD_COUNT(passes); i++)
     if (target->api == HD_CPU ? passes[i].is_for_cpus : passes[i].is_for_gpus)

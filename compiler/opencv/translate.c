@@ -3,6 +3,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "compiler/graph/traits.h"
 #include "compiler/lang/parser.h"
 #include "compiler/opencv/nest.h"
 
@@ -43,14 +44,6 @@ static void omit(hd_context *cx, translator *t, const hd_yaml *function, const c
 
 // ---- From their functions to our nodes ----
 
-static bool has_steps(const hd_instance *instance) {
-  HD_EACH (stage, instance->stages)
-    if (stage->func->steps.count) return true;
-  HD_EACH (child, instance->children)
-    if (has_steps(*child)) return true;
-  return false;
-}
-
 static void count_reader(hd_context *cx, translator *t, const hd_value *value) {
   if (!hd_map_get(&t->readers, value)) hd_map_put(cx, &t->readers, value, HD_NEW(cx, int));
   ++*(int *)hd_map_get(&t->readers, value);
@@ -64,7 +57,7 @@ static void survey(hd_context *cx, translator *t, const hd_graph *graph) {
     HD_EACH (input, node->inputs) count_reader(cx, t, *input);
     if (!node->name) continue;
     hd_map_put(cx, &t->last_nodes, node->name, node);
-    if (!ruled || (!has_steps(ruled->definition) && has_steps(node->definition)))
+    if (!ruled || (!hd_has_steps(ruled->definition) && hd_has_steps(node->definition)))
       hd_map_put(cx, &t->ruled_nodes, node->name, node);
   }
 }
@@ -82,7 +75,7 @@ static const hd_node *fused_producer(const translator *t, const hd_node *node) {
     if (mapped) return NULL;
     mapped = *input;
   }
-  bool is_fused = mapped && mapped->producer && mapped->producer->name && !has_steps(node->definition) &&
+  bool is_fused = mapped && mapped->producer && mapped->producer->name && !hd_has_steps(node->definition) &&
                   have_one_shape(mapped, node->outputs.items[0]) &&
                   *(int *)hd_map_get(&t->readers, mapped) == 1;
   return is_fused ? mapped->producer : NULL;

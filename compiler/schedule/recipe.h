@@ -80,9 +80,9 @@ typedef enum {
   HD_EXEMPT_ALONE,  // precision f32_alone
   HD_EXEMPT_ONWARD, // precision f32, whose results may not fit 16 bits
 } hd_exemption;
-// Likewise for the precision.
+// Likewise for the precision. `out_is_built_in` says that a built-in rule decided.
 hd_exemption hd_ruled_exemption(hd_context *cx, const hd_schedules *schedules, const hd_instance *instance,
-                                const char *layer);
+                                const char *layer, bool *out_is_built_in);
 // The device's facts, the instance's bindings, and NAME_is_constant for each of its tensors.
 hd_bindings hd_instance_facts(hd_context *cx, const hd_schedules *schedules, const hd_instance *instance);
 

@@ -233,33 +233,34 @@ static bool has_settings_alone(const hd_rule *rule) {
   return rule->commands.count;
 }
 
-// The first such command of the rules that fit, or NULL. The user's rules come first, and one for loops may
-// count on the types that were asked for. So no built-in rule then sets a precision.
+// The first such command of the rules that fit, or NULL. `out_is_built_in` is false unless a built-in rule
+// has it.
 static const hd_command *find_setting(hd_context *cx, const hd_schedules *schedules,
-                                      const hd_instance *instance, const char *layer, hd_command_kind kind) {
-  bool has_own_loops = false;
+                                      const hd_instance *instance, const char *layer, hd_command_kind kind,
+                                      bool *out_is_built_in) {
   HD_EACH (rule, schedules->rules) {
-    if ((*rule)->is_built_in && has_own_loops && kind == HD_COMMAND_PRECISION) break;
-    has_own_loops |= !(*rule)->is_built_in && !has_settings_alone(*rule);
+    *out_is_built_in = (*rule)->is_built_in;
     HD_EACH (command, (*rule)->commands) {
       if ((*command)->kind != kind || !is_for_one(*rule, instance, layer)) continue;
       hd_bindings values = hd_instance_facts(cx, schedules, instance);
       if (fits(cx, *rule, instance, &values)) return *command;
     }
   }
+  *out_is_built_in = false;
   return NULL;
 }
 
 hd_exemption hd_ruled_exemption(hd_context *cx, const hd_schedules *schedules, const hd_instance *instance,
-                                const char *layer) {
-  const hd_command *command = find_setting(cx, schedules, instance, layer, HD_COMMAND_PRECISION);
+                                const char *layer, bool *out_is_built_in) {
+  const hd_command *command =
+      find_setting(cx, schedules, instance, layer, HD_COMMAND_PRECISION, out_is_built_in);
   if (!command || strcmp(command->name, "asked") == 0) return HD_NOT_EXEMPT;
   return strcmp(command->name, "f32") == 0 ? HD_EXEMPT_ONWARD : HD_EXEMPT_ALONE;
 }
 
 hd_engine hd_ruled_engine(hd_context *cx, const hd_schedules *schedules, const hd_instance *instance,
                           const char *layer) {
-  const hd_command *command = find_setting(cx, schedules, instance, layer, HD_COMMAND_ENGINE);
+  const hd_command *command = find_setting(cx, schedules, instance, layer, HD_COMMAND_ENGINE, &(bool){false});
   return !command                              ? HD_ENGINE_DEFAULT
          : strcmp(command->name, "cudnn") == 0 ? HD_ENGINE_CUDNN
                                                : HD_ENGINE_HEDDLE;

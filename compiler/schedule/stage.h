@@ -129,6 +129,7 @@ typedef struct {
   hd_map slot_of;   // from the funcs of its inputs and outputs
   hd_map *weights;  // from constant funcs to their slots, shared by all of a plan's kernels
   HD_VECTOR(hd_applied_rule) rules; // callees first
+  bool may_flush;                   // as a routine's
 } hd_kernel;
 
 // Adds a stage for `func`, whose producers have theirs already.

@@ -1,6 +1,7 @@
 // Each kernel's reference is given the very inputs that the kernel had, so one fault blames one kernel.
 #include "compiler/driver/watch.h"
 #include "compiler/graph/precision.h"
+#include "compiler/graph/traits.h"
 #include "compiler/verify/verifier.h"
 
 #include <float.h>
@@ -155,8 +156,9 @@ static bool may_tip(hd_context *cx, const hd_verifier *v, const hd_nodes nodes) 
   bool are_exact = true;
   HD_EACH (node, nodes) {
     are_exact &= is_exact(cx, v, *node);
-    HD_EACH (input, (*node)->inputs)
-      if (!are_exact && hd_is_float((*input)->type) && hd_is_abrupt(*node)) return true;
+    const bool *is_abrupt = hd_abrupt_inputs(cx, *node);
+    for (int i = 0; i < (*node)->inputs.count; i++)
+      if (!are_exact && hd_is_float((*node)->inputs.items[i]->type) && is_abrupt[i]) return true;
   }
   return false;
 }

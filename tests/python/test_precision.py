@@ -1,10 +1,11 @@
 """--precision: what is rounded to 16 bits, and what is not."""
 
 import json
+import re
 
 import numpy as np
 import pytest
-from onnx import TensorProto
+from onnx import TensorProto, helper
 from support import Net, assert_close, difference
 
 
@@ -60,10 +61,10 @@ def test_a_network_stays_near_float32(heddle, device, precision, tolerance):
     assert_close(run(heddle, net, precision, device), net.expected(), tolerance)
 
 
-def edge_detector(channels=3, side=16, window=3):
+def edge_detector(channels=3, side=16, window=3, batch=1):
     """Differences of values that differ only in bits which f16 lacks."""
     net = Net()
-    x = 1 + (net.values(1, channels, side, side, dtype=np.int32) % 4).astype(np.float32) / 2**14
+    x = 1 + (net.values(batch, channels, side, side, dtype=np.int32) % 4).astype(np.float32) / 2**14
     weights = np.zeros((4, channels, window, window), np.float32)
     weights[:, :2, 0, 0] = 1024, -1024
     net.check("Conv", net.feed(x), weights)
@@ -74,6 +75,44 @@ def edge_detector(channels=3, side=16, window=3):
 def test_small_narrow_convolutions_stay_float32(heddle, device, precision):
     net = edge_detector()
     assert_close(run(heddle, net, precision, device, ""), net.expected(), 0)
+
+
+@pytest.mark.parametrize(
+    "sizes", [{"batch": 400}, {"channels": 72, "window": 1}], ids=["batch", "projection"]
+)
+def test_so_do_their_large_batches_and_small_projections(heddle, sizes):
+    net = edge_detector(**sizes)
+    assert_close(run(heddle, net, "f16", schedule=""), net.expected(), 0)
+
+
+def pooled_edge_detector():
+    net = edge_detector()
+    net.check("MaxPool", net.graph.output.pop().name, kernel_shape=[2, 2], name="pool")
+    return net
+
+
+def needing_f16(head, fact="type"):
+    return f"schedule {head} {{\n  require {fact} == f16\n}}\n"
+
+
+@pytest.mark.parametrize(
+    ("schedule", "is_rounded"),
+    [
+        (needing_f16("softmax on cpu"), False),
+        (needing_f16("conv on cuda"), False),
+        (needing_f16("conv on cpu when CO == 5"), False),
+        (needing_f16("conv > average_pool on cpu", "conv_type"), False),
+        ('schedule layer "pool" on cpu {\n  y.unroll(c)\n}\n', False),
+        ("schedule conv on cpu {\n  algorithm gemm\n}\n", False),
+        (needing_f16('layer "Conv_0" on cpu'), True),
+        (needing_f16("conv > max_pool on cpu", "conv_type"), True),
+        ("schedule conv on cpu {\n  algorithm gemm\n}\n" + needing_f16("matmul on cpu"), True),
+        ("schedule conv on cpu when type == f16 {\n  algorithm direct\n}\n", True),
+    ],
+)
+def test_only_a_rule_that_counts_on_a_layers_type_changes_it(heddle, schedule, is_rounded):
+    (result,) = run(heddle, pooled_edge_detector(), "f16", schedule=schedule).values()
+    assert result.any() != is_rounded
 
 
 @pytest.mark.parametrize(
@@ -146,6 +185,52 @@ def test_squares_may_leave_the_range_of_f16(heddle):
     spread = net.node("ReduceMean", net.node("Pow", x, 2.0), [1])
     net.check("Div", x, net.node("Sqrt", spread))
     assert_close(run(heddle, net, "f16"), net.expected(), 3e-3)
+
+
+def own_op(net, x):
+    net.graph.node.append(helper.make_node("Own", [x], ["own"], domain="mine"))
+    return "own"
+
+
+def stored_type(heddle, spell, formula="x"):
+    """Of the first tensor that is stored: what `spell` makes of a product, for a softmax to read."""
+    net = Net()
+    net.check("Softmax", spell(net, net.node("MatMul", net.input(8, 16), net.weight(16, 32))), axis=0)
+    net.save(heddle.folder / "model.onnx")
+    (heddle.folder / "my.op").write_text(f"op Own(x) = {formula}\n")
+    done = heddle("show", "loops", "model.onnx", "--target", "cpu", "--precision", "f16", "--ops", "my.op")
+    assert done.returncode == 0, done.stderr
+    return re.search(r"^output \w+: (\w+)", done.stdout, re.MULTILINE)[1]
+
+
+@pytest.mark.parametrize(
+    ("spell", "formula", "stored"),
+    [
+        (lambda net, x: net.node("Pow", x, 2.0), "x * x", "f32"),
+        (lambda net, x: net.node("Mul", x, x), "pow(x, 2.0)", "f32"),
+        (lambda net, x: net.node("Mul", net.node("Mul", x, x), x), "x * x * x", "f32"),
+        (lambda net, x: net.node("Div", 1.0, x), "1 / x", "f32"),
+        (lambda net, x: net.node("Exp", x), "2 * exp(x)", "f32"),
+        (lambda net, x: net.node("Cosh", x), "(exp(x) + exp(-x)) / 2", "f32"),
+        (lambda net, x: net.node("Pow", x, 0.5), "sqrt(x)", "f16"),
+        (lambda net, x: net.node("Elu", x), "x > 0 ? x : exp(x) - 1", "f16"),
+        (lambda net, x: net.node("Mul", x, net.node("Sigmoid", x)), "x / (1 + exp(-x))", "f16"),
+        (lambda net, x: net.node("Mish", x), "x * tanh(log(1 + exp(x)))", "f16"),
+        (lambda net, x: net.node("Softsign", x), "x / (1 + abs(x))", "f16"),
+        (lambda net, x: net.node("Floor", x), "floor(x)", "f32"),
+        (lambda net, x: net.node("Sin", x), "2 * sin(x)", "f32"),
+    ],
+)
+def test_types_follow_from_what_an_op_computes_and_not_from_its_name(heddle, spell, formula, stored):
+    assert stored_type(heddle, spell) == stored_type(heddle, own_op, formula) == stored
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+def test_one_number_for_each_item_is_not_rounded_in_any_batch(heddle, batch):
+    net = Net()
+    score = net.node("MatMul", net.feed(np.ones((batch, 2), np.float32)), np.float32([[2048], [1]]))
+    net.check("ReduceMax", score, [1])
+    assert_close(run(heddle, net, "f16"), net.expected(), 0)
 
 
 def test_outputs_keep_their_type_when_products_read_them_too(heddle, device):

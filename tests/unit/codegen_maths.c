@@ -11,9 +11,8 @@ enum { LANES = 16, COUNT = 1 << 17 };
 
 static const double ALLOWED_UNITS = 3;
 
-// Calls the kernel directly, since a program's run would flush denormals.
-static void run_with_denormals(workbench *bench, hd_array *output,
-                               hd_expr (*compute)(workbench *, hd_expr, int), int choice) {
+static void run_kernel(workbench *bench, hd_array *output, hd_expr (*compute)(workbench *, hd_expr, int),
+                       int choice) {
   hd_context *cx = bench->cx;
   hd_expr lane = hd_var(cx, "lane", LANES), at = step_of(cx, bench->routine.task, LANES, lane);
   hd_plan_module module = compile_routine(bench, store_to(cx, output, at, compute(bench, at, choice), lane));
@@ -65,7 +64,7 @@ static void check_function(workbench *bench, hd_expr_kind kind, double lo, doubl
     x[i] = specials[i % special_count];
     y[i] = specials[i / special_count];
   }
-  run_with_denormals(bench, output, function_of_inputs, kind);
+  run_kernel(bench, output, function_of_inputs, kind);
   const float *z = data_of(bench, output);
   for (int i = 0; i < COUNT; i++) {
     double wanted = hd_scalar_apply(kind, HD_F32, (hd_scalar[]){{.real = x[i]}, {.real = y[i]}}).real;
@@ -101,7 +100,7 @@ static void check_conversion(workbench *bench, hd_dtype from, hd_dtype to) {
   void *x = data_of(bench, add_argument(bench, "x", from, count, false));
   hd_array *output = add_argument(bench, "y", to, count, true);
   for (int i = 0; i < count; i++) hd_scalar_write(from, x, i, conversion_input(from, to, i));
-  run_with_denormals(bench, output, cast_of_input, to);
+  run_kernel(bench, output, cast_of_input, to);
   for (int i = 0; i < count; i++) {
     hd_scalar input = hd_scalar_read(from, x, i), wanted = hd_scalar_cast(to, from, input);
     hd_scalar got = hd_scalar_read(to, data_of(bench, output), i);
