@@ -49,6 +49,15 @@ static void transfer_tensor(stream *s, hd_tensor_info *tensor) {
   TRANSFER(s, tensor->shape.rank);
   TRANSFER(s, tensor->usual_shape);
   TRANSFER(s, tensor->needs_usual_size);
+  hd_picture_info *pictures = &tensor->pictures;
+  TRANSFER(s, pictures->scale);
+  TRANSFER(s, pictures->mean);
+  transfer_text(s, &pictures->mean_file);
+  TRANSFER(s, pictures->height);
+  TRANSFER(s, pictures->width);
+  TRANSFER(s, pictures->crop);
+  TRANSFER(s, pictures->channels);
+  TRANSFER(s, pictures->is_bgr);
   for (int axis = 0; axis < tensor->shape.rank; axis++) {
     TRANSFER(s, tensor->shape.dims[axis]);
     transfer_text(s, &tensor->symbols[axis]);
@@ -202,7 +211,9 @@ static hd_tensor_info copy_declaration(hd_context *cx, const hd_declaration *dec
                          .shape = declared->shape,
                          .has_shape = declared->has_shape,
                          .usual_shape = declared->usual_shape,
-                         .needs_usual_size = declared->needs_usual_size};
+                         .needs_usual_size = declared->needs_usual_size,
+                         .pictures = declared->pictures};
+  if (info.pictures.mean_file) info.pictures.mean_file = hd_format(cx, "%s", info.pictures.mean_file);
   for (int axis = 0; axis < info.shape.rank; axis++)
     if (declared->symbols[axis]) info.symbols[axis] = hd_format(cx, "%s", declared->symbols[axis]);
   return info;

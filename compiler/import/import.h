@@ -11,8 +11,9 @@ typedef struct {
   bool has_shape;
   hd_shape shape;                   // -1 where any extent is allowed
   const char *symbols[HD_MAX_RANK]; // the names of such axes, or NULL
-  hd_shape usual_shape;             // these two are as in hd_tensor_info
+  hd_shape usual_shape;             // these three are as in hd_tensor_info
   bool needs_usual_size;
+  hd_picture_info pictures;
 } hd_declaration;
 
 // An input as a run gives it.

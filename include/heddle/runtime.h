@@ -104,6 +104,17 @@ typedef struct hd_buffer {
   size_t size;
 } hd_buffer;
 
+// How a model's file says that a picture becomes an input: it is resized, its centre is kept, and a sample of
+// 0 to 255 becomes (sample - mean) * scale. Heddle's functions take tensors, so this is for the caller to do.
+typedef struct hd_picture_info {
+  double scale;                // 0 if the file says nothing of pictures
+  double mean[3];              // in the input's order of channels
+  const char *mean_file;       // or NULL: the path that a Caffe net gives for a whole picture of means
+  int64_t height, width, crop; // 0 for a step that is left out
+  int32_t channels;            // 0 if unknown
+  bool is_bgr;                 // where there are three channels
+} hd_picture_info;
+
 // An input or output of a model or a program.
 typedef struct hd_tensor_info {
   const char *name;
@@ -116,7 +127,8 @@ typedef struct hd_tensor_info {
   bool is_dynamic; // a program's output whose shape only a run tells: `size` is 0, and see hd_program_result
   // What a model suggests for an input with free axes, as a Caffe net does; else of rank 0.
   hd_shape usual_shape;
-  bool needs_usual_size; // its weights fit about that height and width alone, so resize pictures to them
+  bool needs_usual_size;    // its weights fit about that height and width alone, so resize pictures to them
+  hd_picture_info pictures; // of a model's input
 } hd_tensor_info;
 
 // ---- Devices ----

@@ -4,6 +4,8 @@
 #include "io/load.h"
 
 #include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -131,10 +133,25 @@ static hd_shape shape_for_pictures(const request *r) {
   return shape;
 }
 
+// Caffe reads a net's paths from the working folder. A downloaded net has its mean beside it instead.
+static const char *find_mean_file(const char *model, const char *path, char found[PATH_MAX]) {
+  if (!path || exists(path)) return path;
+  const char *end = strrchr(model, '/'), *name = strrchr(path, '/');
+  const char *tails[] = {path, name ? name + 1 : path};
+  for (int at = 0; at < 2; at++) {
+    snprintf(found, PATH_MAX, "%.*s%s", end ? (int)(end + 1 - model) : 0, model, tails[at]);
+    if (exists(found)) return found;
+  }
+  return path;
+}
+
 bool input_decode(session *s, const request *r, io_bytes bytes, hd_tensor *out_tensor) {
   const options *opts = s->opts;
   hd_shape shape = shape_for_pictures(r);
   io_request wanted = {r->info->type, r->has_shape ? &shape : NULL, opts->recipe, r->index, r->batch};
+  char mean_path[PATH_MAX];
+  wanted.recipe.convention = r->info->pictures;
+  wanted.recipe.convention.mean_file = find_mean_file(opts->model, r->info->pictures.mean_file, mean_path);
   io_loaded loaded;
   io_error error;
   if (!io_load_bytes(bytes, &wanted, &loaded, &error)) return FAIL("%s: %s", r->path, error.message);

@@ -71,7 +71,7 @@ static const flag flags[] = {
   {"--imagenet", NULL, FOR_PICTURES, NULL, AT(recipe.imagenet), "ImageNet's usual resize, centre crop, mean and std"},
   {"--resize", "N|HxW", FOR_PICTURES, parse_resize, AT(recipe.resize), "resize a picture: its shorter side to N, or exactly"},
   {"--crop", "N|HxW", FOR_PICTURES, parse_crop, AT(recipe.crop), "then keep its centre"},
-  {"--scale", "X", FOR_PICTURES, parse_positive, AT(recipe.scale), "multiply its values of 0 to 255 (default 1/255 for floats)"},
+  {"--scale", "X", FOR_PICTURES, parse_positive, AT(recipe.scale), "multiply its values of 0 to 255 (default: the model's, or 1/255)"},
   {"--mean", "X[,Y,Z]", FOR_PICTURES, parse_mean, AT(recipe.mean), "then subtract, in the model's channel order"},
   {"--std", "X[,Y,Z]", FOR_PICTURES, parse_std, AT(recipe.std), "then divide"},
   {"--invert", NULL, FOR_PICTURES, NULL, AT(recipe.invert), "swap its light and dark first"},

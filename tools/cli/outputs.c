@@ -53,11 +53,14 @@ static bool encode_npz(const session *s, destination to, io_bytes *out_bytes, io
   return ok;
 }
 
-static bool encode_png(const options *opts, const io_array *array, io_bytes *out_bytes, io_error *error) {
+static bool encode_png(const session *s, const io_array *array, io_bytes *out_bytes, io_error *error) {
   double scale = io_type_is_float(array->type) || array->type == HD_BOOL ? 255 : 1;
+  const options *opts = s->opts;
+  io_recipe recipe = opts->recipe;
+  if (s->input_count) recipe.convention = hd_model_input(s->model, 0)->pictures;
   io_picture picture;
-  if (!io_picture_from_array(array, &opts->recipe, opts->output_scale > 0 ? opts->output_scale : scale,
-                             &picture, error))
+  if (!io_picture_from_array(array, &recipe, opts->output_scale > 0 ? opts->output_scale : scale, &picture,
+                             error))
     return false;
   bool ok = io_png_encode(&picture, out_bytes, error);
   free(picture.samples);
@@ -66,7 +69,7 @@ static bool encode_png(const options *opts, const io_array *array, io_bytes *out
 
 static bool encode(session *s, destination to, io_bytes *out_bytes, io_error *error) {
   io_array *arrays = s->outputs + to.first;
-  if (has_extension(to.path, ".png")) return encode_png(s->opts, arrays, out_bytes, error);
+  if (has_extension(to.path, ".png")) return encode_png(s, arrays, out_bytes, error);
   for (int i = 0; i < to.count; i++)
     if (arrays[i].type == HD_BF16 && !io_array_convert(&arrays[i], HD_F32, error)) return false;
   return has_extension(to.path, ".npy") ? io_npy_encode(arrays, out_bytes, error)

@@ -60,21 +60,28 @@ bool io_picture_resize(io_picture *picture, io_size size, io_error *error) {
   return true;
 }
 
-bool io_picture_crop(io_picture *picture, io_size size, io_error *error) {
+static bool crop(io_picture *picture, io_size size, double (*to_whole)(double), io_error *error) {
   io_size old = picture->size;
   if (size.height > old.height || size.width > old.width)
     return IO_FAIL(error, "cannot crop %" PRId64 "x%" PRId64 " from a picture of %" PRId64 "x%" PRId64,
                    size.height, size.width, old.height, old.width);
   io_picture result;
   if (!io_picture_create(size, picture->channels, &result, error)) return false;
-  // Halves round to even, as in torchvision, on which most models' published results rest.
-  int64_t top = llrint((double)(old.height - size.height) / 2),
-          left = llrint((double)(old.width - size.width) / 2);
+  int64_t top = (int64_t)to_whole((double)(old.height - size.height) / 2),
+          left = (int64_t)to_whole((double)(old.width - size.width) / 2);
   for (int64_t y = 0; y < size.height; y++)
     memcpy(io_picture_at(&result, y, 0), io_picture_at(picture, top + y, left),
            (size_t)(size.width * picture->channels) * sizeof(float));
   replace_samples(picture, &result);
   return true;
+}
+
+bool io_picture_crop(io_picture *picture, io_size size, io_error *error) {
+  return crop(picture, size, rint, error);
+}
+
+bool io_picture_crop_as_caffe(io_picture *picture, io_size size, io_error *error) {
+  return crop(picture, size, floor, error);
 }
 
 bool io_picture_set_channels(io_picture *picture, int channels, io_error *error) {

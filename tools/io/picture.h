@@ -35,8 +35,10 @@ bool io_png_encode(const io_picture *picture, io_bytes *out_bytes, io_error *err
 
 // Bilinear, with the filter widened when shrinking so that every source pixel counts.
 bool io_picture_resize(io_picture *picture, io_size size, io_error *error);
-// Keeps the centre.
+// Keeps the centre. A margin of a half rounds to even, as in torchvision, on which most models' published
+// results rest; or down, as in Caffe.
 bool io_picture_crop(io_picture *picture, io_size size, io_error *error);
+bool io_picture_crop_as_caffe(io_picture *picture, io_size size, io_error *error);
 // Grey is the luma of ITU-R BT.601.
 bool io_picture_set_channels(io_picture *picture, int channels, io_error *error);
 // Turns it upright by the orientation in an EXIF block, which starts with "Exif\0\0".

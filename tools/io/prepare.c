@@ -1,11 +1,14 @@
 #include "io/prepare.h"
 
+#include "io/mean_file.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 enum { NONE = -1, IMAGENET_SIDE = 224, IMAGENET_RESIZE = 256 };
 
@@ -78,8 +81,8 @@ typedef bool (*size_change)(io_picture *picture, io_size size, io_error *error);
 static bool change_size(io_picture *picture, size_change change, io_size size, io_story *story,
                         io_error *error) {
   if (size.height == picture->size.height && size.width == picture->size.width) return true;
-  tell(story, ", %s to %" PRId64 "x%" PRId64, change == io_picture_crop ? "cropped" : "resized", size.height,
-       size.width);
+  tell(story, ", %s to %" PRId64 "x%" PRId64, change == io_picture_resize ? "resized" : "cropped",
+       size.height, size.width);
   return change(picture, size, error);
 }
 
@@ -101,7 +104,8 @@ static bool fit_size(io_picture *picture, const io_recipe *recipe, io_size wante
   if (keeps_aspect) resize = with_shorter_side(picture->size, resize.height);
   if (resize.height && !change_size(picture, io_picture_resize, resize, story, error)) return false;
   if (keeps_aspect && !crop.height) crop = or_else(wanted, resize);
-  if (crop.height && !change_size(picture, io_picture_crop, crop, story, error)) return false;
+  size_change cut = recipe->convention.crop ? io_picture_crop_as_caffe : io_picture_crop;
+  if (crop.height && !change_size(picture, cut, crop, story, error)) return false;
   // A size that was asked for stands, even if the model will refuse it.
   return resize.height ||
          change_size(picture, io_picture_resize, or_else(wanted, picture->size), story, error);
@@ -138,21 +142,71 @@ static void add_imagenet(io_recipe *recipe, io_size wanted) {
     recipe->std = (io_per_channel){3, {bgr ? 0.225 : 0.229, 0.224, bgr ? 0.229 : 0.225}};
 }
 
+// `mean` is the picture of the convention's mean file, or empty. Caffe crops only pictures of that size.
+static void add_usual_sizes(io_recipe *recipe, io_size given, const io_picture *mean) {
+  const hd_picture_info *usual = &recipe->convention;
+  if (!recipe->crop.height && usual->crop > 0) recipe->crop = (io_size){usual->crop, usual->crop};
+  if (recipe->resize.height) return;
+  if (usual->height > 0 && usual->width > 0)
+    recipe->resize = (io_size){usual->height, usual->width};
+  else if (mean->samples && usual->crop > 0)
+    recipe->resize = mean->size;
+  else if (usual->crop > 0 && (given.height < recipe->crop.height || given.width < recipe->crop.width))
+    recipe->resize = with_shorter_side(given, usual->crop);
+}
+
+static void add_usual_values(io_recipe *recipe, int channels) {
+  const hd_picture_info *usual = &recipe->convention;
+  if (recipe->scale == 0) recipe->scale = usual->scale;
+  if (!recipe->colours && usual->is_bgr && channels == 3) recipe->colours = IO_BGR;
+  if (recipe->mean.count || (usual->mean[0] == 0 && usual->mean[1] == 0 && usual->mean[2] == 0)) return;
+  recipe->mean.count = channels;
+  for (int c = 0; c < channels; c++) recipe->mean.values[c] = usual->mean[c] * recipe->scale;
+}
+
+static bool read_mean_picture(const io_recipe *recipe, io_picture *out_mean, io_error *error) {
+  const char *path = recipe->convention.mean_file;
+  if (!path || recipe->mean.count) return true;
+  io_bytes bytes = {0};
+  io_error cause = {"it is not there, or is no regular file"};
+  struct stat about;
+  bool ok = stat(path, &about) == 0 && S_ISREG(about.st_mode) && io_file_read(path, &bytes, &cause) &&
+            io_mean_file_decode(bytes, out_mean, &cause);
+  free(bytes.data);
+  return ok ||
+         IO_FAIL(error,
+                 "the model subtracts the mean in %s, but %s. Put that file beside the model, or give --mean",
+                 path, cause.message);
+}
+
+// The mean picture takes the same steps as the others.
+static bool fit_mean(io_picture *mean, const io_recipe *recipe, io_size given, const io_picture *fitted,
+                     io_error *error) {
+  if (mean->channels != fitted->channels)
+    return IO_FAIL(error, "%s has %d channels, and the input %d", recipe->convention.mean_file,
+                   mean->channels, fitted->channels);
+  io_story untold = {0};
+  bool is_resized_exactly = recipe->resize.width != 0;
+  return (is_resized_exactly || change_size(mean, io_picture_resize, given, &untold, error)) &&
+         fit_size(mean, recipe, fitted->size, &untold, error);
+}
+
 static double for_channel(const io_per_channel *numbers, int channel, double otherwise) {
   return numbers->count ? numbers->values[channel % numbers->count] : otherwise;
 }
 
-static void tell_values(const io_recipe *recipe, io_story *story) {
+static void tell_values(const io_recipe *recipe, const io_picture *means, io_story *story) {
   if (recipe->invert) tell(story, ", inverted");
   tell(story, ", values 0 to %g", 255 * recipe->scale);
+  if (means->samples) tell(story, ", minus %s", recipe->convention.mean_file);
   for (int i = 0; i < recipe->mean.count; i++)
     tell(story, "%s%g", i ? "," : ", minus ", recipe->mean.values[i]);
   for (int i = 0; i < recipe->std.count; i++)
     tell(story, "%s%g", i ? "," : ", divided by ", recipe->std.values[i]);
 }
 
-static void store_picture(const io_picture *picture, const io_recipe *recipe, strides s, int64_t item,
-                          io_array *array) {
+static void store_picture(const io_picture *picture, const io_picture *means, const io_recipe *recipe,
+                          strides s, int64_t item, io_array *array) {
   for (int c = 0; c < picture->channels; c++) {
     double mean = for_channel(&recipe->mean, c, 0), std = for_channel(&recipe->std, c, 1);
     int source = recipe->colours == IO_BGR ? picture->channels - 1 - c : c;
@@ -160,6 +214,7 @@ static void store_picture(const io_picture *picture, const io_recipe *recipe, st
       for (int64_t x = 0; x < picture->size.width; x++) {
         double sample = io_picture_at(picture, y, x)[source];
         if (recipe->invert) sample = 255 - sample;
+        if (means->samples) sample -= io_picture_at(means, y, x)[c];
         io_array_set(array, (size_t)(item * s.batch + c * s.channel + y * s.y + x * s.x),
                      (sample * recipe->scale - mean) / std);
       }
@@ -169,30 +224,34 @@ static void store_picture(const io_picture *picture, const io_recipe *recipe, st
 
 // ---- Whole tensors ----
 
-static bool choose_channels(int64_t wanted, const io_recipe *recipe, const io_picture *picture,
-                            int *out_channels, io_error *error) {
+static bool choose_channels(int64_t wanted, const io_recipe *recipe, int otherwise, int *out_channels,
+                            io_error *error) {
   bool needs_three = recipe->colours == IO_RGB || recipe->colours == IO_BGR || recipe->mean.count == 3 ||
                      recipe->std.count == 3;
   if (wanted == 1 && needs_three)
     return IO_FAIL(error, "the input has one channel, but the flags are for three");
-  *out_channels = wanted > 0                   ? (int)wanted
-                  : needs_three                ? 3
-                  : recipe->colours == IO_GREY ? 1
-                                               : picture->channels;
+  *out_channels = wanted > 0 ? (int)wanted : needs_three ? 3 : recipe->colours == IO_GREY ? 1 : otherwise;
   return true;
 }
 
-static bool prepare_planes(io_picture *pictures, int64_t count, io_recipe recipe, hd_dtype type,
-                           hd_shape shape, io_array *out_array, io_story *story, io_error *error) {
+static bool prepare_with_means(io_picture *pictures, int64_t count, io_picture *means, io_recipe recipe,
+                               hd_dtype type, hd_shape shape, io_array *out_array, io_story *story,
+                               io_error *error) {
   const axes *a = find_axes(&shape, recipe.layout);
   if (!a) return IO_FAIL(error, "a picture does not fit the input's shape, %s", io_shape_format(&shape).text);
   io_size wanted = {shape.dims[a->y], shape.dims[a->x]};
   if (recipe.imagenet) add_imagenet(&recipe, wanted);
+  int channels = 0, usual_channels = means->samples ? means->channels : recipe.convention.channels;
+  if (!choose_channels(extent(&shape, a->channel), &recipe,
+                       usual_channels ? usual_channels : pictures->channels, &channels, error))
+    return false;
+  io_size given = pictures->size;
+  add_usual_sizes(&recipe, given, means);
+  add_usual_values(&recipe, channels);
   if (recipe.scale == 0) recipe.scale = io_type_is_float(type) ? 1.0 / 255 : 1;
-  int channels = 0;
-  if (!choose_channels(extent(&shape, a->channel), &recipe, pictures, &channels, error)) return false;
   for (int64_t i = 0; i < count; i++)
     if (!fit_picture(&pictures[i], &recipe, wanted, channels, story, error)) return false;
+  if (means->samples && !fit_mean(means, &recipe, given, pictures, error)) return false;
 
   shape.dims[a->y] = pictures->size.height;
   shape.dims[a->x] = pictures->size.width;
@@ -200,10 +259,20 @@ static bool prepare_planes(io_picture *pictures, int64_t count, io_recipe recipe
   if (a->batch != NONE && shape.dims[a->batch] < 0) shape.dims[a->batch] = count;
   if (!io_array_create(type, &shape, out_array, error)) return false;
   for (int64_t item = 0; item < extent(&shape, a->batch); item++)
-    store_picture(&pictures[item % count], &recipe, find_strides(&shape, a), item, out_array);
-  tell_values(&recipe, story);
+    store_picture(&pictures[item % count], means, &recipe, find_strides(&shape, a), item, out_array);
+  tell_values(&recipe, means, story);
   tell(story, ", as %s %s", hd_dtype_name(type), a->name);
   return true;
+}
+
+static bool prepare_planes(io_picture *pictures, int64_t count, io_recipe recipe, hd_dtype type,
+                           hd_shape shape, io_array *out_array, io_story *story, io_error *error) {
+  if (recipe.imagenet) recipe.convention = (hd_picture_info){0};
+  io_picture means = {0};
+  bool ok = read_mean_picture(&recipe, &means, error) &&
+            prepare_with_means(pictures, count, &means, recipe, type, shape, out_array, story, error);
+  free(means.samples);
+  return ok;
 }
 
 // A dense network takes each grey picture as one row: [N, 784] for 28x28. Gives that picture's size, or
@@ -245,10 +314,11 @@ bool io_picture_from_array(const io_array *array, const io_recipe *recipe, doubl
   int channels = (int)extent(shape, a->channel);
   if (!io_picture_create(size, channels, out_picture, error)) return false;
   strides s = find_strides(shape, a);
+  bool is_bgr = recipe->colours ? recipe->colours == IO_BGR : recipe->convention.is_bgr && !recipe->imagenet;
   for (int64_t y = 0; y < size.height; y++)
     for (int64_t x = 0; x < size.width; x++)
       for (int c = 0; c < channels; c++)
-        io_picture_at(out_picture, y, x)[recipe->colours == IO_BGR ? channels - 1 - c : c] =
+        io_picture_at(out_picture, y, x)[is_bgr ? channels - 1 - c : c] =
             (float)(scale * io_array_get(array, (size_t)(c * s.channel + y * s.y + x * s.x)));
   return true;
 }

@@ -24,6 +24,8 @@ typedef struct io_recipe {
   bool imagenet; // supplies whichever of resize, crop, mean and std are not set
   double scale;  // by default 1/255 for a float input, and 1 for an integer one
   io_per_channel mean, std;
+  // What the model's file says. It supplies whatever is not set above, unless `imagenet` is.
+  hd_picture_info convention;
 } io_recipe;
 
 // What was done, for people.

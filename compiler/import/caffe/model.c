@@ -72,5 +72,6 @@ hd_source_model *hd_caffe_parse(hd_context *cx, hd_model_source *source) {
     stored = read_file(cx, source->weights_path, bytes, size, &hd__caffe__weights__descriptor);
   }
   hd_caffe_attach_weights(stored, model);
+  hd_caffe_recall_pictures(stored, model);
   return &model->base;
 }

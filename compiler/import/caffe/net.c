@@ -11,6 +11,7 @@
 typedef struct {
   hd_caffe_blob blob; // first, so that state_of finds the rest
   hd_shape usual_shape;
+  hd_picture_info pictures;
   bool has_shape, is_data; // of an input; data is what a layer would read from a database
   bool follows_size;       // its shape changes with an input's height and width
   bool is_read, is_score, is_scored, is_needed;
@@ -152,6 +153,7 @@ static void read_source(reader *r, const hd_caffe_step *step, hd_caffe_message l
     if (is_data_layer(step->type) && hd_map_get(&r->by_name, name)) continue;
     blob_state *input = add_blob(r, name, NULL);
     input->is_data = is_data_layer(step->type);
+    if (!index) input->pictures = hd_caffe_read_pictures(layer);
     take_shape(r, input, for_input(param, "shape", index));
     take_named_shape(r, input, param, index++);
   }
@@ -293,7 +295,8 @@ static void declare_inputs(reader *r, hd_caffe_model *model) {
                              .has_shape = blob->has_shape,
                              .shape = hd_shape_filled(blob->usual_shape.rank, -1),
                              .usual_shape = blob->usual_shape,
-                             .needs_usual_size = r->needs_usual_size && blob->has_shape});
+                             .needs_usual_size = r->needs_usual_size && blob->has_shape,
+                             .pictures = blob->pictures});
   }
 }
 

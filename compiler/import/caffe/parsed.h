@@ -34,6 +34,12 @@ void hd_caffe_read_net(hd_caffe_message net, hd_caffe_model *model);
 // Gives each step its weights: from `stored`, or else from the net itself.
 void hd_caffe_attach_weights(hd_caffe_message stored, hd_caffe_model *model);
 
+// What a layer that is a source of data says of the pictures in its first top.
+hd_picture_info hd_caffe_read_pictures(hd_caffe_message layer);
+// A net for deployment has no such layer, but a file of weights often keeps the one that they were trained
+// with.
+void hd_caffe_recall_pictures(hd_caffe_message stored, hd_caffe_model *model);
+
 // NULL if there is none. The old form's INNER_PRODUCT finds InnerProduct.
 const hd_caffe_layer_type *hd_caffe_find_type(const char *type);
 // Whether the names are the same but for case and underscores.

@@ -58,11 +58,12 @@ static hd_keras_tensor read_operand(const hd_keras_call *call, const json_t *wri
   return constant_operand(call, written);
 }
 
-static const json_t *second_argument(const hd_keras_call *call) {
-  static const char *const keywords[] = {"y", "x2", "bias"};
-  const json_t *written = json_array_get(call->node->arguments, 1);
-  for (int at = 0; !written && at < HD_COUNT(keywords); at++)
-    if (hd_keras_setting(call, keywords[at])) written = json_object_get(call->node->keywords, keywords[at]);
+static const char *const second_keywords[] = {"y", "x2", "bias"};
+
+const json_t *hd_keras_second_argument(const hd_keras_node *node) {
+  const json_t *written = json_array_get(node->arguments, 1);
+  for (int at = 0; !written && at < HD_COUNT(second_keywords); at++)
+    written = json_object_get(node->keywords, second_keywords[at]);
   return written;
 }
 
@@ -71,7 +72,9 @@ static hd_keras_tensor build_binary(hd_keras_call *call) {
     hd_raise(call->cx, HD_UNSUPPORTED, "channels first are not supported");
   hd_keras_tensor first =
       call->inputs.count ? hd_keras_input(call, 0) : read_operand(call, call->node->first);
-  hd_keras_tensor second = read_operand(call, second_argument(call));
+  hd_keras_tensor second = read_operand(call, hd_keras_second_argument(call->node));
+  for (int at = 0; at < HD_COUNT(second_keywords); at++)
+    hd_keras_setting(call, second_keywords[at]); // as read
   if (!strcmp(call->row->op, "pow")) first = hd_keras_cast(call, first, HD_F32);
   return hd_keras_combine(call, call->row->op, first, second);
 }

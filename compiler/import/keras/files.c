@@ -116,5 +116,6 @@ hd_source_model *hd_keras_parse(hd_context *cx, hd_model_source *source) {
   model->model.has_random_weights = !source->weights_path && !found.weights.groups.count;
   hd_subject_pop(cx);
   if (source->weights_path) read_other_weights(cx, model, source);
+  hd_keras_describe_pictures(cx, model);
   return &model->model;
 }

@@ -64,6 +64,8 @@ void hd_keras_read_config(hd_context *cx, hd_keras_model *model, const json_t *c
 void hd_keras_settle_modes(hd_context *cx, const hd_keras_model *model);
 // The file has either of the two arrangements of weights.
 void hd_keras_assign_weights(hd_context *cx, hd_keras_model *model, const hd_hdf5 *file);
+// Once the layers have their weights: notes the inputs that take pictures unscaled.
+void hd_keras_describe_pictures(hd_context *cx, hd_keras_model *model);
 hd_graph *hd_keras_build(hd_context *cx, const hd_source_model *model, const hd_library *library,
                          hd_given_input *inputs);
 
@@ -71,6 +73,8 @@ hd_graph *hd_keras_build(hd_context *cx, const hd_source_model *model, const hd_
 bool hd_keras_is_before(const hd_keras_model *model, int version, int minor);
 // NULL for an input, and for a call that the model lacks.
 hd_keras_node *hd_keras_node_of(const hd_keras_reference *reference);
+// Of a function of two operands, as it is written. NULL if there is none.
+const json_t *hd_keras_second_argument(const hd_keras_node *node);
 // Refuses a chain of layers so long that walking it could overflow the stack.
 void hd_keras_check_chain(hd_context *cx, int length);
 // For a class or function as Keras writes it, with `name` as it stands there: "PACKAGE>NAME" if it is a
