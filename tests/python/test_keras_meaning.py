@@ -164,6 +164,23 @@ def test_casts_round(heddle):
     assert_close(got, {"half": np.float32(np.float16(x)), "whole": np.trunc(x)}, 0)
 
 
+# ---- Nested models ----
+
+
+def test_a_dictionary_goes_to_the_inputs_that_it_names(heddle):
+    difference = layer("Subtract", "y", call([tensor("b"), tensor("a")]))
+    given = call({"a": tensor("x"), "b": tensor("positive")})
+    inner = functional("inner", [source("b", 2), source("a", 2), difference], ["y"], given)
+    inner["config"]["input_layers"].append(["a", 0, 0])
+    got = run(heddle, [layer("ReLU", "positive", call("x")), inner], [["inner", 1, 0]])
+    assert_close(got, {"inner": np.maximum(X, 0) - X})
+
+
+def test_an_input_gains_the_last_axis_that_it_declares(heddle):
+    inner = sequential("inner", [source("i", 2, 1), layer("Softmax", "y")], call("x"))
+    assert_close(run(heddle, [inner], ["inner"]), {"inner": np.ones((3, 2, 1), np.float32)})
+
+
 # ---- Versions ----
 
 

@@ -89,6 +89,17 @@ static hd_keras_tensor apply_built_in(hd_keras_call *call) {
   return y;
 }
 
+// A model whose inputs are a list may be called with a dictionary, which has their names as its keys.
+static hd_keras_tensors in_order_of_inputs(const hd_keras_call *call, const hd_keras_network *network) {
+  hd_keras_tensors ordered = {0};
+  HD_EACH (input, network->inputs)
+    for (int at = 0; !input->key && at < call->node->first_count; at++) {
+      const char *key = call->node->references.items[at].key;
+      if (key && !strcmp(key, input->layer->name)) HD_PUSH(call->cx, ordered, call->inputs.items[at]);
+    }
+  return ordered.count && ordered.count == network->inputs.count ? ordered : call->inputs;
+}
+
 // `is_training` is the caller's mode.
 static hd_keras_tensors call_layer(builder *b, const hd_keras_layer *layer, const hd_keras_node *node,
                                    hd_keras_tensors operands, int input_count, bool is_training) {
@@ -117,7 +128,7 @@ static hd_keras_tensors call_layer(builder *b, const hd_keras_layer *layer, cons
     hd_raise(cx, HD_UNSUPPORTED, "a tensor beside its inputs, such as a mask, is not supported");
   hd_keras_tensors outputs = {0};
   if (layer->network)
-    outputs = call_model(b, layer->network, call.inputs, call.is_training);
+    outputs = call_model(b, layer->network, in_order_of_inputs(&call, layer->network), call.is_training);
   else if (op)
     outputs = apply_own_layer(&call, op);
   else

@@ -277,9 +277,9 @@ void hd_keras_add_leaves(hd_context *cx, hd_keras_layer *layer, hd_keras_layers 
 
 // ---- Inputs and outputs ----
 
-static const json_t *input_shape_of(const hd_keras_layer *layer) {
-  const json_t *shape = hd_keras_member(layer->config, "batch_shape");
-  return shape ? shape : hd_keras_member(layer->config, "batch_input_shape");
+const json_t *hd_keras_input_shape(const json_t *config) {
+  const json_t *shape = hd_keras_member(config, "batch_shape");
+  return shape ? shape : hd_keras_member(config, "batch_input_shape");
 }
 
 // Floats are taken as float32, and any batch will do. `shape` may be NULL.
@@ -299,7 +299,7 @@ static void declare_input(hd_context *cx, hd_keras_model *model, const char *nam
 }
 
 static void declare_input_layer(hd_context *cx, hd_keras_model *model, const hd_keras_layer *layer) {
-  declare_input(cx, model, layer->name, input_shape_of(layer),
+  declare_input(cx, model, layer->name, hd_keras_input_shape(layer->config),
                 hd_json_text(json_object_get(layer->config, "dtype")));
 }
 
@@ -311,7 +311,7 @@ static void declare_inputs(hd_context *cx, hd_keras_model *model, const hd_keras
     declare_input_layer(cx, model, layer);
   } else if (!layer->network) {
     declare_input(cx, model, hd_format(cx, "%s_input", layer->name),
-                  input_shape_of(layer) ? input_shape_of(layer) : built_for, "");
+                  hd_keras_input_shape(layer->config) ? hd_keras_input_shape(layer->config) : built_for, "");
   } else if (layer->network->is_sequential) {
     declare_inputs(cx, model, layer->network->layers.items[0], built_for);
   } else {

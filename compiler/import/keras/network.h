@@ -75,6 +75,8 @@ bool hd_keras_is_before(const hd_keras_model *model, int version, int minor);
 hd_keras_node *hd_keras_node_of(const hd_keras_reference *reference);
 // Of a function of two operands, as it is written. NULL if there is none.
 const json_t *hd_keras_second_argument(const hd_keras_node *node);
+// The shape that a layer's configuration declares for the model's input, or NULL.
+const json_t *hd_keras_input_shape(const json_t *config);
 // Refuses a chain of layers so long that walking it could overflow the stack.
 void hd_keras_check_chain(hd_context *cx, int length);
 // For a class or function as Keras writes it, with `name` as it stands there: "PACKAGE>NAME" if it is a

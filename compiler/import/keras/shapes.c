@@ -10,9 +10,19 @@ static hd_keras_tensor build_nothing(hd_keras_call *call) {
   return hd_keras_input(call, 0);
 }
 
+// A model's input gains or loses a last axis of 1 to have the rank that it declares.
 static hd_keras_tensor build_input(hd_keras_call *call) {
+  hd_keras_tensor x = hd_keras_input(call, 0);
+  const json_t *declared = hd_keras_input_shape(call->config);
+  hd_shape shape = hd_keras_shape(x);
+  int rank = (int)json_array_size(declared);
+  if (rank && shape.rank == rank + 1 && shape.dims[rank] == 1) shape.rank--;
+  if (shape.rank == rank - 1 && json_number_value(json_array_get(declared, (size_t)shape.rank)) == 1)
+    hd_shape_append(call->cx, &shape, 1);
+  if (shape.rank != x.value->shape.rank)
+    x = hd_keras_plain(hd_layer_reshape(call->layer, hd_keras_in_order(call, x), &shape));
   hd_dtype type = hd_keras_type(hd_keras_word(call, "dtype", ""));
-  return hd_keras_cast(call, hd_keras_input(call, 0), type == HD_DTYPE_COUNT ? HD_F32 : type);
+  return hd_keras_cast(call, x, type == HD_DTYPE_COUNT ? HD_F32 : type);
 }
 
 static hd_keras_tensor build_random(hd_keras_call *call) {
