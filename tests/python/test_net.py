@@ -219,7 +219,8 @@ def test_a_printed_graph_reads_back(heddle):
     assert first.returncode == 0, first.stderr
     path = write(heddle, "m.net", first.stdout)
     assert_close(heddle.run(path, net.feeds), net.expected())
-    assert heddle("show", "graph", path, "--save-weights", "m.safetensors").stdout == first.stdout
+    again = heddle("show", "graph", path, "--save-weights", "again.safetensors")
+    assert again.stdout == first.stdout.replace("m.safetensors", "again.safetensors")
 
     bare = heddle("show", "graph", "m.onnx").stdout
     assert bare == first.stdout.replace('weights "m.safetensors"\n', "")
