@@ -1,5 +1,6 @@
 #include "compiler/driver/entry.h"
 
+#include "runtime/host.h"
 #include "runtime/process.h"
 
 #include <pthread.h>
@@ -27,6 +28,7 @@ static hd_status do_work(const deep_call *call) {
 static void *enter_call(void *argument) {
   const deep_call *call = argument;
   *hd_work_of_this_thread() = call->work;
+  hd_float_state_enter(); // a new thread has its creator's mode, which may flush denormals
   // The LLVM inside an OpenCL driver may replace this thread's signal stack, which a sanitizer frees at its
   // end.
   stack_t signal_stack;
