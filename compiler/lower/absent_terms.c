@@ -2,7 +2,46 @@
 
 #include <math.h>
 
-enum { MOST_SUMS = 256 }; // of one thread
+enum { SHORTEST_RUN = 4, MOST_SUMS = 256 }; // steps under a branch, and sums of a thread
+
+static bool has_absent_terms(const hd_frame *frame) {
+  const hd_func *func = &frame->definition;
+  return func->kind == HD_FUNC_REDUCE && func->is_present && !hd_is_true(func->is_present);
+}
+
+static bool is_vector(const hd_loop *loop) {
+  return loop->kind == HD_VECTORIZED;
+}
+
+// ---- Whole runs ----
+
+// The depth of the loop whose iterations are each all present or all absent; or -1 if no branch serves.
+static int depth_of_runs(hd_context *cx, const hd_frame *frame) {
+  const hd_loops *nest = &frame->stage->nest;
+  hd_expr is_present = frame->definition.is_present;
+  int depth = frame->first_step;
+  for (int inner = depth; inner < nest->count; inner++)
+    if (hd_depends(cx, is_present, frame->vars[inner])) depth = inner;
+  HD_EACH (outer, frame->path)
+    if (is_vector(outer->loop)) return -1;
+  int64_t steps = 1;
+  for (int i = 0; i < nest->count; i++) {
+    if (nest->items[i]->intrinsic || (i <= depth && is_vector(nest->items[i]))) return -1;
+    if (i > depth && nest->items[i]->is_step) steps *= frame->vars[i]->hi + 1;
+  }
+  HD_EACH (producer, frame->inside) { // all of a block's threads must come to a barrier
+    const hd_loop *loop = (*producer)->stage->compute_at;
+    bool is_inside = loop->stage != frame->stage || hd_loop_depth(cx, loop, loop->where) > depth;
+    bool is_alone = (*producer)->storage.array->space != HD_SHARED && !(*producer)->inside.count;
+    if (is_inside && (!is_alone || (*producer)->stage->store_at)) return -1;
+  }
+  return steps >= SHORTEST_RUN ? depth : -1;
+}
+
+hd_stmt hd_skip_absent_run(hd_context *cx, const hd_frame *frame, int depth, hd_stmt body) {
+  if (!has_absent_terms(frame) || depth_of_runs(cx, frame) != depth) return body;
+  return hd_if(cx, frame->definition.is_present, body, hd_nothing());
+}
 
 // ---- Reading the factors with no other thread's help ----
 
@@ -68,18 +107,24 @@ static hd_expr sum_at(hd_context *cx, hd_expr sum, const hd_domain *axes, int64_
   return hd_rewrite(cx, &there, sum);
 }
 
-bool hd_can_redo_sums(hd_context *cx, const hd_nester *nester, const hd_frame *frame) {
+static bool can_redo_sums(hd_context *cx, const hd_nester *nester, const hd_frame *frame) {
   const hd_array *array = frame->storage.array;
   if (!nester->kernel->target->is_gpu || !array || array->space != HD_PRIVATE ||
       product_of(frame)->kind != HD_MUL)
     return false;
   HD_EACH (outer, frame->path)
-    if (outer->loop->kind == HD_VECTORIZED) return false;
+    if (is_vector(outer->loop)) return false;
   for (int depth = 0; depth < frame->first_step; depth++)
-    if (frame->stage->nest.items[depth]->kind == HD_VECTORIZED) return false;
+    if (is_vector(frame->stage->nest.items[depth])) return false;
   hd_domain axes = axes_of(cx, frame, NULL);
   int64_t sums = hd_domain_points(&axes);
   return sums > 0 && sums <= MOST_SUMS && term_from_sources(cx, nester, frame);
+}
+
+hd_expr hd_test_of_presence(hd_context *cx, const hd_nester *nester, const hd_frame *frame) {
+  bool is_needed =
+      has_absent_terms(frame) && depth_of_runs(cx, frame) < 0 && !can_redo_sums(cx, nester, frame);
+  return is_needed ? frame->definition.is_present : hd_bool(cx, true);
 }
 
 // A first factor that is not finite spoils every sum which has it, so one of those is enough to look at.
@@ -93,8 +138,7 @@ static hd_expr are_finite(hd_context *cx, const hd_frame *frame, hd_expr sum) {
 
 hd_stmt hd_redo_sums(hd_context *cx, hd_nester *nester, const hd_frame *frame) {
   const hd_func *func = &frame->definition;
-  if (func->kind != HD_FUNC_REDUCE || !func->is_present || hd_is_true(func->is_present) ||
-      !hd_can_redo_sums(cx, nester, frame))
+  if (!has_absent_terms(frame) || depth_of_runs(cx, frame) >= 0 || !can_redo_sums(cx, nester, frame))
     return hd_nothing();
   hd_expr sum = hd_own_element(cx, nester, frame), zero = hd_real(cx, func->type, 0);
   hd_array array = {"again", func->type, HD_PRIVATE, 1, .alignment = 8};

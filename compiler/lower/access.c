@@ -131,8 +131,7 @@ static hd_stmt reduction_step(hd_context *cx, hd_nester *nester, const hd_frame 
   hd_expr term = hd_with_loads(cx, nester, func->body);
   element own = own_element(cx, nester, frame);
   own.inside = hd_and(cx, own.inside, frame->step_guard);
-  if (func->is_present && !hd_can_redo_sums(cx, nester, frame))
-    own.inside = hd_and(cx, own.inside, func->is_present);
+  own.inside = hd_and(cx, own.inside, hd_test_of_presence(cx, nester, frame));
   // A product that rfactor guarded stays a product, and so becomes an FMA.
   if (term->kind == HD_SELECT && term->args[1]->kind == HD_MUL &&
       term->args[2] == hd_combiner_identity(cx, func->combiner, func->type)) {

@@ -223,7 +223,8 @@ static hd_stmt build_loop(hd_context *cx, hd_nester *nester, const hd_frame *fra
   if (loop->intrinsic) return hd_tensorize(cx, nester, frame, depth);
   hd_stmt shuffles = hd_combine_threads(cx, nester, frame, depth);
   if (shuffles) return shuffles;
-  hd_stmt body = with_producers(cx, nester, frame, loop, build_from(cx, nester, frame, depth + 1));
+  hd_stmt body = hd_skip_absent_run(cx, frame, depth, build_from(cx, nester, frame, depth + 1));
+  body = with_producers(cx, nester, frame, loop, body);
   body = skip_old(cx, nester, frame, depth, with_allocations(cx, frame, loop, false, body));
   if (frame->stage->prefetches.count) body = with_prefetches(cx, nester, frame, depth, body);
   hd_stmt blocked = hd_sum_in_blocks(cx, nester, frame, depth, &body);
