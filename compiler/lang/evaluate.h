@@ -120,7 +120,8 @@ const hd_local *hd_locals_add(hd_context *cx, const hd_local *locals, const char
 
 // ---- Named functions ----
 
-bool hd_is_function(const char *name);
+// Whether a call of this name means a function, given whether the user has an op of that name.
+bool hd_is_function(const char *name, bool has_own_op);
 hd_operand hd_evaluate_function(const hd_scope *scope, const hd_syntax *call);
 
 #endif

@@ -51,9 +51,9 @@ typedef struct {
   hd_scope scope;
   hd_expansion *expansion;
   hd_tensor_name *holder; // the stage being defined, or NULL
-  hd_domain around; // its axes, then the steps of any updates and reductions that enclose the expression
-  bool is_formula;  // inside an elementwise op, where the caller's tensors are out of sight
-  bool is_probe;    // the holder's reads of itself give its first value
+  hd_domain around;     // its axes, then the steps of any updates and reductions that enclose the expression
+  const hd_op *formula; // the elementwise op that it is inside, where the caller's tensors are out of sight
+  bool is_probe;        // the holder's reads of itself give its first value
 } hd_site;
 
 // ---- instantiate.c ----

@@ -13,7 +13,8 @@ typedef struct {
   // One of these: the first takes a call whole, and the second goes member by member.
   hd_operand (*whole)(const hd_scope *scope, const hd_syntax *call);
   hd_member_function *member;
-  hd_expr_kind kind; // for those that share their code
+  hd_expr_kind kind;  // for those that share their code
+  bool is_unreserved; // a user's op of this name wins, so adding the function changes no stored file
 } function;
 
 static const function *find_function(const char *name);
@@ -188,7 +189,10 @@ static hd_operand limit(const hd_scope *scope, const hd_syntax *call) {
 // ---- The table ----
 
 #define OPERATOR(name, arity, kind)                                                                          \
-  { name, arity, arity, NULL, apply_operator, kind }
+  { name, arity, arity, NULL, apply_operator, kind, .is_unreserved = false }
+
+#define UNRESERVED(name, arity, kind)                                                                        \
+  { name, arity, arity, NULL, apply_operator, kind, .is_unreserved = true }
 
 static const function functions[] = {
     {"min", 1, 3, fold, pairwise, HD_MIN}, // of one list, or of its arguments
@@ -217,12 +221,12 @@ static const function functions[] = {
     OPERATOR("floor", 1, HD_FLOOR),
     OPERATOR("ceil", 1, HD_CEIL),
     OPERATOR("round", 1, HD_ROUND),
-    OPERATOR("rounded", 1, HD_ROUNDED),
+    UNRESERVED("rounded", 1, HD_ROUNDED),
     OPERATOR("sqrt", 1, HD_SQRT),
     OPERATOR("exp", 1, HD_EXP),
     OPERATOR("log", 1, HD_LOG),
-    OPERATOR("expm1", 1, HD_EXPM1),
-    OPERATOR("log1p", 1, HD_LOG1P),
+    UNRESERVED("expm1", 1, HD_EXPM1),
+    UNRESERVED("log1p", 1, HD_LOG1P),
     OPERATOR("pow", 2, HD_POW),
     OPERATOR("tanh", 1, HD_TANH),
     OPERATOR("erf", 1, HD_ERF),
@@ -232,10 +236,10 @@ static const function functions[] = {
     OPERATOR("asin", 1, HD_ASIN),
     OPERATOR("acos", 1, HD_ACOS),
     OPERATOR("atan", 1, HD_ATAN),
-    OPERATOR("logistic_cdf", 1, HD_LOGISTIC_CDF),
-    OPERATOR("logistic_gate", 2, HD_LOGISTIC_GATE),
-    OPERATOR("normal_gate", 1, HD_NORMAL_GATE),
-    OPERATOR("tanh_gate", 1, HD_TANH_GATE),
+    UNRESERVED("logistic_cdf", 1, HD_LOGISTIC_CDF),
+    UNRESERVED("logistic_gate", 2, HD_LOGISTIC_GATE),
+    UNRESERVED("normal_gate", 1, HD_NORMAL_GATE),
+    UNRESERVED("tanh_gate", 1, HD_TANH_GATE),
     OPERATOR("bit_and", 2, HD_BIT_AND),
     OPERATOR("bit_or", 2, HD_BIT_OR),
     OPERATOR("bit_xor", 2, HD_BIT_XOR),
@@ -249,8 +253,9 @@ static const function *find_function(const char *name) {
   return NULL;
 }
 
-bool hd_is_function(const char *name) {
-  return find_function(name) != NULL;
+bool hd_is_function(const char *name, bool has_own_op) {
+  const function *found = find_function(name);
+  return found && !(has_own_op && found->is_unreserved);
 }
 
 hd_operand hd_evaluate_function(const hd_scope *scope, const hd_syntax *call) {

@@ -144,7 +144,7 @@ void hd_add_stage(hd_expansion *expansion, const char *name, hd_func *func) {
 bool hd_is_op_call(const hd_expansion *expansion, const hd_syntax *syntax) {
   const hd_op *op = syntax->kind == HD_SYNTAX_CALL ? hd_library_find(expansion->library, syntax->text) : NULL;
   if (!op) return false;
-  if (!op->formula && !hd_is_function(op->name)) return true;
+  if (!op->formula && !hd_is_function(op->name, !op->is_built_in)) return true;
   for (int i = 0; i < syntax->count; i++) {
     const hd_syntax *argument = syntax->items[i];
     if (argument->kind == HD_SYNTAX_NAME ? hd_find_tensor(expansion, argument->text) != NULL

@@ -99,7 +99,7 @@ static hd_term read_tensor(const hd_site *site, hd_location where, hd_tensor_nam
 
 // The tensor that `syntax` names or computes, or NULL.
 static hd_tensor_name *tensor_of(const hd_site *site, const hd_syntax *syntax) {
-  if (site->is_formula) return NULL;
+  if (site->formula) return NULL;
   if (syntax->kind == HD_SYNTAX_NAME) return hd_find_tensor(site->expansion, syntax->text);
   if (!hd_is_op_call(site->expansion, syntax)) return NULL;
   if (site->holder && site->holder->func) // which exists only once the stage is being updated
@@ -118,7 +118,7 @@ static bool evaluate_read(const hd_site *site, const hd_syntax *syntax, hd_term 
     *out_term = read_tensor(site, read->where, tensor, read->items + 1, read->count - 1, fallback);
     return true;
   }
-  if (read->kind == HD_SYNTAX_INDEX && read->items[0]->kind == HD_SYNTAX_NAME && !site->is_formula) {
+  if (read->kind == HD_SYNTAX_INDEX && read->items[0]->kind == HD_SYNTAX_NAME && !site->formula) {
     const char *name = read->items[0]->text;
     if (site->holder && strcmp(name, site->holder->name) == 0)
       hd_raise_at(cx, read->where, "'%s' can read itself only in a 'for'", name);
@@ -234,7 +234,7 @@ static hd_term apply_formula(const hd_site *site, const hd_op *op, hd_location w
   hd_context *cx = site->scope.cx;
   hd_bindings bindings = {0};
   hd_site inner = *site;
-  inner.is_formula = true;
+  inner.formula = op;
   inner.scope.bindings = &bindings;
   inner.scope.locals = NULL;
   for (int i = 0; i < op->inputs.count; i++)
@@ -259,8 +259,8 @@ static bool evaluate_call(const hd_site *site, const hd_syntax *call, hd_operand
     if (tensor) *out_value = hd_operand_word(hd_dtype_name(tensor->func->type));
     return tensor != NULL;
   }
-  const hd_op *op = hd_is_function(call->text) ? NULL : hd_library_find(site->expansion->library, call->text);
-  if (!op) return false;
+  const hd_op *op = hd_library_find(site->expansion->library, call->text);
+  if (!op || hd_is_function(op->name, !op->is_built_in && op != site->formula)) return false;
   if (!op->formula)
     hd_raise_at(cx, call->where, "%s gives a tensor; index it, as in %s(...)[i]", op->name, op->name);
   hd_bindings attributes = hd_call_attributes(&site->scope, call, op);

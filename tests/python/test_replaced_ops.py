@@ -43,3 +43,15 @@ def test_the_replacement_is_what_runs(heddle, name):
     ops = shell.file("own.op", f"op {name}{definition}\n".encode())
     shell.call("run", net, "--ops", ops, "--input", shell.array(X), "--output", "y.npy")
     assert_close({"y": np.load(shell.folder / "y.npy")}, {"y": expected})
+
+
+def test_a_users_op_keeps_a_name_that_a_function_has(heddle):
+    (heddle.folder / "own.op").write_text(
+        "op rounded(x; step) = round(x / step) * step\nop log1p(x) = 2 * log1p(x)\n"
+        "op mine(x) = rounded(x, step = 0.5) + log1p(x)\n"
+    )
+    net = Net()
+    x = np.float32([0.3, 1.2, 7])
+    y = net.check("mine", net.feed(x), domain="mine")
+    got = heddle.run(net, flags=["--ops", "own.op"])[y]
+    np.testing.assert_allclose(got, np.round(2 * x) / 2 + 2 * np.log1p(x), rtol=1e-6)
