@@ -1,6 +1,6 @@
 // The part of the CUDA Driver API that Heddle uses, declared here so that building needs no toolkit.
-// tests/unit/gpu_declarations.c checks it against cuda.h. Every symbol that is not optional is in the drivers
-// of CUDA 11.2 and later.
+// tests/unit/runtime/gpu_declarations.c checks it against cuda.h. Every symbol that is not optional is in the
+// drivers of CUDA 11.2 and later.
 #ifndef HEDDLE_RUNTIME_CUDA_API_H
 #define HEDDLE_RUNTIME_CUDA_API_H
 

@@ -1,5 +1,5 @@
 // The part of cuDNN 8 and 9 that Heddle uses, declared here so that building needs no toolkit.
-// tests/unit/gpu_declarations.c checks it against cudnn.h.
+// tests/unit/runtime/gpu_declarations.c checks it against cudnn.h.
 #ifndef HEDDLE_RUNTIME_CUDNN_API_H
 #define HEDDLE_RUNTIME_CUDNN_API_H
 

@@ -1,5 +1,5 @@
 // The part of OpenCL 1.2 that Heddle uses, declared here so that building needs no OpenCL headers.
-// tests/unit/gpu_declarations.c checks it against CL/cl.h.
+// tests/unit/runtime/gpu_declarations.c checks it against CL/cl.h.
 #ifndef HEDDLE_RUNTIME_OPENCL_API_H
 #define HEDDLE_RUNTIME_OPENCL_API_H
 

@@ -10,8 +10,8 @@ target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR})
 target_compile_definitions(test_support PUBLIC HD_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_link_libraries(test_support PUBLIC heddle PkgConfig::CMOCKA)
 
-# Each file in unit/ is one program.
-file(GLOB unit_tests CONFIGURE_DEPENDS unit/*.c)
+# Each file in unit/ is one program, in a folder named for the source that it tests.
+file(GLOB_RECURSE unit_tests CONFIGURE_DEPENDS unit/*.c)
 foreach(source IN LISTS unit_tests)
   get_filename_component(name ${source} NAME_WE)
   add_executable(test_${name} ${source})

@@ -7,10 +7,10 @@
 #include "compiler/driver/debug.h"
 #include "compiler/driver/modules.h"
 #include "compiler/driver/tuned.h"
+#include "compiler/gpu/bases.h"
 #include "compiler/graph/arena.h"
 #include "compiler/ir/interpret.h"
 #include "compiler/ir/print.h"
-#include "compiler/lower/bases.h"
 #include "runtime/program.h"
 
 static void report(const hd_compile_settings *settings, const char *phase, int done, int total) {

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "compiler/engine/engine.h"
-#include "compiler/lower/side_by_side.h"
+#include "compiler/gpu/side_by_side.h"
 
 typedef struct {
   hd_graph *graph;

@@ -4,8 +4,8 @@
 // shared stage covers what the whole block reads, even when it is placed within thread loops.
 #include "compiler/lower/frame.h"
 
+#include "compiler/gpu/distribution.h"
 #include "compiler/ir/scalar.h"
-#include "compiler/lower/distribution.h"
 #include "compiler/lower/passes.h"
 #include "compiler/lower/tensorize.h"
 #include "compiler/schedule/place.h"

@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "compiler/base/text.h"
+#include "compiler/gpu/stream.h"
 #include "compiler/lower/nest.h"
 #include "compiler/lower/passes.h"
-#include "compiler/lower/stream.h"
 
 static const struct {
   hd_stmt (*run)(hd_context *, hd_stmt);

@@ -1,12 +1,12 @@
 // Wraps stores in their loops, maps loops to tasks and threads, and places allocations and barriers.
 #include "compiler/lower/nest.h"
 
+#include "compiler/gpu/distribution.h"
+#include "compiler/gpu/stream.h"
 #include "compiler/ir/scalar.h"
 #include "compiler/lower/absent_terms.h"
-#include "compiler/lower/distribution.h"
 #include "compiler/lower/long_sums.h"
 #include "compiler/lower/passes.h"
-#include "compiler/lower/stream.h"
 #include "compiler/lower/tensorize.h"
 
 enum { MAX_UNROLLED_SHARES = 32 };

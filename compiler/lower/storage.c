@@ -1,7 +1,7 @@
 // How a stage's elements lie in memory. Storage follows the stage's own splits and fusions where
 // reorder_storage names them, which is all there is to packing.
+#include "compiler/gpu/distribution.h"
 #include "compiler/ir/scalar.h"
-#include "compiler/lower/distribution.h"
 #include "compiler/schedule/place.h"
 
 static int find(hd_loops loops, const hd_loop *loop) {

@@ -1,6 +1,6 @@
 // Sharing a multiprocessor's registers between blocks, and between a block's readers and its loader.
-#ifndef HEDDLE_LOWER_REGISTERS_H
-#define HEDDLE_LOWER_REGISTERS_H
+#ifndef HEDDLE_GPU_REGISTERS_H
+#define HEDDLE_GPU_REGISTERS_H
 
 #include "compiler/ir/stmt.h"
 

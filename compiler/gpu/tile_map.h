@@ -1,6 +1,6 @@
 // Whether Hopper's copy engine can fill a shared stage, and from where.
-#ifndef HEDDLE_LOWER_TILE_MAP_H
-#define HEDDLE_LOWER_TILE_MAP_H
+#ifndef HEDDLE_GPU_TILE_MAP_H
+#define HEDDLE_GPU_TILE_MAP_H
 
 #include "compiler/lower/nest.h"
 

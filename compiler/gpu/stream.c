@@ -1,10 +1,10 @@
 // The readers' side of a streamed loop.
-#include "compiler/lower/stream.h"
+#include "compiler/gpu/stream.h"
 
 #include <string.h>
 
+#include "compiler/gpu/ring.h"
 #include "compiler/lower/passes.h"
-#include "compiler/lower/ring.h"
 
 static bool can_stream(const hd_nester *nester, hd_frames producers) {
   const hd_target *target = nester->kernel->target;

@@ -1,6 +1,6 @@
 // Which launches become one, on devices that have no graphs.
-#ifndef HEDDLE_LOWER_SIDE_BY_SIDE_H
-#define HEDDLE_LOWER_SIDE_BY_SIDE_H
+#ifndef HEDDLE_GPU_SIDE_BY_SIDE_H
+#define HEDDLE_GPU_SIDE_BY_SIDE_H
 
 #include "compiler/lower/lower.h"
 

@@ -1,4 +1,4 @@
-#include "compiler/lower/distribution.h"
+#include "compiler/gpu/distribution.h"
 
 #include "compiler/schedule/intrinsics.h"
 

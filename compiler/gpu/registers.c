@@ -1,4 +1,4 @@
-#include "compiler/lower/registers.h"
+#include "compiler/gpu/registers.h"
 
 #include "compiler/ir/scalar.h"
 

@@ -1,4 +1,4 @@
-#include "compiler/lower/ring.h"
+#include "compiler/gpu/ring.h"
 
 hd_stmt hd_ptx(hd_context *cx, const char *text, const hd_operand *operands, int count) {
   hd_instruction made = {.text = text};

@@ -1,6 +1,6 @@
 // Several launches as one, in which each has a range of the blocks.
-#ifndef HEDDLE_LOWER_JOINED_H
-#define HEDDLE_LOWER_JOINED_H
+#ifndef HEDDLE_GPU_JOINED_H
+#define HEDDLE_GPU_JOINED_H
 
 #include "compiler/lower/lower.h"
 

@@ -4,8 +4,8 @@
 // the ring of copies allows. Each copy has two barriers in shared memory: `full`, which the engine signals,
 // and `free`, at which each reading warp arrives. So the other warps never wait for each other, and the
 // loader fetches the next tile's first panels while they finish this one.
-#ifndef HEDDLE_LOWER_STREAM_H
-#define HEDDLE_LOWER_STREAM_H
+#ifndef HEDDLE_GPU_STREAM_H
+#define HEDDLE_GPU_STREAM_H
 
 #include "compiler/lower/nest.h"
 

@@ -1,4 +1,4 @@
-#include "compiler/lower/bases.h"
+#include "compiler/gpu/bases.h"
 
 // What is written keeps a restrict pointer of its own.
 static bool may_share(const hd_launch *launch, int first, int second) {

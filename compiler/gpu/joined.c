@@ -1,4 +1,4 @@
-#include "compiler/lower/joined.h"
+#include "compiler/gpu/joined.h"
 
 #include <string.h>
 

@@ -1,6 +1,6 @@
-#include "compiler/lower/side_by_side.h"
+#include "compiler/gpu/side_by_side.h"
 
-#include "compiler/lower/joined.h"
+#include "compiler/gpu/joined.h"
 #include "runtime/host.h"
 
 enum {

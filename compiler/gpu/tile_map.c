@@ -1,4 +1,4 @@
-#include "compiler/lower/tile_map.h"
+#include "compiler/gpu/tile_map.h"
 
 #include <stdlib.h>
 

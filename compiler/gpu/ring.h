@@ -1,9 +1,9 @@
 // What the readers and the loader of a streamed loop share. stream.h has the design.
-#ifndef HEDDLE_LOWER_RING_H
-#define HEDDLE_LOWER_RING_H
+#ifndef HEDDLE_GPU_RING_H
+#define HEDDLE_GPU_RING_H
 
-#include "compiler/lower/registers.h"
-#include "compiler/lower/tile_map.h"
+#include "compiler/gpu/registers.h"
+#include "compiler/gpu/tile_map.h"
 
 typedef struct hd_ring {
   hd_frames stages;

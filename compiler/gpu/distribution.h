@@ -5,8 +5,8 @@
 // its other loops say in which register. That serves three kinds of reader: a thread that wants its own
 // elements, a reduction over neighbouring threads of a warp, and a matrix instruction's first factor.
 // OpenCL has only the first.
-#ifndef HEDDLE_LOWER_DISTRIBUTION_H
-#define HEDDLE_LOWER_DISTRIBUTION_H
+#ifndef HEDDLE_GPU_DISTRIBUTION_H
+#define HEDDLE_GPU_DISTRIBUTION_H
 
 #include "compiler/lower/nest.h"
 

@@ -1,6 +1,6 @@
 // Which of an OpenCL kernel's arguments share one buffer parameter.
-#ifndef HEDDLE_LOWER_BASES_H
-#define HEDDLE_LOWER_BASES_H
+#ifndef HEDDLE_GPU_BASES_H
+#define HEDDLE_GPU_BASES_H
 
 #include "compiler/lower/lower.h"
 
