@@ -195,8 +195,8 @@ static hd_operand limit(const hd_scope *scope, const hd_syntax *call) {
   { name, arity, arity, NULL, apply_operator, kind, .is_unreserved = true }
 
 static const function functions[] = {
-    {"min", 1, 3, fold, pairwise, HD_MIN}, // of one list, or of its arguments
-    {"max", 1, 3, fold, pairwise, HD_MAX},
+    {"min", 1, 3, fold, pairwise, .kind = HD_MIN}, // of one list, or of its arguments
+    {"max", 1, 3, fold, pairwise, .kind = HD_MAX},
     {"prod", 1, 1, fold, .kind = HD_MUL},
     {"total", 1, 1, fold, .kind = HD_ADD},
     {"all", 1, 1, fold, .kind = HD_AND},

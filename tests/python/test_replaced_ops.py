@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from cli_support import Shell
-from support import assert_close
+from support import Net, assert_close
 
 X = np.array([[[1, -2, 4], [3, 0.5, -1]]], np.float32)
 CENTRED = X - X.mean(-1, keepdims=True)
