@@ -3,7 +3,9 @@
 #include <string.h>
 
 #include "compiler/codegen/codegen.h"
+#include "compiler/driver/passes.h"
 #include "compiler/engine/engine.h"
+#include "compiler/gpu/hooks.h"
 #include "compiler/graph/precision.h"
 #include "compiler/opencv/translate.h"
 
@@ -86,10 +88,12 @@ hd_launches hd_lower_nodes(hd_context *cx, hd_network *network, hd_nodes nodes) 
   hd_choices *choices = hd_kernel_choices(network, nodes);
   if (choosing) choosing->kernel = choices;
   hd_subject_push(cx, hd_node_subject(cx, hd_main_node(network, nodes)));
+  const hd_lowering_hooks *hooks = network->schedules->target->api == HD_CPU ? &hd_cpu_hooks : &hd_gpu_hooks;
   bool is_called = hd_facts_of_node(network, hd_main_node(network, nodes))->library_call;
   hd_launches launches = is_called ? hd_lower_around_call(cx, network, hd_main_node(network, nodes),
                                                           nodes.items[nodes.count - 1])
-                                   : hd_lower_kernel(cx, hd_kernel_create(cx, network, nodes));
+                                   : hd_lower_kernel(cx, hd_kernel_create(cx, network, nodes), hooks);
+  HD_EACH (launch, launches) hd_run_launch_passes(cx, *launch);
   if (choices && !is_called) hd_choices_check_used(cx, choices);
   hd_subject_pop(cx);
   const char *layers = hd_kernel_label(cx, nodes);

@@ -4,6 +4,8 @@
 
 #include <string.h>
 
+#include "compiler/gpu/hooks.h"
+
 typedef struct {
   hd_value *value;
   hd_value_facts facts;
@@ -18,7 +20,7 @@ typedef struct {
 } cutter;
 
 static void add_kernel(hd_context *cx, cutter *c, hd_network *network, hd_nodes nodes, const char *label) {
-  hd_launches launches = hd_lower_kernel(cx, hd_kernel_create(cx, network, nodes));
+  hd_launches launches = hd_lower_kernel(cx, hd_kernel_create(cx, network, nodes), &hd_gpu_hooks);
   HD_EACH (launch, launches) {
     (*launch)->label = label;
     HD_PUSH(cx, c->launches, *launch);

@@ -124,6 +124,7 @@ void hd_distribute(hd_frame *frame) {
   hd_array *array = frame->storage.array;
   *array = (hd_array){array->name, array->type, HD_PRIVATE, registers_of(frame), .alignment = 16};
   frame->storage.stored = frame->local;
+  frame->storage.register_index = hd_register_index;
   array->is_distributed = true;
 }
 

@@ -1,4 +1,4 @@
-#include "compiler/lower/passes.h"
+#include "compiler/gpu/passes.h"
 
 static void find_fence(hd_context *cx, hd_stmt s, void *out_text) {
   (void)cx;

@@ -1,9 +1,9 @@
 // The loader of a streamed loop, and the block that has it beside the readers.
 #include "compiler/base/text.h"
+#include "compiler/gpu/passes.h"
 #include "compiler/gpu/ring.h"
 #include "compiler/gpu/stream.h"
 #include "compiler/ir/scalar.h"
-#include "compiler/lower/passes.h"
 
 // ---- Copies ----
 

@@ -1,4 +1,4 @@
-#include "compiler/lower/passes.h"
+#include "compiler/gpu/passes.h"
 
 // A copy is done in two halves, with the loop's body between them.
 typedef struct {

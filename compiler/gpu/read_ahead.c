@@ -1,6 +1,6 @@
 // A GPU's compiler moves no load above a store that it might alias, so in a run of stores that each read
 // global memory, a thread would wait out the memory's latency once for every store.
-#include "compiler/lower/passes.h"
+#include "compiler/gpu/passes.h"
 
 enum { MAX_HELD = 64 }; // elements, each of which may take a register
 

@@ -1,5 +1,5 @@
 // A thread idles until its first panel comes, and after its last would wait again, for a bias or a residual.
-#include "compiler/lower/passes.h"
+#include "compiler/gpu/passes.h"
 
 typedef struct {
   hd_expr load, lane;

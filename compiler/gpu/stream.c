@@ -3,8 +3,8 @@
 
 #include <string.h>
 
+#include "compiler/gpu/passes.h"
 #include "compiler/gpu/ring.h"
-#include "compiler/lower/passes.h"
 
 static bool can_stream(const hd_nester *nester, hd_frames producers) {
   const hd_target *target = nester->kernel->target;

@@ -1,4 +1,4 @@
-#include "compiler/lower/passes.h"
+#include "compiler/gpu/passes.h"
 
 enum { PIECE_BYTES = 16, LINE_PIECES = 8 };
 

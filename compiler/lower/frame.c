@@ -4,10 +4,8 @@
 // shared stage covers what the whole block reads, even when it is placed within thread loops.
 #include "compiler/lower/frame.h"
 
-#include "compiler/gpu/distribution.h"
 #include "compiler/ir/scalar.h"
-#include "compiler/lower/passes.h"
-#include "compiler/lower/tensorize.h"
+#include "compiler/lower/hooks.h"
 #include "compiler/schedule/place.h"
 
 enum { MAX_PRIVATE_BYTES = 1 << 16, MAX_LANES = 256, SWIZZLE_PERIOD = 1024 };
@@ -23,6 +21,7 @@ typedef HD_VECTOR(reading) readings;
 
 typedef struct {
   hd_kernel *kernel;
+  const hd_lowering_hooks *hooks;
   hd_map frames;   // by stage
   hd_map readings; // by func
 } placer;
@@ -336,7 +335,8 @@ hd_space hd_thread_space(const hd_target *target, int64_t bytes) {
   return target->api == HD_CPU && bytes > STACK_BYTES ? HD_SCRATCH : HD_PRIVATE;
 }
 
-static void allocate(hd_context *cx, const hd_target *target, hd_frame *frame, bool is_shared) {
+static void allocate(hd_context *cx, const placer *p, hd_frame *frame, bool is_shared) {
+  const hd_target *target = p->kernel->target;
   const hd_stage *stage = frame->stage;
   hd_storage *storage = &frame->storage;
   int64_t size = (int64_t)hd_dtype_size(stage->func->type), alignment = target->api == HD_CPU ? 64 : 16;
@@ -348,7 +348,7 @@ static void allocate(hd_context *cx, const hd_target *target, hd_frame *frame, b
   if (swizzle || stage->pipeline_depth > 1)
     elements = hd_ceil_divide(elements * size, alignment) * alignment / size;
   if (stage->pipeline_depth > 1) {
-    int copies = hd_pipeline_copies(target, stage->pipeline_depth);
+    int copies = p->hooks->pipeline_copies(target, stage->pipeline_depth);
     hd_expr copy = hd_remainder(cx, frame->path.items[frame->path.count - 1].var, copies);
     if (stage->is_streamed) {
       int64_t turns = hd_turns_of(frame);
@@ -381,12 +381,11 @@ static bool settle_sharing(hd_context *cx, hd_stage *stage) {
 }
 
 // Where registers cannot serve every reader, the stage stays shared.
-static void try_distributing(hd_context *cx, const hd_target *target, hd_frame *frame,
-                             const readings *reads) {
+static void try_distributing(hd_context *cx, const placer *p, hd_frame *frame, const readings *reads) {
   HD_EACH (read, *reads)
-    if (!hd_registers_serve(cx, target, frame, read->reader, read->call)) return;
+    if (!p->hooks->registers_serve(cx, p->kernel->target, frame, read->reader, read->call)) return;
   if (!reads->count) return;
-  hd_distribute(frame);
+  p->hooks->distribute(frame);
   frame->guard = hd_bool(cx, true);
 }
 
@@ -421,11 +420,11 @@ static void place_inside(hd_context *cx, placer *p, hd_frame *frame) {
   storage->footprints = stage->store_at ? region_at(cx, frame, reads, stored_depth, is_shared) : region;
   hd_storage_lay_out(cx, stage, storage);
   check_folds(cx, frame, region);
-  allocate(cx, p->kernel->target, frame, is_shared);
+  allocate(cx, p, frame, is_shared);
 
   create_vars(cx, frame, storage->coordinates, region);
   frame->positions = bind_definition(cx, frame, storage->coordinates, region);
-  if (stage->is_distributed && is_shared) try_distributing(cx, p->kernel->target, frame, reads);
+  if (stage->is_distributed && is_shared) try_distributing(cx, p, frame, reads);
   if (stage->is_zero_outside)
     frame->definition.body = hd_select(cx, where_not_zero(cx, frame, reads), frame->definition.body,
                                        hd_integer(cx, stage->func->type, 0));
@@ -461,8 +460,8 @@ static void place_at_root(hd_context *cx, placer *p, hd_frame *frame) {
   frame->positions = bind_definition(cx, frame, coordinates, region);
 }
 
-hd_map hd_frames_create(hd_context *cx, hd_kernel *kernel) {
-  placer p = {.kernel = kernel};
+hd_map hd_frames_create(hd_context *cx, hd_kernel *kernel, const hd_lowering_hooks *hooks) {
+  placer p = {.kernel = kernel, .hooks = hooks};
   for (int i = kernel->stages.count - 1; i >= 0; i--) {
     hd_frame *frame = HD_NEW(cx, hd_frame);
     *frame = (hd_frame){.stage = kernel->stages.items[i], .is_new = hd_bool(cx, true)};

@@ -3,6 +3,7 @@
 #define HEDDLE_LOWER_FRAME_H
 
 #include "compiler/lower/footprint.h"
+#include "compiler/lower/lower.h"
 #include "compiler/schedule/loop_values.h"
 
 // A loop around a stage.
@@ -19,7 +20,7 @@ typedef struct {
   int64_t room;   // the extent, folded and padded
 } hd_dimension;
 
-typedef struct {
+typedef struct hd_storage {
   hd_loops coordinates;               // the loops that regions are measured along: axes, or fusions of axes
   hd_footprint *footprints;           // one for each
   hd_loop_values whole;               // the extents of the stage's loops when all of it is computed
@@ -30,6 +31,8 @@ typedef struct {
   hd_array *array;   // of one inside another
   hd_expr offset;    // a pipelined stage's current copy
   hd_expr slot;      // if it is streamed, the variable that numbers that copy
+  // If it is distributed over threads' registers, what stands in for hd_storage_index.
+  hd_expr (*register_index)(hd_context *, const struct hd_storage *, const hd_expr *, hd_expr *);
 } hd_storage;
 
 typedef struct hd_frame {
@@ -58,7 +61,7 @@ typedef HD_VECTOR(const hd_frame *) hd_frames;
 
 // Makes a frame for each of the kernel's stages, and returns them by stage. A stage that another took over
 // maps to a frame with storage alone, as does a packed one.
-hd_map hd_frames_create(hd_context *cx, hd_kernel *kernel);
+hd_map hd_frames_create(hd_context *cx, hd_kernel *kernel, const hd_lowering_hooks *hooks);
 
 // How many times a block computes the stage.
 int64_t hd_turns_of(const hd_frame *frame);

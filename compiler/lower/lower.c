@@ -3,24 +3,9 @@
 #include <string.h>
 
 #include "compiler/base/text.h"
-#include "compiler/gpu/stream.h"
-#include "compiler/lower/nest.h"
-#include "compiler/lower/passes.h"
+#include "compiler/lower/hooks.h"
 
-static const struct {
-  hd_stmt (*run)(hd_context *, hd_stmt);
-  bool is_for_cpus, is_for_gpus;
-} passes[] = {
-    {hd_vectorize_loops, true, true}, // before unrolling, so that there is less to widen
-    {hd_unroll_loops, true, true},
-    {hd_fold_tables, true, true},
-    {hd_contract_products, true, true}, // once tables have become products
-    {hd_drop_dead_stores, true, false}, // GPU compilers do it themselves
-    {hd_read_ahead, false, true},       // once the loops that stay are known
-    {hd_swizzle_arrays, false, true},   // late, since it hides strides
-    {hd_separate_shared_arrays, false, true},
-    {hd_fence_barriers, false, true},
-};
+const hd_lowering_hooks hd_cpu_hooks = {0};
 
 // ---- The launch's size ----
 
@@ -110,7 +95,10 @@ static const char *list_rules(hd_context *cx, const hd_nester *nester, const hd_
 
 // ---- Memory ----
 
-static _Noreturn void refuse_shared_memory(hd_context *cx, const hd_nester *nester, const hd_frame *root) {
+void hd_check_shared_memory(hd_context *cx, const hd_launch *launch) {
+  const hd_nester *nester = launch->nester;
+  const hd_frame *root = nester->root;
+  if (launch->routine.shared_bytes <= nester->kernel->target->shared_bytes) return;
   hd_text sizes = {.cx = cx};
   hd_location where = root->stage->where;
   HD_EACH (stage, nester->kernel->stages) {
@@ -127,31 +115,26 @@ static _Noreturn void refuse_shared_memory(hd_context *cx, const hd_nester *nest
               (long long)nester->kernel->target->shared_bytes);
 }
 
-static hd_launch *lower_root(hd_context *cx, hd_kernel *kernel, const hd_map *frames, const hd_frame *root) {
-  hd_nester nester = {.kernel = kernel, .frames = frames, .launch = HD_NEW(cx, hd_launch)};
-  hd_routine *routine = &nester.launch->routine;
-  const hd_target *target = kernel->target;
-  measure(cx, &nester, root);
-  count_bytes(cx, &nester, root);
-  nester.launch->rules = list_rules(cx, &nester, root);
-  routine->may_flush = kernel->may_flush;
-  routine->body = hd_build_nest(cx, &nester, root);
-  for (int i = 0; i < HD_COUNT(passes); i++)
-    if (target->api == HD_CPU ? passes[i].is_for_cpus : passes[i].is_for_gpus)
-      routine->body = passes[i].run(cx, routine->body);
-  hd_add_loader(cx, &nester);
-  hd_place_local_arrays(cx, routine);
-  if (routine->shared_bytes > target->shared_bytes) refuse_shared_memory(cx, &nester, root);
-  return nester.launch;
+static hd_launch *lower_root(hd_context *cx, hd_nester *nester) {
+  hd_launch *launch = nester->launch = HD_NEW(cx, hd_launch);
+  launch->nester = nester;
+  measure(cx, nester, nester->root);
+  count_bytes(cx, nester, nester->root);
+  launch->rules = list_rules(cx, nester, nester->root);
+  launch->routine.may_flush = nester->kernel->may_flush;
+  launch->routine.body = hd_build_nest(cx, nester, nester->root);
+  return launch;
 }
 
-hd_launches hd_lower_kernel(hd_context *cx, hd_kernel *kernel) {
-  hd_map frames = hd_frames_create(cx, kernel);
+hd_launches hd_lower_kernel(hd_context *cx, hd_kernel *kernel, const hd_lowering_hooks *hooks) {
+  hd_map *frames = HD_NEW(cx, hd_map);
+  *frames = hd_frames_create(cx, kernel, hooks);
   hd_launches launches = {0};
   HD_EACH (stage, kernel->stages) {
-    const hd_frame *frame = hd_map_get(&frames, *stage);
+    const hd_frame *frame = hd_map_get(frames, *stage);
     if (frame->root != frame || hd_domain_points(&(*stage)->func->axes) == 0) continue;
-    hd_launch *launch = lower_root(cx, kernel, &frames, frame);
+    hd_nester nester = {.kernel = kernel, .hooks = hooks, .frames = frames, .root = frame};
+    hd_launch *launch = lower_root(cx, HD_COPY(cx, hd_nester, &nester, 1));
     launch->label = (*stage)->result->is_output ? NULL : (*stage)->path;
     HD_PUSH(cx, launches, launch);
   }

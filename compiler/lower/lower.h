@@ -4,21 +4,29 @@
 
 #include "compiler/schedule/stage.h"
 
+typedef struct hd_lowering_hooks hd_lowering_hooks;
+extern const hd_lowering_hooks hd_cpu_hooks;
+
 typedef struct {
   hd_routine routine;
   HD_VECTOR(hd_memory *) memories; // one for each of the routine's arguments
   uint64_t operations;
   bool uses_tensor_cores;
-  uint64_t bytes;    // of the tensors that it reads and writes, each element once
-  const char *layer; // of its anchor; lowering gives NULL
-  const char *rules; // those that shaped it, callers first, as hd_rule_line writes them
-  const char *label; // lowering gives the stage's name, or NULL for the kernel's result
+  uint64_t bytes;           // of the tensors that it reads and writes, each element once
+  const char *layer;        // of its anchor; lowering gives NULL
+  const char *rules;        // those that shaped it, callers first, as hd_rule_line writes them
+  const char *label;        // lowering gives the stage's name, or NULL for the kernel's result
+  struct hd_nester *nester; // what its nest was built from; NULL for a library's call or a joined launch
 } hd_launch;
 
 typedef HD_VECTOR(hd_launch *) hd_launches;
 
-// One launch for each root stage that is computed when the plan runs, in order.
-hd_launches hd_lower_kernel(hd_context *cx, hd_kernel *kernel);
+// One launch for each root stage that is computed when the plan runs, in order. Its nest is as the schedule
+// wrote it, and still has to go through the passes of compiler/driver/passes.c.
+hd_launches hd_lower_kernel(hd_context *cx, hd_kernel *kernel, const hd_lowering_hooks *hooks);
+
+// The last of those passes: raises if the launch needs more shared memory than its device has.
+void hd_check_shared_memory(hd_context *cx, const hd_launch *launch);
 
 // "LINE\tNAME\tFILE\n", where only the file's name may hold a tab.
 const char *hd_rule_line(hd_context *cx, const char *name, hd_location where);

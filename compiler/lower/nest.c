@@ -1,13 +1,11 @@
 // Wraps stores in their loops, maps loops to tasks and threads, and places allocations and barriers.
 #include "compiler/lower/nest.h"
 
-#include "compiler/gpu/distribution.h"
-#include "compiler/gpu/stream.h"
 #include "compiler/ir/scalar.h"
 #include "compiler/lower/absent_terms.h"
+#include "compiler/lower/hooks.h"
 #include "compiler/lower/long_sums.h"
 #include "compiler/lower/passes.h"
-#include "compiler/lower/tensorize.h"
 
 enum { MAX_UNROLLED_SHARES = 32 };
 
@@ -175,16 +173,11 @@ static hd_stmt pipelined_loop(hd_context *cx, hd_nester *nester, const hd_frame 
       hd_raise_at(cx, stage->where, "stages are pipelined over a plain serial loop, and all to one depth");
   }
   if (!producers.count) return NULL;
-  hd_stmt streamed = hd_streamed_loop(cx, nester, producers, body), fill = hd_nothing();
+  hd_stmt streamed = nester->hooks->streamed_loop(cx, nester, producers, body), fill = hd_nothing();
   if (streamed) return streamed;
   HD_EACH (producer, producers) fill = hd_then(cx, fill, build_copy(cx, nester, *producer));
   const hd_frame *first = producers.items[0];
-  const hd_target *target = nester->kernel->target;
-  hd_expr slot =
-      hd_remainder(cx, frame->vars[depth], hd_pipeline_copies(target, first->stage->pipeline_depth));
-  fill = hd_with_slot(cx, producers, slot, fill);
-  body = hd_with_slot(cx, producers, slot, body);
-  hd_stmt all = hd_pipeline(cx, target, frame->vars[depth], first->stage->pipeline_depth, fill, body);
+  hd_stmt all = nester->hooks->pipelined_loop(cx, nester, producers, fill, body);
   if (repeats(first, first->path.count - 1)) all = hd_then(cx, all, barrier(cx));
   return with_allocations(cx, frame, loop, true, all);
 }
@@ -221,15 +214,16 @@ static hd_stmt build_loop(hd_context *cx, hd_nester *nester, const hd_frame *fra
   if (is_empty_loop(frame, depth)) return hd_nothing();
   const hd_loop *loop = frame->stage->nest.items[depth];
   if (loop->intrinsic) return hd_tensorize(cx, nester, frame, depth);
-  hd_stmt shuffles = hd_combine_threads(cx, nester, frame, depth);
-  if (shuffles) return shuffles;
+  const hd_lowering_hooks *hooks = nester->hooks;
+  hd_stmt replacement = hooks->replace_loops ? hooks->replace_loops(cx, nester, frame, depth) : NULL;
+  if (replacement) return replacement;
   hd_stmt body = hd_skip_absent_run(cx, frame, depth, build_from(cx, nester, frame, depth + 1));
   body = with_producers(cx, nester, frame, loop, body);
   body = skip_old(cx, nester, frame, depth, with_allocations(cx, frame, loop, false, body));
   if (frame->stage->prefetches.count) body = with_prefetches(cx, nester, frame, depth, body);
   hd_stmt blocked = hd_sum_in_blocks(cx, nester, frame, depth, &body);
   if (blocked) return blocked;
-  body = hd_skip_idle_turns(cx, nester, frame->vars[depth], body);
+  if (hooks->guard_body) body = hooks->guard_body(cx, nester, frame->vars[depth], body);
   hd_stmt pipelined = pipelined_loop(cx, nester, frame, depth, body);
   return pipelined ? pipelined : make_loop(cx, &nester->launch->routine, frame, depth, body);
 }

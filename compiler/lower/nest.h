@@ -5,9 +5,11 @@
 #include "compiler/lower/frame.h"
 #include "compiler/lower/lower.h"
 
-typedef struct {
+typedef struct hd_nester {
   hd_kernel *kernel;
+  const hd_lowering_hooks *hooks;
   const hd_map *frames;
+  const hd_frame *root;
   hd_launch *launch;    // its task and thread variables are set; arguments are added as they are met
   hd_map arrays;        // by memory
   hd_map totals;        // from the frames of long sums; see long_sums.h

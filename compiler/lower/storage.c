@@ -1,7 +1,7 @@
 // How a stage's elements lie in memory. Storage follows the stage's own splits and fusions where
 // reorder_storage names them, which is all there is to packing.
-#include "compiler/gpu/distribution.h"
 #include "compiler/ir/scalar.h"
+#include "compiler/lower/frame.h"
 #include "compiler/schedule/place.h"
 
 static int find(hd_loops loops, const hd_loop *loop) {
@@ -122,8 +122,7 @@ hd_expr *hd_storage_positions(hd_context *cx, const hd_storage *storage, const h
 
 hd_expr hd_storage_index(hd_context *cx, const hd_storage *storage, const hd_expr *positions,
                          hd_expr *out_inside) {
-  if (storage->array && storage->array->is_distributed)
-    return hd_register_index(cx, storage, positions, out_inside);
+  if (storage->register_index) return storage->register_index(cx, storage, positions, out_inside);
   hd_loop_values known = hd_without_values(&storage->stored);
   hd_expr inside = hd_bool(cx, true), index = hd_index(cx, 0);
   for (int i = 0; i < storage->coordinates.count; i++) {

@@ -1,5 +1,7 @@
 #include "compiler/lower/tensorize.h"
 
+#include "compiler/lower/hooks.h"
+
 static const hd_loop *tensorized_loop(const hd_stage *stage) {
   HD_EACH (loop, stage->nest)
     if ((*loop)->intrinsic) return *loop;
@@ -175,5 +177,5 @@ hd_stmt hd_tensorize(hd_context *cx, hd_nester *nester, const hd_frame *frame, i
                                n};
   nester->launch->uses_tensor_cores = true;
   routine->is_for_one_chip |= loop->intrinsic->most_sm == loop->intrinsic->least_sm;
-  return hd_matrix_instructions(cx, &matched);
+  return nester->hooks->matrix_instructions(cx, &matched);
 }
