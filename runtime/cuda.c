@@ -1,6 +1,7 @@
 // CUDA devices. A plan becomes one CUDA graph over one allocation, so that a run is a copy in, a replay and a
 // copy out. Heddle shares the device's primary context with other libraries, and leaves the calling thread's
 // current context and capture mode as it found them.
+#include "runtime/capabilities.h"
 #include "runtime/cuda_executable.h"
 #include "runtime/system.h"
 
@@ -53,8 +54,8 @@ static hd_status describe(hd_device *device) {
   device->info.memory_bytes = memory;
   device->kind = "gpu";
   hd_device_add_feature(device, true, "f64 f16");
-  hd_device_add_feature(device, target->sm >= 80, "bf16 tf32");
-  hd_device_add_feature(device, target->sm >= 70, "tensor-cores");
+  hd_device_add_feature(device, hd_target_can(target, HD_HAS_MMA), "bf16 tf32");
+  hd_device_add_feature(device, hd_target_can(target, HD_HAS_TENSOR_CORES), "tensor-cores");
   hd_cu_uuid uuid;
   hd_cu_result (*get_uuid)(hd_cu_uuid *, int) =
       hd_cuda.cuDeviceGetUuid_v2 ? hd_cuda.cuDeviceGetUuid_v2 : hd_cuda.cuDeviceGetUuid;

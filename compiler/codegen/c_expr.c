@@ -262,8 +262,8 @@ static hd_c_value emit_function(hd_c_emitter *e, hd_expr x, const hd_c_value *ar
 
 // One instruction in place of comparisons and a choice; else NULL.
 static const char *extreme_function(hd_c_emitter *e, hd_expr x) {
-  if ((x->kind != HD_MIN && x->kind != HD_MAX) || x->type != HD_F32 || e->target->api != HD_CUDA ||
-      e->target->sm < 80)
+  if ((x->kind != HD_MIN && x->kind != HD_MAX) || x->type != HD_F32 ||
+      !hd_target_can(e->target, HD_HAS_NAN_MIN_MAX))
     return NULL;
   e->uses[HD_C_EXTREMES] = true;
   return x->kind == HD_MIN ? "hd_min" : "hd_max";

@@ -192,7 +192,7 @@ static bool lanes_may_collide(hd_c_emitter *e, const hd_store *store, const hd_e
 }
 
 static void emit_async_copy(hd_c_emitter *e, const lanes *all, const hd_store *store) {
-  HD_ASSERT(e->cx, e->dialect->copy && e->target->sm >= 80);
+  HD_ASSERT(e->cx, hd_target_can(e->target, HD_HAS_ASYNC_COPY));
   hd_expr load = store->value, predicate = load->args[1];
   int bytes = all->count * (int)hd_dtype_size(store->buffer->type);
   const char *to = address_of(e, store->buffer, at_lane(e, all, 0, store->index));

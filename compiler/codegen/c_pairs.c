@@ -73,7 +73,7 @@ static const char *pair_of(hd_c_emitter *e, hd_dtype type, hd_expr a, hd_expr b)
 
 const char *hd_c_emit_pairs(hd_c_emitter *e, const hd_expr *values, int count) {
   hd_expr first = values[0]->kind == HD_SELECT ? values[0]->args[1] : values[0];
-  if (e->target->api != HD_CUDA || e->target->sm < 80 || !hd_is_half(first->type) || first->kind != HD_CAST)
+  if (!hd_target_can(e->target, HD_HAS_HALF_PAIRS) || !hd_is_half(first->type) || first->kind != HD_CAST)
     return NULL;
   e->uses[HD_C_PAIRS] = true;
   hd_text list = {.cx = e->cx};

@@ -168,7 +168,7 @@ static void emit_stmt(hd_c_emitter *e, hd_stmt s) {
   case HD_INSTRUCTION: hd_c_emit_instruction(e, &s->instruction); break;
   case HD_COMMIT:
   case HD_WAIT:
-    HD_ASSERT(e->cx, e->dialect->copy && e->target->sm >= 80);
+    HD_ASSERT(e->cx, hd_target_can(e->target, HD_HAS_ASYNC_COPY));
     hd_text_line(&e->code, "%s",
                  HD_C_FILL(e, s->kind == HD_WAIT ? e->dialect->wait : e->dialect->commit,
                            hd_format(e->cx, "%d", s->pending)));
@@ -180,7 +180,7 @@ static void emit_stmt(hd_c_emitter *e, hd_stmt s) {
 
 // runtime/cuda_graph.c lets such kernels start while those before them run.
 static bool starts_early(const hd_c_emitter *e) {
-  return e->dialect->await_earlier && e->target->sm >= 90;
+  return hd_target_can(e->target, HD_HAS_EARLY_LAUNCH);
 }
 
 // The time until the earlier kernels end goes to bringing this one's weights into the cache. Every thread
@@ -260,12 +260,7 @@ static void emit_kernel(hd_c_emitter *e, const hd_routine *routine, const char *
   else
     body = hd_promote_sums(e->cx, routine->task ? hd_for(e->cx, routine->task, HD_SERIAL, body) : body);
   emit_position(e, routine->thread, e->dialect->thread);
-  bool is_cuda = e->target->api == HD_CUDA;
-  emit_stmt(e, hd_legalize(e->cx, body,
-                           (hd_abilities){.converts_f16 = is_launched,
-                                          .rounds_to_bf16 = is_cuda && e->target->sm >= 80,
-                                          .has_functions = is_launched,
-                                          .has_approximations = is_cuda}));
+  emit_stmt(e, hd_legalize(e->cx, body, e->target));
   e->code.indent--;
   hd_text_line(&e->code, "}");
 }

@@ -19,10 +19,6 @@ struct hd_unit {
   bool is_call, is_compiled;
 };
 
-bool hd_target_is_ptx(const hd_target *target) {
-  return strncmp(target->arch, "compute_", strlen("compute_")) == 0;
-}
-
 bool hd_target_is_c(const hd_target *target) {
   return strcmp(target->arch, "c") == 0;
 }
@@ -33,7 +29,7 @@ void hd_target_make_c(hd_target *cpu) {
 }
 
 const hd_target *hd_usable_target(hd_context *cx, const hd_target *target) {
-  if (strcmp(target->arch, "sm_90") != 0 || !hd_nvrtc_predates_chips(target)) return target;
+  if (!hd_target_has_chip_capabilities(target) || !hd_nvrtc_predates_chips(target)) return target;
   hd_target *portable = HD_COPY(cx, hd_target, target, 1);
   snprintf(portable->arch, sizeof portable->arch, "compute_%d", target->sm);
   return portable;

@@ -3,10 +3,9 @@
 #define HEDDLE_CODEGEN_CODEGEN_H
 
 #include "compiler/ir/stmt.h"
+#include "runtime/capabilities.h"
 #include "runtime/plan.h"
 
-// Whether its modules are PTX, which a driver compiles for any GPU from the target's on.
-bool hd_target_is_ptx(const hd_target *target);
 // Whether it is a CPU whose modules are C source. Its other facts still shape the loops.
 bool hd_target_is_c(const hd_target *target);
 void hd_target_make_c(hd_target *cpu);

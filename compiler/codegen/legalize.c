@@ -6,12 +6,17 @@
 #include "compiler/codegen/expand.h"
 #include "compiler/codegen/gates.h"
 
+typedef struct {
+  bool converts_f16, rounds_to_bf16;
+  bool has_functions; // fast exp, log, expm1, log1p, tanh, erf and pow on f32
+} device_math;
+
 // ---- Expressions ----
 
-static hd_expr legalize_cast(hd_context *cx, hd_expr e, const hd_abilities *abilities) {
+static hd_expr legalize_cast(hd_context *cx, hd_expr e, const device_math *math) {
   hd_expr x = e->args[0];
   if (hd_is_half(x->type))
-    x = x->type == HD_F16 && abilities->converts_f16 ? hd_cast(cx, HD_F32, x) : hd_expand_widening(cx, x);
+    x = x->type == HD_F16 && math->converts_f16 ? hd_cast(cx, HD_F32, x) : hd_expand_widening(cx, x);
   if (!hd_is_half(e->type)) return hd_cast(cx, e->type, x);
 
   // A plain step through f32 would round twice. That spoils f16 only from f64, since an integer that f32
@@ -21,7 +26,7 @@ static hd_expr legalize_cast(hd_context *cx, hd_expr e, const hd_abilities *abil
     x = hd_expand_round_to_odd(cx, hd_cast(cx, HD_F64, x));
   else
     x = hd_cast(cx, HD_F32, x);
-  bool is_native = e->type == HD_F16 ? abilities->converts_f16 : abilities->rounds_to_bf16;
+  bool is_native = e->type == HD_F16 ? math->converts_f16 : math->rounds_to_bf16;
   return is_native ? hd_cast(cx, e->type, x) : hd_expand_narrowing(cx, e->type, x);
 }
 
@@ -43,16 +48,16 @@ static hd_expr through_bytes(hd_context *cx, hd_expr e) {
 }
 
 static hd_expr legalize_expr(hd_context *cx, hd_expr e, void *state) {
-  const hd_abilities *abilities = state;
-  if (e->kind == HD_CAST) return legalize_cast(cx, e, abilities);
+  const device_math *math = state;
+  if (e->kind == HD_CAST) return legalize_cast(cx, e, math);
   if (e->kind == HD_BITCAST && (e->type == HD_BOOL || e->args[0]->type == HD_BOOL))
     return hd_cast(cx, e->type, e->args[0]);
   if (e->type == HD_BOOL && is_arithmetic(e->kind)) return through_bytes(cx, e);
   if (e->kind == HD_SCALE) return legalize_scale(cx, e);
   if (e->kind == HD_POW && e->args[1]->kind == HD_CONST && e->args[1]->real == 3)
     return hd_binary(cx, HD_MUL, hd_binary(cx, HD_MUL, e->args[0], e->args[0]), e->args[0]);
-  if (hd_is_gate(e)) return hd_expand_gate(cx, e, abilities->has_functions);
-  if (e->type != HD_F32 || abilities->has_functions) return e;
+  if (hd_is_gate(e)) return hd_expand_gate(cx, e, math->has_functions);
+  if (e->type != HD_F32 || math->has_functions) return e;
   if (e->kind == HD_EXP) return hd_expand_exp(cx, e->args[0]);
   if (e->kind == HD_LOG) return hd_expand_log(cx, e->args[0]);
   if (e->kind == HD_EXPM1) return hd_expand_expm1(cx, e->args[0]);
@@ -111,9 +116,11 @@ static hd_stmt place_branches(hd_context *cx, hd_stmt s, void *unused) {
   return s->kind == HD_BLOCK ? join_branches(cx, s) : s;
 }
 
-hd_stmt hd_legalize(hd_context *cx, hd_stmt s, hd_abilities abilities) {
-  if (abilities.has_approximations) s = hd_approximate(cx, s);
-  hd_rewriter rewriter = {.rule = legalize_expr, .state = &abilities};
+hd_stmt hd_legalize(hd_context *cx, hd_stmt s, const hd_target *target) {
+  if (hd_target_can(target, HD_HAS_APPROXIMATIONS)) s = hd_approximate(cx, s);
+  device_math math = {hd_target_can(target, HD_HAS_F16_CONVERSION),
+                      hd_target_can(target, HD_HAS_BF16_ROUNDING), .has_functions = target->api != HD_CPU};
+  hd_rewriter rewriter = {.rule = legalize_expr, .state = &math};
   return place_branches(cx, hd_rewrite_stmt(cx, &rewriter, s), NULL);
 }
 

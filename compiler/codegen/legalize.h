@@ -3,13 +3,7 @@
 #define HEDDLE_CODEGEN_LEGALIZE_H
 
 #include "compiler/ir/stmt.h"
-
-typedef struct {
-  bool converts_f16;       // between f16 and f32
-  bool rounds_to_bf16;     // from f32
-  bool has_functions;      // fast exp, log, expm1, log1p, tanh, erf and pow on f32
-  bool has_approximations; // EXP2 and RECIPROCAL
-} hd_abilities;
+#include "runtime/capabilities.h"
 
 // Afterwards there is no SCALE, no arithmetic on bools, no function that the device lacks, and no cast to or
 // from a 16-bit float but those that it has. A store's predicate is true, or differs among its lanes; the
@@ -20,7 +14,7 @@ typedef struct {
 //                                                      z[i] = b
 //
 // A store of one lane has a NULL `lane`.
-hd_stmt hd_legalize(hd_context *cx, hd_stmt s, hd_abilities abilities);
+hd_stmt hd_legalize(hd_context *cx, hd_stmt s, const hd_target *target);
 
 // A predicate as uniform && varying, where `uniform` is free of the lane.
 typedef struct {

@@ -91,7 +91,7 @@ void hd_llvm_emit_zeros(hd_llvm_emitter *e);
 
 // ---- llvm_stmt.c ----
 
-// Takes an emitter with its first five fields set.
+// Takes an emitter with its first six fields set.
 void hd_llvm_emit_routine(hd_llvm_emitter *e, const hd_target *target, const hd_routine *routine,
                           const char *entry);
 

@@ -12,9 +12,10 @@ static const char PASSES[] = "function(sroa,early-cse,loop-mssa(licm),simplifycf
 
 static const struct {
   const char *arch, *triple, *cpu;
+  bool is_aarch64;
 } machines[] = {
-    {"x86_64", "x86_64-unknown-linux-gnu", "x86-64"},
-    {"aarch64", "aarch64-unknown-linux-gnu", "generic"},
+    {"x86_64", "x86_64-unknown-linux-gnu", "x86-64", false},
+    {"aarch64", "aarch64-unknown-linux-gnu", "generic", true},
 };
 
 struct hd_llvm_module {
@@ -49,7 +50,8 @@ static void diagnose(LLVMDiagnosticInfoRef info, void *state) {
     m->diagnosis = failed(m, HD_INTERNAL, "reported an error", m->llvm->GetDiagInfoDescription(info));
 }
 
-static void choose_machine(hd_context *cx, hd_llvm_module *m, const hd_target *target) {
+// Returns its place in `machines`.
+static int choose_machine(hd_context *cx, hd_llvm_module *m, const hd_target *target) {
   int i = 0;
   while (i < HD_COUNT(machines) && strcmp(machines[i].arch, target->arch) != 0) i++;
   if (i == HD_COUNT(machines))
@@ -66,6 +68,7 @@ static void choose_machine(hd_context *cx, hd_llvm_module *m, const hd_target *t
   LLVMTargetDataRef layout = m->llvm->CreateTargetDataLayout(m->machine);
   m->llvm->SetModuleDataLayout(m->module, layout);
   m->llvm->DisposeTargetData(layout);
+  return i;
 }
 
 hd_llvm_module *hd_llvm_module_create(hd_context *cx, const hd_target *target, const hd_routine *routine,
@@ -77,9 +80,13 @@ hd_llvm_module *hd_llvm_module_create(hd_context *cx, const hd_target *target, c
   m->llvm->ContextSetDiagnosticHandler(m->context, diagnose, m);
   m->module = m->llvm->ModuleCreateWithNameInContext(entry, m->context);
   m->builder = m->llvm->CreateBuilderInContext(m->context);
-  choose_machine(cx, m, target);
-  hd_llvm_emitter emitter = {
-      .cx = cx, .llvm = m->llvm, .context = m->context, .module = m->module, .builder = m->builder};
+  int machine = choose_machine(cx, m, target);
+  hd_llvm_emitter emitter = {.cx = cx,
+                             .llvm = m->llvm,
+                             .context = m->context,
+                             .module = m->module,
+                             .builder = m->builder,
+                             .is_aarch64 = machines[machine].is_aarch64};
   hd_llvm_emit_routine(&emitter, target, routine, entry);
   return m;
 }

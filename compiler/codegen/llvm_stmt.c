@@ -222,9 +222,7 @@ static void emit_entry(hd_llvm_emitter *e, const char *name, LLVMValueRef tasks,
 
 void hd_llvm_emit_routine(hd_llvm_emitter *e, const hd_target *target, const hd_routine *routine,
                           const char *entry) {
-  e->is_aarch64 = !strcmp(target->arch, "aarch64");
-  hd_abilities abilities = {.converts_f16 = e->is_aarch64 || strstr(target->features, "+f16c")};
-  hd_stmt body = hd_legalize(e->cx, routine->body, abilities);
+  hd_stmt body = hd_legalize(e->cx, routine->body, target);
   bool flushes = e->flushes = routine->may_flush || hd_flushing_run(e->cx, &e->products, &body, 1);
   emit_entry(e, entry, emit_tasks(e, routine, body, hd_format(e->cx, "%s.tasks", entry)),
              routine->arguments.count, flushes);

@@ -1,6 +1,7 @@
 #include "compiler/explain/limits.h"
 
 #include "compiler/measure/values.h"
+#include "runtime/capabilities.h"
 #include "runtime/program.h"
 #include "runtime/system.h"
 
@@ -100,7 +101,8 @@ void hd_measure_limits(hd_model *model, hd_dtype factors, double seconds, hd_exp
   uint64_t most = model->device->info.memory_bytes / 8;
   seconds /= 3;
   report->peak_gflops = arithmetic_limit(model, seconds);
-  if (target->sm >= 80 && (factors != HD_F32 || model->settings.precision == HD_PRECISION_TF32))
+  if (hd_target_can(target, HD_HAS_MMA) &&
+      (factors != HD_F32 || model->settings.precision == HD_PRECISION_TF32))
     report->peak_gflops = fmax(report->peak_gflops, product_limit(model, factors, seconds));
   report->memory_gbps = bandwidth(model, most && most < MEMORY_BYTES ? most : MEMORY_BYTES, seconds);
   if (cache && cache < MEMORY_BYTES) report->cache_gbps = bandwidth(model, cache / 2, seconds);

@@ -1,6 +1,7 @@
 #include "compiler/gpu/distribution.h"
 
 #include "compiler/schedule/intrinsics.h"
+#include "runtime/capabilities.h"
 
 enum { WARP = 32, MEMBERS = 4, MAX_REGISTERS = 256 };
 
@@ -114,7 +115,7 @@ bool hd_registers_serve(hd_context *cx, const hd_target *target, const hd_frame 
     if (reader->stage->nest.items[depth]->intrinsic) return is_first_factor(cx, h, &r, reader, depth);
   int64_t copies = stage->copies ? hd_extent_of(&frame->local, stage->copies) : 1;
   return is_neighbour(cx, h.thread, &r, copies, hd_index(cx, 0)) ||
-         (target->api == HD_CUDA && combines_neighbours(cx, h, &r, reader, call));
+         (hd_target_can(target, HD_HAS_SHUFFLES) && combines_neighbours(cx, h, &r, reader, call));
 }
 
 // ---- Storage ----

@@ -1,4 +1,5 @@
 #include "compiler/gpu/passes.h"
+#include "runtime/capabilities.h"
 
 // A copy is done in two halves, with the loop's body between them.
 typedef struct {
@@ -104,17 +105,13 @@ static hd_stmt pipeline_in_registers(hd_context *cx, hd_expr var, int depth, hd_
   return all;
 }
 
-static bool has_async_copy(const hd_target *target) {
-  return target->api == HD_CUDA && target->sm >= 80;
-}
-
 int hd_pipeline_copies(const hd_target *target, int depth) {
-  return has_async_copy(target) ? depth : 2;
+  return hd_target_can(target, HD_HAS_ASYNC_COPY) ? depth : 2;
 }
 
 hd_stmt hd_pipeline(hd_context *cx, const hd_target *target, hd_expr var, int depth, hd_stmt fill,
                     hd_stmt body) {
-  if (!has_async_copy(target)) return pipeline_in_registers(cx, var, depth, fill, body);
+  if (!hd_target_can(target, HD_HAS_ASYNC_COPY)) return pipeline_in_registers(cx, var, depth, fill, body);
   splitter p = {.has_async_copy = true, .set = hd_index(cx, 0)};
   split_fill(cx, &p, fill);
   hd_stmt issue = p.issue, finish = p.finish, nothing = hd_nothing(), await = nothing;

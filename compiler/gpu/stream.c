@@ -1,15 +1,14 @@
 // The readers' side of a streamed loop.
 #include "compiler/gpu/stream.h"
 
-#include <string.h>
-
 #include "compiler/gpu/passes.h"
 #include "compiler/gpu/ring.h"
+#include "runtime/capabilities.h"
 
 static bool can_stream(const hd_nester *nester, hd_frames producers) {
   const hd_target *target = nester->kernel->target;
   int64_t threads = nester->launch->routine.threads;
-  if (nester->ring || target->api != HD_CUDA || strcmp(target->arch, "sm_90") != 0 || threads % HD_WARP ||
+  if (nester->ring || !hd_target_can(target, HD_HAS_COPY_ENGINE) || threads % HD_WARP ||
       threads + HD_WARP > target->max_threads)
     return false;
   HD_EACH (producer, producers)

@@ -5,6 +5,7 @@
 #include "compiler/base/text.h"
 #include "compiler/lang/op_file.h"
 #include "compiler/schedule/directives.h"
+#include "runtime/capabilities.h"
 #include "runtime/system.h"
 
 static const char *const device_names[] = {[HD_CPU] = "cpu", [HD_CUDA] = "cuda", [HD_OPENCL] = "opencl"};
@@ -105,12 +106,15 @@ hd_bindings hd_device_facts(hd_context *cx, const hd_target *target, hd_dtype ty
   } facts[] = {
       {"bytes", bytes},
       {"lanes", (target->vector_bytes ? target->vector_bytes : 16) / bytes},
+      {"element_bytes", (int64_t)hd_dtype_size(type)},
+      {"vector_bytes", target->vector_bytes},
       {"registers", target->vector_registers},
       {"cores", target->units},
       {"is_gpu", target->is_gpu},
+      {"is_cuda", target->api == HD_CUDA},
       {"has_f64", target->has_f64},
       {"sm", target->sm},
-      {"is_hopper", strcmp(target->arch, "sm_90") == 0},
+      {"is_hopper", hd_target_can(target, HD_HAS_WGMMA)},
       {"max_threads", target->max_threads},
       {"shared_bytes", target->shared_bytes},
       {"l1_bytes", target->l1_bytes},
@@ -119,6 +123,9 @@ hd_bindings hd_device_facts(hd_context *cx, const hd_target *target, hd_dtype ty
   hd_bindings values = {0};
   for (int i = 0; i < HD_COUNT(facts); i++)
     HD_PUSH(cx, values, (hd_binding){facts[i].name, hd_constant_integer(cx, facts[i].value)});
+  for (hd_capability each = 0; each < HD_CAPABILITY_COUNT; each++)
+    HD_PUSH(cx, values,
+            (hd_binding){hd_capability_name(each), hd_constant_integer(cx, hd_target_can(target, each))});
   return values;
 }
 
