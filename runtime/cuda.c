@@ -110,10 +110,11 @@ static hd_status destroy_stream(const hd_device *device) {
   return leave(mode, HD_CUDA(cuStreamDestroy_v2, link->stream));
 }
 
+// The primary context stays until the process ends, as it does with the CUDA runtime. The driver loses a
+// little memory each time that it destroys one, and takes long to make the next.
 static void close_device(hd_device *device) {
   connection *link = device->state;
   if (link->stream) hd_status_free(destroy_stream(device));
-  if (link->context) hd_cuda.cuDevicePrimaryCtxRelease_v2(link->ordinal);
   free(link);
 }
 

@@ -90,7 +90,6 @@ enum { HD_CUDA_CONSTANTS(HD_CUDA_ENUMERATOR) };
   X(cuDeviceGetAttribute, int *, unsigned, int) \
   X(cuDeviceTotalMem_v2, size_t *, int) \
   X(cuDevicePrimaryCtxRetain, hd_cu_context *, int) \
-  X(cuDevicePrimaryCtxRelease_v2, int) \
   X(cuCtxPushCurrent_v2, hd_cu_context) \
   X(cuCtxPopCurrent_v2, hd_cu_context *) \
   X(cuStreamCreate, hd_cu_stream *, unsigned) \

@@ -59,7 +59,6 @@ static void tear_down(fixture *f) {
   for (int at = 0; at < 2; at++) expect_ok(HD_CUDA(cuStreamDestroy_v2, f->streams[at]));
   expect_ok(HD_CUDA(cuMemFree_v2, f->memory));
   expect_ok(HD_CUDA(cuCtxPopCurrent_v2, &popped));
-  expect_ok(HD_CUDA(cuDevicePrimaryCtxRelease_v2, f->ordinal));
 }
 
 static void check_queued_runs(const char *model, hd_precision precision) {
