@@ -76,7 +76,8 @@ struct hd_c_emitter {
   hd_context *cx;
   const hd_target *target;
   const hd_c_dialect *dialect;
-  int64_t threads;      // in a block
+  int64_t threads; // in a block
+  const hd_plan_map *maps;
   bool has_shared_base; // the variable `shared_base` holds the address of shared memory
   hd_text code;
   bool uses[HD_C_FEATURE_COUNT];
@@ -134,10 +135,15 @@ bool hd_c_emit_division(hd_c_emitter *e, hd_expr x, hd_c_value *out_value);
 
 const char *hd_c_pointer_type(hd_c_emitter *e, const hd_array *buffer, const char *pointee);
 const char *hd_c_address(hd_c_emitter *e, const hd_array *buffer, hd_expr index);
+// What `load` reads, whatever its predicate, as something that can be assigned to.
+const char *hd_c_element(hd_c_emitter *e, hd_expr load);
 hd_c_value hd_c_emit_load(hd_c_emitter *e, hd_expr load);
 void hd_c_emit_store(hd_c_emitter *e, const hd_store *store);
-void hd_c_emit_instruction(hd_c_emitter *e, const hd_instruction *instruction); // CUDA alone
 void hd_c_emit_prefetch(hd_c_emitter *e, const hd_store *store);
+
+// ---- c_instructions.c ----
+
+void hd_c_emit_instruction(hd_c_emitter *e, const hd_instruction *instruction); // CUDA alone
 
 // ---- c_pairs.c ----
 

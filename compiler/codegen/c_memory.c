@@ -60,6 +60,10 @@ static const char *element_of(hd_c_emitter *e, const hd_array *buffer, hd_expr i
   return hd_format(e->cx, "%s[%s]", name_of(e, buffer), hd_c_emit_named(e, index).text);
 }
 
+const char *hd_c_element(hd_c_emitter *e, hd_expr load) {
+  return element_of(e, load->buffer, load->args[0]);
+}
+
 static const char *vector_type(hd_c_emitter *e, hd_dtype type, int length) {
   e->uses[HD_C_VECTOR] = true;
   return HD_C_FILL(e, e->dialect->vector_type, hd_c_stored_type(e, type), hd_format(e->cx, "%d", length));
@@ -234,43 +238,4 @@ void hd_c_emit_prefetch(hd_c_emitter *e, const hd_store *store) {
   lanes all = lanes_of(e, store->lane);
   const char *address = address_of(e, store->buffer, at_lane(e, &all, 0, store->index));
   hd_text_line(&e->code, "%s", HD_C_FILL(e, e->dialect->prefetch, address));
-}
-
-// ---- Instructions ----
-
-static const char *shared_address(hd_c_emitter *e, const hd_array *buffer, hd_expr index) {
-  if (!e->has_shared_base)
-    return hd_format(e->cx, "(uint)__cvta_generic_to_shared(%s)", address_of(e, buffer, index));
-  hd_expr bytes =
-      hd_plus(e->cx, hd_times(e->cx, index, (int64_t)hd_dtype_size(buffer->type)), buffer->offset);
-  return hd_format(e->cx, "shared_base + %s", hd_c_operand(e, hd_c_emit_expr(e, bytes)));
-}
-
-void hd_c_emit_instruction(hd_c_emitter *e, const hd_instruction *instruction) {
-  HD_ASSERT(e->cx, e->target->api == HD_CUDA);
-  hd_text written = {.cx = e->cx}, read = {.cx = e->cx};
-  bool touches_memory = !instruction->operands.count || instruction->lenient_text;
-  HD_EACH (operand, instruction->operands) {
-    if (operand->use == HD_NUMBER || operand->use == HD_MAP) {
-      hd_text_item(&read, operand->use == HD_MAP ? hd_format(e->cx, "\"l\"(&map%d)", instruction->map)
-                                                 : hd_format(e->cx, "\"r\"((int)(%s))",
-                                                             hd_c_emit_expr(e, operand->element).text));
-      continue;
-    }
-    const hd_array *buffer = operand->element->buffer;
-    hd_expr index = operand->element->args[0];
-    if (operand->use == HD_ADDRESS || operand->use == HD_TILE_ADDRESS) {
-      hd_text_item(&read, hd_format(e->cx, "\"r\"(%s)", shared_address(e, buffer, index)));
-      touches_memory = true;
-      continue;
-    }
-    const char *mode = operand->use == HD_WRITES ? "=" : operand->use == HD_UPDATES ? "+" : "";
-    hd_text_item(*mode ? &written : &read, hd_format(e->cx, "\"%s%c\"(%s)", mode,
-                                                     buffer->type == HD_F32     ? 'f'
-                                                     : hd_is_half(buffer->type) ? 'h'
-                                                                                : 'r',
-                                                     element_of(e, buffer, index)));
-  }
-  hd_text_line(&e->code, "asm volatile(\"%s\" : %s : %s%s);", instruction->text, hd_text_string(&written),
-               hd_text_string(&read), touches_memory ? " : \"memory\"" : "");
 }

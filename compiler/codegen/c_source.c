@@ -69,7 +69,11 @@ static void survey_access(hd_context *cx, loop_survey *survey, const hd_array *b
 
 static void survey_stmt(hd_context *cx, hd_stmt s, void *state) {
   loop_survey *survey = state;
-  survey->has_barrier |= s->kind == HD_BARRIER || (s->kind == HD_INSTRUCTION && s->instruction.is_barrier);
+  survey->has_barrier |= s->kind == HD_BARRIER || hd_is_instruction(s, HD_MBARRIER_AWAIT);
+  if (hd_is_instruction(s, HD_PRODUCT) && s->instruction.product->intrinsic->scope == HD_LANE) {
+    hd_expr sum = s->instruction.operands.items[0].element;
+    survey_access(cx, survey, sum->buffer, sum->args[0]);
+  }
   if (s->kind != HD_STORE) return;
   survey->stores += s->store.lane ? s->store.lane->hi + 1 : 1;
   survey_access(cx, survey, s->store.buffer, s->store.index);
@@ -274,6 +278,7 @@ const char *hd_emit_c_source(hd_context *cx, const hd_target *target, const hd_r
                     .target = target,
                     .dialect = dialect,
                     .threads = routine->threads,
+                    .maps = routine->maps.items,
                     .code = {.cx = cx},
                     .names = {.by_text = true}};
   emit_kernel(&e, routine, entry);

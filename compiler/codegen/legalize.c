@@ -124,6 +124,35 @@ hd_stmt hd_legalize(hd_context *cx, hd_stmt s, const hd_target *target) {
   return place_branches(cx, hd_rewrite_stmt(cx, &rewriter, s), NULL);
 }
 
+// ---- Words ----
+
+// Whether the values are the elements of one word in memory. A GPU's private arrays are registers, and have
+// none.
+static bool are_one_word(hd_context *cx, const hd_target *target, const hd_expr *values, int count) {
+  hd_expr first = values[0];
+  for (int i = 0; i < count; i++)
+    if (values[i]->kind != HD_LOAD || values[i]->buffer != first->buffer ||
+        values[i]->args[1] != first->args[1] || values[i]->args[0] != hd_plus(cx, first->args[0], i))
+      return false;
+  const hd_array *array = first->buffer;
+  if (!hd_is_multiple(first->args[0], count)) return false;
+  if (target->api != HD_CPU) return array->space != HD_PRIVATE && array->alignment % HD_REGISTER_BYTES == 0;
+  return array->space != HD_PRIVATE || hd_is_true(hd_within(cx, first->args[0], array->elements));
+}
+
+hd_word hd_word_of(hd_context *cx, const hd_target *target, const hd_instruction *product, int part) {
+  int count = product->product->counts[part];
+  hd_expr *values = HD_ARRAY(cx, hd_expr, count);
+  for (int i = 0; i < count; i++) values[i] = hd_product_part(product, part)[i].element;
+  if (!are_one_word(cx, target, values, count)) return (hd_word){hd_pack_word(cx, values, count), NULL};
+  hd_expr first = values[0];
+  hd_array *words = HD_COPY(cx, hd_array, first->buffer, 1);
+  words->type = HD_U32;
+  words->elements /= count;
+  words->table = NULL;
+  return (hd_word){hd_load(cx, words, hd_quotient(cx, first->args[0], count), first->args[1]), first->buffer};
+}
+
 // ---- Integer ranges ----
 
 // The least i32 is left out, so that negating or dividing cannot overflow.

@@ -23,6 +23,15 @@ typedef struct {
 // `lane` may be NULL.
 hd_predicate_parts hd_split_predicate(hd_context *cx, hd_expr predicate, hd_expr lane);
 
+// One factor of a dot product, as a u32.
+typedef struct {
+  hd_expr value;
+  // Not NULL if one load gives all the steps. That load's array is new, and is this one's memory seen as
+  // words.
+  const hd_array *source;
+} hd_word;
+hd_word hd_word_of(hd_context *cx, const hd_target *target, const hd_instruction *product, int part);
+
 bool hd_fits_32_bits(hd_expr index);
 // Whether `e`, an operator, gives the same with all its index operands and its result held in 32 bits.
 bool hd_works_in_32_bits(hd_expr e);

@@ -28,6 +28,7 @@ typedef struct {
   LLVMModuleRef module;
   LLVMBuilderRef builder;
 
+  const hd_target *target;
   bool is_aarch64;
 
   LLVMValueRef function, scratch, end; // `end` is that of its tasks
@@ -85,14 +86,19 @@ void hd_llvm_bind(hd_llvm_emitter *e, hd_expr var, LLVMValueRef ref, int depth);
 void hd_llvm_emit_allocation(hd_llvm_emitter *e, const hd_array *buffer);
 LLVMValueRef hd_llvm_emit_load(hd_llvm_emitter *e, hd_expr load);
 void hd_llvm_emit_store(hd_llvm_emitter *e, const hd_store *store);
+// Likewise, with `value` in place of the store's own. It has the statement's lanes.
+void hd_llvm_store_value(hd_llvm_emitter *e, const hd_store *store, LLVMValueRef value);
 void hd_llvm_emit_prefetch(hd_llvm_emitter *e, const hd_store *store);
 // After the last load.
 void hd_llvm_emit_zeros(hd_llvm_emitter *e);
 
+// ---- llvm_instructions.c ----
+
+void hd_llvm_emit_instruction(hd_llvm_emitter *e, const hd_instruction *instruction);
+
 // ---- llvm_stmt.c ----
 
-// Takes an emitter with its first six fields set.
-void hd_llvm_emit_routine(hd_llvm_emitter *e, const hd_target *target, const hd_routine *routine,
-                          const char *entry);
+// Takes an emitter with its first seven fields set.
+void hd_llvm_emit_routine(hd_llvm_emitter *e, const hd_routine *routine, const char *entry);
 
 #endif

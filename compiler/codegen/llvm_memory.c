@@ -154,8 +154,14 @@ static LLVMValueRef lane_addresses(hd_llvm_emitter *e, const hd_array *buffer, h
   return advance(e, buffer, first, hd_llvm_splat(e, emit(e, varying), e->lanes));
 }
 
+// An array of words that is another's memory has only that one's alignment.
+static int64_t least_alignment(const hd_array *buffer) {
+  return buffer->alignment && buffer->alignment < element_size(buffer) ? buffer->alignment
+                                                                       : element_size(buffer);
+}
+
 static int64_t alignment_of(const hd_array *buffer, hd_expr index) {
-  int64_t size = element_size(buffer), bytes = size;
+  int64_t size = element_size(buffer), bytes = least_alignment(buffer);
   while (bytes < CACHE_LINE && buffer->alignment >= 2 * bytes && hd_is_multiple(index, 2 * bytes / size))
     bytes *= 2;
   return bytes;
@@ -189,7 +195,7 @@ static LLVMValueRef call_masked(hd_llvm_emitter *e, const char *name, const hd_a
   if (stored) args[count++] = stored;
   args[count++] = address;
   // From LLVM 22 on, the alignment is no operand.
-  if (e->llvm->CountParams(function) == 4) args[count++] = hd_llvm_integer(e, 32, element_size(buffer));
+  if (e->llvm->CountParams(function) == 4) args[count++] = hd_llvm_integer(e, 32, least_alignment(buffer));
   args[count++] = hd_llvm_splat(e, mask, e->lanes);
   if (!stored) args[count++] = e->llvm->ConstNull(overloads[0]);
   return hd_llvm_call(e, function, args, count);
@@ -201,7 +207,7 @@ static LLVMValueRef load_run(hd_llvm_emitter *e, const hd_array *buffer, hd_expr
   if (!g.condition)
     return load_at(e, buffer, address_of(e, buffer, first), lanes, alignment_of(buffer, first));
   g.span = lanes ? lanes : 1;
-  return load_at(e, buffer, guarded_address(e, buffer, first, g), lanes, element_size(buffer));
+  return load_at(e, buffer, guarded_address(e, buffer, first, g), lanes, least_alignment(buffer));
 }
 
 // `index` is within a private buffer.
@@ -367,8 +373,11 @@ static void scatter_private(hd_llvm_emitter *e, const hd_store *store, LLVMValue
 }
 
 void hd_llvm_emit_store(hd_llvm_emitter *e, const hd_store *store) {
+  hd_llvm_store_value(e, store, hd_llvm_splat(e, emit(e, store->value), e->lanes));
+}
+
+void hd_llvm_store_value(hd_llvm_emitter *e, const hd_store *store, LLVMValueRef value) {
   const hd_array *buffer = store->buffer;
-  LLVMValueRef value = hd_llvm_splat(e, emit(e, store->value), e->lanes);
   if (buffer->type == HD_BOOL)
     value = e->llvm->BuildCast(e->builder, LLVMZExt, value, stored_type(e, buffer, e->lanes), "");
   if (!e->lane) {

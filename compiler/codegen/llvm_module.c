@@ -86,8 +86,9 @@ hd_llvm_module *hd_llvm_module_create(hd_context *cx, const hd_target *target, c
                              .context = m->context,
                              .module = m->module,
                              .builder = m->builder,
+                             .target = target,
                              .is_aarch64 = machines[machine].is_aarch64};
-  hd_llvm_emit_routine(&emitter, target, routine, entry);
+  hd_llvm_emit_routine(&emitter, routine, entry);
   return m;
 }
 

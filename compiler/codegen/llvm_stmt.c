@@ -137,9 +137,12 @@ static void emit_stmt(hd_llvm_emitter *e, hd_stmt s) {
     break;
   case HD_STORE: hd_llvm_emit_store(e, &s->store); break;
   case HD_PREFETCH: hd_llvm_emit_prefetch(e, &s->store); break;
+  case HD_INSTRUCTION:
+    begin_statement(e, s->instruction.lane);
+    hd_llvm_emit_instruction(e, &s->instruction);
+    break;
   case HD_BARRIER:
   case HD_COMMIT:
-  case HD_INSTRUCTION:
   case HD_WAIT: hd_raise(e->cx, HD_INTERNAL, "internal error: a GPU statement in a CPU kernel");
   }
 }
@@ -220,9 +223,8 @@ static void emit_entry(hd_llvm_emitter *e, const char *name, LLVMValueRef tasks,
   e->llvm->BuildRetVoid(e->builder);
 }
 
-void hd_llvm_emit_routine(hd_llvm_emitter *e, const hd_target *target, const hd_routine *routine,
-                          const char *entry) {
-  hd_stmt body = hd_legalize(e->cx, routine->body, target);
+void hd_llvm_emit_routine(hd_llvm_emitter *e, const hd_routine *routine, const char *entry) {
+  hd_stmt body = hd_legalize(e->cx, routine->body, e->target);
   bool flushes = e->flushes = routine->may_flush || hd_flushing_run(e->cx, &e->products, &body, 1);
   emit_entry(e, entry, emit_tasks(e, routine, body, hd_format(e->cx, "%s.tasks", entry)),
              routine->arguments.count, flushes);

@@ -1,9 +1,8 @@
 #include "compiler/gpu/distribution.h"
 
-#include "compiler/schedule/intrinsics.h"
 #include "runtime/capabilities.h"
 
-enum { WARP = 32, MEMBERS = 4, MAX_REGISTERS = 256 };
+enum { MAX_REGISTERS = 256 };
 
 // Where an element is.
 typedef struct {
@@ -74,16 +73,16 @@ static bool is_neighbour(hd_context *cx, hd_expr holder, const runner *r, int64_
   return hd_is_zero(hd_sub(cx, holder, hd_add(cx, first, place)));
 }
 
-// The instruction takes 32 bits of steps from each member of a group in turn.
+// By the intrinsic's map, neighbouring threads have successive runs of the steps.
 static bool is_first_factor(hd_context *cx, holding h, const runner *r, const hd_frame *reader, int depth) {
   const hd_intrinsic *intrinsic = reader->stage->nest.items[depth]->intrinsic;
   hd_expr step = reader->vars[depth];
   if ((step->hi + 1) % intrinsic->depth) return false;
-  int64_t run = intrinsic->is_tf32 ? 1 : 2;
-  hd_expr parts[] = {hd_var(cx, "block", (step->hi + 1) / (MEMBERS * run)), hd_var(cx, "member", MEMBERS),
+  int64_t members = intrinsic->a.thread[0].extent, run = intrinsic->a.thread[0].stride;
+  hd_expr parts[] = {hd_var(cx, "block", (step->hi + 1) / (members * run)), hd_var(cx, "member", members),
                      hd_var(cx, "element", run)};
-  hd_expr value = hd_sum(cx, parts, (int64_t[]){MEMBERS * run, run, 1}, 3, 0);
-  return is_neighbour(cx, hd_substitute(cx, h.thread, &step, &value, 1), r, MEMBERS, parts[1]) &&
+  hd_expr value = hd_sum(cx, parts, (int64_t[]){members * run, run, 1}, 3, 0);
+  return is_neighbour(cx, hd_substitute(cx, h.thread, &step, &value, 1), r, members, parts[1]) &&
          !hd_depends(cx, hd_substitute(cx, h.index, &step, &value, 1), parts[1]);
 }
 
@@ -94,10 +93,10 @@ static bool combines_neighbours(hd_context *cx, holding h, const runner *r, cons
     if ((*inner)->stage->compute_at == reader->stage->nest.items[last]) return false;
   if (reader->definition.kind != HD_FUNC_REDUCE || reader->definition.body != call || call->type != HD_F32 ||
       reader->first_step != last || reader->stage->nest.items[last]->kind > HD_UNROLLED ||
-      !hd_is_true(reader->step_guard) || r->is_vectorized || r->count % WARP)
+      !hd_is_true(reader->step_guard) || r->is_vectorized || r->count % HD_WARP)
     return false;
   hd_expr step = reader->vars[last];
-  return step->hi > 0 && WARP % (step->hi + 1) == 0 && !hd_depends(cx, h.index, step) &&
+  return step->hi > 0 && HD_WARP % (step->hi + 1) == 0 && !hd_depends(cx, h.index, step) &&
          is_neighbour(cx, h.thread, r, step->hi + 1, step);
 }
 
@@ -111,8 +110,10 @@ bool hd_registers_serve(hd_context *cx, const hd_target *target, const hd_frame 
   holding h = holding_for(cx, frame, call);
   HD_EACH (var, r.vars)
     if (hd_depends(cx, h.index, *var)) return false;
-  for (int depth = 0; depth < reader->stage->nest.count; depth++)
-    if (reader->stage->nest.items[depth]->intrinsic) return is_first_factor(cx, h, &r, reader, depth);
+  for (int depth = 0; depth < reader->stage->nest.count; depth++) {
+    const hd_intrinsic *intrinsic = reader->stage->nest.items[depth]->intrinsic;
+    if (intrinsic && intrinsic->scope != HD_LANE) return is_first_factor(cx, h, &r, reader, depth);
+  }
   int64_t copies = stage->copies ? hd_extent_of(&frame->local, stage->copies) : 1;
   return is_neighbour(cx, h.thread, &r, copies, hd_index(cx, 0)) ||
          (hd_target_can(target, HD_HAS_SHUFFLES) && combines_neighbours(cx, h, &r, reader, call));
@@ -158,10 +159,8 @@ hd_stmt hd_combine_threads(hd_context *cx, hd_nester *nester, const hd_frame *fr
   hd_expr own = hd_load(cx, source->storage.array, h.index, h.is_held);
   hd_stmt all = hd_assign(cx, ours, own);
   for (int distance = 1; distance <= frame->vars[depth]->hi; distance *= 2) {
-    hd_instruction shuffle = {.text = hd_format(cx, "shfl.sync.bfly.b32 %%0, %%1, %d, 31, -1;", distance)};
-    HD_PUSH(cx, shuffle.operands, (hd_operand){HD_WRITES, theirs});
-    HD_PUSH(cx, shuffle.operands, (hd_operand){HD_READS, ours});
-    all = hd_then(cx, all, hd_instruction_stmt(cx, shuffle));
+    hd_operand operands[] = {{HD_WRITES, .element = theirs}, {HD_READS, .element = ours}};
+    all = hd_then(cx, all, hd_instruction_of(cx, HD_SHUFFLE_XOR, distance, operands, 2));
     all = hd_then(cx, all, hd_assign(cx, ours, hd_binary(cx, func->combiner, ours, theirs)));
   }
   hd_stmt first = hd_build_first_store(cx, nester, frame);

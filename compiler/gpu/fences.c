@@ -1,8 +1,8 @@
 #include "compiler/gpu/passes.h"
 
-static void find_fence(hd_context *cx, hd_stmt s, void *out_text) {
+static void find_late_product(hd_context *cx, hd_stmt s, void *found) {
   (void)cx;
-  if (s->kind == HD_INSTRUCTION && s->instruction.fence) *(const char **)out_text = s->instruction.fence;
+  *(bool *)found |= hd_is_instruction(s, HD_COMMIT_PRODUCTS);
 }
 
 static hd_stmt add_fence(hd_context *cx, hd_stmt s, void *fence) {
@@ -10,7 +10,7 @@ static hd_stmt add_fence(hd_context *cx, hd_stmt s, void *fence) {
 }
 
 hd_stmt hd_fence_barriers(hd_context *cx, hd_stmt s) {
-  const char *text = NULL;
-  hd_visit_stmts(cx, s, find_fence, &text);
-  return text ? add_fence(cx, s, (void *)hd_instruction_stmt(cx, (hd_instruction){.text = text})) : s;
+  bool found = false;
+  hd_visit_stmts(cx, s, find_late_product, &found);
+  return found ? add_fence(cx, s, (void *)hd_instruction_of(cx, HD_ASYNC_FENCE, 0, NULL, 0)) : s;
 }

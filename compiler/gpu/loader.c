@@ -9,48 +9,35 @@
 
 static hd_operand map_operand(hd_context *cx, const hd_routine *routine, int map) {
   hd_array *source = routine->arguments.items[routine->maps.items[map].argument];
-  return (hd_operand){HD_MAP, hd_load(cx, source, hd_index(cx, 0), hd_bool(cx, true))};
+  return (hd_operand){HD_MAP, .element = hd_load(cx, source, hd_index(cx, 0), hd_bool(cx, true))};
 }
 
 static hd_stmt copy_tile(hd_context *cx, const hd_routine *routine, const hd_ring *r, int which) {
   const hd_tile_map *tile = &r->tiles[which];
   const hd_storage *storage = &r->stages.items[which]->storage;
-  hd_instruction copy = {.map = which};
+  hd_instruction copy = {.opcode = HD_COPY_TILE, .number = which};
   HD_PUSH(cx, copy.operands, hd_address_operand(cx, storage->array, storage->offset));
   HD_PUSH(cx, copy.operands, map_operand(cx, routine, which));
   HD_PUSH(cx, copy.operands, hd_address_operand(cx, r->full, r->slot));
-  hd_text start = {.cx = cx}, taps = {.cx = cx}, narrowing = {.cx = cx};
-  for (uint32_t axis = 0; axis < tile->map.rank; axis++) {
-    hd_text_item(&start, hd_format(cx, "%%%d", copy.operands.count));
+  for (uint32_t axis = 0; axis < tile->map.rank; axis++)
     HD_PUSH(cx, copy.operands, hd_number_operand(tile->start[axis]));
-  }
-  for (uint32_t axis = 0; tile->map.pixels && axis < tile->map.rank - 2; axis++) {
-    hd_text_add(&narrowing, ".reg .b16 tap%u; cvt.u16.u32 tap%u, %%%d; ", axis, axis, copy.operands.count);
-    hd_text_item(&taps, hd_format(cx, "tap%u", axis));
+  for (uint32_t axis = 0; tile->map.pixels && axis < tile->map.rank - 2; axis++)
     HD_PUSH(cx, copy.operands, hd_number_operand(tile->taps[axis]));
-  }
-  copy.text = hd_format(cx,
-                        "cp.async.bulk.tensor.%ud.shared::cluster.global%s.mbarrier::complete_tx::bytes "
-                        "[%%0], [%%1, {%s}], [%%2]",
-                        tile->map.rank, tile->map.pixels ? ".im2col" : "", start.chars);
-  copy.text = tile->map.pixels ? hd_format(cx, "{ %s%s, {%s}; }", narrowing.chars, copy.text, taps.chars)
-                               : hd_format(cx, "%s;", copy.text);
   return hd_instruction_stmt(cx, copy);
 }
 
 static hd_stmt set_up(hd_context *cx, const hd_routine *routine, const hd_ring *r) {
   hd_stmts all = {0};
   for (int map = 0; map < routine->maps.count; map++) {
-    hd_instruction prefetch = {.text = "prefetch.tensormap [%0];", .map = map};
-    HD_PUSH(cx, prefetch.operands, map_operand(cx, routine, map));
-    HD_PUSH(cx, all, hd_instruction_stmt(cx, prefetch));
+    hd_operand operand = map_operand(cx, routine, map);
+    HD_PUSH(cx, all, hd_instruction_of(cx, HD_PREFETCH_MAP, map, &operand, 1));
   }
   for (int i = 0; i < 2 * (r->slot->hi + 1); i++) {
     hd_operand operands[] = {hd_address_operand(cx, i % 2 ? r->free : r->full, hd_index(cx, i / 2)),
                              hd_number_operand(hd_index(cx, i % 2 ? routine->threads / HD_WARP : 1))};
-    HD_PUSH(cx, all, hd_ptx(cx, "mbarrier.init.shared::cta.b64 [%0], %1;", operands, 2));
+    HD_PUSH(cx, all, hd_instruction_of(cx, HD_MBARRIER_INIT, 0, operands, 2));
   }
-  HD_PUSH(cx, all, hd_ptx(cx, "fence.proxy.async.shared::cta;", NULL, 0));
+  HD_PUSH(cx, all, hd_instruction_of(cx, HD_ASYNC_FENCE, 0, NULL, 0));
   return hd_block(cx, all.items, all.count);
 }
 
@@ -83,8 +70,7 @@ static hd_stmt load(hd_context *cx, const hd_nester *nester, const hd_ring *r) {
     bytes += r->tiles[i].bytes;
   }
   hd_operand expected[] = {hd_address_operand(cx, r->full, r->slot), hd_number_operand(hd_index(cx, bytes))};
-  weights =
-      hd_then(cx, hd_ptx(cx, "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;", expected, 2), weights);
+  weights = hd_then(cx, hd_instruction_of(cx, HD_MBARRIER_EXPECT, 0, expected, 2), weights);
 
   hd_expr *values = HD_ARRAY(cx, hd_expr, r->loops.count);
   for (int i = 0; i < r->loops.count; i++) extents[i] = r->loops.items[i]->hi + 1;
@@ -99,7 +85,8 @@ static hd_stmt load(hd_context *cx, const hd_nester *nester, const hd_ring *r) {
   for (int i = r->loops.count; i-- > 0;)
     rest = loop_by_digits(cx, r->loops.items[i], hd_skip_idle_turns(cx, nester, r->loops.items[i], rest),
                           i == r->loops.count - 1);
-  hd_stmt all = hd_block(cx, (hd_stmt[]){first, hd_ptx(cx, "griddepcontrol.wait;", NULL, 0), rest}, 3);
+  hd_stmt all =
+      hd_block(cx, (hd_stmt[]){first, hd_instruction_of(cx, HD_AWAIT_EARLIER, 0, NULL, 0), rest}, 3);
 
   const hd_frame *stage = r->stages.items[0];
   for (int depth = stage->path.count; depth-- > 0;)
@@ -122,25 +109,24 @@ static hd_stmt with_ring(hd_context *cx, const hd_ring *r, hd_stmt body) {
 
 static hd_stmt set_registers(hd_context *cx, hd_register_shares shares, bool is_loader) {
   if (!shares.loader_registers) return hd_nothing();
-  return hd_ptx(cx,
-                hd_format(cx, "setmaxnreg.%s.sync.aligned.u32 %d;", is_loader ? "dec" : "inc",
-                          (int)(is_loader ? shares.loader_registers : shares.registers)),
-                NULL, 0);
+  return hd_instruction_of(cx, is_loader ? HD_LOWER_REGISTERS : HD_RAISE_REGISTERS,
+                           (int)(is_loader ? shares.loader_registers : shares.registers), NULL, 0);
 }
 
 // Binds `var` to what an instruction makes of `operand`.
-static hd_stmt let_by(hd_context *cx, hd_expr var, const char *text, hd_expr operand, hd_stmt body) {
+static hd_stmt let_by(hd_context *cx, hd_expr var, hd_opcode opcode, hd_expr operand, hd_stmt body) {
   hd_array *held = hd_array_create(cx, hd_format(cx, "%s_held", var->name), HD_U32, HD_PRIVATE, 1);
   hd_expr value = hd_load(cx, held, hd_index(cx, 0), hd_bool(cx, true));
-  hd_stmt made = hd_ptx(cx, text, (hd_operand[]){{HD_WRITES, value}, hd_number_operand(operand)}, 2);
+  hd_stmt made = hd_instruction_of(
+      cx, opcode, 0, (hd_operand[]){{HD_WRITES, .element = value}, hd_number_operand(operand)}, 2);
   return hd_allocate(cx, held, hd_then(cx, made, hd_let(cx, var, hd_cast(cx, HD_INDEX, value), body)));
 }
 
 // After an election, the assembler knows that one thread runs, and gives each copy no loop over threads.
 static hd_stmt by_one_thread(hd_context *cx, hd_stmt body) {
   hd_array *held = hd_array_create(cx, "is_elected", HD_U32, HD_PRIVATE, 1);
-  hd_operand flag = {HD_WRITES, hd_load(cx, held, hd_index(cx, 0), hd_bool(cx, true))};
-  hd_stmt election = hd_ptx(cx, "{ .reg .pred p; elect.sync _|p, -1; selp.u32 %0, 1, 0, p; }", &flag, 1);
+  hd_operand flag = {HD_WRITES, .element = hd_load(cx, held, hd_index(cx, 0), hd_bool(cx, true))};
+  hd_stmt election = hd_instruction_of(cx, HD_ELECT, 0, &flag, 1);
   return hd_allocate(
       cx, held, hd_then(cx, election, hd_if(cx, hd_cast(cx, HD_BOOL, flag.element), body, hd_nothing())));
 }
@@ -158,7 +144,7 @@ static hd_stmt renew_lane(hd_context *cx, hd_stmt s, void *state) {
           thread = hd_add(cx, hd_times(cx, hd_quotient(cx, wish->thread, HD_WARP), HD_WARP), lane);
   hd_stmt body = hd_substitute_stmt(cx, s->loop.body, wish->thread, thread);
   return hd_for(cx, s->loop.var, HD_SERIAL,
-                let_by(cx, lane, "mov.u32 %0, %1;", hd_remainder(cx, wish->thread, HD_WARP), body));
+                let_by(cx, lane, HD_OPAQUE_MOVE, hd_remainder(cx, wish->thread, HD_WARP), body));
 }
 
 void hd_add_loader(hd_context *cx, hd_nester *nester) {
@@ -177,15 +163,14 @@ void hd_add_loader(hd_context *cx, hd_nester *nester) {
           warp = hd_var(cx, "reader_warp", readers / HD_WARP);
   work = hd_read_first(cx, work, hd_idle_registers(r->needs, shares));
   hd_expr is_loading_warp = hd_below(cx, any_warp, readers / HD_WARP + 1);
-  work =
-      without_loader(cx, work, (void *)hd_ptx(cx, hd_format(cx, "bar.sync 1, %d;", (int)readers), NULL, 0));
+  work = without_loader(cx, work, (void *)hd_instruction_of(cx, HD_SYNC_THREADS, (int)readers, NULL, 0));
   const hd_frame *stage = r->stages.items[0];
   if (r->loops.count && r->loops.items[0] != stage->path.items[stage->path.count - 1].var)
     work = renew_lane(cx, work, &(renewal){r->loops.items[0], routine->thread});
   work = hd_substitute_stmt(cx, work, routine->thread,
                             hd_add(cx, hd_times(cx, warp, HD_WARP), hd_remainder(cx, thread, HD_WARP)));
   hd_stmt reading[] = {set_registers(cx, shares, false),
-                       hd_ptx(cx, "griddepcontrol.wait; griddepcontrol.launch_dependents;", NULL, 0),
+                       hd_instruction_of(cx, HD_AWAIT_AND_START_LATER, 0, NULL, 0),
                        hd_let(cx, warp, any_warp, work)};
   hd_stmt loading = hd_then(cx, set_registers(cx, shares, true),
                             hd_if(cx, is_loading_warp, by_one_thread(cx, load(cx, nester, r)), nothing));
@@ -196,8 +181,8 @@ void hd_add_loader(hd_context *cx, hd_nester *nester) {
                          hd_ring_counted(cx, r, hd_block(cx, reading, HD_COUNT(reading))))};
   // From the shuffle, the assembler learns that a warp's threads agree on its number.
   routine->body = with_ring(cx, r,
-                            let_by(cx, any_warp, "shfl.sync.idx.b32 %0, %1, 0, 31, -1;",
-                                   hd_quotient(cx, thread, HD_WARP), hd_block(cx, all, HD_COUNT(all))));
+                            let_by(cx, any_warp, HD_SHUFFLE_FIRST, hd_quotient(cx, thread, HD_WARP),
+                                   hd_block(cx, all, HD_COUNT(all))));
   routine->thread = thread;
   routine->threads = threads;
   routine->resident = (int)shares.blocks;

@@ -1,12 +1,11 @@
-// Spells out a matched product: the instructions, and the loads or descriptors that bring them their
-// operands.
+// Turns a matched product into instructions, with the loads or descriptors that bring them their factors.
 //
 // Both factors are taken in blocks of 8 rows by 16 bytes, which is what a warp holds in one register.
 #include "compiler/base/text.h"
 #include "compiler/ir/scalar.h"
 #include "compiler/lower/tensorize.h"
 
-enum { BLOCK_ROWS = 8, BLOCK_BYTES = 16, MAX_COLUMNS = 256 };
+enum { BLOCK_ROWS = 8, BLOCK_BYTES = 16, MOST_BLOCKS = 4 };
 
 static int64_t element_bytes(const hd_factor *factor) {
   return (int64_t)hd_dtype_size(factor->array->type);
@@ -16,48 +15,65 @@ static hd_expr index_at(hd_context *cx, const hd_factor *factor, hd_expr row, hd
   return hd_substitute(cx, factor->index, (hd_expr[]){factor->row, factor->step}, (hd_expr[]){row, step}, 2);
 }
 
-// Returns the operand's name in the instruction's text.
-static const char *add_operand(hd_context *cx, hd_instruction *instruction, hd_operand operand) {
-  HD_PUSH(cx, instruction->operands, operand);
-  return hd_format(cx, "%%%d", instruction->operands.count - 1);
-}
-
 static hd_expr element(hd_context *cx, hd_array *array, hd_expr index) {
   return hd_load(cx, array, index, hd_bool(cx, true));
 }
 
-// Adds the accumulators of one tile of rows and of columns [first, end) as operands, and lists them.
-static const char *add_sums(hd_context *cx, hd_instruction *instruction, const hd_matrix_product *p, int tile,
-                            int first, int end) {
-  hd_text names = {.cx = cx};
-  for (int block = first / BLOCK_ROWS; block < end / BLOCK_ROWS; block++) {
-    for (int i = 0; i < 4; i++) {
-      hd_expr at[] = {hd_index(cx, 2 * tile + i / 2), hd_index(cx, 2 * block + i % 2)};
-      hd_expr sum = hd_substitute(cx, p->sum, (hd_expr[]){p->m, p->n}, at, 2);
-      hd_text_item(&names, add_operand(cx, instruction, (hd_operand){HD_UPDATES, sum}));
+// Adds the sums of tiles [first, end) in one row of tiles as operands.
+static void add_sums(hd_context *cx, hd_instruction *instruction, const hd_matrix_product *p, int row,
+                     int first, int end) {
+  const hd_digit *digits = p->intrinsic->sums.element;
+  for (int column = first; column < end; column++) {
+    for (int i = 0; i < hd_digits_extent(digits); i++) {
+      // The thread's own loops count tiles, and below them the digits that move along their axis.
+      int64_t at[] = {[HD_ALONG_M] = row, [HD_ALONG_N] = column};
+      for (int d = 0, unit = hd_digits_extent(digits); d < HD_MAX_DIGITS; d++) {
+        hd_digit digit = digits[HD_MAX_DIGITS - 1 - d];
+        if (!digit.extent) continue;
+        unit /= digit.extent;
+        at[digit.axis] = at[digit.axis] * digit.extent + i / unit % digit.extent;
+      }
+      hd_expr sum = hd_substitute(cx, p->sum, (hd_expr[]){p->m, p->n},
+                                  (hd_expr[]){hd_index(cx, at[HD_ALONG_M]), hd_index(cx, at[HD_ALONG_N])}, 2);
+      HD_PUSH(cx, instruction->operands, (hd_operand){HD_UPDATES, .element = sum});
     }
   }
-  return hd_text_string(&names);
 }
 
-static const char *opcode_of(hd_context *cx, const hd_matrix_product *p) {
-  hd_text text = {.cx = cx};
-  for (const char *c = p->intrinsic->opcode; *c; c++) {
-    if (*c != '$')
-      hd_text_add(&text, "%c", *c);
-    else if (*++c == '0')
-      hd_text_add(&text, "%s", p->intrinsic->is_tf32 ? "tf32" : hd_type_name(p->a.array->type));
-    else
-      hd_text_add(&text, "%d", (int)p->b.row->hi + 1);
-  }
-  return hd_text_string(&text);
-}
-
-static hd_stmt plain(hd_context *cx, const char *text) {
-  return hd_instruction_stmt(cx, (hd_instruction){.text = text});
+// A product of the operands so far, of which the factors have the last `of_a` and `of_b`.
+static hd_stmt product_of(hd_context *cx, const hd_matrix_product *p, hd_instruction made, int of_a,
+                          int of_b) {
+  hd_product product = {
+      p->intrinsic, {p->a.array->type, p->b.array->type}, {made.operands.count - of_a - of_b, of_a, of_b}};
+  made.opcode = HD_PRODUCT;
+  made.product = HD_COPY(cx, hd_product, &product, 1);
+  return hd_instruction_stmt(cx, made);
 }
 
 // ---- Through registers ----
+
+static int elements_per_register(const hd_factor *factor) {
+  return HD_REGISTER_BYTES / (int)element_bytes(factor);
+}
+
+static int registers_per_tile(const hd_factor *factor) {
+  return hd_digits_extent(factor->map->element) / elements_per_register(factor);
+}
+
+static int tiles_of(const hd_factor *factor) {
+  return (int)(factor->row->hi + 1) / factor->tile_rows;
+}
+
+// The row and the step of the first thread's element `number`, where each tile's elements follow the last's.
+static hd_expr row_of(hd_context *cx, const hd_factor *factor, hd_expr number) {
+  const hd_digit *digits = factor->map->element;
+  hd_expr tile = hd_quotient(cx, number, hd_digits_extent(digits));
+  return hd_add(cx, hd_times(cx, tile, factor->tile_rows), hd_digits_place(cx, digits, number, factor->axis));
+}
+
+static hd_expr step_of(hd_context *cx, const hd_factor *factor, hd_expr number) {
+  return hd_digits_place(cx, factor->map->element, number, HD_ALONG_K);
+}
 
 // Whether each block's 16 bytes are one aligned run, along its steps or else along its rows.
 static bool is_run(hd_context *cx, const hd_factor *factor, bool along_steps) {
@@ -71,94 +87,95 @@ static bool is_run(hd_context *cx, const hd_factor *factor, bool along_steps) {
 }
 
 // Loads all rows of a factor for one instruction's steps. Each thread gives the address of one run, and the
-// instruction hands the elements round. The registers come in the order in which a product takes them, since
-// any other costs moves: of a, two blocks of rows for each block of steps; of b, both blocks of steps in
-// turn.
+// load hands the elements round. The registers come in the order in which a product takes them, since any
+// other costs moves.
 static hd_stmt load_blocks(hd_context *cx, const hd_matrix_product *p, const hd_factor *factor,
                            int first_step, hd_array *registers) {
   bool is_transposed = !is_run(cx, factor, true);
   if (is_transposed && !is_run(cx, factor, false))
     hd_raise_at(cx, p->where, "%s needs %s in aligned runs of 16 bytes", p->intrinsic->name,
                 factor->array->name);
+  // The product would cut a fraction off, and so shrink every sum.
+  hd_opcode opcode = p->intrinsic->is_tf32 ? HD_LOAD_AS_TF32
+                     : is_transposed       ? HD_LOAD_TRANSPOSED
+                                           : HD_LOAD_MATRICES;
   hd_stmts all = {0};
-  for (int first = 0; first < registers->elements; first += 4) {
-    int count = registers->elements - first < 4 ? 2 : 4;
-    hd_expr run = hd_remainder(cx, p->thread, BLOCK_ROWS), zero = hd_index(cx, 0);
+  for (int first = 0; first < registers->elements; first += MOST_BLOCKS) {
+    int count = registers->elements - first < MOST_BLOCKS ? 2 : MOST_BLOCKS;
+    hd_expr run = hd_remainder(cx, p->thread, BLOCK_ROWS);
     hd_expr block = hd_plus(cx, hd_remainder(cx, hd_quotient(cx, p->thread, BLOCK_ROWS), count), first);
-    hd_expr rows = hd_quotient(cx, block, 2), steps = hd_remainder(cx, block, 2);
-    if (factor == &p->a) {
-      rows = hd_plus(cx, steps, first / 2);
-      steps = hd_remainder(cx, hd_quotient(cx, block, 2), 2);
-    }
-    hd_expr row = hd_add(cx, hd_times(cx, rows, BLOCK_ROWS), is_transposed ? zero : run);
-    hd_expr step = hd_sum(cx, (hd_expr[]){steps, is_transposed ? run : zero},
-                          (int64_t[]){BLOCK_BYTES / element_bytes(factor), 1}, 2, first_step);
-    hd_instruction load = {0};
-    hd_text names = {.cx = cx};
+    hd_expr corner = hd_times(cx, block, elements_per_register(factor));
+    hd_expr row = row_of(cx, factor, corner), step = hd_plus(cx, step_of(cx, factor, corner), first_step);
+    if (is_transposed)
+      step = hd_add(cx, step, run);
+    else
+      row = hd_add(cx, row, run);
+    hd_instruction load = {.opcode = opcode};
     for (int i = first; i < first + count; i++)
-      hd_text_item(&names,
-                   add_operand(cx, &load, (hd_operand){HD_WRITES, element(cx, registers, hd_index(cx, i))}));
-    const char *address = add_operand(
-        cx, &load, (hd_operand){HD_ADDRESS, element(cx, factor->array, index_at(cx, factor, row, step))});
-    hd_text text = {.cx = cx};
-    hd_text_add(&text, "ldmatrix.sync.aligned.m8n8.x%d%s.shared.b16 {%s}, [%s];", count,
-                is_transposed ? ".trans" : "", names.chars, address);
-    // The instruction would cut the fraction off, and so shrink every sum.
-    for (int i = 0; p->intrinsic->is_tf32 && i < count; i++)
-      hd_text_add(&text, " cvt.rna.tf32.f32 %%%d, %%%d;", i, i);
-    load.text = text.chars;
+      HD_PUSH(cx, load.operands, (hd_operand){HD_WRITES, .element = element(cx, registers, hd_index(cx, i))});
+    HD_PUSH(cx, load.operands,
+            (hd_operand){HD_ADDRESS, .element = element(cx, factor->array, index_at(cx, factor, row, step))});
     HD_PUSH(cx, all, hd_instruction_stmt(cx, load));
   }
   return hd_block(cx, all.items, all.count);
 }
 
-// The same, from a distributed stage: each thread has its steps already.
-static hd_stmt pack_blocks(hd_context *cx, const hd_factor *factor, int first_step, hd_array *registers) {
-  int64_t steps = BLOCK_BYTES / element_bytes(factor), own = steps / 4;
+static hd_stmt pack_register(hd_context *cx, hd_expr to, const hd_expr *values, int count) {
+  if (!hd_is_float(values[0]->type)) return hd_assign(cx, to, hd_pack_word(cx, values, count));
+  hd_instruction pack = {.opcode = count == 2 ? HD_PACK_HALVES : HD_ROUND_TO_TF32};
+  HD_PUSH(cx, pack.operands, (hd_operand){HD_WRITES, .element = to});
+  for (int i = 0; i < count; i++) HD_PUSH(cx, pack.operands, (hd_operand){HD_READS, .element = values[i]});
+  return hd_instruction_stmt(cx, pack);
+}
+
+// The same, from a distributed stage. Each thread has its elements already, where the first thread has its
+// own.
+static hd_stmt pack_blocks(hd_context *cx, const hd_factor *factor, int first_row, int first_step,
+                           hd_array *registers) {
+  int count = elements_per_register(factor);
   hd_stmts all = {0};
-  for (int block = 0; block < registers->elements; block++) {
-    hd_instruction pack = {.text = own == 2 ? "mov.b32 %0, {%1, %2};" : "cvt.rna.tf32.f32 %0, %1;"};
-    add_operand(cx, &pack, (hd_operand){HD_WRITES, element(cx, registers, hd_index(cx, block))});
-    for (int i = 0; i < own; i++) {
-      hd_expr index = index_at(cx, factor, hd_index(cx, (int64_t)(block / 4 * 2 + block % 2) * BLOCK_ROWS),
-                               hd_index(cx, first_step + block / 2 % 2 * steps + i));
-      add_operand(cx, &pack, (hd_operand){HD_READS, element(cx, factor->array, index)});
+  for (int64_t block = 0; block < registers->elements; block++) {
+    hd_expr values[HD_REGISTER_BYTES] = {0};
+    for (int i = 0; i < count; i++) {
+      hd_expr number = hd_index(cx, block * count + i);
+      values[i] = element(cx, factor->array,
+                          index_at(cx, factor, hd_plus(cx, row_of(cx, factor, number), first_row),
+                                   hd_plus(cx, step_of(cx, factor, number), first_step)));
     }
-    HD_PUSH(cx, all, hd_instruction_stmt(cx, pack));
+    HD_PUSH(cx, all, pack_register(cx, element(cx, registers, hd_index(cx, block)), values, count));
   }
   return hd_block(cx, all.items, all.count);
 }
 
-static hd_array *registers_for(hd_context *cx, const hd_factor *factor) {
+static hd_array *registers_for(hd_context *cx, const hd_factor *factor, int64_t tiles) {
   hd_array registers = {hd_format(cx, "%s_blocks", factor->array->name), HD_U32, HD_PRIVATE,
-                        2 * (factor->row->hi + 1) / BLOCK_ROWS, .alignment = 4};
+                        tiles * registers_per_tile(factor), .alignment = HD_REGISTER_BYTES};
   return HD_COPY(cx, hd_array, &registers, 1);
 }
 
-static const char *add_registers(hd_context *cx, hd_instruction *instruction, hd_array *registers, int first,
-                                 int count) {
-  hd_text names = {.cx = cx};
+// Adds one tile's registers as operands, and returns how many they are.
+static int add_registers(hd_context *cx, hd_instruction *instruction, const hd_factor *factor,
+                         hd_array *registers, int64_t tile) {
+  int count = registers_per_tile(factor);
   for (int i = 0; i < count; i++)
-    hd_text_item(&names,
-                 add_operand(cx, instruction,
-                             (hd_operand){HD_READS, element(cx, registers, hd_index(cx, first + i))}));
-  return hd_text_string(&names);
+    HD_PUSH(cx, instruction->operands,
+            (hd_operand){HD_READS, .element = element(cx, registers, hd_index(cx, tile * count + i))});
+  return count;
 }
 
 static hd_stmt through_registers(hd_context *cx, const hd_matrix_product *p, int step) {
-  hd_array *a = registers_for(cx, &p->a), *b = registers_for(cx, &p->b);
+  hd_array *a = registers_for(cx, &p->a, tiles_of(&p->a)), *b = registers_for(cx, &p->b, tiles_of(&p->b));
   hd_stmts all = {0};
   HD_PUSH(cx, all,
-          p->a.array->is_distributed ? pack_blocks(cx, &p->a, step, a) : load_blocks(cx, p, &p->a, step, a));
+          p->a.array->is_distributed ? pack_blocks(cx, &p->a, 0, step, a)
+                                     : load_blocks(cx, p, &p->a, step, a));
   HD_PUSH(cx, all, load_blocks(cx, p, &p->b, step, b));
-  for (int i = 0; i < a->elements / 4; i++) {
-    for (int j = 0; j < b->elements / 2; j++) {
+  for (int i = 0; i < tiles_of(&p->a); i++) {
+    for (int j = 0; j < tiles_of(&p->b); j++) {
       hd_instruction product = {0};
-      const char *sums = add_sums(cx, &product, p, i, j * BLOCK_ROWS, (j + 1) * BLOCK_ROWS);
-      const char *left = add_registers(cx, &product, a, 4 * i, 4);
-      const char *right = add_registers(cx, &product, b, 2 * j, 2);
-      product.text = hd_format(cx, "%s {%s}, {%s}, {%s}, {%s};", opcode_of(cx, p), sums, left, right, sums);
-      HD_PUSH(cx, all, hd_instruction_stmt(cx, product));
+      add_sums(cx, &product, p, i, j, j + 1);
+      int of_a = add_registers(cx, &product, &p->a, a, i), of_b = add_registers(cx, &product, &p->b, b, j);
+      HD_PUSH(cx, all, product_of(cx, p, product, of_a, of_b));
     }
   }
   return hd_allocate(cx, a, hd_allocate(cx, b, hd_block(cx, all.items, all.count)));
@@ -170,15 +187,15 @@ static hd_stmt through_registers(hd_context *cx, const hd_matrix_product *p, int
 static bool lies_across(hd_context *cx, const hd_matrix_product *p, const hd_factor *factor) {
   int64_t stride;
   hd_expr column = hd_var(cx, "column", BLOCK_ROWS), rest;
-  return factor == &p->b && !p->intrinsic->is_tf32 &&
+  return factor == &p->b && hd_is_half(factor->array->type) &&
          hd_split_stride(cx, index_at(cx, factor, column, factor->step), column, &stride, &rest) &&
          stride == 1;
 }
 
-// Where one instruction's share of a factor lies, in elements.
+// Where one instruction's part of a factor lies, in elements.
 typedef struct {
   hd_expr start;
-  int64_t between_pieces; // of a factor that lies across, and has more columns than a swizzled row
+  int64_t between_pieces;
 } tile_place;
 
 static tile_place find_tile(hd_context *cx, const hd_matrix_product *p, const hd_factor *factor,
@@ -203,66 +220,52 @@ static tile_place find_tile(hd_context *cx, const hd_matrix_product *p, const hd
   return tile;
 }
 
-// Adds the address of `rows` rows of a factor as an operand, and gives PTX that makes the descriptor `name`
-// of it.
-static const char *add_descriptor(hd_context *cx, hd_instruction *instruction, const hd_matrix_product *p,
-                                  const hd_factor *factor, int first_row, int rows, int step,
-                                  const char *name) {
+// Adds `rows` rows of a factor as an operand. The constant stays apart, so that a panel's descriptors have
+// one address.
+static void add_descriptor(hd_context *cx, hd_instruction *instruction, const hd_matrix_product *p,
+                           const hd_factor *factor, int first_row, int rows, int step) {
   tile_place tile = find_tile(cx, p, factor, first_row, rows, step);
-  hd_expr start = tile.start;
-  // Outside a cluster, an address has no bits past its field. The constant is added last, so that a panel's
-  // descriptors share the rest.
-  int64_t constant = hd_linear_of(&start).constant > 0 ? hd_linear_of(&start).constant : 0;
-  const char *address =
-      add_operand(cx, instruction,
-                  (hd_operand){HD_TILE_ADDRESS, element(cx, factor->array, hd_plus(cx, start, -constant))});
-  // In units of 16 bytes: the address, the distance between pieces, and that between blocks of rows. Then the
-  // swizzle.
-  int64_t unit = BLOCK_BYTES / element_bytes(factor),
-          low = constant / unit + (tile.between_pieces / unit << 16);
-  unsigned mode = factor->array->swizzle == 128 ? 1 : factor->array->swizzle == 64 ? 2 : 3;
-  unsigned high = mode << 30 | (unsigned)factor->array->swizzle * BLOCK_ROWS / BLOCK_BYTES;
-  return hd_format(cx, "shr.u32 low, %s, 4; add.u32 low, low, %d; mov.b64 %s, {low, 0x%X};", address,
-                   (int)low, name, high);
+  int64_t constant = hd_linear_of(&tile.start).constant > 0 ? hd_linear_of(&tile.start).constant : 0;
+  hd_operand operand = {HD_DESCRIPTOR,
+                        element(cx, factor->array, hd_plus(cx, tile.start, -constant)),
+                        {(int32_t)constant, (int32_t)tile.between_pieces, lies_across(cx, p, factor)}};
+  HD_PUSH(cx, instruction->operands, operand);
 }
 
-// Adds one instruction's share of a distributed a as operands, and lists them. Their packing joins `packs`.
-static const char *add_packed(hd_context *cx, hd_instruction *instruction, const hd_factor *a, int first_row,
-                              int step, hd_stmts *packs) {
-  hd_factor tile = {a->array, NULL, hd_var(cx, "row", 16), a->step};
-  tile.index = index_at(cx, a, hd_plus(cx, tile.row, first_row), a->step);
-  hd_array *registers = registers_for(cx, &tile);
-  HD_PUSH(cx, *packs, hd_allocate(cx, registers, pack_blocks(cx, &tile, step, registers)));
-  return hd_format(cx, "{%s}", add_registers(cx, instruction, registers, 0, 4));
+// Adds one tile of a as operands, and returns how many they are. The packing of a distributed one joins
+// `packs`.
+static int add_first_factor(hd_context *cx, hd_instruction *instruction, const hd_matrix_product *p, int tile,
+                            int step, hd_stmts *packs) {
+  int rows = p->a.tile_rows;
+  if (!p->a.array->is_distributed) {
+    add_descriptor(cx, instruction, p, &p->a, tile * rows, rows, step);
+    return 1;
+  }
+  hd_array *registers = registers_for(cx, &p->a, 1);
+  HD_PUSH(cx, *packs, hd_allocate(cx, registers, pack_blocks(cx, &p->a, tile * rows, step, registers)));
+  return add_registers(cx, instruction, &p->a, registers, 0);
 }
 
 static hd_stmt in_place(hd_context *cx, const hd_matrix_product *p) {
-  int rows = p->intrinsic->threads / 2, columns = (int)p->b.row->hi + 1;
-  if (columns > MAX_COLUMNS)
-    hd_raise_at(cx, p->where, "%s takes at most %d columns, not %d", p->intrinsic->name, MAX_COLUMNS,
-                columns);
-  hd_instruction wait = {
-      .text = p->intrinsic->wait, .lenient_text = p->intrinsic->wait_but_one, .fence = p->intrinsic->fence};
-  bool is_held = p->a.array->is_distributed;
-  const char *orders =
-      p->intrinsic->is_tf32 ? "" : hd_format(cx, "%s, %d", is_held ? "" : ", 0", lies_across(cx, p, &p->b));
+  int columns = (int)p->b.row->hi + 1;
+  if (columns > p->intrinsic->most_columns)
+    hd_raise_at(cx, p->where, "%s takes at most %d columns, not %d", p->intrinsic->name,
+                p->intrinsic->most_columns, columns);
+  hd_instruction wait = {.opcode = HD_AWAIT_PRODUCTS};
   hd_stmts all = {0}, packs = {0};
-  HD_PUSH(cx, all, plain(cx, p->intrinsic->begin));
+  HD_PUSH(cx, all, hd_instruction_of(cx, HD_BEGIN_PRODUCTS, 0, NULL, 0));
   for (int step = 0; step <= p->a.step->hi; step += p->intrinsic->depth) {
-    for (int tile = 0; tile * rows <= p->a.row->hi; tile++) {
+    for (int tile = 0; tile < tiles_of(&p->a); tile++) {
       hd_instruction product = {0};
-      const char *sums = add_sums(cx, &product, p, tile, 0, columns);
-      const char *left = is_held ? add_packed(cx, &product, &p->a, tile * rows, step, &packs) : "a";
-      const char *a = is_held ? "" : add_descriptor(cx, &product, p, &p->a, tile * rows, rows, step, "a");
-      const char *b = add_descriptor(cx, &product, p, &p->b, 0, columns, step, "b");
-      product.text = hd_format(cx, "{ .reg .b32 low; .reg .b64 a, b; %s %s %s {%s}, %s, b, 1, 1, 1%s; }", a,
-                               b, opcode_of(cx, p), sums, left, orders);
-      HD_PUSH(cx, all, hd_instruction_stmt(cx, product));
+      add_sums(cx, &product, p, tile, 0, tiles_of(&p->b));
+      int of_a = add_first_factor(cx, &product, p, tile, step, &packs);
+      add_descriptor(cx, &product, p, &p->b, 0, columns, step);
+      HD_PUSH(cx, all, product_of(cx, p, product, of_a, 1));
       // The wait names the sums, so that nothing reads them before it.
-      if (step == 0) add_sums(cx, &wait, p, tile, 0, columns);
+      if (step == 0) add_sums(cx, &wait, p, tile, 0, tiles_of(&p->b));
     }
   }
-  HD_PUSH(cx, all, plain(cx, p->intrinsic->commit));
+  HD_PUSH(cx, all, hd_instruction_of(cx, HD_COMMIT_PRODUCTS, 0, NULL, 0));
   HD_PUSH(cx, all, hd_instruction_stmt(cx, wait));
   // Every register is packed before the first instruction starts, and lives until the last has ended.
   hd_stmt whole = hd_block(cx, all.items, all.count);
@@ -273,7 +276,7 @@ static hd_stmt in_place(hd_context *cx, const hd_matrix_product *p) {
 }
 
 hd_stmt hd_matrix_instructions(hd_context *cx, const hd_matrix_product *product) {
-  if (product->intrinsic->reads_in_place) return in_place(cx, product);
+  if (product->intrinsic->protocol == HD_IN_PLACE_AND_LATE) return in_place(cx, product);
   hd_stmt all = hd_nothing();
   for (int step = 0; step <= product->a.step->hi; step += product->intrinsic->depth)
     all = hd_then(cx, all, through_registers(cx, product, step));

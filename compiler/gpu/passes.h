@@ -17,7 +17,7 @@ int hd_pipeline_copies(const hd_target *target, int depth);
 // `out_await`.
 hd_stmt hd_without_await(hd_context *cx, hd_stmt s, hd_stmt *out_await);
 // That wait, but for the latest group.
-hd_stmt hd_lenient_await(hd_context *cx, hd_stmt await);
+hd_stmt hd_lenient_await(hd_context *cx);
 
 // ---- Applied to the whole nest ----
 
@@ -32,7 +32,7 @@ hd_stmt hd_read_first(hd_context *cx, hd_stmt s, int64_t registers);
 // expect. The same piece of eight neighbouring rows then lies in eight different groups of banks.
 hd_stmt hd_swizzle_arrays(hd_context *cx, hd_stmt s);
 
-// Puts the fence that an instruction asks for before every barrier.
+// Puts a fence before every barrier, if a product reads shared memory late.
 hd_stmt hd_fence_barriers(hd_context *cx, hd_stmt s);
 
 #endif

@@ -46,7 +46,7 @@ static hd_stmt take_half(hd_context *cx, hd_stmt s, void *state) {
 }
 
 hd_stmt hd_without_await(hd_context *cx, hd_stmt s, hd_stmt *out_await) {
-  if (s->kind == HD_INSTRUCTION && s->instruction.lenient_text) {
+  if (hd_is_instruction(s, HD_AWAIT_PRODUCTS) && !s->instruction.number) {
     *out_await = s;
     return hd_nothing();
   }
@@ -56,8 +56,8 @@ hd_stmt hd_without_await(hd_context *cx, hd_stmt s, hd_stmt *out_await) {
                  hd_without_await(cx, s->block.items[last], out_await));
 }
 
-hd_stmt hd_lenient_await(hd_context *cx, hd_stmt await) {
-  return hd_instruction_stmt(cx, (hd_instruction){.text = await->instruction.lenient_text});
+hd_stmt hd_lenient_await(hd_context *cx) {
+  return hd_instruction_of(cx, HD_AWAIT_PRODUCTS, 1, NULL, 0);
 }
 
 static void split_fill(hd_context *cx, splitter *p, hd_stmt fill) {
@@ -141,7 +141,7 @@ hd_stmt hd_pipeline(hd_context *cx, const hd_target *target, hd_expr var, int de
                          commit,
                          is_async ? nothing : body,
                          hd_if(cx, is_left, hd_substitute_stmt(cx, finish, var, ahead), nothing),
-                         lags ? hd_lenient_await(cx, await) : await};
+                         lags ? hd_lenient_await(cx) : await};
   all = hd_then(cx, all, hd_for(cx, var, HD_SERIAL, hd_block(cx, iteration, HD_COUNT(iteration))));
   if (lags) all = hd_then(cx, all, await);
   HD_EACH (held, p.registers) all = hd_allocate(cx, *held, all);

@@ -29,7 +29,7 @@ static int64_t elements_of(reading r) {
 
 static void find_wait(hd_context *cx, hd_stmt s, void *found) {
   (void)cx;
-  *(bool *)found |= s->kind == HD_INSTRUCTION && s->instruction.is_barrier;
+  *(bool *)found |= hd_is_instruction(s, HD_MBARRIER_AWAIT);
 }
 
 static hd_stmt read_first(hd_context *cx, hd_stmt s, void *state) {

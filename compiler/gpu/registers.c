@@ -2,7 +2,7 @@
 
 #include "compiler/ir/scalar.h"
 
-enum { GROUP = 4 * HD_WARP, RESERVED_SHARED_BYTES = 1024 };
+enum { GROUP = HD_WARP_GROUP, RESERVED_SHARED_BYTES = 1024 };
 // A multiprocessor has four parts, each with its own registers and a quarter of the warps.
 enum { PARTS = 4, PART_REGISTERS = 16384, REGISTER_GRAIN = 8, MAX_REGISTERS = 240, MAX_WARPS = 64 };
 // What the loader needs, and what a reader needs beside its sums: at least, and so that it never spills.
@@ -15,7 +15,7 @@ typedef struct {
 
 static void count_sums(hd_context *cx, hd_stmt s, void *state) {
   census *found = state;
-  if (s->kind != HD_INSTRUCTION || s->instruction.lenient_text) return;
+  if (!hd_is_instruction(s, HD_PRODUCT)) return;
   int count = 0;
   HD_EACH (operand, s->instruction.operands) {
     if (operand->use != HD_UPDATES) continue;

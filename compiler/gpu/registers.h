@@ -4,8 +4,6 @@
 
 #include "compiler/ir/stmt.h"
 
-enum { HD_WARP = 32 };
-
 typedef struct {
   int64_t sums;   // the registers that a thread's instructions accumulate in,
   int64_t widest; // and the most of those that one has

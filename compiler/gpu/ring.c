@@ -1,11 +1,5 @@
 #include "compiler/gpu/ring.h"
 
-hd_stmt hd_ptx(hd_context *cx, const char *text, const hd_operand *operands, int count) {
-  hd_instruction made = {.text = text};
-  for (int i = 0; i < count; i++) HD_PUSH(cx, made.operands, operands[i]);
-  return hd_instruction_stmt(cx, made);
-}
-
 hd_operand hd_address_operand(hd_context *cx, hd_array *array, hd_expr index) {
   return (hd_operand){.use = HD_TILE_ADDRESS, .element = hd_load(cx, array, index, hd_bool(cx, true))};
 }
@@ -57,13 +51,7 @@ hd_stmt hd_ring_await(hd_context *cx, const hd_ring *r, hd_array *barriers, bool
   hd_expr lap = hd_add(cx, counter(cx, r, LAP), hd_integer(cx, HD_I32, in_last_lap));
   hd_operand operands[] = {hd_address_operand(cx, barriers, r->slot),
                            hd_number_operand(hd_binary(cx, HD_BIT_AND, lap, hd_integer(cx, HD_I32, 1)))};
-  struct hd_stmt_node wait =
-      *hd_ptx(cx,
-              "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; "
-              "@!done bra again; }",
-              operands, 2);
-  wait.instruction.is_barrier = true;
-  return hd_stmt_create(cx, wait);
+  return hd_instruction_of(cx, HD_MBARRIER_AWAIT, 0, operands, 2);
 }
 
 hd_expr hd_ring_has_wrapped(hd_context *cx, const hd_ring *r) {

@@ -73,7 +73,7 @@ static hd_stmt release(hd_context *cx, const hd_routine *routine, const hd_ring 
   hd_expr last = hd_var(cx, "last", r->slot->hi + 1);
   hd_operand barrier = hd_address_operand(cx, r->free, last);
   hd_stmt arrival = hd_if(cx, hd_and(cx, when, hd_below(cx, hd_remainder(cx, routine->thread, HD_WARP), 1)),
-                          hd_ptx(cx, "mbarrier.arrive.shared::cta.b64 _, [%0];", &barrier, 1), hd_nothing());
+                          hd_instruction_of(cx, HD_MBARRIER_ARRIVE, 0, &barrier, 1), hd_nothing());
   return hd_let(cx, last, hd_ring_last_slot(cx, r), arrival);
 }
 
@@ -96,12 +96,12 @@ hd_stmt hd_streamed_loop(hd_context *cx, hd_nester *nester, hd_frames producers,
   body = hd_with_slot(cx, producers, r->slot, hd_without_await(cx, body, &await));
   body = hd_then(cx, hd_ring_await(cx, r, r->full, false), body);
   if (!await) {
-    hd_stmt iteration[] = {hd_ring_turn(cx, r, body), hd_ptx(cx, "bar.warp.sync -1;", NULL, 0),
+    hd_stmt iteration[] = {hd_ring_turn(cx, r, body), hd_instruction_of(cx, HD_SYNC_WARP, 0, NULL, 0),
                            release(cx, routine, r, always)};
     return hd_for(cx, var, HD_SERIAL, hd_block(cx, iteration, HD_COUNT(iteration)));
   }
   // An asynchronous body runs on into the next iteration, which frees its copy.
-  hd_stmt iteration[] = {body, hd_lenient_await(cx, await),
+  hd_stmt iteration[] = {body, hd_lenient_await(cx),
                          release(cx, routine, r, hd_binary(cx, HD_LE, hd_index(cx, 1), var))};
   hd_stmt all[] = {
       hd_for(cx, var, HD_SERIAL, hd_ring_turn(cx, r, hd_block(cx, iteration, HD_COUNT(iteration)))), await,

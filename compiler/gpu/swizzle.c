@@ -25,7 +25,8 @@ static hd_stmt swizzle_stmt(hd_context *cx, hd_stmt s, void *loads) {
   struct hd_stmt_node node = *hd_rewrite_stmt(cx, loads, s);
   if (node.kind == HD_STORE) node.store.index = swizzled(cx, node.store.buffer, node.store.index);
   for (int i = 0; node.kind == HD_INSTRUCTION && i < node.instruction.operands.count; i++)
-    if (node.instruction.operands.items[i].use == HD_TILE_ADDRESS)
+    if (node.instruction.operands.items[i].use == HD_TILE_ADDRESS ||
+        node.instruction.operands.items[i].use == HD_DESCRIPTOR)
       node.instruction.operands.items[i] = s->instruction.operands.items[i];
   return hd_stmt_create(cx, node);
 }

@@ -127,22 +127,64 @@ static void print_buffer(printer *p, const char *role, const hd_array *buffer) {
                is_placed ? hd_format(p->cx, " at %" PRId64, buffer->offset) : "");
 }
 
+static const char *lanes_text(printer *p, hd_expr lane) {
+  return lane ? hd_format(p->cx, "vector %s: ", range_text(p, lane)) : "";
+}
+
 static void print_store(printer *p, const hd_store *store) {
   count_uses(p, store->index);
   count_uses(p, store->predicate);
   count_uses(p, store->value);
-  const char *lanes = store->lane ? hd_format(p->cx, "vector %s: ", range_text(p, store->lane)) : "";
+  const char *lanes = lanes_text(p, store->lane);
   const char *target = access_text(p, store->buffer, store->index, store->predicate);
   const char *value = expr_text(p, store->value);
   hd_text_line(&p->text, "%s%s%s = %s", store->is_async ? "async " : "", lanes, target, value);
 }
 
+static const char *instruction_operand_text(printer *p, const hd_operand *operand) {
+  hd_expr e = operand->element;
+  if (operand->use == HD_MAP) return name_of(p, e->buffer, e->buffer->name);
+  const char *text = expr_text(p, e);
+  if (operand->use != HD_DESCRIPTOR) return hd_is_address(operand) ? hd_format(p->cx, "&%s", text) : text;
+  hd_tile_descriptor tile = operand->tile;
+  return hd_format(p->cx, "tile(&%s + %d, swizzle %d%s%s)", text, tile.offset, e->buffer->swizzle,
+                   tile.is_across ? ", across" : "",
+                   tile.between_pieces ? hd_format(p->cx, ", pieces %d apart", tile.between_pieces) : "");
+}
+
+static const char *operands_text(printer *p, const hd_operand *operands, int count) {
+  hd_text list = {.cx = p->cx};
+  for (int i = 0; i < count; i++) hd_text_item(&list, instruction_operand_text(p, &operands[i]));
+  return hd_text_string(&list);
+}
+
+// acc[0] += dp4a(u8 {a[0], ...}, i8 {b[0], ...})
+static void print_product(printer *p, const hd_instruction *instruction) {
+  const hd_product *product = instruction->product;
+  const char *parts[HD_PRODUCT_PARTS];
+  for (int part = 0; part < HD_PRODUCT_PARTS; part++)
+    parts[part] = operands_text(p, hd_product_part(instruction, part), product->counts[part]);
+  hd_text_line(&p->text, "%s%s += %s(%s {%s}, %s {%s})", lanes_text(p, instruction->lane), parts[HD_SUMS],
+               product->intrinsic->name, hd_type_name(product->types[0]), parts[HD_FACTOR_A],
+               hd_type_name(product->types[1]), parts[HD_FACTOR_B]);
+}
+
+// theirs[0] = shuffle_xor(ours[0], mask = 4)
 static void print_instruction(printer *p, const hd_instruction *instruction) {
-  static const char *const marks[] = {"", "=", "+", "&", "&", "", "map of "};
-  hd_text operands = {.cx = p->cx};
+  static const struct {
+    const char *name, *number;
+  } opcodes[] = {
+#define X(enumerator, name, number) {name, number},
+      HD_OPCODES(X)
+#undef X
+  };
+  hd_text results = {.cx = p->cx}, arguments = {.cx = p->cx};
   HD_EACH (operand, instruction->operands)
-    hd_text_item(&operands, hd_format(p->cx, "%s%s", marks[operand->use], expr_text(p, operand->element)));
-  hd_text_line(&p->text, "\"%s\" (%s)", instruction->text, hd_text_string(&operands));
+    hd_text_item(operand->use == HD_WRITES ? &results : &arguments, instruction_operand_text(p, operand));
+  const char *number = opcodes[instruction->opcode].number;
+  if (number) hd_text_item(&arguments, hd_format(p->cx, "%s = %d", number, instruction->number));
+  hd_text_line(&p->text, "%s%s%s(%s)", hd_text_string(&results), results.length ? " = " : "",
+               opcodes[instruction->opcode].name, hd_text_string(&arguments));
 }
 
 static void print_stmt(printer *p, hd_stmt s);
@@ -187,7 +229,9 @@ static void print_stmt(printer *p, hd_stmt s) {
     break;
   case HD_BARRIER: hd_text_line(&p->text, "barrier"); break;
   case HD_COMMIT: hd_text_line(&p->text, "commit"); break;
-  case HD_INSTRUCTION: print_instruction(p, &s->instruction); break;
+  case HD_INSTRUCTION:
+    (s->instruction.product ? print_product : print_instruction)(p, &s->instruction);
+    break;
   case HD_WAIT: hd_text_line(&p->text, "wait %d", s->pending); break;
   }
 }

@@ -67,6 +67,17 @@ hd_stmt hd_instruction_stmt(hd_context *cx, hd_instruction instruction) {
   return hd_stmt_create(cx, (struct hd_stmt_node){.kind = HD_INSTRUCTION, .instruction = instruction});
 }
 
+hd_stmt hd_instruction_of(hd_context *cx, hd_opcode opcode, int number, const hd_operand *operands,
+                          int count) {
+  hd_instruction made = {.opcode = opcode, .number = number};
+  for (int i = 0; i < count; i++) HD_PUSH(cx, made.operands, operands[i]);
+  return hd_instruction_stmt(cx, made);
+}
+
+bool hd_is_instruction(hd_stmt s, hd_opcode opcode) {
+  return s->kind == HD_INSTRUCTION && s->instruction.opcode == opcode;
+}
+
 hd_stmt hd_map_children(hd_context *cx, hd_stmt s, hd_stmt (*map)(hd_context *, hd_stmt, void *),
                         void *state) {
   switch (s->kind) {

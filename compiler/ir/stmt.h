@@ -3,6 +3,7 @@
 #define HEDDLE_IR_STMT_H
 
 #include "compiler/ir/expr.h"
+#include "compiler/ir/instruction.h"
 #include "runtime/plan.h"
 
 typedef enum {
@@ -22,7 +23,7 @@ typedef struct hd_array {
   int64_t offset;      // SHARED and SCRATCH: its place in that memory, in bytes
   bool is_written;     // GLOBAL: by this launch. Arguments that are written overlap no others.
   bool is_constant;    // GLOBAL: weights, which no launch writes
-  bool is_distributed; // PRIVATE: each thread's share of a stage that the block computes together
+  bool is_distributed; // PRIVATE: each thread's part of a stage that the block computes together
   int swizzle; // SHARED: 0, or the bytes of a row whose 16-byte pieces are permuted; see hd_swizzle_arrays
   const void *table; // GLOBAL: its elements, if it holds a table of an op file
 } hd_array;
@@ -49,7 +50,7 @@ typedef enum {
   HD_BARRIER,     // among a block's threads, ordering shared memory
   HD_COMMIT,      // closes a group of asynchronous stores
   HD_WAIT,        // until at most `pending` of this thread's groups are unfinished
-  HD_INSTRUCTION, // of CUDA's, which lowering spells out
+  HD_INSTRUCTION, // see instruction.h
 } hd_stmt_kind;
 
 typedef const struct hd_stmt_node *hd_stmt;
@@ -66,29 +67,6 @@ typedef struct {
   hd_expr lane;  // or NULL
   bool is_async; // see hd_store_can_be_async; it has happened after the WAIT for its group
 } hd_store;
-
-typedef struct {
-  enum {
-    HD_READS, // an element of a private array, as do the next two
-    HD_WRITES,
-    HD_UPDATES,
-    HD_ADDRESS,      // of an element of a shared array
-    HD_TILE_ADDRESS, // likewise, but ignoring any swizzle
-    HD_NUMBER,       // an index or integer that fits 32 bits
-    HD_MAP,          // the instruction's `map`, over a global array
-  } use;
-  hd_expr element; // a LOAD, but for a number
-} hd_operand;
-
-typedef struct {
-  const char *text; // PTX, in which %0, %1 and so on are the operands. Those that it writes come first.
-  HD_VECTOR(hd_operand) operands;
-  // For one that waits for asynchronous instructions: its text when the latest group may stay unfinished.
-  const char *lenient_text;
-  const char *fence; // if not NULL, what a thread must do between writing shared memory and the next barrier
-  bool is_barrier;   // it waits for other threads
-  int map;           // among the routine's
-} hd_instruction;
 
 struct hd_stmt_node {
   hd_stmt_kind kind;
@@ -151,6 +129,8 @@ hd_stmt hd_store_stmt(hd_context *cx, hd_store store);
 // Stores `value` where the load `to` reads. One whose predicate was false is a constant, and takes nothing.
 hd_stmt hd_assign(hd_context *cx, hd_expr to, hd_expr value);
 hd_stmt hd_instruction_stmt(hd_context *cx, hd_instruction instruction);
+hd_stmt hd_instruction_of(hd_context *cx, hd_opcode opcode, int number, const hd_operand *operands,
+                          int count);
 // Any other statement, copied into the arena.
 hd_stmt hd_stmt_create(hd_context *cx, struct hd_stmt_node node);
 
@@ -159,6 +139,7 @@ hd_stmt hd_map_children(hd_context *cx, hd_stmt s, hd_stmt (*map)(hd_context *, 
                         void *state);
 // Calls `visit` on `s` and every statement in it, outermost first.
 void hd_visit_stmts(hd_context *cx, hd_stmt s, void (*visit)(hd_context *, hd_stmt, void *), void *state);
+bool hd_is_instruction(hd_stmt s, hd_opcode opcode);
 bool hd_has_barrier(hd_context *cx, hd_stmt s);
 // Rewrites every expression in `s`.
 hd_stmt hd_rewrite_stmt(hd_context *cx, hd_rewriter *rewriter, hd_stmt s);

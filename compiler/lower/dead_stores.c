@@ -8,15 +8,13 @@ typedef struct {
 
 static void mark_reads(hd_context *cx, hd_stmt s, void *state) {
   liveness *live = state;
-  if (s->kind != HD_STORE) return;
-  const hd_store *store = &s->store;
+  if (s->kind != HD_STORE && s->kind != HD_INSTRUCTION) return;
   hd_exprs loads = {0};
-  hd_collect(cx, store->value, HD_LOAD, &loads);
-  hd_collect(cx, store->index, HD_LOAD, &loads);
-  hd_collect(cx, store->predicate, HD_LOAD, &loads);
+  hd_collect_in_stmt(cx, s, HD_LOAD, &loads);
   HD_EACH (load, loads) {
     hd_expr index = (*load)->args[0];
-    if ((*load)->buffer != live->array || (store->buffer == live->array && store->index == index)) continue;
+    bool is_update = s->kind == HD_STORE && s->store.buffer == live->array && s->store.index == index;
+    if ((*load)->buffer != live->array || is_update) continue;
     for (int64_t at = index->lo > 0 ? index->lo : 0; at <= index->hi && at < live->array->elements; at++)
       live->is_read[at] = true;
   }

@@ -1,5 +1,6 @@
 #include "compiler/lower/tensorize.h"
 
+#include "compiler/base/text.h"
 #include "compiler/lower/hooks.h"
 
 static const hd_loop *tensorized_loop(const hd_stage *stage) {
@@ -13,21 +14,27 @@ static _Noreturn void mismatch(hd_context *cx, const hd_loop *loop, const char *
 }
 
 static hd_expr without_widening(hd_expr e) {
-  return e->kind == HD_CAST && hd_is_half(e->args[0]->type) ? e->args[0] : e;
+  if (e->kind != HD_CAST) return e;
+  hd_dtype from = e->args[0]->type;
+  bool is_narrow = from != HD_INDEX && hd_dtype_size(from) < hd_dtype_size(e->type);
+  return is_narrow && hd_is_float(from) == hd_is_float(e->type) ? e->args[0] : e;
 }
 
 void hd_prepare_tensorized(hd_context *cx, hd_kernel *kernel, hd_frame *frame) {
   const hd_loop *loop = tensorized_loop(frame->stage);
   if (!loop) return;
+  const hd_intrinsic *intrinsic = loop->intrinsic;
   hd_func *func = &frame->definition;
-  hd_expr guard = frame->step_guard;
-  if (func->body->kind == HD_SELECT && hd_is_zero(func->body->args[2])) { // from rfactor
-    guard = hd_and(cx, guard, func->body->args[0]);
-    func->body = func->body->args[1];
+  hd_expr guard = frame->step_guard, term = func->body;
+  if (term->kind == HD_SELECT && hd_is_zero(term->args[2])) { // from rfactor
+    guard = hd_and(cx, guard, term->args[0]);
+    term = term->args[1];
   }
-  if (func->kind != HD_FUNC_REDUCE || func->combiner != HD_ADD || func->type != HD_F32 ||
-      func->body->kind != HD_MUL)
-    mismatch(cx, loop, "it is no sum of products in f32");
+  if (func->kind != HD_FUNC_REDUCE || func->combiner != HD_ADD || func->type != intrinsic->sum_type ||
+      term->kind != HD_MUL)
+    mismatch(cx, loop, hd_format(cx, "it is no sum of products in %s", hd_type_name(intrinsic->sum_type)));
+  if (intrinsic->protocol == HD_AS_WORDS) return; // each lane makes its own zeros
+  func->body = term;
   frame->step_guard = hd_bool(cx, true);
   if (func->is_present) func->is_present = hd_and(cx, func->is_present, guard);
   for (int i = 0; i < 2; i++) {
@@ -36,7 +43,8 @@ void hd_prepare_tensorized(hd_context *cx, hd_kernel *kernel, hd_frame *frame) {
     if (!factor || factor->placement != HD_INSIDE || factor->func->kind != HD_FUNC_PURE)
       mismatch(cx, loop, "each factor must be a stage in shared memory");
     // The instruction would cut the fraction off, and so shrink every sum.
-    factor->is_tf32 |= loop->intrinsic->is_tf32 && loop->intrinsic->reads_in_place && call->type == HD_F32;
+    factor->is_tf32 |=
+        intrinsic->is_tf32 && intrinsic->protocol == HD_IN_PLACE_AND_LATE && call->type == HD_F32;
     if (hd_is_true(guard)) continue;
     hd_expr inside = hd_within_coordinates(cx, factor, call->args);
     if (hd_and(cx, inside, guard) != inside)
@@ -49,23 +57,126 @@ void hd_prepare_tensorized(hd_context *cx, hd_kernel *kernel, hd_frame *frame) {
   }
 }
 
-// ---- Matching the nest ----
+// ---- The nest ----
 
-// A thread's number, in the parts that intrinsics.h names.
+// The loops from the tensorized one inward that are longer than 1.
 typedef struct {
-  hd_expr scope, warp, group, member;
+  const hd_loop *loop;
+  hd_expr step;
+  hd_exprs axes;
+} inner_loops;
+
+static inner_loops find_loops(hd_context *cx, const hd_frame *frame, int depth) {
+  const hd_loops *nest = &frame->stage->nest;
+  inner_loops found = {.loop = nest->items[depth]};
+  int steps = 0;
+  for (int i = depth; i < nest->count; i++) {
+    HD_EACH (inner, frame->inside)
+      if ((*inner)->stage->compute_at == nest->items[i])
+        mismatch(cx, found.loop, "a stage is computed inside its loops");
+    if (frame->vars[i]->hi == 0) continue;
+    if (nest->items[i]->is_step && !steps++) found.step = frame->vars[i];
+    if (!nest->items[i]->is_step) HD_PUSH(cx, found.axes, frame->vars[i]);
+  }
+  int multiple = found.loop->intrinsic->depth;
+  if (steps != 1 || depth < frame->first_step || (found.step->hi + 1) % multiple)
+    mismatch(cx, found.loop,
+             hd_format(cx, "from this step inward there must be one step, whose extent is a multiple of %d",
+                       multiple));
+  return found;
+}
+
+// sum += factors[0] * factors[1], where `predicate` holds.
+typedef struct {
+  hd_expr sum, factors[2], predicate;
+} update;
+
+static update find_update(hd_context *cx, hd_nester *nester, const hd_frame *frame, const hd_loop *loop) {
+  hd_stmt s = hd_build_update(cx, nester, frame);
+  bool is_plain = s->kind == HD_STORE && s->store.buffer->space == HD_PRIVATE &&
+                  (loop->intrinsic->scope == HD_LANE || hd_is_true(s->store.predicate));
+  hd_expr value = is_plain ? s->store.value : NULL;
+  if (value && (value->kind != HD_ADD || value->args[1]->kind != HD_MUL))
+    mismatch(cx, loop, "a factor is a number, so no product is left");
+  if (!value || value->args[0]->kind != HD_LOAD || !hd_is_true(value->args[0]->args[1]))
+    mismatch(cx, loop, "its sums must be in registers, and its own splits must divide evenly");
+  const hd_expr *factors = value->args[1]->args;
+  return (update){
+      value->args[0], {without_widening(factors[0]), without_widening(factors[1])}, s->store.predicate};
+}
+
+static void swap_factors(update *u) {
+  hd_expr first = u->factors[0];
+  u->factors[0] = u->factors[1];
+  u->factors[1] = first;
+}
+
+static void check_types(hd_context *cx, const hd_loop *loop, const update *u) {
+  const hd_intrinsic *intrinsic = loop->intrinsic;
+  if (hd_intrinsic_takes(intrinsic, u->factors[0]->type, u->factors[1]->type)) return;
+  hd_text pairs = {.cx = cx};
+  for (int i = 0; i < intrinsic->type_count; i++)
+    hd_text_item(&pairs, hd_format(cx, "%s by %s", hd_type_name(intrinsic->types[i][0]),
+                                   hd_type_name(intrinsic->types[i][1])));
+  mismatch(cx, loop,
+           hd_format(cx, "it does not take %s by %s, only %s", hd_type_name(u->factors[0]->type),
+                     hd_type_name(u->factors[1]->type), pairs.chars));
+}
+
+// ---- The scope of a lane ----
+
+static hd_expr zero_unless(hd_context *cx, hd_expr condition, hd_expr value) {
+  if (value->kind == HD_LOAD)
+    return hd_load(cx, value->buffer, value->args[0], hd_and(cx, value->args[1], condition));
+  return hd_select(cx, condition, value, hd_integer(cx, value->type, 0));
+}
+
+// One instruction for each sum and each run of steps. A step that is not to be taken has zeros as its
+// factors.
+static hd_stmt dot_products(hd_context *cx, const inner_loops *loops, update u) {
+  const hd_intrinsic *intrinsic = loops->loop->intrinsic;
+  if (!hd_intrinsic_takes(intrinsic, u.factors[0]->type, u.factors[1]->type) &&
+      hd_intrinsic_takes(intrinsic, u.factors[1]->type, u.factors[0]->type))
+    swap_factors(&u);
+  check_types(cx, loops->loop, &u);
+  hd_product product = {
+      intrinsic, {u.factors[0]->type, u.factors[1]->type}, {1, intrinsic->depth, intrinsic->depth}};
+  hd_instruction made = {HD_PRODUCT, .product = HD_COPY(cx, hd_product, &product, 1)};
+  HD_PUSH(cx, made.operands, (hd_operand){HD_UPDATES, .element = u.sum});
+  hd_expr run = hd_var(cx, loops->step->name, (loops->step->hi + 1) / intrinsic->depth);
+  for (int side = 0; side < 2; side++) {
+    const hd_digit *digits = (side ? &intrinsic->b : &intrinsic->a)->element;
+    hd_expr factor = zero_unless(cx, u.predicate, u.factors[side]);
+    for (int i = 0; i < intrinsic->depth; i++) {
+      hd_expr step = hd_add(cx, hd_times(cx, run, intrinsic->depth),
+                            hd_digits_place(cx, digits, hd_index(cx, i), HD_ALONG_K));
+      HD_PUSH(cx, made.operands,
+              (hd_operand){HD_NUMBER, .element = hd_substitute(cx, factor, &loops->step, &step, 1)});
+    }
+  }
+  return hd_for(cx, run, HD_UNROLLED, hd_instruction_stmt(cx, made));
+}
+
+// ---- Scopes of several threads ----
+
+// A thread's number, as that of its scope and the digits that the intrinsic's map of sums has.
+typedef struct {
+  const hd_intrinsic *intrinsic;
+  hd_expr scope;
+  hd_exprs digits;
   hd_rewriter from_loops; // puts these in place of thread loops' variables
 } thread_parts;
 
 static thread_parts split_thread(hd_context *cx, const hd_nester *nester, const hd_frame *frame,
                                  const hd_loop *loop) {
-  int64_t threads = nester->launch->routine.threads, scope = loop->intrinsic->threads;
-  thread_parts parts = {.scope = hd_var(cx, "scope", threads / scope),
-                        .warp = hd_var(cx, "warp", scope / 32),
-                        .group = hd_var(cx, "group", 8),
-                        .member = hd_var(cx, "member", 4)};
-  hd_expr thread = hd_sum(cx, (hd_expr[]){parts.scope, parts.warp, parts.group, parts.member},
-                          (int64_t[]){scope, 32, 4, 1}, 4, 0);
+  int64_t threads = nester->launch->routine.threads, scope = loop->intrinsic->scope;
+  thread_parts parts = {loop->intrinsic, .scope = hd_var(cx, "scope", threads / scope)};
+  hd_expr thread = hd_times(cx, parts.scope, scope);
+  const hd_digit *digits = loop->intrinsic->sums.thread;
+  for (int i = 0, unit = 1; i < HD_MAX_DIGITS && digits[i].extent; unit *= digits[i++].extent) {
+    HD_PUSH(cx, parts.digits, hd_var(cx, "digit", digits[i].extent));
+    thread = hd_add(cx, thread, hd_times(cx, parts.digits.items[i], unit));
+  }
   hd_exprs vars = {0}, values = {0};
   HD_EACH (outer, frame->path) {
     const hd_frame *host = hd_map_get(nester->frames, outer->loop->stage);
@@ -82,100 +193,91 @@ static thread_parts split_thread(hd_context *cx, const hd_nester *nester, const 
   return parts;
 }
 
-// The variables of the loops from `depth` inward that are longer than 1: two axes and a step.
-static void find_loops(hd_context *cx, const hd_frame *frame, int depth, hd_expr *out_axes,
-                       hd_expr *out_step) {
-  const hd_loops *nest = &frame->stage->nest;
-  int axes = 0, steps = 0;
-  for (int i = depth; i < nest->count; i++) {
-    HD_EACH (inner, frame->inside)
-      if ((*inner)->stage->compute_at == nest->items[i])
-        mismatch(cx, nest->items[depth], "a stage is computed inside its loops");
-    if (frame->vars[i]->hi == 0) continue;
-    if (nest->items[i]->is_step && !steps++) *out_step = frame->vars[i];
-    if (!nest->items[i]->is_step && axes++ < 2) out_axes[axes - 1] = frame->vars[i];
-  }
-  const hd_intrinsic *intrinsic = nest->items[depth]->intrinsic;
-  if (axes != 2 || steps != 1 || depth < frame->first_step || out_axes[0]->hi % 2 == 0 ||
-      out_axes[1]->hi % 2 == 0 || ((*out_step)->hi + 1) % intrinsic->depth)
-    mismatch(cx, nest->items[depth],
-             hd_format(cx,
-                       "from this step inward there must be one step, whose extent is a multiple of %d, and "
-                       "two axes of even extent",
-                       intrinsic->depth));
+// Whether `e` differs between threads whose sums lie apart along `axis` alone.
+static bool varies_along(hd_context *cx, hd_expr e, const thread_parts *parts, hd_nest_axis axis) {
+  for (int i = 0; i < parts->digits.count; i++)
+    if (parts->intrinsic->sums.thread[i].axis == axis && hd_depends(cx, e, parts->digits.items[i]))
+      return true;
+  return false;
 }
 
-static hd_expr checked_factor(hd_context *cx, const hd_loop *loop, hd_expr product, int side,
-                              thread_parts *parts) {
-  hd_expr load = without_widening(product->args[side]);
-  if (load->kind != HD_LOAD || !(load->buffer->space == HD_SHARED || load->buffer->is_distributed) ||
-      !hd_is_true(load->args[1]))
-    mismatch(cx, loop, "each factor must be a tile in shared memory");
-  if (loop->intrinsic->is_tf32 ? load->type != HD_F32 : !hd_is_half(load->type))
-    mismatch(cx, loop, hd_format(cx, "it does not take %s", hd_type_name(load->type)));
-  return hd_rewrite(cx, &parts->from_loops, load);
+static hd_expr digit_at(hd_context *cx, hd_digit digit, hd_expr place) {
+  return hd_remainder(cx, hd_quotient(cx, place, digit.stride), digit.extent);
 }
 
-// `vars` are the variables that tell a factor's rows apart, and `extents` their part in its number, slowest
-// first.
-static hd_factor by_rows(hd_context *cx, hd_expr load, hd_expr step, hd_expr own, const hd_expr *vars,
-                         const int64_t *extents, const thread_parts *parts, hd_expr scope) {
-  enum { PARTS = 4 };
-  hd_expr row = hd_var(cx, "row", extents[0] * extents[1] * extents[2] * extents[3]), digits[PARTS];
-  hd_unravel(cx, row, extents, PARTS, digits);
-  hd_exprs from = {0}, to = {0};
-  hd_expr own_value = hd_index(cx, 0);
-  for (int i = 0; i < PARTS; i++) {
-    if (vars[i] == own) {
-      own_value = hd_add(cx, hd_times(cx, own_value, extents[i]), digits[i]);
-    } else {
-      HD_PUSH(cx, from, vars[i]);
-      HD_PUSH(cx, to, digits[i]);
-    }
+// Inverts the map of sums along one axis: a row of the factor is what the thread with that row's sums reads.
+// `own` is the variable of the thread's own loop along the axis.
+static hd_factor by_rows(hd_context *cx, hd_expr load, hd_nest_axis axis, hd_expr own, hd_expr step,
+                         const thread_parts *parts, hd_expr scope) {
+  const hd_intrinsic *intrinsic = parts->intrinsic;
+  const hd_lane_map *sums = &intrinsic->sums;
+  int tile_rows = axis == HD_ALONG_M ? intrinsic->rows : intrinsic->columns;
+  hd_expr row = hd_var(cx, "row", (own->hi + 1) / hd_digits_extent_along(sums->element, axis) * tile_rows);
+  hd_expr own_value = hd_quotient(cx, row, tile_rows), values[HD_MAX_DIGITS] = {0};
+  for (int i = HD_MAX_DIGITS; i-- > 0;) {
+    if (i < parts->digits.count)
+      values[i] = sums->thread[i].axis == axis ? digit_at(cx, sums->thread[i], row) : hd_index(cx, 0);
+    if (sums->element[i].extent && sums->element[i].axis == axis)
+      own_value =
+          hd_add(cx, hd_times(cx, own_value, sums->element[i].extent), digit_at(cx, sums->element[i], row));
   }
-  hd_expr index = hd_substitute(cx, load->args[0], from.items, to.items, from.count);
+  hd_expr index = hd_substitute(cx, load->args[0], parts->digits.items, values, parts->digits.count);
   index = hd_substitute(cx, index, (hd_expr[]){own, parts->scope}, (hd_expr[]){own_value, scope}, 2);
-  return (hd_factor){load->buffer, index, row, step};
+  return (hd_factor){load->buffer, index,    row, step, axis == HD_ALONG_M ? &intrinsic->a : &intrinsic->b,
+                     axis,         tile_rows};
+}
+
+static hd_stmt matrix_products(hd_context *cx, hd_nester *nester, const hd_frame *frame,
+                               const inner_loops *loops) {
+  const hd_loop *loop = loops->loop;
+  const hd_intrinsic *intrinsic = loop->intrinsic;
+  int rows = hd_digits_extent_along(intrinsic->sums.element, HD_ALONG_M),
+      columns = hd_digits_extent_along(intrinsic->sums.element, HD_ALONG_N);
+  const char *wanted_axes =
+      hd_format(cx, "inside the step there must be two axes, with a multiple of %d rows and of %d columns",
+                rows, columns);
+  if (loops->axes.count != 2) mismatch(cx, loop, wanted_axes);
+  thread_parts parts = split_thread(cx, nester, frame, loop);
+  update u = find_update(cx, nester, frame, loop);
+  for (int side = 0; side < 2; side++) {
+    hd_expr load = u.factors[side];
+    if (load->kind != HD_LOAD || !(load->buffer->space == HD_SHARED || load->buffer->is_distributed) ||
+        !hd_is_true(load->args[1]))
+      mismatch(cx, loop, "each factor must be a tile in shared memory");
+    u.factors[side] = hd_rewrite(cx, &parts.from_loops, load);
+  }
+  if (varies_along(cx, u.factors[0], &parts, HD_ALONG_N)) swap_factors(&u);
+  check_types(cx, loop, &u);
+
+  // The rows are the axis that a varies along.
+  hd_expr a = u.factors[0], b = u.factors[1], m = loops->axes.items[0], n = loops->axes.items[1];
+  if (hd_depends(cx, a, n)) {
+    m = loops->axes.items[1];
+    n = loops->axes.items[0];
+  }
+  if ((m->hi + 1) % rows || (n->hi + 1) % columns) mismatch(cx, loop, wanted_axes);
+  int neighbours = intrinsic->sums.thread[0].extent;
+  if (b->buffer->is_distributed || varies_along(cx, a, &parts, HD_ALONG_N) || hd_depends(cx, a, n) ||
+      varies_along(cx, b, &parts, HD_ALONG_M) || hd_depends(cx, b, m))
+    mismatch(cx, loop,
+             hd_format(cx,
+                       "one factor must be the same for each %d neighbouring threads, the other for threads "
+                       "that are %d apart, and each must vary along one axis",
+                       neighbours, neighbours));
+
+  hd_expr thread = nester->launch->routine.thread, scope = hd_quotient(cx, thread, intrinsic->scope);
+  hd_matrix_product matched = {intrinsic, loop->where, thread, .sum = u.sum, .m = m, .n = n};
+  matched.a = by_rows(cx, a, HD_ALONG_M, m, loops->step, &parts, scope);
+  matched.b = by_rows(cx, b, HD_ALONG_N, n, loops->step, &parts, scope);
+  nester->launch->uses_tensor_cores = true;
+  return nester->hooks->matrix_instructions(cx, &matched);
 }
 
 hd_stmt hd_tensorize(hd_context *cx, hd_nester *nester, const hd_frame *frame, int depth) {
-  const hd_loop *loop = frame->stage->nest.items[depth];
-  hd_routine *routine = &nester->launch->routine;
-  hd_expr axes[2], step = NULL;
-  find_loops(cx, frame, depth, axes, &step);
-  thread_parts parts = split_thread(cx, nester, frame, loop);
-
-  hd_stmt update = hd_build_update(cx, nester, frame);
-  if (update->kind != HD_STORE || update->store.buffer->space != HD_PRIVATE ||
-      !hd_is_true(update->store.predicate))
-    mismatch(cx, loop, "its sums must be in registers, and its own splits must divide evenly");
-  hd_expr sum = update->store.value->args[0], product = update->store.value->args[1];
-  hd_expr a = checked_factor(cx, loop, product, 0, &parts), b = checked_factor(cx, loop, product, 1, &parts);
-  if (hd_depends(cx, a, parts.member)) {
-    hd_expr other = a;
-    a = b;
-    b = other;
-  }
-  hd_expr m = axes[hd_depends(cx, a, axes[1])], n = axes[m == axes[0]];
-  if (a->type != b->type || b->buffer->is_distributed || hd_depends(cx, a, parts.member) ||
-      hd_depends(cx, a, n) || hd_depends(cx, b, m) || hd_depends(cx, b, parts.group) ||
-      hd_depends(cx, b, parts.warp))
-    mismatch(cx, loop,
-             "one factor must be the same for each 4 neighbouring threads, the other for every fourth "
-             "thread, and each must vary along one axis");
-
-  hd_expr scope = hd_quotient(cx, routine->thread, loop->intrinsic->threads);
-  hd_matrix_product matched = {loop->intrinsic,
-                               loop->where,
-                               routine->thread,
-                               by_rows(cx, a, step, m, (hd_expr[]){m, parts.warp, m, parts.group},
-                                       (int64_t[]){(m->hi + 1) / 2, parts.warp->hi + 1, 2, 8}, &parts, scope),
-                               by_rows(cx, b, step, n, (hd_expr[]){n, parts.warp, parts.member, n},
-                                       (int64_t[]){(n->hi + 1) / 2, 1, 4, 2}, &parts, scope),
-                               sum,
-                               m,
-                               n};
-  nester->launch->uses_tensor_cores = true;
-  routine->is_for_one_chip |= loop->intrinsic->most_sm == loop->intrinsic->least_sm;
-  return nester->hooks->matrix_instructions(cx, &matched);
+  inner_loops loops = find_loops(cx, frame, depth);
+  const hd_intrinsic *intrinsic = loops.loop->intrinsic;
+  nester->launch->routine.is_for_one_chip |= hd_capability_is_of_one_chip(intrinsic->capability);
+  if (intrinsic->scope != HD_LANE) return matrix_products(cx, nester, frame, &loops);
+  hd_stmt products = dot_products(cx, &loops, find_update(cx, nester, frame, loops.loop));
+  return hd_over_axes(cx, nester, frame, depth, products);
 }

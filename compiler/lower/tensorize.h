@@ -1,4 +1,4 @@
-// Replacing the innermost loops of a sum of products by matrix instructions.
+// Replacing the innermost loops of a sum of products by an intrinsic.
 //
 // The schedule gives each thread its accumulators with ordinary splits, so the nest is right without the
 // instruction, and the epilogue needs no knowledge of it. Here the nest is checked against the intrinsic's
@@ -7,9 +7,8 @@
 #define HEDDLE_LOWER_TENSORIZE_H
 
 #include "compiler/lower/nest.h"
-#include "compiler/schedule/intrinsics.h"
 
-// An instruction cannot skip steps past the reduction's end. If the frame is tensorized, this has its
+// A matrix instruction cannot skip steps past the reduction's end. If the frame is tensorized, this has its
 // operands' stages hold zeros there instead, and drops the guard. It comes before their frames are made.
 void hd_prepare_tensorized(hd_context *cx, hd_kernel *kernel, hd_frame *frame);
 
@@ -24,6 +23,9 @@ typedef struct {
   hd_expr index; // of `row` and `step` below, and of the block's thread, through its scope alone
   hd_expr row;   // among all of the scope's rows of a, or columns of b
   hd_expr step;
+  const hd_lane_map *map;
+  hd_nest_axis axis; // that its rows lie along
+  int tile_rows;     // those of one instruction
 } hd_factor;
 
 typedef struct {

@@ -30,6 +30,11 @@ static hd_stmt widen(hd_context *cx, hd_stmt s, void *state) {
   // Such a branch only skips stores whose own predicates are false.
   if (s->kind == HD_IF && hd_depends(cx, s->branch.condition, w->lane)) return widen(cx, s->branch.then, w);
   if (s->kind == HD_PREFETCH) return hd_substitute_stmt(cx, s, w->lane, hd_index(cx, 0));
+  if (s->kind == HD_INSTRUCTION) {
+    hd_instruction instruction = hd_rewrite_stmt(cx, &w->loads, s)->instruction;
+    instruction.lane = w->lane;
+    return hd_instruction_stmt(cx, instruction);
+  }
   if (s->kind != HD_STORE) return hd_map_children(cx, s, widen, w);
 
   hd_store store = s->store;

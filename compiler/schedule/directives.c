@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "compiler/base/text.h"
-#include "compiler/schedule/intrinsics.h"
+#include "compiler/ir/intrinsics.h"
 
 enum { MAX_PIPELINE_DEPTH = 16, MAX_RESIDENT = 16, MAX_COPIES = 1024, MAX_PADDING = 1 << 20, ANY = 1000 };
 
@@ -230,7 +230,8 @@ static void tensorize(const site *s) {
   hd_loop *loop = one_loop(s, 0);
   loop->intrinsic = hd_intrinsic_find(s->cx, word(s, 1), s->kernel->target, s->call->items[1]->where);
   for (int depth = hd_loop_depth(s->cx, loop, s->where); depth < s->stage->nest.count; depth++)
-    hd_mark(s->cx, s->stage->nest.items[depth], HD_UNROLLED, s->where);
+    if (loop->intrinsic->scope != HD_LANE || s->stage->nest.items[depth]->kind != HD_VECTORIZED)
+      hd_mark(s->cx, s->stage->nest.items[depth], HD_UNROLLED, s->where);
 }
 
 // ---- Placement ----

@@ -28,18 +28,10 @@ copy_engine *copy_engine_create(hd_context *cx, const hd_routine *routine, char 
   return HD_COPY(cx, copy_engine, &engine, 1);
 }
 
-static bool is(const hd_instruction *instruction, const char *part) {
-  return strstr(instruction->text, part);
-}
-
-bool copy_engine_knows(const hd_instruction *instruction) {
-  return is(instruction, "mbarrier") || is(instruction, "tensormap") || is(instruction, "griddepcontrol");
-}
-
 // ---- Copies ----
 
 static const hd_plan_map *map_of(const copy_engine *engine, order copy) {
-  return &engine->routine->maps.items[copy.instruction->map];
+  return &engine->routine->maps.items[copy.instruction->number];
 }
 
 static int64_t rows_of(const hd_plan_map *map) {
@@ -110,13 +102,14 @@ static bool has_passed(const copy_engine *engine, const engine_operand *wait) {
 static void run_loader(copy_engine *engine) {
   for (; engine->done < engine->queue.count; engine->done++) {
     order next = engine->queue.items[engine->done];
-    if (is(next.instruction, "try_wait") && !has_passed(engine, next.operands)) return;
-    engine->has_awaited_earlier |= is(next.instruction, "griddepcontrol.wait");
-    if (is(next.instruction, "expect_tx")) {
+    hd_opcode opcode = next.instruction->opcode;
+    if (opcode == HD_MBARRIER_AWAIT && !has_passed(engine, next.operands)) return;
+    engine->has_awaited_earlier |= opcode == HD_AWAIT_EARLIER;
+    if (opcode == HD_MBARRIER_EXPECT) {
       barrier_at(engine, next.operands[0])->bytes += next.operands[1].number;
       arrive(engine, barrier_at(engine, next.operands[0]));
     }
-    if (!is(next.instruction, "cp.async.bulk.tensor")) continue;
+    if (opcode != HD_COPY_TILE) continue;
     const hd_plan_map *map = map_of(engine, next);
     HD_ASSERT(engine->cx,
               engine->has_awaited_earlier || engine->routine->arguments.items[map->argument]->is_constant);
@@ -146,15 +139,15 @@ static void await_copies(copy_engine *engine, const engine_operand *wait) {
 
 void copy_engine_take(copy_engine *engine, const hd_instruction *instruction, const engine_operand *operands,
                       int thread) {
-  if (is(instruction, "mbarrier.init")) {
+  if (instruction->opcode == HD_MBARRIER_INIT) {
     engine->loader = thread;
     barrier fresh = {operands[1].number, operands[1].number, 0, 0};
     hd_map_put(engine->cx, &engine->barriers, operands[0].at, HD_COPY(engine->cx, barrier, &fresh, 1));
   } else if (thread == engine->loader) {
     HD_PUSH(engine->cx, engine->queue, (order){instruction, operands});
-  } else if (is(instruction, "try_wait")) {
+  } else if (instruction->opcode == HD_MBARRIER_AWAIT) {
     await_copies(engine, operands);
-  } else if (is(instruction, "mbarrier.arrive")) {
+  } else if (instruction->opcode == HD_MBARRIER_ARRIVE) {
     arrive(engine, barrier_at(engine, operands[0]));
     run_loader(engine);
   }

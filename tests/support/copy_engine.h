@@ -17,7 +17,6 @@ typedef struct {
 
 // For one block.
 copy_engine *copy_engine_create(hd_context *cx, const hd_routine *routine, char *shared);
-bool copy_engine_knows(const hd_instruction *instruction);
 // Raises if the thread would wait for ever.
 void copy_engine_take(copy_engine *engine, const hd_instruction *instruction, const engine_operand *operands,
                       int thread);

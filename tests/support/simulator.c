@@ -13,14 +13,14 @@ typedef struct {
   int group;
 } late_store;
 
-// An instruction with its operands' addresses, for each operand and then each thread.
+// An operand as one thread gives it: a number's value, and anything else's address.
+typedef engine_operand given;
+
 typedef struct {
-  const char *text;
-  int count;
-  char **at;
+  const hd_instruction *instruction;
+  given *operands; // for each thread, all of them in order
   const bool *active;
   int group;
-  hd_dtype type; // of its factors
 } issued;
 
 typedef struct {
@@ -83,198 +83,194 @@ static void set_var(block *b, hd_expr var, int64_t value) {
   for (int thread = 0; thread < b->threads; thread++) values[thread] = value;
 }
 
-// ---- Matrix instructions ----
+// ---- Instructions ----
 
-static char *operand(const block *b, const issued *i, int number, int thread) {
-  return i->at[number * b->threads + thread];
+static given *operands_of(const issued *i, int thread) {
+  return i->operands + (ptrdiff_t)thread * i->instruction->operands.count;
 }
 
-static hd_dtype factor_type(const char *text) {
-  return strstr(text, ".tf32") ? HD_F32 : strstr(text, ".bf16") ? HD_BF16 : HD_F16;
+// Of another thread, which must run the instruction too.
+static const given *operands_of_peer(const block *b, const issued *i, int thread) {
+  HD_ASSERT(b->cx, thread < b->threads && i->active[thread]);
+  return operands_of(i, thread);
 }
 
 static uint32_t to_tf32(uint32_t bits) {
   return (bits + 0x1000) & ~UINT32_C(0x1FFF);
 }
 
-// Threads 8 * r to 8 * r + 7 of a warp give the rows of matrix r. Thread t gets the pair of 16-bit elements t
-// % 4 of row t / 4, or of that column.
 static void load_matrices(const block *b, const issued *i, int thread) {
-  int first = thread / 32 * 32, group = thread % 32 / 4, member = thread % 4, count = i->count - 1;
-  bool is_transposed = strstr(i->text, ".trans");
+  int first = thread / 32 * 32, group = thread % 32 / 4, member = thread % 4;
+  int count = i->instruction->operands.count - 1;
+  bool is_transposed = i->instruction->opcode == HD_LOAD_TRANSPOSED;
   for (int matrix = 0; matrix < count; matrix++) {
+    uint32_t word = 0;
     for (int half = 0; half < 2; half++) {
       int row = is_transposed ? 2 * member + half : group, column = is_transposed ? group : 2 * member + half;
-      const char *run = operand(b, i, count, first + 8 * matrix + row);
+      const char *run = operands_of_peer(b, i, first + 8 * matrix + row)[count].at;
       HD_ASSERT(b->cx, (run - b->shared) % 16 == 0);
-      ((uint16_t *)operand(b, i, matrix, thread))[half] = ((const uint16_t *)run)[column];
+      word |= (uint32_t)hd_scalar_read(HD_U16, run, column).integer << 16 * half;
     }
-    uint32_t *word = (uint32_t *)operand(b, i, matrix, thread);
-    if (strstr(i->text, "cvt.rna")) *word = to_tf32(*word);
+    *(uint32_t *)operands_of(i, thread)[matrix].at =
+        i->instruction->opcode == HD_LOAD_AS_TF32 ? to_tf32(word) : word;
   }
 }
 
-// Operands 0 to 3 are sums, 4 to 7 hold a, and 8 and 9 hold b.
-static void multiply_in_registers(const block *b, const issued *i, int thread) {
-  hd_dtype type = i->type;
-  int first = thread / 32 * 32, group = thread % 32 / 4, member = thread % 4,
-      in_word = 4 / (int)hd_dtype_size(type);
-  for (int sum = 0; sum < 4; sum++) {
-    int column = 2 * member + sum % 2;
-    double total = 0;
-    for (int k = 0; k < 8 * in_word; k++) {
-      int far = k / (4 * in_word), holder = k / in_word % 4;
-      total +=
-          hd_scalar_read(type, operand(b, i, 4 + 2 * far + sum / 2, first + 4 * group + holder), k % in_word)
-              .real *
-          hd_scalar_read(type, operand(b, i, 8 + far, first + 4 * column + holder), k % in_word).real;
-    }
-    *(float *)operand(b, i, sum, thread) += (float)total;
+// ---- Products, by their intrinsics' declarations ----
+
+// The place along `axis` of a thread's element. Elements past the map's own are those of further tiles,
+// beside it.
+static int place_of(const hd_intrinsic *intrinsic, const hd_lane_map *map, int thread, int element,
+                    hd_nest_axis axis) {
+  int place = 0;
+  for (const hd_digit *d = map->thread; d < map->thread + HD_MAX_DIGITS && d->extent; thread /= d++->extent)
+    if (d->axis == axis) place += thread % d->extent * d->stride;
+  for (const hd_digit *d = map->element; d < map->element + HD_MAX_DIGITS && d->extent;
+       element /= d++->extent)
+    if (d->axis == axis) place += element % d->extent * d->stride;
+  return axis == HD_ALONG_N ? place + element * intrinsic->columns : place;
+}
+
+static double factor_value(const hd_intrinsic *intrinsic, hd_dtype type, const char *at, int element) {
+  if (intrinsic->is_tf32)
+    return hd_scalar_read(HD_F32, &(uint32_t){*(const uint32_t *)at & ~UINT32_C(0x1FFF)}, 0).real;
+  return hd_scalar_cast(HD_F64, type, hd_scalar_read(type, at, element)).real;
+}
+
+// Where an element of a described tile is. `start` is the operand's address.
+static const char *described(const block *b, const hd_operand *operand, const char *start, long row,
+                             long step) {
+  hd_tile_descriptor tile = operand->tile;
+  long bytes = (long)hd_dtype_size(operand->element->type), swizzle = operand->element->buffer->swizzle;
+  long width = swizzle / bytes;
+  long index =
+      tile.is_across ? row / width * tile.between_pieces + step * width + row % width : row * width + step;
+  long at = start - b->shared + (tile.offset + index) * bytes;
+  return b->shared + (at ^ (at >> 3 & (swizzle - 16)));
+}
+
+// One factor of the scope that begins at thread `first`, as rows of steps. The caller frees it.
+static double *gather_factor(const block *b, const issued *i, int part, int first) {
+  const hd_product *product = i->instruction->product;
+  const hd_intrinsic *intrinsic = product->intrinsic;
+  const hd_operand *operand = hd_product_part(i->instruction, part);
+  bool is_a = part == HD_FACTOR_A;
+  const hd_lane_map *map = is_a ? &intrinsic->a : &intrinsic->b;
+  hd_dtype type = product->types[!is_a];
+  int rows = is_a ? intrinsic->rows : hd_product_columns(product), depth = intrinsic->depth;
+  int number = (int)(operand - i->instruction->operands.items), packed = 4 / (int)hd_dtype_size(type);
+  double *matrix = calloc((size_t)rows * (size_t)depth, sizeof(double));
+  const char *start = operands_of(i, first)[number].at;
+  for (int thread = 0; thread < (int)intrinsic->scope; thread++) {
+    const given *own = operands_of_peer(b, i, first + thread) + number;
+    HD_ASSERT(b->cx, operand->use != HD_DESCRIPTOR || own->at == start);
+    for (int e = 0; operand->use != HD_DESCRIPTOR && e < hd_digits_extent(map->element); e++)
+      matrix[place_of(intrinsic, map, thread, e, is_a ? HD_ALONG_M : HD_ALONG_N) * depth +
+             place_of(intrinsic, map, thread, e, HD_ALONG_K)] =
+          operand->use == HD_NUMBER ? (double)own[e].number
+                                    : factor_value(intrinsic, type, own[e / packed].at, e % packed);
   }
+  for (int at = 0; operand->use == HD_DESCRIPTOR && at < rows * depth; at++)
+    matrix[at] = factor_value(intrinsic, type, described(b, operand, start, at / depth, at % depth), 0);
+  return matrix;
 }
 
-// An element of the tile that a descriptor gives. `high` is the descriptor's upper half.
-static double described(const block *b, const issued *i, const char *start, unsigned long high, int row,
-                        int k) {
-  long width = 256 >> (high >> 30), between_blocks = (long)(high & 0x3FFF) * 16;
-  long at =
-      (start - b->shared) + row / 8 * between_blocks + row % 8 * width + (long)hd_dtype_size(i->type) * k;
-  const char *element = b->shared + (at ^ (at >> 3 & (width - 16)));
-  if (i->type != HD_F32) return hd_scalar_read(i->type, element, 0).real;
-  return hd_scalar_read(HD_F32, &(uint32_t){*(const uint32_t *)element & ~UINT32_C(0x1FFF)}, 0).real;
-}
-
-// The operands are the sums, then the tile of a or four registers of it, and the tile of b.
-static void multiply_in_place(const block *b, const issued *i, int thread) {
-  int sums = (int)strtol(strstr(i->text, ".m64n") + 5, NULL, 10) / 2, leader = thread / 128 * 128;
-  bool is_held = i->count == sums + 5, is_across = strstr(i->text, is_held ? "1, 1, 1, 1;" : "0, 1;");
-  HD_ASSERT(b->cx, is_held || i->count == sums + 2);
-  const char *first = strstr(i->text, "low, low, "),
-             *second = is_held ? first : strstr(first + 1, "low, low, ");
-  unsigned long a_high = strtoul(strstr(first, "{low, ") + 6, NULL, 16),
-                b_high = strtoul(strstr(second, "{low, ") + 6, NULL, 16);
-  const char *left = operand(b, i, sums, thread), *right = operand(b, i, i->count - 1, thread);
-  HD_ASSERT(b->cx,
-            (is_held || left == operand(b, i, sums, leader)) && right == operand(b, i, i->count - 1, leader));
-  if (!is_held) left += 16 * strtol(first + 10, NULL, 10);
-  long b_low = strtol(second + 10, NULL, 10), piece = (256 >> (b_high >> 30)) / (long)hd_dtype_size(i->type);
-  right += 16 * (b_low & 0xFFFF);
-  for (int sum = 0; sum < sums; sum++) {
-    int row = thread % 128 / 32 * 16 + thread % 32 / 4 + sum % 4 / 2 * 8,
-        column = sum / 4 * 8 + thread % 4 * 2 + sum % 2;
-    double total = 0;
-    for (int k = 0; k < 32 / (int)hd_dtype_size(i->type); k++) {
-      int run = 4 / (int)hd_dtype_size(i->type);
-      const char *held =
-          is_held ? operand(b, i, sums + k / (4 * run) * 2 + sum % 4 / 2, thread / 4 * 4 + k / run % 4)
-                  : NULL;
-      total += (held ? hd_scalar_read(i->type, held, k % run).real : described(b, i, left, a_high, row, k)) *
-               (is_across ? described(b, i, right + column / piece * 16 * (b_low >> 16), b_high, k,
-                                      (int)(column % piece))
-                          : described(b, i, right, b_high, column, k));
+// The first thread of a scope does the work of all.
+static void multiply(const block *b, const issued *i, int first) {
+  const hd_intrinsic *intrinsic = i->instruction->product->intrinsic;
+  int scope = (int)intrinsic->scope, depth = intrinsic->depth;
+  operands_of_peer(b, i, first / scope * scope);
+  if (first % scope) return;
+  hd_dtype type = intrinsic->sum_type;
+  double *left = gather_factor(b, i, HD_FACTOR_A, first), *right = gather_factor(b, i, HD_FACTOR_B, first);
+  for (int thread = 0; thread < scope; thread++) {
+    for (int e = 0; e < i->instruction->product->counts[HD_SUMS]; e++) {
+      int m = place_of(intrinsic, &intrinsic->sums, thread, e, HD_ALONG_M),
+          n = place_of(intrinsic, &intrinsic->sums, thread, e, HD_ALONG_N);
+      double total = 0;
+      for (int k = 0; k < depth; k++) total += left[m * depth + k] * right[n * depth + k];
+      char *sum = operands_of(i, first + thread)[e].at;
+      hd_scalar terms[] = {hd_scalar_read(type, sum, 0),
+                           hd_scalar_cast(type, HD_F64, (hd_scalar){.real = total})};
+      hd_scalar_write(type, sum, 0, hd_scalar_apply(HD_ADD, type, terms));
     }
-    *(float *)operand(b, i, sum, thread) += (float)total;
   }
+  free(left);
+  free(right);
 }
 
-static void pack_pair(const block *b, const issued *i, int thread) {
-  for (int half = 0; half < 2; half++)
-    ((uint16_t *)operand(b, i, 0, thread))[half] = *(const uint16_t *)operand(b, i, 1 + half, thread);
-}
-
-static void round_word(const block *b, const issued *i, int thread) {
-  *(uint32_t *)operand(b, i, 0, thread) = to_tf32(*(const uint32_t *)operand(b, i, 1, thread));
-}
-
-static void shuffle(const block *b, const issued *i, int thread) {
-  int other = thread ^ (int)strtol(strstr(i->text, "%1, ") + 4, NULL, 10);
-  HD_ASSERT(b->cx, other < b->threads && i->active[other]);
-  *(float *)operand(b, i, 0, thread) = *(const float *)operand(b, i, 1, other);
-}
-
-static void for_each_thread(const block *b, const issued *i,
-                            void (*work)(const block *, const issued *, int)) {
-  for (int thread = 0; thread < b->threads; thread++)
-    if (i->active[thread]) work(b, i, thread);
-}
-
-static void finish_products(block *b, long pending) {
+static void finish_products(block *b, int pending) {
   int kept = 0;
   HD_EACH (product, b->products) {
-    if (product->group < b->product_groups - pending)
-      for_each_thread(b, product, multiply_in_place);
-    else
-      b->products.items[kept++] = *product;
+    bool is_due = product->group < b->product_groups - pending;
+    for (int thread = 0; is_due && thread < b->threads; thread++)
+      if (product->active[thread]) multiply(b, product, thread);
+    if (!is_due) b->products.items[kept++] = *product;
   }
   b->products.count = kept;
 }
 
-static void tell_engine(block *b, const hd_instruction *instruction, int thread) {
-  engine_operand *operands = HD_ARRAY(b->cx, engine_operand, instruction->operands.count);
-  for (int i = 0; i < instruction->operands.count; i++) {
-    hd_expr element = instruction->operands.items[i].element;
-    if (instruction->operands.items[i].use == HD_NUMBER)
-      operands[i].number = evaluate(b, element, thread).integer;
-    else
-      operands[i].at = address(b, element->buffer, thread, evaluate(b, element->args[0], thread).integer);
-  }
-  copy_engine_take(b->engine, instruction, operands, thread);
-}
+// ---- Issuing ----
 
-// Runs a move, a shuffle from a warp's first thread, or an election, which that thread wins.
-static bool tells_thread_apart(block *b, const hd_instruction *instruction, const bool *active) {
-  const hd_operand *operands = instruction->operands.items;
-  bool is_move = strstr(instruction->text, "mov.u32") == instruction->text,
-       elects = strstr(instruction->text, "elect.sync");
-  if (!is_move && !elects && !strstr(instruction->text, "shfl.sync.idx")) return false;
-  for (int thread = 0; thread < b->threads; thread++) {
-    if (!active[thread]) continue;
-    hd_scalar value = elects ? (hd_scalar){.integer = thread % 32 == 0}
-                             : evaluate(b, operands[1].element, is_move ? thread : thread / 32 * 32);
-    hd_scalar_write(HD_U32, address(b, operands[0].element->buffer, thread, 0), 0, value);
+static void run_in_thread(block *b, const issued *i, int thread) {
+  const hd_instruction *instruction = i->instruction;
+  const given *own = operands_of(i, thread);
+  uint32_t *result = instruction->operands.count ? (uint32_t *)own[0].at : NULL;
+  switch (instruction->opcode) {
+  case HD_PRODUCT: multiply(b, i, thread); break;
+  case HD_LOAD_MATRICES:
+  case HD_LOAD_TRANSPOSED:
+  case HD_LOAD_AS_TF32: load_matrices(b, i, thread); break;
+  case HD_PACK_HALVES:
+    *result = *(const uint16_t *)own[1].at | (uint32_t) * (const uint16_t *)own[2].at << 16;
+    break;
+  case HD_ROUND_TO_TF32: *result = to_tf32(*(const uint32_t *)own[1].at); break;
+  case HD_SHUFFLE_XOR: memcpy(result, operands_of_peer(b, i, thread ^ instruction->number)[1].at, 4); break;
+  case HD_SHUFFLE_FIRST: *result = (uint32_t)operands_of_peer(b, i, thread / 32 * 32)[1].number; break;
+  case HD_OPAQUE_MOVE: *result = (uint32_t)own[1].number; break;
+  case HD_ELECT: *result = thread % 32 == 0; break;
+  case HD_MBARRIER_INIT:
+  case HD_MBARRIER_ARRIVE:
+  case HD_MBARRIER_EXPECT:
+  case HD_MBARRIER_AWAIT:
+  case HD_COPY_TILE:
+  case HD_AWAIT_EARLIER: copy_engine_take(b->engine, instruction, own, thread); break;
+  // The block does these two as a whole.
+  case HD_COMMIT_PRODUCTS:
+  case HD_AWAIT_PRODUCTS:
+  // With threads in lock step, these change nothing.
+  case HD_BEGIN_PRODUCTS:
+  case HD_ASYNC_FENCE:
+  case HD_SYNC_WARP:
+  case HD_SYNC_THREADS:
+  case HD_PREFETCH_MAP:
+  case HD_RAISE_REGISTERS:
+  case HD_LOWER_REGISTERS:
+  case HD_AWAIT_AND_START_LATER: break;
   }
-  return true;
 }
 
 static void run_instruction(block *b, const hd_instruction *instruction, const bool *active) {
-  if (copy_engine_knows(instruction)) {
-    for (int thread = 0; thread < b->threads; thread++)
-      if (active[thread]) tell_engine(b, instruction, thread);
+  int count = instruction->operands.count;
+  issued i = {instruction, HD_ARRAY(b->cx, given, count * b->threads), active, b->product_groups};
+  for (int at = 0; at < count * b->threads; at++) {
+    const hd_operand *operand = &instruction->operands.items[at % count];
+    hd_expr e = operand->element;
+    int thread = at / count;
+    if (!active[thread]) continue;
+    if (operand->use == HD_NUMBER)
+      i.operands[at].number = evaluate(b, e, thread).integer;
+    else
+      i.operands[at].at = address(b, e->buffer, thread, evaluate(b, e->args[0], thread).integer);
+  }
+  if (instruction->product && instruction->product->intrinsic->protocol == HD_IN_PLACE_AND_LATE) {
+    HD_PUSH(b->cx, b->products, i);
     return;
   }
-  if (tells_thread_apart(b, instruction, active)) return;
-  int count = instruction->operands.count;
-  issued i = {instruction->text,
-              count,
-              HD_ARRAY(b->cx, char *, count * b->threads),
-              active,
-              b->product_groups,
-              factor_type(instruction->text)};
-  for (int at = 0; at < count * b->threads; at++) {
-    hd_expr element = instruction->operands.items[at / b->threads].element;
-    int thread = at % b->threads;
-    if (active[thread])
-      i.at[at] = address(b, element->buffer, thread, evaluate(b, element->args[0], thread).integer);
-  }
-  if (strstr(i.text, "ldmatrix"))
-    for_each_thread(b, &i, load_matrices);
-  else if (strstr(i.text, "wgmma.mma_async"))
-    HD_PUSH(b->cx, b->products, i);
-  else if (strstr(i.text, "mma.sync"))
-    for_each_thread(b, &i, multiply_in_registers);
-  else if (strstr(i.text, "mov.b32 %0, {"))
-    for_each_thread(b, &i, pack_pair);
-  else if (strstr(i.text, "cvt.rna.tf32"))
-    for_each_thread(b, &i, round_word);
-  else if (strstr(i.text, "shfl.sync.bfly"))
-    for_each_thread(b, &i, shuffle);
-  else if (strstr(i.text, "wgmma.commit_group"))
-    b->product_groups++;
-  else if (strstr(i.text, "wgmma.wait_group"))
-    finish_products(b, strtol(strchr(i.text, ' '), NULL, 10));
-  else
-    HD_ASSERT(b->cx,
-              strstr(i.text, "fence") || strstr(i.text, "bar.") == i.text || strstr(i.text, "setmaxnreg"));
+  if (instruction->opcode == HD_COMMIT_PRODUCTS) b->product_groups++;
+  if (instruction->opcode == HD_AWAIT_PRODUCTS) finish_products(b, instruction->number);
+  for (int thread = 0; thread < b->threads; thread++)
+    if (active[thread]) run_in_thread(b, &i, thread);
 }
 
 // ---- Statements ----
@@ -346,7 +342,12 @@ static void run(block *b, hd_stmt s, const bool *active) {
   case HD_BARRIER: HD_ASSERT(b->cx, !memchr(active, false, (size_t)b->threads)); break;
   case HD_COMMIT: b->copy_groups++; break;
   case HD_WAIT: finish_copies(b, 0, b->copy_groups - s->pending); break;
-  case HD_INSTRUCTION: run_instruction(b, &s->instruction, active); break;
+  case HD_INSTRUCTION:
+    for (int64_t lane = 0; lane <= (s->instruction.lane ? s->instruction.lane->hi : 0); lane++) {
+      if (s->instruction.lane) set_var(b, s->instruction.lane, lane);
+      run_instruction(b, &s->instruction, active);
+    }
+    break;
   case HD_PREFETCH: break;
   }
 }

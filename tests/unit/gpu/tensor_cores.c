@@ -92,7 +92,8 @@ static void lower_example(hd_context *cx, void *state) {
 
 static void a_factor_that_lies_the_other_way_is_transposed(void **state) {
   (void)state;
-  run_in_context(lower_example, &(example){"cuda:sm_80", "member, group", MMA, "cooperative()", "x2.trans"});
+  run_in_context(lower_example,
+                 &(example){"cuda:sm_80", "member, group", MMA, "cooperative()", "load_transposed_matrices"});
 }
 
 static void a_mismatch_is_an_error(void **state) {
