@@ -45,13 +45,19 @@ static void choose_records(hd_context *cx, lowering *l) {
   l->chosen = l->places.count ? hd_schedules_with(cx, l->schedules, l->places, l->choices) : l->schedules;
 }
 
-// Runs a step. If it fails, passes over the record that answered last, or all of them if none did. With no
-// record left to blame, the error is the user's to see.
+// Runs a step. If it fails, passes over a rule that does not fit the device, or else the record that answered
+// last, or all of them if none did. With no record left to blame, the error is the user's to see.
 static bool succeeds(hd_context *cx, lowering *l, void (*step)(hd_context *, void *)) {
   hd_choosing *choosing = l->chosen->choosing;
   if (choosing) choosing->latest = choosing->kernel = NULL;
+  l->schedules->misfits->latest = NULL;
   hd_status status = hd_protect(cx, step, l);
   if (!status) return true;
+  if (!(choosing && choosing->kernel && choosing->kernel->record) &&
+      hd_pass_over_misfit(cx, l->schedules->misfits)) {
+    hd_status_free(status);
+    return false;
+  }
   const hd_choices *suspect = !choosing                                      ? NULL
                               : choosing->kernel && choosing->kernel->record ? choosing->kernel
                                                                              : choosing->latest;
@@ -88,7 +94,9 @@ static bool attempt(hd_context *cx, lowering *l) {
   for (int i = 0; i < all.count; i++) {
     l->kernel.nodes = hd_kernel_nodes(cx, l->network, all.items[i]);
     if (!computes_layer(l->kernel.nodes, l->layer)) continue;
+    size_t misfits = l->schedules->misfits->known.count;
     is_whole &= succeeds(cx, l, lower_kernel);
+    if (l->schedules->misfits->known.count > misfits) break; // the kernels to come may have that rule too
     HD_PUSH(cx, l->result.kernels, l->kernel);
     if (settings->progress)
       settings->progress(settings->progress_state, "scheduling layers", i + 1, all.count);

@@ -21,40 +21,48 @@ static bool names_type(const char *name) {
   return strcmp(last_word ? last_word + 1 : name, "type") == 0 || strcmp(name, "precision") == 0;
 }
 
+static bool definition_counts(hd_context *cx, search *s, const hd_definition *used);
+
 // On a GPU, a stage that is placed in a loop may be sized for shared memory, or feed tensor cores.
-static bool syntax_counts(const search *s, const hd_syntax *syntax) {
+static bool syntax_counts(hd_context *cx, search *s, const hd_names *names, const hd_syntax *syntax) {
   if (!syntax) return false;
   if (syntax->kind == HD_SYNTAX_NAME && names_type(syntax->text)) return true;
   if (syntax->kind == HD_SYNTAX_CALL && s->schedules->target->api != HD_CPU &&
       !strcmp(syntax->text, "compute_at"))
     return true;
+  if ((syntax->kind == HD_SYNTAX_NAME || syntax->kind == HD_SYNTAX_CALL) && !names->released &&
+      definition_counts(cx, s, hd_find_function(names, syntax->text, NULL, &(int){0})))
+    return true;
   for (int i = 0; i < syntax->count; i++)
-    if (syntax_counts(s, syntax->items[i])) return true;
+    if (syntax_counts(cx, s, names, syntax->items[i])) return true;
   return false;
 }
 
-static bool commands_count(hd_context *cx, search *s, const hd_commands *commands) {
+static bool commands_count(hd_context *cx, search *s, const hd_names *names, const hd_commands *commands) {
   HD_EACH (each, *commands) {
     const hd_command *command = *each;
-    if (syntax_counts(s, command->value) || commands_count(cx, s, &command->then) ||
-        commands_count(cx, s, &command->otherwise))
+    if (syntax_counts(cx, s, names, command->value) || commands_count(cx, s, names, &command->then) ||
+        commands_count(cx, s, names, &command->otherwise) || definition_counts(cx, s, command->definition))
       return true;
     HD_EACH (item, command->items)
-      if (syntax_counts(s, *item)) return true;
-    const hd_definition *used =
-        command->kind == HD_COMMAND_USE ? hd_map_get(&s->schedules->definitions, command->name) : NULL;
-    if (!used || hd_map_get(&s->definitions, used)) continue;
-    hd_map_put(cx, &s->definitions, used, used);
-    HD_EACH (parameter, used->parameters)
-      if (syntax_counts(s, *parameter)) return true;
-    if (commands_count(cx, s, &used->commands)) return true;
+      if (syntax_counts(cx, s, names, *item)) return true;
   }
   return false;
 }
 
+static bool definition_counts(hd_context *cx, search *s, const hd_definition *used) {
+  if (!used || hd_map_get(&s->definitions, used)) return false;
+  hd_map_put(cx, &s->definitions, used, used);
+  HD_EACH (parameter, used->parameters)
+    if (syntax_counts(cx, s, used->names, *parameter)) return true;
+  return syntax_counts(cx, s, used->names, used->value) ||
+         commands_count(cx, s, used->names, &used->commands);
+}
+
 static void consider(hd_context *cx, search *s, const hd_rule *rule) {
   if (rule && !rule->is_built_in)
-    s->is_found |= syntax_counts(s, rule->condition) || commands_count(cx, s, &rule->commands);
+    s->is_found |= syntax_counts(cx, s, rule->names, rule->condition) ||
+                   commands_count(cx, s, rule->names, &rule->commands);
 }
 
 // ---- Which rules apply ----

@@ -118,6 +118,20 @@ static hd_operand fold(const hd_scope *scope, const hd_syntax *call) {
   return hd_operand_single(scope->cx, result);
 }
 
+// The place of a list's least or greatest member, and of the first if there are several.
+static hd_operand place_of_extreme(const hd_scope *scope, const hd_syntax *call) {
+  hd_constant list = hd_evaluate_constant(scope, call->items[0]);
+  if (list.kind == HD_WORD || !list.count)
+    hd_raise_at(scope->cx, call->where, "%s takes a list of at least one number", call->text);
+  int best = 0;
+  for (int i = 1; i < list.count; i++) {
+    int low = kind_of(call) == HD_MIN ? i : best, high = i + best - low;
+    if (list.kind == HD_REALS ? list.reals[low] < list.reals[high] : list.integers[low] < list.integers[high])
+      best = i;
+  }
+  return hd_operand_single(scope->cx, hd_term_integer(best));
+}
+
 static hd_term pairwise(const hd_scope *scope, const hd_syntax *call, const hd_term *arguments) {
   hd_term result = apply(scope, call, arguments[0], kind_of(call), arguments[1]);
   return call->count == 2 ? result : apply(scope, call, result, kind_of(call), arguments[2]);
@@ -201,6 +215,8 @@ static const function functions[] = {
     {"total", 1, 1, fold, .kind = HD_ADD},
     {"all", 1, 1, fold, .kind = HD_AND},
     {"any", 1, 1, fold, .kind = HD_OR},
+    {"argmin", 1, 1, place_of_extreme, .kind = HD_MIN, .is_unreserved = true},
+    {"argmax", 1, 1, place_of_extreme, .kind = HD_MAX, .is_unreserved = true},
     {"len", 1, 1, .whole = len},
     {"range", 1, 2, .whole = range},
     {"ravel", 2, 2, .whole = ravel},
@@ -265,7 +281,7 @@ hd_operand hd_evaluate_function(const hd_scope *scope, const hd_syntax *call) {
     hd_text known = {.cx = cx};
     for (int i = 0; i < HD_COUNT(functions); i++) hd_text_item(&known, functions[i].name);
     hd_raise_at(cx, call->where, "there is no function%s called '%s'; the functions are %s",
-                scope->extension ? " or op" : "", call->text, hd_text_string(&known));
+                scope->expansion ? " or op" : "", call->text, hd_text_string(&known));
   }
   if (call->count < f->fewest || call->count > f->most)
     hd_raise_at(cx, call->where, "%s takes %s%d argument%s, not %d", f->name,

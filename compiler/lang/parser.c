@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-enum { MAX_NESTING = 256, FORMAT_VERSION = 1 };
+enum { MAX_NESTING = 256 };
 
 // ---- The cursor ----
 
@@ -75,19 +75,23 @@ void hd_parser_end_statement(hd_parser *p) {
 bool hd_parser_accept_version(hd_parser *p) {
   if (!hd_parser_accept(p, "version")) return false;
   if (p->next->kind != HD_TOKEN_INTEGER) hd_parser_fail(p, "a version number");
-  if (p->next->integer != FORMAT_VERSION)
-    hd_raise_at(p->cx, p->next->where, "this file has version %s, and this Heddle reads version %d",
-                p->next->text, FORMAT_VERSION);
-  p->next++;
+  if (p->next->integer < 1 || p->next->integer > p->newest_version)
+    hd_raise_at(p->cx, p->next->where, "this file has version %s, and this Heddle reads version%s %d",
+                p->next->text, p->newest_version > 1 ? "s 1 to" : "", p->newest_version);
+  p->version = (int)p->next++->integer;
   return true;
 }
 
 hd_parser hd_parser_open(hd_context *cx, const hd_source *source) {
+  return hd_parser_open_up_to(cx, source, 1);
+}
+
+hd_parser hd_parser_open_up_to(hd_context *cx, const hd_source *source, int newest) {
   // Locations point at the source for as long as the context lives.
   hd_source *kept = HD_NEW(cx, hd_source);
   kept->path = hd_format(cx, "%s", source->path);
   kept->text = hd_copy(cx, source->text, strlen(source->text) + 1, 1);
-  hd_parser p = {.cx = cx, .next = hd_tokenize(cx, kept)};
+  hd_parser p = {.cx = cx, .next = hd_tokenize(cx, kept), .version = 1, .newest_version = newest};
   if (hd_parser_accept_version(&p)) hd_parser_end_statement(&p);
   return p;
 }

@@ -9,6 +9,7 @@ typedef struct {
   hd_context *cx;
   const hd_token *next;
   int depth;
+  int version, newest_version; // of the format: that of the text at hand, and the last that can be read
 } hd_parser;
 
 // How tightly each form binds, loosest first.
@@ -31,7 +32,9 @@ hd_precedence hd_binary_precedence(const char *spelling);
 
 // Starts on a file, and reads its `version` line if it has one. The source is copied.
 hd_parser hd_parser_open(hd_context *cx, const hd_source *source);
-// Reads `version N` if that comes next, and refuses a version that is not this one.
+// The same for a format that has versions from 1 to `newest`. A file that names none has version 1.
+hd_parser hd_parser_open_up_to(hd_context *cx, const hd_source *source, int newest);
+// Reads `version N` if that comes next, and refuses a version that it cannot read.
 bool hd_parser_accept_version(hd_parser *p);
 
 // `text` is a name or a symbol.

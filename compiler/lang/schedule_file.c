@@ -168,11 +168,23 @@ static void parse_subject(hd_parser *p, hd_rule *rule) {
   } while (hd_parser_accept(p, ">"));
 }
 
-// subject [as NAME] on DEVICE, ... [when expression] block
+static bool is_word(const hd_syntax *syntax, hd_syntax_kind kind, const char *text) {
+  return syntax->kind == kind && strcmp(syntax->text, text) == 0;
+}
+
+// expression [and fits] | fits
+static void parse_condition(hd_parser *p, hd_rule *rule) {
+  const hd_syntax *whole = hd_parse_expression(p);
+  bool has_more = is_word(whole, HD_SYNTAX_BINARY, "and");
+  rule->says_fits = p->version > 1 && is_word(has_more ? whole->items[1] : whole, HD_SYNTAX_NAME, "fits");
+  rule->condition = !rule->says_fits ? whole : has_more ? whole->items[0] : NULL;
+}
+
+// subject [as NAME] on DEVICE, ... [when condition] block
 static hd_rule *parse_rule(hd_parser *p, hd_location where) {
   static const char devices[] = "a device (cpu, cuda or opencl)";
   hd_rule *rule = HD_NEW(p->cx, hd_rule);
-  rule->where = where;
+  *rule = (hd_rule){.where = where, .version = p->version};
   parse_subject(p, rule);
   if (hd_parser_accept_below(p, "as")) rule->name = hd_parse_name(p, "a name for the rule")->text;
   if (!hd_parser_accept_below(p, "on")) hd_parser_fail(p, "'on' and a device");
@@ -181,35 +193,81 @@ static hd_rule *parse_rule(hd_parser *p, hd_location where) {
       hd_parser_fail(p, devices);
     HD_PUSH(p->cx, rule->devices, hd_parse_name(p, devices));
   } while (hd_parser_accept(p, ","));
-  if (hd_parser_accept_below(p, "when")) rule->condition = hd_parse_expression(p);
+  if (hd_parser_accept_below(p, "when")) parse_condition(p, rule);
   rule->commands = parse_block(p);
   return rule;
 }
 
-// NAME [( parameters] block
-static hd_definition *parse_definition(hd_parser *p, hd_location where) {
+// { (let NAME = expression)... return expression }
+static void parse_function_body(hd_parser *p, hd_definition *function) {
+  hd_parser_open_block(p);
+  for (hd_parser_skip_newline(p); hd_token_is(p->next, "let") && !hd_token_is(p->next + 1, ".");
+       hd_parser_end_statement(p))
+    HD_PUSH(p->cx, function->commands, parse_command(p));
+  if (!hd_parser_accept(p, "return")) hd_parser_fail(p, "'let' or 'return'");
+  function->value = hd_parse_expression(p);
+  if (hd_parser_in_block(p)) hd_parser_fail(p, "'}'");
+}
+
+static const char *const definition_keywords[] = {
+    [HD_DEFINITION_DEFINE] = "define", [HD_DEFINITION_FUNCTION] = "function", [HD_DEFINITION_LET] = "let"};
+
+// define NAME [( parameters] block | function NAME ( parameters (= expression | body) | let NAME = expression
+static hd_definition *parse_definition(hd_parser *p, hd_definition_kind kind) {
   hd_definition *definition = HD_NEW(p->cx, hd_definition);
-  definition->where = where;
+  *definition = (hd_definition){.kind = kind, .where = p->next++->where, .version = p->version};
   definition->name = hd_parse_name(p, "a name for the definition")->text;
-  if (hd_parser_accept(p, "(")) definition->parameters = hd_parse_parameters(p);
-  definition->commands = parse_block(p);
+  if (kind == HD_DEFINITION_FUNCTION && !hd_token_is(p->next, "(")) hd_parser_fail(p, "'('");
+  if (kind != HD_DEFINITION_LET && hd_parser_accept(p, "(")) definition->parameters = hd_parse_parameters(p);
+  if (kind == HD_DEFINITION_DEFINE) {
+    definition->commands = parse_block(p);
+  } else if (kind == HD_DEFINITION_LET || hd_token_is(p->next, "=")) {
+    hd_parser_expect(p, "=");
+    definition->value = hd_parse_expression(p);
+  } else {
+    parse_function_body(p, definition);
+  }
   return definition;
 }
 
-// (schedule rule | define definition | tuned records)...
+// STRING import NAME [as NAME], ...
+static void parse_imports(hd_parser *p, hd_schedule_file *file) {
+  if (p->next->kind != HD_TOKEN_STRING) hd_parser_fail(p, "a file's name in quotes, as in \"library/gpu\"");
+  const char *from = p->next++->text;
+  hd_parser_expect(p, "import");
+  do {
+    const hd_syntax *name = hd_parse_name(p, "a name to import");
+    const hd_syntax *alias = hd_parser_accept(p, "as") ? hd_parse_name(p, "a name") : name;
+    HD_PUSH(p->cx, file->imports, (hd_import){name->where, from, name->text, alias->text});
+  } while (hd_parser_accept(p, ","));
+}
+
+// schedule rule | definition | from imports | tuned records | version INTEGER
+static void parse_item(hd_parser *p, hd_schedule_file *file) {
+  const hd_token *first = p->next;
+  int kind = 0;
+  while (kind < HD_COUNT(definition_keywords) && !hd_token_is(first, definition_keywords[kind])) kind++;
+  if (p->version == 1 &&
+      (kind == HD_DEFINITION_FUNCTION || kind == HD_DEFINITION_LET || hd_token_is(first, "from")))
+    hd_raise_at(p->cx, first->where, "'%s' can stand here only in a file that starts with 'version 2'",
+                first->text);
+  if (kind < HD_COUNT(definition_keywords))
+    HD_PUSH(p->cx, file->definitions, parse_definition(p, (hd_definition_kind)kind));
+  else if (hd_parser_accept(p, "schedule"))
+    HD_PUSH(p->cx, file->rules, parse_rule(p, first->where));
+  else if (hd_parser_accept(p, "from"))
+    parse_imports(p, file);
+  else if (hd_parser_accept(p, "tuned"))
+    hd_parse_records(p, &file->records);
+  else if (!hd_parser_accept_version(p)) // again, where files were joined
+    hd_parser_fail(p, p->version == 1 ? "'schedule', 'define' or 'tuned'"
+                                      : "'schedule', 'define', 'function', 'let', 'from' or 'tuned'");
+}
+
 hd_schedule_file *hd_schedule_file_parse(hd_context *cx, const hd_source *source) {
   hd_schedule_file *file = HD_NEW(cx, hd_schedule_file);
-  for (hd_parser p = hd_parser_open(cx, source); p.next->kind != HD_TOKEN_END; hd_parser_end_statement(&p)) {
-    hd_location where = p.next->where;
-    if (hd_parser_accept(&p, "schedule"))
-      HD_PUSH(cx, file->rules, parse_rule(&p, where));
-    else if (hd_parser_accept(&p, "define"))
-      HD_PUSH(cx, file->definitions, parse_definition(&p, where));
-    else if (hd_parser_accept(&p, "tuned"))
-      hd_parse_records(&p, &file->records);
-    else if (!hd_parser_accept_version(&p)) // again, where files were joined
-      hd_parser_fail(&p, "'schedule', 'define' or 'tuned'");
-  }
+  hd_parser p = hd_parser_open_up_to(cx, source, HD_SCHEDULE_VERSION);
+  for (; p.next->kind != HD_TOKEN_END; hd_parser_end_statement(&p)) parse_item(&p, file);
   return file;
 }
 
@@ -290,21 +348,55 @@ static void add_rule(hd_text *text, const hd_rule *rule) {
   }
   if (rule->name) hd_text_add(text, " as %s", rule->name);
   hd_text_add(text, " on %s", hd_syntaxes_print(text->cx, rule->devices));
-  if (rule->condition) hd_text_add(text, " when %s", hd_syntax_print(text->cx, rule->condition));
+  if (rule->condition)
+    hd_text_add(text, rule->says_fits ? " when (%s) and fits" : " when %s",
+                hd_syntax_print(text->cx, rule->condition));
+  else if (rule->says_fits)
+    hd_text_add(text, " when fits");
   add_block(text, rule->commands);
   hd_text_add(text, "\n");
 }
 
+static void add_definition(hd_text *text, const hd_definition *definition) {
+  hd_context *cx = text->cx;
+  hd_text_add(text, "\n%s %s", definition_keywords[definition->kind], definition->name);
+  if (definition->kind != HD_DEFINITION_LET)
+    hd_text_add(text, "(%s)", hd_syntaxes_print(cx, definition->parameters));
+  if (definition->kind == HD_DEFINITION_DEFINE) {
+    add_block(text, definition->commands);
+  } else if (!definition->commands.count) {
+    hd_text_add(text, " = %s", hd_syntax_print(cx, definition->value));
+  } else {
+    hd_text_add(text, " {\n");
+    HD_EACH (let, definition->commands)
+      hd_text_add(text, "  let %s = %s\n", (*let)->name, hd_syntax_print(cx, (*let)->value));
+    hd_text_add(text, "  return %s\n}", hd_syntax_print(cx, definition->value));
+  }
+  hd_text_add(text, "\n");
+}
+
+static void change_version(hd_text *text, int *current, int version) {
+  if (*current != version) hd_text_line(text, "version %d", version);
+  *current = version;
+}
+
 const char *hd_schedule_file_print(hd_context *cx, const hd_schedule_file *file) {
   hd_text text = {.cx = cx};
-  hd_text_line(&text, "version 1");
-  HD_EACH (definition, file->definitions) {
-    hd_text_add(&text, "\ndefine %s(%s)", (*definition)->name,
-                hd_syntaxes_print(cx, (*definition)->parameters));
-    add_block(&text, (*definition)->commands);
-    hd_text_add(&text, "\n");
+  int version = 0;
+  HD_EACH (import, file->imports) {
+    change_version(&text, &version, HD_SCHEDULE_VERSION);
+    hd_text_line(&text, "from %s import %s as %s", hd_string_print(cx, import->file), import->name,
+                 import->alias);
   }
-  HD_EACH (rule, file->rules) add_rule(&text, *rule);
+  HD_EACH (definition, file->definitions) {
+    change_version(&text, &version, (*definition)->version);
+    add_definition(&text, *definition);
+  }
+  HD_EACH (rule, file->rules) {
+    change_version(&text, &version, (*rule)->version);
+    add_rule(&text, *rule);
+  }
+  if (!version) change_version(&text, &version, HD_SCHEDULE_VERSION);
   HD_EACH (record, file->records) {
     hd_text_line(&text, "\ntuned on %s {", hd_string_print(cx, (*record)->device));
     text.indent++;

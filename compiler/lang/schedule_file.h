@@ -4,6 +4,8 @@
 
 #include "compiler/lang/records.h"
 
+enum { HD_SCHEDULE_VERSION = 2 };
+
 typedef HD_VECTOR(struct hd_command *) hd_commands;
 
 typedef enum {
@@ -27,6 +29,7 @@ typedef struct hd_command {
   hd_syntaxes items;
   bool is_range; // PARAM
   hd_commands then, otherwise;
+  const struct hd_definition *definition; // USE, once the file is loaded (schedule_names.h)
 } hd_command;
 
 // [NAME:] OP
@@ -44,20 +47,40 @@ typedef struct {
   const char *name;           // for tuned records; may be NULL
   hd_syntaxes devices;        // NAMEs: cpu, cuda or opencl
   const hd_syntax *condition; // or NULL
+  bool says_fits;             // `fits`, or `and fits`, ended the condition, and is no longer part of it
   hd_commands commands;
   bool is_built_in;
+  int version;                  // files may be joined, so each part has its own
+  const struct hd_names *names; // once the file is loaded
 } hd_rule;
 
-// define NAME(parameters...) { commands }
-typedef struct {
+typedef enum {
+  HD_DEFINITION_DEFINE,   // define NAME(parameters...) { commands }
+  HD_DEFINITION_FUNCTION, // function NAME(parameters...) = value, or { commands; return value }, which are
+                          // lets
+  HD_DEFINITION_LET,      // let NAME = value
+} hd_definition_kind;
+
+typedef struct hd_definition {
+  hd_definition_kind kind;
   hd_location where;
   const char *name;
   hd_syntaxes parameters; // a NAME, or a KEYWORD with its default
   hd_commands commands;
+  const hd_syntax *value;
+  int version;
+  const struct hd_names *names; // once the file is loaded
 } hd_definition;
 
-// [version 1] (rule | definition | records)...
+// from "FILE" import NAME [as ALIAS]
 typedef struct {
+  hd_location where;
+  const char *file, *name, *alias; // `alias` is the name unless given
+} hd_import;
+
+// [version N] (import | rule | definition | records)...
+typedef struct {
+  HD_VECTOR(hd_import) imports;
   HD_VECTOR(hd_rule *) rules;
   HD_VECTOR(hd_definition *) definitions;
   hd_records records;

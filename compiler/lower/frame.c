@@ -6,6 +6,7 @@
 
 #include "compiler/ir/scalar.h"
 #include "compiler/lower/hooks.h"
+#include "compiler/schedule/misfits.h"
 #include "compiler/schedule/place.h"
 
 enum { MAX_PRIVATE_BYTES = 1 << 16, MAX_LANES = 256, SWIZZLE_PERIOD = 1024 };
@@ -361,8 +362,9 @@ static void allocate(hd_context *cx, const placer *p, hd_frame *frame, bool is_s
                    : stage->has_space ? stage->space
                                       : hd_thread_space(target, elements * size);
   if (space == HD_PRIVATE && elements * size > MAX_PRIVATE_BYTES)
-    hd_raise_at(cx, stage->where, "%s needs %lld bytes for each thread, and at most %d can be private",
-                stage->path, (long long)elements * size, MAX_PRIVATE_BYTES);
+    hd_raise_misfit(cx, p->kernel, stage->where,
+                    "%s needs %lld bytes for each thread, and at most %d can be private", stage->path,
+                    (long long)elements * size, MAX_PRIVATE_BYTES);
   storage->array = HD_NEW(cx, hd_array);
   *storage->array = (hd_array){stage->func->name, stage->func->type,      space,
                                elements,          .alignment = alignment, .swizzle = swizzle};
@@ -380,10 +382,17 @@ static bool settle_sharing(hd_context *cx, hd_stage *stage) {
   return is_shared;
 }
 
-// Where registers cannot serve every reader, the stage stays shared.
+// Where registers cannot serve every reader, the stage stays shared if its schedule allows that.
 static void try_distributing(hd_context *cx, const placer *p, hd_frame *frame, const readings *reads) {
-  HD_EACH (read, *reads)
-    if (!p->hooks->registers_serve(cx, p->kernel->target, frame, read->reader, read->call)) return;
+  HD_EACH (read, *reads) {
+    if (p->hooks->registers_serve(cx, p->kernel->target, frame, read->reader, read->call)) continue;
+    if (!frame->stage->must_distribute.source) return;
+    hd_raise_misfit(
+        cx, p->kernel, frame->stage->must_distribute,
+        "%s cannot be distributed, since %s reads it from other threads in a way that this device's "
+        "registers cannot serve; 'otherwise = shared' lets it stay in shared memory",
+        frame->stage->path, read->reader->stage->path);
+  }
   if (!reads->count) return;
   p->hooks->distribute(frame);
   frame->guard = hd_bool(cx, true);

@@ -4,6 +4,7 @@
 
 #include "compiler/base/text.h"
 #include "compiler/lower/hooks.h"
+#include "compiler/schedule/misfits.h"
 
 const hd_lowering_hooks hd_cpu_hooks = {0};
 
@@ -33,8 +34,9 @@ static void measure(hd_context *cx, const hd_nester *nester, const hd_frame *roo
     widest = *stage;
   }
   if (target->api != HD_CPU && routine->threads > target->max_threads)
-    hd_raise_at(cx, widest->where, "%s is scheduled with %lld threads in a block, and the device allows %d",
-                widest->path, (long long)routine->threads, target->max_threads);
+    hd_raise_misfit(cx, nester->kernel, widest->where,
+                    "%s is scheduled with %lld threads in a block, and the device allows %d", widest->path,
+                    (long long)routine->threads, target->max_threads);
   if (target->api != HD_CPU && routine->tasks > INT32_MAX)
     hd_raise_at(cx, root->stage->where, "%s is scheduled with %lld blocks, and a launch has fewer than 2^31",
                 root->stage->path, (long long)routine->tasks);
@@ -110,9 +112,10 @@ void hd_check_shared_memory(hd_context *cx, const hd_launch *launch) {
                                    (*stage)->path));
     where = (*stage)->where;
   }
-  hd_raise_at(cx, where, "a block needs %lld bytes of shared memory (%s), and the device has %lld",
-              (long long)nester->launch->routine.shared_bytes, hd_text_string(&sizes),
-              (long long)nester->kernel->target->shared_bytes);
+  hd_raise_misfit(cx, nester->kernel, where,
+                  "a block needs %lld bytes of shared memory (%s), and the device has %lld",
+                  (long long)nester->launch->routine.shared_bytes, hd_text_string(&sizes),
+                  (long long)nester->kernel->target->shared_bytes);
 }
 
 static hd_launch *lower_root(hd_context *cx, hd_nester *nester) {

@@ -6,6 +6,7 @@
 #include "compiler/lower/hooks.h"
 #include "compiler/lower/long_sums.h"
 #include "compiler/lower/passes.h"
+#include "compiler/schedule/misfits.h"
 
 enum { MAX_UNROLLED_SHARES = 32 };
 
@@ -175,6 +176,14 @@ static hd_stmt pipelined_loop(hd_context *cx, hd_nester *nester, const hd_frame 
   if (!producers.count) return NULL;
   hd_stmt streamed = nester->hooks->streamed_loop(cx, nester, producers, body), fill = hd_nothing();
   if (streamed) return streamed;
+  HD_EACH (producer, producers)
+    if ((*producer)->stage->must_stream.source)
+      hd_raise_misfit(
+          cx, nester->kernel, (*producer)->stage->must_stream,
+          "%s cannot be streamed: that takes a device with a copy engine, and one loop whose pipelined "
+          "stages all stream swizzled boxes or windows of tensors; 'otherwise = pipeline' lets the "
+          "block's threads copy it",
+          (*producer)->stage->path);
   HD_EACH (producer, producers) fill = hd_then(cx, fill, build_copy(cx, nester, *producer));
   const hd_frame *first = producers.items[0];
   hd_stmt all = nester->hooks->pipelined_loop(cx, nester, producers, fill, body);

@@ -15,12 +15,13 @@ typedef struct {
   hd_stage *stage;
   const hd_syntax *call;
   hd_location where;
+  bool may_fall_back; // the call ended in `otherwise = ...`, which `call` now lacks
 } site;
 
 // ---- Arguments ----
 
 static int64_t number(const site *s, int at) {
-  return hd_syntax_integer(s->cx, s->call->items[at], &s->scope->values);
+  return hd_rule_integer(s->cx, &s->scope->values, s->call->items[at]);
 }
 
 static int64_t number_between(const site *s, int at, int64_t lo, int64_t hi) {
@@ -42,7 +43,7 @@ static hd_stage *stage_at(const site *s, int at) {
 }
 
 static int slice_end(const site *s, const hd_syntax *end, int count, int otherwise) {
-  int64_t at = end ? hd_syntax_integer(s->cx, end, &s->scope->values) : otherwise;
+  int64_t at = end ? hd_rule_integer(s->cx, &s->scope->values, end) : otherwise;
   if (at < 0) at += count;
   return at < 0 ? 0 : at > count ? count : (int)at;
 }
@@ -65,7 +66,7 @@ static hd_loop_name loops_in(const site *s, const hd_stage *stage, const hd_synt
     first = slice_end(s, pick->items[0], count, 0);
     end = slice_end(s, pick->items[1], count, count);
   } else {
-    int64_t member = hd_syntax_integer(s->cx, pick, &s->scope->values);
+    int64_t member = hd_rule_integer(s->cx, &s->scope->values, pick);
     if (member < -count || member >= count)
       hd_raise_at(s->cx, pick->where, "group '%s' of %s has %d loops", name->text, stage->path, count);
     first = (int)(member < 0 ? member + count : member);
@@ -286,13 +287,16 @@ static void distribute(const site *s) {
   need_gpu(s, true);
   if (s->call->count) hd_add_copies(s->cx, s->stage, number_between(s, 0, 1, MAX_COPIES), s->where);
   s->stage->is_distributed = true;
+  s->stage->must_distribute = s->may_fall_back ? (hd_location){0} : s->where;
   s->stage->where = s->where;
 }
 
 static void pipeline(const site *s) {
   need_gpu(s, true);
-  s->stage->pipeline_depth = (int)number_between(s, 0, 1, MAX_PIPELINE_DEPTH);
   s->stage->is_streamed = strcmp(s->call->text, "stream") == 0;
+  bool must_stream = s->stage->is_streamed && !s->may_fall_back;
+  s->stage->pipeline_depth = (int)number_between(s, 0, must_stream ? 2 : 1, MAX_PIPELINE_DEPTH);
+  s->stage->must_stream = must_stream ? s->where : (hd_location){0};
   s->stage->where = s->where;
 }
 
@@ -346,46 +350,57 @@ static const struct directive {
   const char *name, *usage;
   int least, most; // arguments
   void (*apply)(const site *);
+  const char *fallback; // what `otherwise` can name
 } directives[] = {
-    {"split", "LOOP, OUTER, INNER, FACTOR", 4, 4, split},
-    {"fuse", "INNER, ..., OUTER, FUSED", 2, ANY, fuse},
-    {"reorder", "INNERMOST, ..., OUTERMOST", 1, ANY, reorder},
-    {"tile", "X, Y, XO, YO, XI, YI, X_FACTOR, Y_FACTOR", 4, ANY, tile},
-    {"unroll", "LOOP [, FACTOR]", 1, 2, unroll},
-    {"vectorize", "LOOP [, FACTOR]", 1, 2, vectorize},
-    {"parallel", "LOOP [, FACTOR]", 1, 2, parallel},
-    {"partition", "LOOP, ...", 1, ANY, partition},
-    {"prefetch", "STAGE, LOOP, DISTANCE", 3, 3, prefetch},
-    {"gpu_blocks", "LOOP, ...", 1, ANY, gpu_blocks},
-    {"gpu_threads", "LOOP, ...", 1, ANY, gpu_threads},
-    {"gpu_tile", "X, Y, XO, YO, XI, YI, X_FACTOR, Y_FACTOR", 4, ANY, gpu_tile},
-    {"gpu_resident", "BLOCKS", 1, 1, gpu_resident},
-    {"cooperative", "[WIDTH]", 0, 1, cooperative},
-    {"tensorize", "LOOP, INTRINSIC", 2, 2, tensorize},
-    {"compute_inline", "", 0, 0, compute_inline},
-    {"compute_root", "", 0, 0, compute_root},
-    {"compute_at", "STAGE, LOOP", 2, 2, compute_at},
-    {"store_at", "STAGE, LOOP", 2, 2, store_at},
-    {"store_in", "register | shared | heap", 1, 1, store_in},
-    {"distribute", "[COPIES]", 0, 1, distribute},
-    {"pipeline", "DEPTH", 1, 1, pipeline},
-    {"stream", "DEPTH", 1, 1, pipeline},
-    {"reorder_storage", "INNERMOST, ..., OUTERMOST", 1, ANY, reorder_storage},
-    {"pad_storage", "LOOP, ELEMENTS", 2, 2, pad_storage},
-    {"align_storage", "LOOP, MULTIPLE", 2, 2, align_storage},
-    {"fold_storage", "LOOP, EXTENT", 2, 2, fold_storage},
-    {"swizzle", "", 0, 0, swizzle},
-    {"copy", "NAME", 1, 1, copy},
-    {"rfactor", "STEP, NAME", 2, 2, rfactor},
+    {"split", "LOOP, OUTER, INNER, FACTOR", 4, 4, .apply = split},
+    {"fuse", "INNER, ..., OUTER, FUSED", 2, ANY, .apply = fuse},
+    {"reorder", "INNERMOST, ..., OUTERMOST", 1, ANY, .apply = reorder},
+    {"tile", "X, Y, XO, YO, XI, YI, X_FACTOR, Y_FACTOR", 4, ANY, .apply = tile},
+    {"unroll", "LOOP [, FACTOR]", 1, 2, .apply = unroll},
+    {"vectorize", "LOOP [, FACTOR]", 1, 2, .apply = vectorize},
+    {"parallel", "LOOP [, FACTOR]", 1, 2, .apply = parallel},
+    {"partition", "LOOP, ...", 1, ANY, .apply = partition},
+    {"prefetch", "STAGE, LOOP, DISTANCE", 3, 3, .apply = prefetch},
+    {"gpu_blocks", "LOOP, ...", 1, ANY, .apply = gpu_blocks},
+    {"gpu_threads", "LOOP, ...", 1, ANY, .apply = gpu_threads},
+    {"gpu_tile", "X, Y, XO, YO, XI, YI, X_FACTOR, Y_FACTOR", 4, ANY, .apply = gpu_tile},
+    {"gpu_resident", "BLOCKS", 1, 1, .apply = gpu_resident},
+    {"cooperative", "[WIDTH]", 0, 1, .apply = cooperative},
+    {"tensorize", "LOOP, INTRINSIC", 2, 2, .apply = tensorize},
+    {"compute_inline", "", 0, 0, .apply = compute_inline},
+    {"compute_root", "", 0, 0, .apply = compute_root},
+    {"compute_at", "STAGE, LOOP", 2, 2, .apply = compute_at},
+    {"store_at", "STAGE, LOOP", 2, 2, .apply = store_at},
+    {"store_in", "register | shared | heap", 1, 1, .apply = store_in},
+    {"distribute", "[COPIES] [, otherwise = shared]", 0, 1, distribute, "shared"},
+    {"pipeline", "DEPTH", 1, 1, .apply = pipeline},
+    {"stream", "DEPTH [, otherwise = pipeline]", 1, 1, pipeline, "pipeline"},
+    {"reorder_storage", "INNERMOST, ..., OUTERMOST", 1, ANY, .apply = reorder_storage},
+    {"pad_storage", "LOOP, ELEMENTS", 2, 2, .apply = pad_storage},
+    {"align_storage", "LOOP, MULTIPLE", 2, 2, .apply = align_storage},
+    {"fold_storage", "LOOP, EXTENT", 2, 2, .apply = fold_storage},
+    {"swizzle", "", 0, 0, .apply = swizzle},
+    {"copy", "NAME", 1, 1, .apply = copy},
+    {"rfactor", "STEP, NAME", 2, 2, .apply = rfactor},
 };
+
+static bool asks_for_fallback(const struct directive *directive, const hd_syntax *call) {
+  const hd_syntax *last = call->count ? call->items[call->count - 1] : NULL;
+  return directive->fallback && last && last->kind == HD_SYNTAX_KEYWORD &&
+         strcmp(last->text, "otherwise") == 0;
+}
 
 static const struct directive *find(hd_context *cx, const hd_syntax *call) {
   hd_text names = {.cx = cx};
   for (const struct directive *each = directives; each < directives + HD_COUNT(directives); each++) {
     if (strcmp(each->name, call->text) != 0) continue;
-    if (call->count < each->least || call->count > each->most)
-      hd_raise_at(cx, call->where, "%s was given %d arguments; it takes (%s)", each->name, call->count,
+    int count = call->count - asks_for_fallback(each, call);
+    if (count < each->least || count > each->most)
+      hd_raise_at(cx, call->where, "%s was given %d arguments; it takes (%s)", each->name, count,
                   each->usage);
+    const hd_syntax *fallback = count < call->count ? call->items[count]->items[0] : NULL;
+    if (fallback && (fallback->kind != HD_SYNTAX_NAME || strcmp(fallback->text, each->fallback) != 0))
+      hd_raise_at(cx, fallback->where, "%s can fall back only to %s", each->name, each->fallback);
     return each;
   }
   for (int i = 0; i < HD_COUNT(directives); i++) hd_text_item(&names, directives[i].name);
@@ -399,5 +414,9 @@ void hd_directive_check(hd_context *cx, const hd_syntax *call) {
 void hd_directive_apply(hd_context *cx, hd_kernel *kernel, const hd_scope *scope, hd_stage *stage,
                         const hd_syntax *call) {
   if (stage->where.source == stage->func->where.source) stage->where = call->where;
-  find(cx, call)->apply(&(site){cx, kernel, scope, stage, call, call->where});
+  const struct directive *directive = find(cx, call);
+  bool may_fall_back = asks_for_fallback(directive, call);
+  hd_syntax rest = *call;
+  rest.count -= may_fall_back;
+  directive->apply(&(site){cx, kernel, scope, stage, &rest, call->where, may_fall_back});
 }

@@ -172,8 +172,7 @@ void hd_apply_generic_rule(hd_context *cx, const hd_schedules *schedules, hd_ker
   bind(cx, facts, "is_ordered", stage->func->kind == HD_FUNC_ORDERED);
   describe_reduction(cx, kernel, stage, loops.count ? loops.items[loops.count - 1]->axis : -1, facts);
 
-  hd_scope scope = {.instance = facts, .values = hd_instance_facts(cx, schedules, facts)};
-  const hd_rule *rule = hd_match_generic_rule(cx, schedules, &scope);
+  const hd_rule *rule = hd_match_generic_rule(cx, schedules, facts);
   HD_PUSH(cx, kernel->rules, (hd_applied_rule){rule, stage});
-  hd_commands_apply(cx, schedules, kernel, scope, &rule->commands);
+  hd_rule_apply(cx, schedules, kernel, facts, rule);
 }

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "compiler/base/text.h"
+#include "compiler/lang/op_file.h"
 #include "compiler/schedule/directives.h"
 
 enum { MAX_USE_DEPTH = 32, MAX_COMMANDS = 100000, DENSE_RANGE = 64, STEPS_IN_AN_OCTAVE = 8 };
@@ -89,28 +90,10 @@ hd_stage *hd_resolve_stage(hd_context *cx, const hd_kernel *kernel, const hd_sco
 
 // ---- Definitions ----
 
-static const hd_syntax *find_argument(const hd_command *use, int position, const char *name) {
-  for (int i = 0; i < use->items.count; i++) {
-    const hd_syntax *argument = use->items.items[i];
-    if (argument->kind != HD_SYNTAX_KEYWORD && i == position) return argument;
-    if (argument->kind == HD_SYNTAX_KEYWORD && strcmp(argument->text, name) == 0) return argument->items[0];
-  }
-  return NULL;
-}
-
-static void check_arguments(hd_context *cx, const hd_command *use, const hd_definition *definition) {
-  hd_text names = {.cx = cx};
-  HD_EACH (parameter, definition->parameters) hd_text_item(&names, (*parameter)->text);
-  HD_EACH (each, use->items) {
-    const hd_syntax *argument = *each,
-                    *value = argument->kind == HD_SYNTAX_KEYWORD ? argument->items[0] : argument;
-    bool is_taken = false;
-    for (int i = 0; i < definition->parameters.count; i++)
-      is_taken |= find_argument(use, i, definition->parameters.items[i]->text) == value;
-    if (!is_taken)
-      hd_raise_at(cx, argument->where, "%s has no place for this argument; it takes (%s)", definition->name,
-                  hd_text_string(&names));
-  }
+static hd_scope scope_of(hd_context *cx, const hd_schedules *schedules, hd_instance *instance,
+                         const hd_names *names) {
+  hd_bindings facts = hd_instance_facts(cx, schedules, instance);
+  return (hd_scope){.instance = instance, .values = {names, facts, facts.count}};
 }
 
 // A stage's name starts in lower case, which tells it from a mistyped size or parameter.
@@ -118,35 +101,29 @@ static bool names_stage(const hd_scope *scope, const hd_syntax *argument) {
   return argument->kind == HD_SYNTAX_PATH ||
          (argument->kind == HD_SYNTAX_NAME && argument->text[0] >= 'a' &&
           strcmp(argument->text, "true") != 0 && strcmp(argument->text, "false") != 0 &&
-          !hd_bindings_find(&scope->values, argument->text));
+          !hd_rule_has_value(&scope->values, argument->text));
 }
 
 // The scope in which `use` runs its definition on `instance`.
 static hd_scope enter(hd_context *cx, const hd_schedules *schedules, const hd_command *use,
                       const hd_scope *caller, hd_instance *instance) {
-  const hd_definition *definition = hd_map_get(&schedules->definitions, use->name);
-  check_arguments(cx, use, definition);
+  const hd_definition *definition = use->definition;
+  const hd_syntax **arguments = hd_match_arguments(cx, definition, use->items, use->where);
   if (caller->depth == MAX_USE_DEPTH) hd_raise_at(cx, use->where, "definitions use each other without end");
-  hd_scope scope = {instance, hd_instance_facts(cx, schedules, instance), .depth = caller->depth + 1};
+  hd_scope scope = scope_of(cx, schedules, instance, definition->names);
+  scope.depth = caller->depth + 1;
   for (int i = 0; i < definition->parameters.count; i++) {
-    const hd_syntax *parameter = definition->parameters.items[i],
-                    *argument = find_argument(use, i, parameter->text);
-    if (!argument && parameter->kind != HD_SYNTAX_KEYWORD)
-      hd_raise_at(cx, use->where, "%s needs a value for %s", definition->name, parameter->text);
+    const hd_syntax *parameter = definition->parameters.items[i], *argument = arguments[i];
     if (argument && names_stage(caller, argument))
       HD_PUSH(cx, scope.stages,
               (hd_stage_argument){parameter->text, argument, HD_COPY(cx, hd_scope, caller, 1)});
     else
-      HD_PUSH(cx, scope.values,
-              (hd_binding){parameter->text,
-                           argument ? hd_syntax_evaluate(cx, argument, &caller->values)
-                                    : hd_syntax_evaluate(cx, parameter->items[0], &scope.values)});
+      HD_PUSH(cx, scope.values.bindings,
+              (hd_binding){parameter->text, argument
+                                                ? hd_rule_value(cx, &caller->values, argument)
+                                                : hd_rule_value(cx, &scope.values, parameter->items[0])});
   }
   return scope;
-}
-
-static const hd_commands *commands_of(const hd_schedules *schedules, const hd_command *use) {
-  return &((const hd_definition *)hd_map_get(&schedules->definitions, use->name))->commands;
 }
 
 // ---- Params ----
@@ -167,16 +144,16 @@ static void add_range(hd_context *cx, hd_space_of_values *space, int64_t first, 
 }
 
 static hd_constant param_value(hd_context *cx, runner *r, const hd_scope *scope, const hd_command *param) {
-  hd_constant preset = hd_syntax_evaluate(cx, param->value, &scope->values);
+  hd_constant preset = hd_rule_value(cx, &scope->values, param->value);
   hd_choices *choices = hd_choices_for(r->schedules->choosing, scope->instance);
   if (!choices) return preset;
   hd_space_of_values space = {0};
   add_value(cx, &space, preset);
   if (param->is_range)
-    add_range(cx, &space, hd_syntax_integer(cx, param->items.items[0], &scope->values),
-              hd_syntax_integer(cx, param->items.items[1], &scope->values));
+    add_range(cx, &space, hd_rule_integer(cx, &scope->values, param->items.items[0]),
+              hd_rule_integer(cx, &scope->values, param->items.items[1]));
   else
-    HD_EACH (item, param->items) add_value(cx, &space, hd_syntax_evaluate(cx, *item, &scope->values));
+    HD_EACH (item, param->items) add_value(cx, &space, hd_rule_value(cx, &scope->values, *item));
 
   // A definition that is used twice has its params twice.
   const char *first = hd_format(cx, "%s.%s", hd_instance_path(cx, scope->instance), param->name),
@@ -213,31 +190,52 @@ static void run_use(hd_context *cx, runner *r, hd_scope *scope, const hd_command
     apply_children(cx, r->schedules, r->kernel, instance);
   }
   hd_scope inner = enter(cx, r->schedules, use, scope, instance);
-  run(cx, r, &inner, commands_of(r->schedules, use));
-}
-
-static void read_algorithm(hd_context *cx, hd_recipe *recipe, const hd_scope *scope,
-                           const hd_command *command) {
-  recipe->algorithm = command->name;
-  recipe->algorithm_where = command->where;
-  recipe->settings = (hd_bindings){0};
-  HD_EACH (setting, command->items)
-    HD_PUSH(cx, recipe->settings,
-            (hd_binding){(*setting)->text, hd_syntax_evaluate(cx, (*setting)->items[0], &scope->values)});
-}
-
-static void read_layout(hd_context *cx, hd_recipe *recipe, const hd_scope *scope, const hd_command *command) {
-  const hd_syntax *order = command->value;
-  bool is_word = order->kind == HD_SYNTAX_NAME && !hd_bindings_find(&scope->values, order->text);
-  hd_constant value =
-      is_word ? hd_constant_word(cx, order->text) : hd_syntax_evaluate(cx, order, &scope->values);
-  HD_EACH (tensor, command->items)
-    HD_PUSH(cx, recipe->layouts,
-            (hd_layout_request){(*tensor)->text, value, hd_place_to_blame(cx, (*tensor)->where)});
+  run(cx, r, &inner, &use->definition->commands);
 }
 
 static hd_suspect suspect_at(const hd_schedules *schedules, hd_location where) {
   return (hd_suspect){where, schedules->user_files, schedules->user_file_count};
+}
+
+static bool has_setting(const hd_op *op, const char *algorithm, const char *name) {
+  HD_EACH (statement, op->body)
+    if ((*statement)->kind == HD_STATEMENT_ALGORITHM && strcmp((*statement)->name, algorithm) == 0)
+      HD_EACH (setting, (*statement)->items)
+        if (strcmp((*setting)->text, name) == 0) return true;
+  return false;
+}
+
+// A user's op that replaces a built-in one is given only those of the built-in rules' settings that it has.
+static void read_algorithm(hd_context *cx, runner *r, const hd_scope *scope, const hd_command *command) {
+  hd_recipe *recipe = r->reading;
+  const hd_op *op = scope->instance->op;
+  hd_suspect user = suspect_at(r->schedules, command->where);
+  bool is_lenient = op && !op->is_built_in && !hd_suspect_has_file(&user, command->where.source);
+  recipe->settings = (hd_bindings){0};
+  // Version 1 gave no settings to some algorithms, which worked them out for themselves.
+  const hd_definition *supply =
+      op ? hd_find_define(scope->values.names->released,
+                          hd_format(cx, "%s_%s_settings", hd_op_name(op), command->name))
+         : NULL;
+  if (supply) {
+    hd_scope own = scope_of(cx, r->schedules, scope->instance, supply->names);
+    run(cx, r, &own, &supply->commands);
+  }
+  recipe->algorithm = command->name;
+  recipe->algorithm_where = command->where;
+  HD_EACH (setting, command->items)
+    if (!is_lenient || has_setting(op, command->name, (*setting)->text))
+      HD_PUSH(cx, recipe->settings,
+              (hd_binding){(*setting)->text, hd_rule_value(cx, &scope->values, (*setting)->items[0])});
+}
+
+static void read_layout(hd_context *cx, hd_recipe *recipe, const hd_scope *scope, const hd_command *command) {
+  const hd_syntax *order = command->value;
+  bool is_word = order->kind == HD_SYNTAX_NAME && !hd_rule_has_value(&scope->values, order->text);
+  hd_constant value = is_word ? hd_constant_word(cx, order->text) : hd_rule_value(cx, &scope->values, order);
+  HD_EACH (tensor, command->items)
+    HD_PUSH(cx, recipe->layouts,
+            (hd_layout_request){(*tensor)->text, value, hd_place_to_blame(cx, (*tensor)->where)});
 }
 
 // An error is put down to the user's command that is running; or else, to the first of their rules or
@@ -251,18 +249,18 @@ static void run(hd_context *cx, runner *r, hd_scope *scope, const hd_commands *c
       hd_raise_at(cx, command->where, "this rule runs more than %d commands", MAX_COMMANDS);
     switch (command->kind) {
     case HD_COMMAND_PARAM:
-      HD_PUSH(cx, scope->values, (hd_binding){command->name, param_value(cx, r, scope, command)});
+      HD_PUSH(cx, scope->values.bindings, (hd_binding){command->name, param_value(cx, r, scope, command)});
       break;
     case HD_COMMAND_LET:
-      HD_PUSH(cx, scope->values,
-              (hd_binding){command->name, hd_syntax_evaluate(cx, command->value, &scope->values)});
+      HD_PUSH(cx, scope->values.bindings,
+              (hd_binding){command->name, hd_rule_value(cx, &scope->values, command->value)});
       break;
     case HD_COMMAND_REQUIRE:
-      if (!hd_syntax_integer(cx, command->value, &scope->values))
+      if (!hd_rule_integer(cx, &scope->values, command->value))
         hd_raise_at(cx, command->where, "this requirement does not hold");
       break;
     case HD_COMMAND_ALGORITHM:
-      if (r->reading) read_algorithm(cx, r->reading, scope, command);
+      if (r->reading) read_algorithm(cx, r, scope, command);
       break;
     case HD_COMMAND_LAYOUT:
       if (r->reading) read_layout(cx, r->reading, scope, command);
@@ -271,7 +269,7 @@ static void run(hd_context *cx, runner *r, hd_scope *scope, const hd_commands *c
     case HD_COMMAND_ENGINE: break; // hd_ruled_exemption and hd_ruled_engine read these
     case HD_COMMAND_IF:
       run(cx, r, scope,
-          hd_syntax_integer(cx, command->value, &scope->values) ? &command->then : &command->otherwise);
+          hd_rule_integer(cx, &scope->values, command->value) ? &command->then : &command->otherwise);
       break;
     case HD_COMMAND_USE: run_use(cx, r, scope, command); break;
     case HD_COMMAND_DIRECTIVES:
@@ -286,8 +284,9 @@ static void run(hd_context *cx, runner *r, hd_scope *scope, const hd_commands *c
 
 // A scope that can grow without changing `scope`.
 static hd_scope branch(hd_context *cx, hd_scope scope) {
-  scope.values.items = HD_COPY(cx, hd_binding, scope.values.items, scope.values.count);
-  scope.values.capacity = scope.values.count;
+  hd_bindings *bindings = &scope.values.bindings;
+  bindings->items = HD_COPY(cx, hd_binding, bindings->items, bindings->count);
+  bindings->capacity = bindings->count;
   return scope;
 }
 
@@ -312,13 +311,12 @@ hd_recipe *hd_recipe_read(hd_context *cx, const hd_schedules *schedules, hd_inst
   if (rule && !rule->is_built_in && !hd_suspect_get(cx).where.source)
     hd_suspect_set(cx, suspect_at(schedules, rule->where));
   if (delegation)
-    *recipe = (hd_recipe){commands_of(schedules, delegation->use), delegation->use->where,
+    *recipe = (hd_recipe){&delegation->use->definition->commands, delegation->use->where,
                           enter(cx, schedules, delegation->use, &delegation->caller, instance),
                           .is_used_by_caller = true};
   else if (rule)
-    *recipe =
-        (hd_recipe){&rule->commands, rule->where, .rule = rule,
-                    .scope = {.instance = instance, .values = hd_instance_facts(cx, schedules, instance)}};
+    *recipe = (hd_recipe){&rule->commands, rule->where, .rule = rule,
+                          .scope = scope_of(cx, schedules, instance, rule->names)};
   else
     return recipe;
   hd_scope scope = branch(cx, recipe->scope);
@@ -326,10 +324,11 @@ hd_recipe *hd_recipe_read(hd_context *cx, const hd_schedules *schedules, hd_inst
   return recipe;
 }
 
-void hd_commands_apply(hd_context *cx, const hd_schedules *schedules, hd_kernel *kernel, hd_scope scope,
-                       const hd_commands *commands) {
-  scope = branch(cx, scope);
-  run(cx, &(runner){.schedules = schedules, .kernel = kernel}, &scope, commands);
+void hd_rule_apply(hd_context *cx, const hd_schedules *schedules, hd_kernel *kernel, hd_instance *instance,
+                   const hd_rule *rule) {
+  hd_scope scope = scope_of(cx, schedules, instance, rule->names);
+  hd_put_on_trial(cx, schedules->misfits, kernel, rule, instance);
+  run(cx, &(runner){.schedules = schedules, .kernel = kernel}, &scope, &rule->commands);
 }
 
 // Callees go first, so that the caller can place its stages in their loops.
@@ -338,5 +337,8 @@ void hd_recipe_apply(hd_context *cx, const hd_schedules *schedules, hd_kernel *k
   const hd_recipe *recipe = instance->rule;
   apply_children(cx, schedules, kernel, instance);
   if (recipe->rule) HD_PUSH(cx, kernel->rules, (hd_applied_rule){recipe->rule, NULL});
-  if (recipe->commands) hd_commands_apply(cx, schedules, kernel, recipe->scope, recipe->commands);
+  if (recipe->rule) hd_put_on_trial(cx, schedules->misfits, kernel, recipe->rule, instance);
+  if (!recipe->commands) return;
+  hd_scope scope = branch(cx, recipe->scope);
+  run(cx, &(runner){.schedules = schedules, .kernel = kernel}, &scope, recipe->commands);
 }

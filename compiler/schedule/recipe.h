@@ -3,19 +3,19 @@
 #define HEDDLE_SCHEDULE_RECIPE_H
 
 #include "compiler/lang/op.h"
-#include "compiler/lang/schedule_file.h"
+#include "compiler/lang/schedule_names.h"
 #include "compiler/schedule/choices.h"
-#include "compiler/schedule/stage.h"
+#include "compiler/schedule/misfits.h"
 
 // The rules for one device, in order of precedence.
 typedef struct {
   const hd_target *target;
   hd_precision precision;
   HD_VECTOR(hd_rule *) rules;
-  hd_map definitions; // by name
   hd_records records; // for any device, in order of precedence
   const hd_source *user_files;
   int user_file_count;
+  hd_misfits *misfits;
   hd_choosing *choosing;      // NULL when every choice has its default
   struct hd_engines *engines; // as in hd_compile_settings
 } hd_schedules;
@@ -40,7 +40,7 @@ typedef struct {
 // What names mean while commands run.
 typedef struct hd_scope {
   hd_instance *instance;
-  hd_bindings values;
+  hd_rule_values values;
   HD_VECTOR(hd_stage_argument) stages;
   int depth; // of definitions that use definitions
 } hd_scope;
@@ -71,7 +71,8 @@ typedef struct hd_recipe {
 const hd_rule *hd_match_rule(hd_context *cx, const hd_schedules *schedules, hd_instance *instance,
                              const char *layer, int links);
 // Likewise for the `schedule *` rules.
-const hd_rule *hd_match_generic_rule(hd_context *cx, const hd_schedules *schedules, const hd_scope *scope);
+const hd_rule *hd_match_generic_rule(hd_context *cx, const hd_schedules *schedules,
+                                     const hd_instance *instance);
 // The engine that the first rule to fit the instance, or its layer, and to name one, names.
 hd_engine hd_ruled_engine(hd_context *cx, const hd_schedules *schedules, const hd_instance *instance,
                           const char *layer);
@@ -94,9 +95,9 @@ hd_recipe *hd_recipe_read(hd_context *cx, const hd_schedules *schedules, hd_inst
                           const hd_rule *rule);
 // Carries out the loop part of the instance's recipe, and of those below it.
 void hd_recipe_apply(hd_context *cx, const hd_schedules *schedules, hd_kernel *kernel, hd_instance *instance);
-// Carries out commands that have no graph part.
-void hd_commands_apply(hd_context *cx, const hd_schedules *schedules, hd_kernel *kernel, hd_scope scope,
-                       const hd_commands *commands);
+// Carries out a rule that has no graph part.
+void hd_rule_apply(hd_context *cx, const hd_schedules *schedules, hd_kernel *kernel, hd_instance *instance,
+                   const hd_rule *rule);
 
 // The stage that a NAME or PATH means in `scope`.
 hd_stage *hd_resolve_stage(hd_context *cx, const hd_kernel *kernel, const hd_scope *scope,

@@ -1,7 +1,6 @@
 // Loading schedule files, and finding the rule that fits.
 #include <string.h>
 
-#include "compiler/base/builtin.h"
 #include "compiler/base/text.h"
 #include "compiler/lang/op_file.h"
 #include "compiler/schedule/directives.h"
@@ -15,19 +14,16 @@ static bool is_setting(const hd_command *command) {
 }
 
 // `is_whole_rule` says that the commands are those of a rule for one op or layer, and in no `if`.
-static void check_commands(hd_context *cx, const hd_schedules *schedules, const hd_commands *commands,
-                           bool is_whole_rule) {
+static void check_commands(hd_context *cx, const hd_commands *commands, bool is_whole_rule) {
   HD_EACH (each, *commands) {
     const hd_command *command = *each;
     if (is_setting(command) && !is_whole_rule)
       hd_raise_at(cx, command->where, "'%s' stands in a rule for one op or layer, and in no 'if'",
                   command->kind == HD_COMMAND_ENGINE ? "engine" : "precision");
-    if (command->kind == HD_COMMAND_USE && !hd_map_get(&schedules->definitions, command->name))
-      hd_raise_at(cx, command->where, "no schedule file has 'define %s'", command->name);
     if (command->kind == HD_COMMAND_DIRECTIVES)
       HD_EACH (call, command->items) hd_directive_check(cx, *call);
-    check_commands(cx, schedules, &command->then, false);
-    check_commands(cx, schedules, &command->otherwise, false);
+    check_commands(cx, &command->then, false);
+    check_commands(cx, &command->otherwise, false);
   }
 }
 
@@ -51,12 +47,12 @@ static int precedence(const hd_rule *rule) {
 // Adds the file's rules among those from `first` on: by precedence, then in the order written.
 static void add_rules(hd_context *cx, hd_schedules *schedules, const hd_library *library,
                       const hd_schedule_file *file, int first) {
-  HD_EACH (definition, file->definitions) check_commands(cx, schedules, &(*definition)->commands, false);
+  HD_EACH (definition, file->definitions) check_commands(cx, &(*definition)->commands, false);
   HD_EACH (each, file->rules) {
     hd_rule *rule = *each;
     HD_EACH (link, rule->chain)
       if (!hd_library_find(library, link->op)) hd_raise_at(cx, link->where, "there is no op '%s'", link->op);
-    check_commands(cx, schedules, &rule->commands, rule->layer || rule->chain.count == 1);
+    check_commands(cx, &rule->commands, rule->layer || rule->chain.count == 1);
     if (!is_for_device(cx, rule, schedules->target->api)) continue;
     HD_PUSH(cx, schedules->rules, rule);
     hd_rule **rules = schedules->rules.items;
@@ -74,16 +70,14 @@ bool hd_uses_shipped_records(void) {
 hd_schedules *hd_schedules_create(hd_context *cx, const hd_library *library, const hd_target *target,
                                   const hd_source *user_files, int count) {
   hd_schedules *schedules = HD_NEW(cx, hd_schedules);
-  *schedules = (hd_schedules){
-      .target = target, .definitions = {.by_text = true}, .user_files = user_files, .user_file_count = count};
-  HD_VECTOR(hd_schedule_file *) files = {0};
-  for (int i = 0; i < count; i++) HD_PUSH(cx, files, hd_schedule_file_parse(cx, &user_files[i]));
-  for (const hd_source *source = hd_builtin_schedules; source->path; source++)
-    HD_PUSH(cx, files, hd_schedule_file_parse(cx, source));
-  HD_EACH (file, files)
-    HD_EACH (definition, (*file)->definitions)
-      if (!hd_map_get(&schedules->definitions, (*definition)->name))
-        hd_map_put(cx, &schedules->definitions, (*definition)->name, *definition);
+  *schedules = (hd_schedules){.target = target,
+                              .user_files = user_files,
+                              .user_file_count = count,
+                              .misfits = HD_NEW(cx, hd_misfits)};
+  // The first rule that fits wins, and those for OpenCL on CPUs are exceptions to those for GPUs.
+  static const char *const folders[][4] = {
+      [HD_CPU] = {"cpu/", ""}, [HD_CUDA] = {"gpu/", ""}, [HD_OPENCL] = {"opencl/", "gpu/", ""}};
+  hd_schedule_files files = hd_schedule_files_load(cx, user_files, count, folders[target->api]);
   for (int i = 0, first = 0; i < files.count; i++) {
     if (i == count) first = schedules->rules.count;
     add_rules(cx, schedules, library, files.items[i], first);
@@ -194,7 +188,8 @@ hd_bindings hd_instance_facts(hd_context *cx, const hd_schedules *schedules, con
 // ---- Matching ----
 
 static bool holds(hd_context *cx, const hd_rule *rule, const hd_bindings *values) {
-  return !rule->condition || hd_syntax_integer(cx, rule->condition, values);
+  return !rule->condition ||
+         hd_rule_integer(cx, &(hd_rule_values){rule->names, *values, values->count}, rule->condition);
 }
 
 typedef struct {
@@ -341,7 +336,8 @@ const hd_rule *hd_match_rule(hd_context *cx, const hd_schedules *schedules, hd_i
   rule_list rules = {0};
   hd_bindings values = {0};
   HD_EACH (rule, schedules->rules) {
-    if (!names_fit(*rule, instance, layer, links)) continue;
+    if (!names_fit(*rule, instance, layer, links) || hd_is_misfit(cx, schedules->misfits, *rule, instance))
+      continue;
     if (links || !values.count) values = hd_instance_facts(cx, schedules, instance); // a rule names its links
     if (fits(cx, *rule, instance, &values)) HD_PUSH(cx, rules, *rule);
     if (rules.count && !wants_all) break;
@@ -353,12 +349,15 @@ const hd_rule *hd_match_rule(hd_context *cx, const hd_schedules *schedules, hd_i
   return choose_rule(cx, schedules, instance, rules, links);
 }
 
-const hd_rule *hd_match_generic_rule(hd_context *cx, const hd_schedules *schedules, const hd_scope *scope) {
-  bool wants_all = hd_choices_for(schedules->choosing, scope->instance);
+const hd_rule *hd_match_generic_rule(hd_context *cx, const hd_schedules *schedules,
+                                     const hd_instance *instance) {
+  bool wants_all = hd_choices_for(schedules->choosing, instance);
+  hd_bindings values = hd_instance_facts(cx, schedules, instance);
   rule_list rules = {0};
   HD_EACH (rule, schedules->rules)
-    if ((wants_all || !rules.count) && !precedence(*rule) && holds(cx, *rule, &scope->values))
+    if ((wants_all || !rules.count) && !precedence(*rule) && holds(cx, *rule, &values) &&
+        !hd_is_misfit(cx, schedules->misfits, *rule, instance))
       HD_PUSH(cx, rules, *rule);
   if (!rules.count) hd_raise(cx, HD_INTERNAL, "internal error: no generic rule fits");
-  return choose_rule(cx, schedules, scope->instance, rules, false);
+  return choose_rule(cx, schedules, instance, rules, false);
 }

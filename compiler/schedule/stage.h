@@ -91,7 +91,9 @@ typedef struct hd_stage {
   HD_VECTOR(hd_loop_name) names; // a later one hides an earlier
   bool has_loop_schedule;        // loops were reordered, marked or computed at, and not merely split
 
-  int resident; // as a routine's
+  int resident;         // as a routine's
+  const char *on_trial; // these two are for misfits.h
+  struct hd_misfits *misfits;
 
   hd_placement placement;
   hd_loop *compute_at, *store_at; // for HD_INSIDE; store_at may be NULL
@@ -101,7 +103,8 @@ typedef struct hd_stage {
   bool has_space;
   hd_space space;
   int pipeline_depth;
-  bool is_streamed; // its pipeline is the copy engine's, where that can be
+  bool is_streamed;                         // its pipeline is the copy engine's, where that can be
+  hd_location must_distribute, must_stream; // of those directives, unless they may fall back
   bool is_swizzled;
   bool is_tf32;           // its values are rounded to 11 significant bits
   bool is_zero_outside;   // its region holds zeros where it leaves the func's extents
@@ -130,6 +133,8 @@ typedef struct {
   hd_map *weights;  // from constant funcs to their slots, shared by all of a plan's kernels
   HD_VECTOR(hd_applied_rule) rules; // callees first
   bool may_flush;                   // as a routine's
+  const char *on_trial;             // these two are for misfits.h
+  struct hd_misfits *misfits;
 } hd_kernel;
 
 // Adds a stage for `func`, whose producers have theirs already.

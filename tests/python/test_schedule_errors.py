@@ -19,9 +19,15 @@ SHARED = "peak.compute_at(y, a).store_in(shared)\ntotal.compute_at(y, a).store_i
         ("cpu", "schedule softmax on cpu", "y.unroll(a).unroll(c)", 2, "unrolling"),
         ("cpu", "schedule softmax on cpu", "let N = 1\nuse register_tile(N, N)", 4, "is not defined"),
         ("cuda", "schedule softmax on cuda", "y.gpu_threads(a).gpu_threads(c)", 3, "threads in a block"),
-        ("cpu", "define row_total(stage)", "stage.compute_inline()\nstage.parallel(a)", 3, "is inlined"),
+        (
+            "cpu",
+            "schedule softmax on cpu { use mine(peak) }\ndefine mine(stage)",
+            "stage.compute_inline()\nstage.parallel(a)",
+            4,
+            "is inlined",
+        ),
     ],
-    ids=["placing", "unrolling", "a built-in definition", "a limit", "a replaced definition"],
+    ids=["placing", "unrolling", "a built-in definition", "a limit", "a definition"],
 )
 def test_the_place_is_in_the_users_file(heddle, target, head, body, line, cause):
     net = Net()
