@@ -57,7 +57,7 @@ endforeach()
 # This one runs CUDA kernels on the simulator, between calls of the stand-in for cuDNN.
 add_dependencies(test_engines fake_cudnn)
 target_compile_definitions(test_engines PRIVATE HD_FAKE_CUDNN="$<TARGET_FILE:fake_cudnn>")
-target_link_options(test_engines PRIVATE LINKER:--wrap=hd_unit_create LINKER:--wrap=hd_nvrtc_compile)
+target_link_options(test_engines PRIVATE LINKER:--wrap=hd_translate LINKER:--wrap=hd_nvrtc_compile)
 
 # This one makes devices fail.
 target_link_options(test_several_devices PRIVATE LINKER:--wrap=hd_program_run)

@@ -64,7 +64,7 @@ struct hd_context {
   subject *subject;
   jmp_buf *exit;
   hd_status raised;
-  void *expressions;
+  void *expressions, *passes;
 };
 
 hd_context *hd_context_create(void) {
@@ -97,6 +97,10 @@ void hd_defer(hd_context *cx, void (*release)(void *), void *resource) {
 
 void **hd_context_expressions(hd_context *cx) {
   return &cx->expressions;
+}
+
+void **hd_context_passes(hd_context *cx) {
+  return &cx->passes;
 }
 
 static char *add_chunk(hd_context *cx, size_t bytes) {

@@ -4,7 +4,6 @@
 #include <inttypes.h>
 
 #include "compiler/codegen/c_emitter.h"
-#include "compiler/codegen/promote.h"
 
 enum { LEAST_FETCHED_BYTES = 16384 };
 enum { UNROLLED_STORES = 64 }; // a loop body with so many has been unrolled by its schedule
@@ -257,14 +256,9 @@ static void emit_kernel(hd_c_emitter *e, const hd_routine *routine, const char *
         "const uint shared_base = __shfl_sync(~0u, (uint)__cvta_generic_to_shared(shared_memory), 0);");
   if (starts_early(e)) emit_early_start(e, routine);
   e->scope = new_scope(e);
-  bool is_launched = e->target->api != HD_CPU; // else it is called, once
-  hd_stmt body = routine->body;
-  if (is_launched)
-    emit_position(e, routine->task, e->dialect->task);
-  else
-    body = hd_promote_sums(e->cx, routine->task ? hd_for(e->cx, routine->task, HD_SERIAL, body) : body);
+  emit_position(e, routine->task, e->dialect->task);
   emit_position(e, routine->thread, e->dialect->thread);
-  emit_stmt(e, hd_legalize(e->cx, body, e->target));
+  emit_stmt(e, routine->body);
   e->code.indent--;
   hd_text_line(&e->code, "}");
 }

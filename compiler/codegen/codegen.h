@@ -16,8 +16,8 @@ const hd_target *hd_usable_target(hd_context *cx, const hd_target *target);
 // A routine translated, but not compiled yet. It lives as long as its context.
 typedef struct hd_unit hd_unit;
 
-// Translates `routine` into a function called `entry`, with the calling convention of runtime/plan.h.
-// For the CPU this loads LLVM, and raises HD_UNAVAILABLE if it is absent.
+// Translates `routine`, which has been legalized, into a function called `entry`, with the calling convention
+// of runtime/plan.h. For the CPU this loads LLVM, and raises HD_UNAVAILABLE if it is absent.
 hd_unit *hd_unit_create(hd_context *cx, const hd_target *target, const hd_routine *routine,
                         const char *entry);
 

@@ -2,7 +2,6 @@
 
 #include <math.h>
 
-#include "compiler/codegen/approximate.h"
 #include "compiler/codegen/expand.h"
 #include "compiler/codegen/gates.h"
 
@@ -117,7 +116,6 @@ static hd_stmt place_branches(hd_context *cx, hd_stmt s, void *unused) {
 }
 
 hd_stmt hd_legalize(hd_context *cx, hd_stmt s, const hd_target *target) {
-  if (hd_target_can(target, HD_HAS_APPROXIMATIONS)) s = hd_approximate(cx, s);
   device_math math = {hd_target_can(target, HD_HAS_F16_CONVERSION),
                       hd_target_can(target, HD_HAS_BF16_ROUNDING), .has_functions = target->api != HD_CPU};
   hd_rewriter rewriter = {.rule = legalize_expr, .state = &math};

@@ -224,7 +224,7 @@ static void emit_entry(hd_llvm_emitter *e, const char *name, LLVMValueRef tasks,
 }
 
 void hd_llvm_emit_routine(hd_llvm_emitter *e, const hd_routine *routine, const char *entry) {
-  hd_stmt body = hd_legalize(e->cx, routine->body, e->target);
+  hd_stmt body = routine->body;
   bool flushes = e->flushes = routine->may_flush || hd_flushing_run(e->cx, &e->products, &body, 1);
   emit_entry(e, entry, emit_tasks(e, routine, body, hd_format(e->cx, "%s.tasks", entry)),
              routine->arguments.count, flushes);

@@ -6,9 +6,8 @@
 #include "compiler/codegen/codegen.h"
 #include "compiler/driver/debug.h"
 #include "compiler/driver/modules.h"
+#include "compiler/driver/passes.h"
 #include "compiler/driver/tuned.h"
-#include "compiler/gpu/bases.h"
-#include "compiler/graph/arena.h"
 #include "compiler/ir/interpret.h"
 #include "compiler/ir/print.h"
 #include "runtime/program.h"
@@ -17,23 +16,12 @@ static void report(const hd_compile_settings *settings, const char *phase, int d
   if (settings->progress) settings->progress(settings->progress_state, phase, done, total);
 }
 
-static hd_memory_plan plan_memory(hd_context *cx, const hd_target *target, hd_launches launches) {
-  // CUDA alone runs launches side by side. That pays while they are small, with tensors that fit in its
-  // cache.
-  uint64_t spare_bytes = target->api == HD_CUDA ? (uint64_t)target->l2_bytes / 4 : 0;
-  return hd_plan_memory(cx, launches, spare_bytes, (uint64_t)target->buffer_bytes);
-}
-
 static hd_launches lower_graph(hd_context *cx, hd_graph *graph, const hd_compile_settings *settings,
                                const char *layer) {
   hd_lowered_graph lowered =
       hd_lower_graph(cx, graph, hd_prepare_graph(cx, graph, settings), settings, layer);
   if (settings->notes) hd_text_add(settings->notes, "%s", lowered.notes);
-  hd_launches launches = hd_launches_of(cx, &settings->target, &lowered);
-  // Only tensors in one buffer can share a base.
-  if (settings->target.buffer_bytes) plan_memory(cx, &settings->target, launches);
-  HD_EACH (launch, launches) hd_share_bases(cx, &settings->target, *launch);
-  return launches;
+  return hd_launches_of(cx, &settings->target, &lowered);
 }
 
 // ---- The plan ----
@@ -92,7 +80,9 @@ hd_compiled hd_assemble_plan(hd_context *cx, const hd_plan_parts *parts,
                              const hd_compile_settings *settings) {
   hd_launches launches = parts->launches;
   messages faults = parts->reports_faults ? place_faults(cx, launches) : (messages){0};
-  hd_memory_plan memory = plan_memory(cx, &settings->target, launches);
+  hd_pass_state state = {&settings->target, .launches = launches};
+  hd_run_passes(cx, HD_MEMORY_PHASE, &state);
+  hd_memory_plan memory = state.memory;
   hd_modules code = hd_compile_modules(cx, launches, settings);
   hd_plan_launch *planned = HD_ARRAY(cx, hd_plan_launch, launches.count);
   for (int i = 0; i < launches.count; i++) {
@@ -175,7 +165,7 @@ const char *hd_describe_graph(hd_context *cx, hd_graph *graph, const hd_compile_
     else if (hd_map_get(&shown, entry))
       hd_text_line(&text, "%s runs %s, above\n", marker, entry);
     else
-      hd_text_line(&text, "%s", hd_unit_source(cx, hd_unit_create(cx, target, &launch->routine, entry)));
+      hd_text_line(&text, "%s", hd_unit_source(cx, hd_translate(cx, target, &launch->routine, entry)));
     hd_map_put(cx, &shown, entry, launch);
   }
   return hd_text_string(&text);

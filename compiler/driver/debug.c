@@ -2,8 +2,8 @@
 
 #include <stdio.h>
 
-#include "compiler/codegen/codegen.h"
 #include "compiler/driver/modules.h"
+#include "compiler/driver/passes.h"
 #include "compiler/ir/print.h"
 #include "runtime/halide.h"
 
@@ -23,6 +23,6 @@ void hd_debug_launches(hd_context *cx, const hd_target *target, hd_launches laun
     fprintf(stderr, "launch %d computes %s: %s, %lld tasks of %lld threads\n%s%s", i,
             hd_string_print(cx, launches.items[i]->label), entry, (long long)routine->tasks,
             (long long)routine->threads, level >= WITH_LOOPS ? hd_print_routine(cx, routine) : "",
-            level >= WITH_SOURCE ? hd_unit_source(cx, hd_unit_create(cx, target, routine, entry)) : "");
+            level >= WITH_SOURCE ? hd_unit_source(cx, hd_translate(cx, target, routine, entry)) : "");
   }
 }

@@ -6,11 +6,10 @@
 #include "compiler/driver/passes.h"
 #include "compiler/engine/engine.h"
 #include "compiler/gpu/hooks.h"
-#include "compiler/graph/precision.h"
 #include "compiler/opencv/translate.h"
 
 // A rule that was translated says that it stands where its original does.
-static hd_schedules *load_rules(hd_context *cx, const hd_graph *graph, const hd_compile_settings *settings) {
+hd_schedules *hd_load_rules(hd_context *cx, const hd_graph *graph, const hd_compile_settings *settings) {
   int count = settings->schedule_count;
   hd_source *files = HD_COPY(cx, hd_source, settings->schedules, count);
   hd_map origins = {0}; // by file
@@ -32,25 +31,16 @@ static hd_schedules *load_rules(hd_context *cx, const hd_graph *graph, const hd_
   return schedules;
 }
 
-hd_schedules *hd_prepare_graph(hd_context *cx, hd_graph *graph, const hd_compile_settings *settings) {
-  hd_graph_prune(cx, graph);
-  hd_fold_batch_norm(cx, graph);
-  hd_join_layer_norms(cx, graph);
-  hd_sink_scales(cx, graph);
-  hd_hoist_slices(cx, graph);
-  hd_schedules *schedules = load_rules(cx, graph, settings);
-  hd_narrow_graph(cx, graph, schedules);
-  hd_join_softmax_products(cx, graph, schedules);
-  return schedules;
+const hd_schedules *hd_prepare_graph(hd_context *cx, hd_graph *graph, const hd_compile_settings *settings) {
+  hd_pass_state state = {&settings->target, .settings = settings, .graph = graph};
+  hd_run_passes(cx, HD_GRAPH_PHASE, &state);
+  return state.schedules;
 }
 
 hd_network *hd_arrange_network(hd_context *cx, hd_graph *graph, const hd_schedules *schedules) {
-  hd_network *network = hd_network_create(cx, graph, schedules);
-  hd_choose_layouts(cx, network);
-  hd_choose_engines(cx, network);
-  hd_fuse_nodes(cx, network);
-  hd_assign_slots(cx, network);
-  return network;
+  hd_pass_state state = {schedules->target, .graph = graph, .schedules = schedules};
+  hd_run_passes(cx, HD_NETWORK_PHASE, &state);
+  return state.network;
 }
 
 hd_node *hd_main_node(const hd_network *network, hd_nodes nodes) {
@@ -83,21 +73,13 @@ const char *hd_kernel_label(hd_context *cx, hd_nodes nodes) {
   return hd_text_string(&label);
 }
 
-hd_launches hd_lower_nodes(hd_context *cx, hd_network *network, hd_nodes nodes) {
-  hd_choosing *choosing = network->schedules->choosing;
-  hd_choices *choices = hd_kernel_choices(network, nodes);
-  if (choosing) choosing->kernel = choices;
-  hd_subject_push(cx, hd_node_subject(cx, hd_main_node(network, nodes)));
+hd_launches hd_build_launches(hd_context *cx, hd_network *network, hd_nodes nodes, hd_kernel *kernel) {
+  hd_node *main = hd_main_node(network, nodes);
+  const hd_choices *choices = hd_kernel_choices(network, nodes);
   const hd_lowering_hooks *hooks = network->schedules->target->api == HD_CPU ? &hd_cpu_hooks : &hd_gpu_hooks;
-  bool is_called = hd_facts_of_node(network, hd_main_node(network, nodes))->library_call;
-  hd_launches launches = is_called ? hd_lower_around_call(cx, network, hd_main_node(network, nodes),
-                                                          nodes.items[nodes.count - 1])
-                                   : hd_lower_kernel(cx, hd_kernel_create(cx, network, nodes), hooks);
-  HD_EACH (launch, launches) hd_run_launch_passes(cx, *launch);
-  if (choices && !is_called) hd_choices_check_used(cx, choices);
-  hd_subject_pop(cx);
+  hd_launches launches = kernel ? hd_lower_kernel(cx, kernel, hooks)
+                                : hd_lower_around_call(cx, network, main, nodes.items[nodes.count - 1]);
   const char *layers = hd_kernel_label(cx, nodes);
-  const hd_node *main = hd_main_node(network, nodes);
   HD_EACH (each, launches) {
     hd_launch *launch = *each;
     launch->label = launch->label ? hd_format(cx, "%s [%s]", layers, launch->label) : layers;
@@ -107,6 +89,18 @@ hd_launches hd_lower_nodes(hd_context *cx, hd_network *network, hd_nodes nodes) 
           hd_format(cx, "%s%s", launch->rules, hd_rule_line(cx, "tuned record", choices->record->where));
   }
   return launches;
+}
+
+hd_launches hd_lower_nodes(hd_context *cx, hd_network *network, hd_nodes nodes) {
+  hd_choosing *choosing = network->schedules->choosing;
+  hd_choices *choices = hd_kernel_choices(network, nodes);
+  if (choosing) choosing->kernel = choices;
+  hd_subject_push(cx, hd_node_subject(cx, hd_main_node(network, nodes)));
+  hd_pass_state state = {network->schedules->target, .network = network, .nodes = nodes};
+  hd_run_passes(cx, HD_KERNEL_PHASE, &state);
+  if (choices && state.kernel) hd_choices_check_used(cx, choices);
+  hd_subject_pop(cx);
+  return state.launches;
 }
 
 const char *hd_describe_rules(hd_context *cx, hd_graph *graph, const hd_compile_settings *settings) {

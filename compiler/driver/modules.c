@@ -9,7 +9,7 @@
 #include "compiler/base/builtin.h"
 #include "compiler/base/parallel.h"
 #include "compiler/base/text.h"
-#include "compiler/codegen/codegen.h"
+#include "compiler/driver/passes.h"
 #include "compiler/ir/print.h"
 #include "runtime/process.h"
 #include "runtime/program.h"
@@ -53,7 +53,7 @@ static void free_code(void *j) {
 
 static void create_unit(hd_context *cx, void *argument) {
   job *j = argument;
-  j->unit = hd_unit_create(cx, j->target, &j->launch->routine, j->entry);
+  j->unit = hd_translate(cx, j->target, &j->launch->routine, j->entry);
 }
 
 // A back end knows nothing of schedules, but what it refuses may come from one of the user's.

@@ -1,4 +1,5 @@
 // The functions of heddle/heddle.h that compile and show models.
+#include "compiler/driver/dump.h"
 #include "compiler/driver/model.h"
 
 #include "compiler/driver/bundle_model.h"
@@ -311,6 +312,17 @@ static const char *print_graph(hd_context *cx, const hd_graph *graph, const char
   return hd_format(cx, "%s%s", hd_net_print(cx, graph, layer), layer ? "" : hd_handover_print(cx, graph));
 }
 
+static const char *describe(hd_context *cx, hd_graph *graph, const hd_compile_settings *settings,
+                            const hd_show_options *options) {
+  if (options->view == HD_SHOW_GRAPH) return print_graph(cx, graph, options->layer);
+  if (options->view == HD_SHOW_SCHEDULE) return hd_describe_rules(cx, graph, settings);
+  if (options->view == HD_SHOW_PASSES)
+    return options->after ? hd_dump_after(cx, graph, settings, options->after, options->layer)
+                          : hd_list_passes(cx, graph, settings);
+  return hd_describe_graph(cx, graph, settings,
+                           options->view == HD_SHOW_LOOPS ? HD_VIEW_LOOPS : HD_VIEW_SOURCE, options->layer);
+}
+
 static void show(hd_context *cx, void *argument) {
   show_request *request = argument;
   hd_model *model = request->model;
@@ -326,11 +338,7 @@ static void show(hd_context *cx, void *argument) {
       hd_model_specialise(cx, model, hd_give_inputs(cx, request->inputs, model->file->inputs.count));
   if (graph->handover && graph->handover->rest.size && options->view != HD_SHOW_GRAPH)
     hd_text_line(settings.notes, "this is the model's first segment alone: %s", graph->dynamic_cause);
-  hd_view view = options->view == HD_SHOW_LOOPS ? HD_VIEW_LOOPS : HD_VIEW_SOURCE;
-  request->text = strdup(options->view == HD_SHOW_GRAPH ? print_graph(cx, graph, options->layer)
-                         : options->view == HD_SHOW_SCHEDULE
-                             ? hd_describe_rules(cx, graph, &settings)
-                             : hd_describe_graph(cx, graph, &settings, view, options->layer));
+  request->text = strdup(describe(cx, graph, &settings, options));
   if (!request->text) hd_check(cx, hd_out_of_memory());
   keep_notes(model, strdup(hd_text_string(settings.notes)));
 }
@@ -342,7 +350,7 @@ hd_status hd_model_show(hd_model *model, const hd_tensor *inputs, int input_coun
   show_request request = {.model = model, .inputs = inputs};
   HD_TRY(hd_model_check_inputs(model, inputs, input_count));
   HD_TRY(hd_read_options(options, &request.options, sizeof request.options));
-  if ((unsigned)request.options.view > HD_SHOW_SCHEDULE)
+  if ((unsigned)request.options.view > HD_SHOW_PASSES)
     return hd_status_make(HD_INVALID, "there is no view number %d", request.options.view);
   hd_status status = hd_model_work(model, show, &request);
   *out_text = request.text;

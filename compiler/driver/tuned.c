@@ -2,8 +2,8 @@
 
 #include <string.h>
 
+#include "compiler/driver/passes.h"
 #include "compiler/engine/engine.h"
-#include "compiler/gpu/side_by_side.h"
 
 typedef struct {
   hd_graph *graph;
@@ -172,8 +172,9 @@ hd_lowered_graph hd_lower_graph(hd_context *cx, hd_graph *graph, const hd_schedu
 }
 
 hd_launches hd_launches_of(hd_context *cx, const hd_target *target, const hd_lowered_graph *lowered) {
-  hd_launches all = {0};
+  hd_pass_state state = {.target = target};
   HD_EACH (kernel, lowered->kernels)
-    HD_EACH (launch, kernel->launches) HD_PUSH(cx, all, *launch);
-  return hd_side_by_side(cx, target, all);
+    HD_EACH (launch, kernel->launches) HD_PUSH(cx, state.launches, *launch);
+  hd_run_passes(cx, HD_PLAN_PHASE, &state);
+  return state.launches;
 }

@@ -1,7 +1,7 @@
 // The functions of heddle/inspect.h that explain.
-#include "compiler/codegen/codegen.h"
 #include "compiler/codegen/llvm_needs.h"
 #include "compiler/driver/modules.h"
+#include "compiler/driver/passes.h"
 #include "compiler/driver/tuned.h"
 #include "compiler/driver/watch.h"
 #include "compiler/explain/limits.h"
@@ -185,7 +185,7 @@ static void list_code(hd_context *cx, void *state, hd_graph *graph, const hd_ten
                  .entry = routine->body ? hd_entry_name(cx, &settings->target, routine) : ""};
     if (!routine->body || !lacks_listing(r->report, l.entry)) continue;
     l.loops = hd_print_routine(cx, routine);
-    l.source = hd_unit_source(cx, hd_unit_create(cx, &settings->target, routine, l.entry));
+    l.source = hd_unit_source(cx, hd_translate(cx, &settings->target, routine, l.entry));
     hd_check(cx, hd_protect(r->report->cx, keep_listing, &l));
   }
 }

@@ -8,8 +8,7 @@ static bool may_share(const hd_launch *launch, int first, int second) {
          !arguments[second]->is_written;
 }
 
-void hd_share_bases(hd_context *cx, const hd_target *target, hd_launch *launch) {
-  if (target->api != HD_OPENCL || !target->is_gpu) return;
+void hd_share_bases(hd_context *cx, hd_launch *launch) {
   uint32_t *bases = HD_ARRAY(cx, uint32_t, launch->memories.count);
   for (int i = 0; i < launch->memories.count; i++) {
     int base = 0;

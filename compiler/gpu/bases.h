@@ -6,6 +6,6 @@
 
 // NVIDIA's driver takes half a microsecond of the host's time for each buffer parameter of each launch. So on
 // an OpenCL GPU this sets the routine's `bases`. Its memories must then stay in their buffers.
-void hd_share_bases(hd_context *cx, const hd_target *target, hd_launch *launch);
+void hd_share_bases(hd_context *cx, hd_launch *launch);
 
 #endif

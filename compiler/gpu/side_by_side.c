@@ -91,7 +91,6 @@ static group_list independent_groups(hd_context *cx, const hd_target *target, hd
 }
 
 hd_launches hd_side_by_side(hd_context *cx, const hd_target *target, hd_launches launches) {
-  if (target->api != HD_OPENCL || !target->is_gpu) return launches;
   group_list groups = independent_groups(cx, target, launches);
   hd_launches fewer = {0};
   HD_EACH (g, groups)

@@ -5,7 +5,7 @@
 #include "compiler/lower/lower.h"
 
 // On an OpenCL GPU, joins launches that are too small to fill it and that do not wait for one another.
-// Elsewhere it returns `launches`. No memory has its place in the arena yet.
+// No memory has its place in the arena yet.
 hd_launches hd_side_by_side(hd_context *cx, const hd_target *target, hd_launches launches);
 
 #endif

@@ -187,6 +187,12 @@ static void print_instruction(printer *p, const hd_instruction *instruction) {
                opcodes[instruction->opcode].name, hd_text_string(&arguments));
 }
 
+const char *hd_loop_kind_name(hd_loop_kind kind) {
+  static const char *const names[] = {"for",      "for",       "unrolled",   "vectorized",
+                                      "parallel", "gpu_block", "gpu_thread", "cooperative"};
+  return names[kind];
+}
+
 static void print_stmt(printer *p, hd_stmt s);
 
 static void print_nested(printer *p, const char *head, hd_stmt body) {
@@ -198,8 +204,6 @@ static void print_nested(printer *p, const char *head, hd_stmt body) {
 }
 
 static void print_stmt(printer *p, hd_stmt s) {
-  static const char *const loops[] = {"for",      "for",       "unrolled",   "vectorized",
-                                      "parallel", "gpu_block", "gpu_thread", "cooperative"};
   static const char *const spaces[] = {"global", "shared", "private", "scratch"};
   p->uses = p->printed = (hd_map){0};
   switch (s->kind) {
@@ -207,7 +211,8 @@ static void print_stmt(printer *p, hd_stmt s) {
     for (int i = 0; i < s->block.count; i++) print_stmt(p, s->block.items[i]);
     break;
   case HD_FOR:
-    print_nested(p, hd_format(p->cx, "%s %s", loops[s->loop.kind], range_text(p, s->loop.var)), s->loop.body);
+    print_nested(p, hd_format(p->cx, "%s %s", hd_loop_kind_name(s->loop.kind), range_text(p, s->loop.var)),
+                 s->loop.body);
     break;
   case HD_LET: {
     const char *value = expr_text(p, s->let.value);

@@ -97,10 +97,9 @@ static const char *list_rules(hd_context *cx, const hd_nester *nester, const hd_
 
 // ---- Memory ----
 
-void hd_check_shared_memory(hd_context *cx, const hd_launch *launch) {
+void hd_refuse_shared_memory(hd_context *cx, const hd_launch *launch) {
   const hd_nester *nester = launch->nester;
   const hd_frame *root = nester->root;
-  if (launch->routine.shared_bytes <= nester->kernel->target->shared_bytes) return;
   hd_text sizes = {.cx = cx};
   hd_location where = root->stage->where;
   HD_EACH (stage, nester->kernel->stages) {

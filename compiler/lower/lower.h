@@ -25,8 +25,8 @@ typedef HD_VECTOR(hd_launch *) hd_launches;
 // wrote it, and still has to go through the passes of compiler/driver/passes.c.
 hd_launches hd_lower_kernel(hd_context *cx, hd_kernel *kernel, const hd_lowering_hooks *hooks);
 
-// The last of those passes: raises if the launch needs more shared memory than its device has.
-void hd_check_shared_memory(hd_context *cx, const hd_launch *launch);
+// The error for a launch that needs more shared memory than its device has.
+_Noreturn void hd_refuse_shared_memory(hd_context *cx, const hd_launch *launch);
 
 // "LINE\tNAME\tFILE\n", where only the file's name may hold a tab.
 const char *hd_rule_line(hd_context *cx, const char *name, hd_location where);

@@ -45,10 +45,10 @@ void hd_capture_run(hd_context *cx, hd_verifier *v, hd_graph *graph, const hd_te
   hd_graph_prune(cx, graph);
   v->original = hd_original_create(cx, graph);
   lower(cx, v, graph);
-  hd_plan_parts parts = {.launches = hd_launches_of(cx, &v->settings.target, &v->lowered),
-                         .fill = hd_interpret_constant};
+  hd_plan_parts parts = {.fill = hd_interpret_constant};
   hd_add_ports(cx, graph, &parts);
   expose_values(cx, v->lowered.network, &parts);
+  parts.launches = hd_launches_of(cx, &v->settings.target, &v->lowered);
   v->program = hd_load_in_context(cx, v->model->device, hd_assemble_plan(cx, &parts, &v->settings));
 
   hd_buffer *outputs = HD_ARRAY(cx, hd_buffer, parts.outputs.count);

@@ -95,13 +95,20 @@ hd_status hd_model_check_output(const hd_model *model, const char *path);
 
 // ---- Seeing what the compiler does ----
 
-typedef enum hd_show_view { HD_SHOW_GRAPH, HD_SHOW_LOOPS, HD_SHOW_SOURCE, HD_SHOW_SCHEDULE } hd_show_view;
+typedef enum hd_show_view {
+  HD_SHOW_GRAPH,
+  HD_SHOW_LOOPS,
+  HD_SHOW_SOURCE,
+  HD_SHOW_SCHEDULE,
+  HD_SHOW_PASSES
+} hd_show_view;
 
 typedef struct hd_show_options {
   size_t struct_size;
   hd_show_view view;
   const char *layer;  // NULL for all
   const char *target; // "cpu", "cuda[:sm_NN]" or "opencl", present or not; NULL for the model's device
+  const char *after;  // with HD_SHOW_PASSES: the pass whose output is wanted; NULL for a list of them
 } hd_show_options;
 
 // `inputs` are as for hd_model_compile. The caller frees the text with free().

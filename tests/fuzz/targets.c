@@ -90,7 +90,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size);
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
   static const fuzz_target *target;
-  if (!target) target = chosen_target();
+  if (!target) {
+    target = chosen_target();
+    setenv("HEDDLE_CHECK_PASSES", "1", false);
+  }
   hd_status status = fuzz_run(target, bytes, size);
   if (hd_status_code(status) == HD_INTERNAL) stop(hd_status_message(status));
   hd_status_free(status);

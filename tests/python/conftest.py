@@ -15,7 +15,7 @@ def environment(tmp_path_factory):
     if not HEDDLE.exists():
         pytest.exit(f"{HEDDLE} does not exist: build it, or name the program in HEDDLE", returncode=1)
     kept = {name: value for name, value in os.environ.items() if not name.startswith(("HEDDLE_", "HL_"))}
-    return kept | {"HEDDLE_CACHE_DIR": str(tmp_path_factory.mktemp("cache"))}
+    return kept | {"HEDDLE_CHECK_PASSES": "1", "HEDDLE_CACHE_DIR": str(tmp_path_factory.mktemp("cache"))}
 
 
 @pytest.fixture(scope="session")

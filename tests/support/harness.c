@@ -1,6 +1,12 @@
 #include "tests/support/harness.h"
 
+#include <stdlib.h>
 #include <string.h>
+
+// Every test has the verifier run after each pass.
+__attribute__((constructor)) static void check_passes(void) {
+  setenv("HEDDLE_CHECK_PASSES", "1", false);
+}
 
 static hd_status run(void (*body)(hd_context *, void *), void *argument) {
   hd_context *cx = hd_context_create();

@@ -6,7 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "compiler/codegen/codegen.h"
+#include "compiler/driver/passes.h"
 #include "compiler/driver/targets.h"
 #include "runtime/host.h"
 #include "runtime/program.h"
@@ -157,7 +157,7 @@ hd_plan_module compile_routine(workbench *bench, hd_stmt body) {
   void *code;
   size_t size;
   expect_ok(
-      hd_unit_compile(hd_unit_create(bench->cx, &bench->target, &bench->routine, "tested"), &code, &size));
+      hd_unit_compile(hd_translate(bench->cx, &bench->target, &bench->routine, "tested"), &code, &size));
   hd_defer(bench->cx, free, code);
   assert_true(size > 0);
   return (hd_plan_module){code, size};

@@ -55,6 +55,7 @@ static const flag flags[] = {
   {"--batch", "N[,N]...", FOR_EXPORT, parse_counts, AT(batches), "extents of a free first axis, each with a plan (default 1)"},
   {"--json", NULL, FOR_BENCH | FOR_TUNE | FOR_EXPORT | FOR_VERIFY | FOR_EXPLAIN | FOR_DEVICES | FOR_CACHE, NULL, AT(json), "print JSON"},
   {"--layer", "NAME", FOR_SHOW, parse_word, AT(layer), "show this layer alone"},
+  {"--after", "PASS", FOR_SHOW, parse_word, AT(after), "with passes: print what this pass leaves"},
   {"--save-weights", "FILE", FOR_SHOW, parse_word, AT(save_weights), "with graph: write its weights as safetensors, so that the text runs as a .net"},
   {"--target", "TARGET", FOR_SHOW, parse_word, AT(target), "cpu, cuda[:sm_NN] or opencl, whether or not it is present"},
   {"--shape", "[NAME=]SHAPE", FOR_MODELS, parse_shape, AT(shapes), "an input's shape, such as 1x3x224x224; repeat for several"},
@@ -138,6 +139,7 @@ static bool check_together(const command *cmd, const options *opts) {
     return FAIL("tune needs --budget SECONDS and --output FILE.sched");
   if (opts->save_weights && (strcmp(opts->action, "graph") != 0 || opts->layer))
     return FAIL("--save-weights goes with show graph, and without --layer");
+  if (opts->after && strcmp(opts->action, "passes") != 0) return FAIL("--after goes with show passes");
   if (cmd->bit == FOR_EXPORT && !opts->export_output) return FAIL("export needs --output PATH");
   if (opts->name && opts->form == HD_EXPORT_BUNDLE) return FAIL("--name is for --emit c and --emit object");
   if (opts->runs && opts->seconds > 0) return FAIL("give --runs or --seconds, not both");

@@ -27,7 +27,7 @@ enum { MAY_LACK_WEIGHTS = FOR_BENCH | FOR_SHOW | FOR_TUNE | FOR_VERIFY | FOR_EXP
 typedef struct options {
   const char *action, *model; // the operands: `show ACTION MODEL`
   word_list inputs, shapes, outputs, ops, schedules;
-  const char *device, *weights, *labels, *layer, *target, *save_weights;
+  const char *device, *weights, *labels, *layer, *after, *target, *save_weights;
   hd_precision precision;
   hd_engine engine;
   bool all, with_copies, try_cudnn;

@@ -10,6 +10,7 @@
 static hd_show_view find_view(const char *word) {
   if (strcmp(word, "graph") == 0) return HD_SHOW_GRAPH;
   if (strcmp(word, "schedule") == 0) return HD_SHOW_SCHEDULE;
+  if (strcmp(word, "passes") == 0) return HD_SHOW_PASSES;
   return strcmp(word, "loops") == 0 ? HD_SHOW_LOOPS : HD_SHOW_SOURCE;
 }
 
@@ -28,7 +29,8 @@ bool show_command(const options *opts) {
   hd_show_options view = {.struct_size = sizeof view,
                           .view = find_view(opts->action),
                           .layer = opts->layer,
-                          .target = opts->target};
+                          .target = opts->target,
+                          .after = opts->after};
   session s;
   char *text = NULL;
   bool ok = session_open(opts, &s) && inputs_gather(&s, MISSING_IS_SHAPE_ALONE) &&

@@ -16,5 +16,6 @@ sys.path.insert(0, str(PACKAGE))
 def own_environment(environment, monkeypatch):
     for name in os.environ.keys() - environment.keys():
         monkeypatch.delenv(name)
-    monkeypatch.setenv("HEDDLE_CACHE_DIR", environment["HEDDLE_CACHE_DIR"])
+    for name in ("HEDDLE_CACHE_DIR", "HEDDLE_CHECK_PASSES"):
+        monkeypatch.setenv(name, environment[name])
     monkeypatch.setenv("PYTHONPATH", str(PACKAGE))

@@ -4,8 +4,8 @@
 
 #include <elf.h>
 
-#include "compiler/codegen/codegen.h"
 #include "compiler/codegen/nvrtc_compile.h"
+#include "compiler/driver/passes.h"
 
 // c = a b, where M is no multiple of a tile's height.
 enum { M = 45, N = 64, K = 32 };
@@ -145,7 +145,7 @@ static hd_stmt convert_one(hd_context *cx, workbench *bench, hd_dtype to) {
 
 BACK_END_TEST(units_make_one_program) {
   const char *first = compile_routine(bench, convert_one(cx, bench, HD_F32)).code;
-  const char *second = hd_unit_source(cx, hd_unit_create(cx, &bench->target, &bench->routine, "other"));
+  const char *second = hd_unit_source(cx, hd_translate(cx, &bench->target, &bench->routine, "other"));
   const char *both = hd_format(cx, "%s%s", second, first);
   *(uint16_t *)bench->data.items[0] = 0x3E00;
   run_module(bench, (hd_plan_module){both, strlen(both) + 1});
@@ -155,7 +155,7 @@ BACK_END_TEST(units_make_one_program) {
 static void translate_f64(hd_context *cx, void *target) {
   workbench bench = {.cx = cx, .target = *(hd_target *)target};
   bench.routine.body = convert_one(cx, &bench, HD_F64);
-  hd_unit_create(cx, target, &bench.routine, "tested");
+  hd_translate(cx, target, &bench.routine, "tested");
 }
 
 static void what_a_device_cannot_do_is_named(void **state) {

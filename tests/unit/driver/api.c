@@ -332,7 +332,7 @@ static void expect_shown(hd_model *model, hd_show_view view, const char *target,
   hd_tensor input = batch_of(3, NULL);
   char *text;
   expect_ok(hd_model_show(model, &input, 1,
-                          &(hd_show_options){sizeof(hd_show_options), view, "layer", target}, &text));
+                          &(hd_show_options){sizeof(hd_show_options), view, "layer", target, NULL}, &text));
   if (!strstr(text, expected)) fail_msg("expected \"%s\" in:\n%s", expected, text);
   free(text);
 }

@@ -3,7 +3,7 @@
 #include <dlfcn.h>
 #include <stdlib.h>
 
-#include "compiler/codegen/codegen.h"
+#include "compiler/driver/passes.h"
 #include "compiler/driver/targets.h"
 #include "compiler/engine/engine.h"
 #include "runtime/cudnn_api.h"
@@ -17,13 +17,13 @@ static hd_context *context;
 static hd_map routines; // by entry
 
 // NOLINTBEGIN(bugprone-reserved-identifier)
-hd_unit *__real_hd_unit_create(hd_context *cx, const hd_target *target, const hd_routine *routine,
-                               const char *entry);
+hd_unit *__real_hd_translate(hd_context *cx, const hd_target *target, const hd_routine *routine,
+                             const char *entry);
 
-hd_unit *__wrap_hd_unit_create(hd_context *cx, const hd_target *target, const hd_routine *routine,
-                               const char *entry) {
+hd_unit *__wrap_hd_translate(hd_context *cx, const hd_target *target, const hd_routine *routine,
+                             const char *entry) {
   hd_map_put(cx, &routines, entry, routine);
-  return __real_hd_unit_create(cx, target, routine, entry);
+  return __real_hd_translate(cx, target, routine, entry);
 }
 
 hd_status __wrap_hd_nvrtc_compile(const hd_target *target, const char *source, void **out_code,
