@@ -14,6 +14,7 @@
 #include "compiler/gpu/stream.h"
 #include "compiler/graph/invariants.h"
 #include "compiler/graph/precision.h"
+#include "compiler/graph/rewrite.h"
 #include "compiler/lower/invariants.h"
 #include "runtime/capabilities.h"
 #include "runtime/system.h"
@@ -109,13 +110,10 @@ static void legalize(hd_context *cx, const hd_target *target, hd_launch *launch)
 // clang-format off
 static const pass passes[] = {
   {HD_GRAPH_PHASE,   "prune",            ALL,        .graph = hd_graph_prune},
-  {HD_GRAPH_PHASE,   "fold_batch_norm",  ALL,        .graph = hd_fold_batch_norm},
-  {HD_GRAPH_PHASE,   "join_layer_norms", ALL,        .graph = hd_join_layer_norms},
-  {HD_GRAPH_PHASE,   "sink_scales",      ALL,        .graph = hd_sink_scales},
-  {HD_GRAPH_PHASE,   "hoist_slices",     ALL,        .graph = hd_hoist_slices},
+  {HD_GRAPH_PHASE,   "rewrite",          ALL,        .graph = hd_rewrite_graph},
   {HD_GRAPH_PHASE,   "load_rules",       ALL,        .state = load_rules},
   {HD_GRAPH_PHASE,   "narrow",           ALL,        .ruled = hd_narrow_graph}, // folded weights are rounded once
-  {HD_GRAPH_PHASE,   "join_softmax",     ALL,        .ruled = hd_join_softmax_products},
+  {HD_GRAPH_PHASE,   "rewrite_narrowed", ALL,        .ruled = hd_rewrite_narrowed_graph},
 
   {HD_NETWORK_PHASE, "match_rules",      ALL,        .state = match_rules},
   {HD_NETWORK_PHASE, "choose_layouts",   ALL,        .network = hd_choose_layouts},

@@ -1,11 +1,10 @@
-// What cuDNN calls each of our ops, and which of their shapes and attributes it takes.
+// The calls of cuDNN that op files give to ops as roles, and which of their shapes and attributes it takes.
 #include "compiler/engine/engine.h"
 
 #include <limits.h>
 #include <string.h>
 
-#include "compiler/base/builtin.h"
-#include "compiler/lang/op_file.h"
+#include "compiler/lang/library.h"
 
 enum { LEAST_WORKSPACE_KIB = 4 << 10, MOST_WORKSPACE_KIB = 1 << 20 };
 
@@ -116,37 +115,30 @@ static const char *describe_softmax(const hd_node *node, const int *order, hd_li
 }
 
 typedef struct {
-  const char *op;
+  const char *role; // that an op file gives the op
   hd_cudnn_kind kind;
   describer *describe;
 } counterpart;
 
 static const counterpart counterparts[] = {
-    {"conv", HD_CALL_CONV, describe_conv},
-    {"max_pool", HD_CALL_MAX_POOL, describe_pool},
-    {"average_pool", HD_CALL_AVERAGE_POOL, describe_pool},
-    {"global_average_pool", HD_CALL_AVERAGE_POOL, describe_pool},
-    {"relu", HD_CALL_RELU, describe_activation},
-    {"sigmoid", HD_CALL_SIGMOID, describe_activation},
-    {"tanh", HD_CALL_TANH, describe_activation},
-    {"softmax", HD_CALL_SOFTMAX, describe_softmax},
-    {"log_softmax", HD_CALL_LOG_SOFTMAX, describe_softmax},
+    {"cudnn_convolution", HD_CALL_CONV, describe_conv},
+    {"cudnn_max_pool", HD_CALL_MAX_POOL, describe_pool},
+    {"cudnn_average_pool", HD_CALL_AVERAGE_POOL, describe_pool},
+    {"cudnn_relu", HD_CALL_RELU, describe_activation},
+    {"cudnn_sigmoid", HD_CALL_SIGMOID, describe_activation},
+    {"cudnn_tanh", HD_CALL_TANH, describe_activation},
+    {"cudnn_softmax", HD_CALL_SOFTMAX, describe_softmax},
+    {"cudnn_log_softmax", HD_CALL_LOG_SOFTMAX, describe_softmax},
 };
 
 static const counterpart *counterpart_of(const hd_op *op) {
-  for (int i = 0; i < HD_COUNT(counterparts); i++)
-    if (strcmp(counterparts[i].op, hd_op_name(op)) == 0) return &counterparts[i];
+  for (int i = 0; op->role && i < HD_COUNT(counterparts); i++)
+    if (strcmp(counterparts[i].role, op->role) == 0) return &counterparts[i];
   return NULL;
 }
 
 bool hd_cudnn_has_op(const hd_op *op) {
   return counterpart_of(op);
-}
-
-static bool is_built_in(const hd_op *op) {
-  for (const hd_source *source = hd_builtin_ops; source->path; source++)
-    if (strcmp(op->where.source->text, source->text) == 0) return true;
-  return false;
 }
 
 static const char *check_tensors(hd_values values, hd_dtype type) {
@@ -161,7 +153,8 @@ static const char *check_tensors(hd_values values, hd_dtype type) {
 
 const char *hd_cudnn_describe(hd_context *cx, hd_network *network, const hd_node *node,
                               hd_library_call *out_call) {
-  if (!is_built_in(node->op)) return "an op file of yours defines the op";
+  if (!hd_has_built_in_meaning(network->graph->library, node->op))
+    return "an op file of yours defines the op";
   const counterpart *row = counterpart_of(node->op);
   const hd_value *result = node->outputs.items[0];
   const char *refusal = check_tensors(node->inputs, result->type);

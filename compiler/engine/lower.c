@@ -41,7 +41,7 @@ static bool lies_like(const hd_slot *slot, const hd_slot *wanted, const hd_shape
 static void add_copy(hd_context *cx, cutter *c, const hd_value *value, hd_slot *from, hd_slot *to) {
   hd_graph *graph = hd_graph_create(cx, c->network->graph->library);
   hd_value *source = hd_graph_input(cx, graph, "source", value->type, &value->shape);
-  hd_value *copy = hd_graph_apply(cx, graph, NULL, "identity", &source, 1, NULL).items[0];
+  hd_value *copy = hd_graph_copy(cx, graph, NULL, source);
   hd_network network = {.graph = graph, .schedules = c->network->schedules};
   hd_map_put(cx, &network.nodes, copy->producer, HD_NEW(cx, hd_node_facts));
   source->func->strides = (hd_facts_of_value(cx, &network, source)->slot = from)->strides;

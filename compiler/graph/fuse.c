@@ -8,11 +8,12 @@
 #include "compiler/graph/network.h"
 #include "compiler/ir/invert.h"
 
-// The first two bound sums of `share`, and so keep a kernel within the 64 tensors that OpenCL promises it.
+// The first two bound sums of added_operands, and so keep a kernel within the 64 tensors that OpenCL promises
+// it.
 enum { MAX_ATTACHED = 24, MAX_INLINED = 32, MAX_CHAIN = 8 };
 
 // The operands that a node adds to its kernel, and at least 1.
-static int share(const hd_node *node) {
+static int added_operands(const hd_node *node) {
   return node->inputs.count > 2 ? node->inputs.count - 1 : 1;
 }
 
@@ -83,14 +84,14 @@ static bool reads_in_place(hd_context *cx, const hd_network *network, hd_nodes g
 // result.
 static hd_value *attach_epilogue(hd_context *cx, hd_network *network, hd_node *anchor) {
   hd_nodes group = {0};
-  int kept = 1, shares = 0;
+  int kept = 1, operands = 0;
   for (hd_node *next = anchor; next;) {
     int needed;
     HD_PUSH(cx, group, next);
     next = next_consumer(cx, network, group, &needed);
     if (needed == 1) kept = group.count;
-    if (next) shares += share(next);
-    if (next && (shares > MAX_ATTACHED || !can_attach(cx, network, group, next))) next = NULL;
+    if (next) operands += added_operands(next);
+    if (next && (operands > MAX_ATTACHED || !can_attach(cx, network, group, next))) next = NULL;
   }
   for (int i = 1; i < kept; i++) {
     hd_facts_of_node(network, group.items[i])->is_attached = true;
@@ -154,11 +155,48 @@ static void claim_chain(hd_context *cx, hd_network *network, const hd_map *resul
 
 // ---- Concatenation in place ----
 
+// Whether the node's result holds `input` unchanged, from `start` on along `axis`.
+static bool holds_input(hd_context *cx, const hd_network *network, const hd_node *node, const hd_value *input,
+                        int axis, int64_t start) {
+  const hd_domain *axes = axes_of(node), *own = &input->func->axes;
+  if (own->count != axes->count) return false;
+  hd_expr place[HD_MAX_RANK];
+  for (int i = 0; i < own->count; i++) {
+    if (i != axis && own->extents[i] != axes->extents[i]) return false;
+    place[i] = hd_plus(cx, own->vars[i], i == axis ? start : 0);
+  }
+  if (!elements(input)) return true;
+  hd_expr there = hd_substitute(cx, hd_facts_of_node(network, node)->map, axes->vars, place, axes->count);
+  hd_expr element = hd_call(cx, input->func, own->vars);
+  if (there == element || !hd_is_half(input->type)) return there == element;
+  return there == hd_cast(cx, input->type, hd_cast(cx, HD_F32, element)); // ops compute in f32
+}
+
+// The axis along which the node lays its inputs end to end, in order; -1 if it does something else.
+static int joined_axis(hd_context *cx, const hd_network *network, const hd_node *node) {
+  const hd_shape *whole = &node->outputs.items[0]->shape;
+  for (int axis = 0; axis < whole->rank && node->inputs.count > 1; axis++) {
+    int64_t start = 0;
+    int joined = 0;
+    while (joined < node->inputs.count &&
+           holds_input(cx, network, node, node->inputs.items[joined], axis, start))
+      start += node->inputs.items[joined++]->shape.dims[axis];
+    if (joined == node->inputs.count && start == whole->dims[axis]) return axis;
+  }
+  return -1;
+}
+
+static bool repeats_an_input(const hd_node *node) {
+  for (int i = 0; i < node->inputs.count; i++)
+    for (int earlier = 0; earlier < i; earlier++)
+      if (node->inputs.items[earlier] == node->inputs.items[i]) return true;
+  return false;
+}
+
 static bool can_elide(hd_context *cx, hd_network *network, const hd_node *node, int depth) {
   const hd_node_facts *facts = hd_facts_of_node(network, node);
-  if (!hd_applies_built_in(node, "concat") || !facts->is_move || facts->is_attached ||
-      node->inputs.count != 2 || node->inputs.items[0] == node->inputs.items[1] ||
-      !hd_bindings_find(&node->attributes, "axis") || depth > MAX_INLINED)
+  if (!facts->is_move || facts->is_attached || depth > MAX_INLINED || node->definition->limits.count ||
+      repeats_an_input(node) || joined_axis(cx, network, node) < 0)
     return false;
   const hd_value *whole = node->outputs.items[0];
   const int *order = hd_facts_of_value(cx, network, whole)->order;
@@ -176,7 +214,7 @@ static bool can_elide(hd_context *cx, hd_network *network, const hd_node *node, 
 }
 
 static void elide(hd_context *cx, hd_network *network, const hd_node *node) {
-  int axis = (int)hd_bindings_find(&node->attributes, "axis")->integers[0];
+  int axis = joined_axis(cx, network, node);
   int64_t start = 0;
   hd_facts_of_node(network, node)->is_elided = true;
   hd_facts_of_value(cx, network, node->outputs.items[0])->is_stored = true;
@@ -244,7 +282,7 @@ static void place_producer(hd_context *cx, hd_network *network, hd_map *destinat
   if (!result->is_stored) to = gather_consumers(cx, network, destinations, node->outputs.items[0]);
   if (!result->is_stored && !facts->is_anchor && !facts->is_attached) {
     if (to.last && !hd_map_get(sizes, to.last)) hd_map_put(cx, sizes, to.last, HD_NEW(cx, int));
-    bool fits = to.last ? (*(int *)hd_map_get(sizes, to.last) += share(node)) <= MAX_INLINED
+    bool fits = to.last ? (*(int *)hd_map_get(sizes, to.last) += added_operands(node)) <= MAX_INLINED
                         : node->inputs.count == 1 && to.depth <= MAX_INLINED;
     bool is_cheap =
         facts->is_move ? !to.feeds_anchor || is_free_view(cx, network, node) : to.last && !to.is_reread;

@@ -3,6 +3,7 @@
 #include "compiler/base/text.h"
 #include "compiler/graph/rounding.h"
 #include "compiler/ir/interpret.h"
+#include "compiler/lang/library.h"
 #include "runtime/plan.h"
 
 // Far above any machine's memory, and far enough below 2^63 that sizes in bytes and their sums cannot
@@ -47,6 +48,10 @@ static hd_value *create_value(hd_context *cx, hd_func_kind kind, hd_dtype type, 
 void hd_check_node_count(hd_context *cx, size_t count) {
   if (count > HD_MAX_NODES)
     hd_raise(cx, HD_UNSUPPORTED, "the model has more than %d nodes, which is the limit", HD_MAX_NODES);
+}
+
+const char *hd_node_subject(hd_context *cx, const hd_node *node) {
+  return hd_format(cx, "layer '%s' (%s)", node->name ? node->name : "", hd_op_name(node->op));
 }
 
 hd_graph *hd_graph_create(hd_context *cx, const hd_library *library) {
@@ -114,10 +119,16 @@ static hd_value *folded_value(hd_context *cx, hd_func *func) {
 
 hd_values hd_graph_apply(hd_context *cx, hd_graph *graph, const char *layer, const char *op,
                          hd_value *const *inputs, int input_count, const hd_bindings *attributes) {
+  const hd_op *found = hd_library_find(graph->library, op);
+  if (!found) hd_raise(cx, HD_UNSUPPORTED, "there is no op called '%s'", op);
+  return hd_graph_apply_op(cx, graph, layer, found, inputs, input_count, attributes);
+}
+
+hd_values hd_graph_apply_op(hd_context *cx, hd_graph *graph, const char *layer, const hd_op *op,
+                            hd_value *const *inputs, int input_count, const hd_bindings *attributes) {
   hd_check_node_count(cx, (size_t)++graph->applied);
   hd_node *node = HD_NEW(cx, hd_node);
-  *node = (hd_node){.name = layer, .op = hd_library_find(graph->library, op)};
-  if (!node->op) hd_raise(cx, HD_UNSUPPORTED, "there is no op called '%s'", op);
+  *node = (hd_node){.name = layer, .op = op};
   hd_func **funcs = HD_ARRAY(cx, hd_func *, input_count);
   bool is_constant = true;
   for (int i = 0; i < input_count; i++) {
@@ -147,6 +158,19 @@ hd_values hd_graph_apply(hd_context *cx, hd_graph *graph, const char *layer, con
   }
   HD_PUSH(cx, *(is_constant ? &graph->folded : &graph->nodes), node);
   return results;
+}
+
+hd_value *hd_graph_copy(hd_context *cx, hd_graph *graph, const char *layer, hd_value *value) {
+  const hd_op *op = hd_op_for_role(graph->library, HD_ROLE_COPY);
+  return hd_graph_apply_op(cx, graph, layer, op, &value, 1, NULL).items[0];
+}
+
+hd_value *hd_graph_convert(hd_context *cx, hd_graph *graph, const char *layer, hd_value *value,
+                           hd_dtype type) {
+  const hd_op *op = hd_op_for_role(graph->library, HD_ROLE_CONVERT);
+  hd_bindings to = {0};
+  HD_PUSH(cx, to, (hd_binding){"to", hd_constant_word(cx, hd_dtype_name(type))});
+  return hd_graph_apply_op(cx, graph, layer, op, &value, 1, &to).items[0];
 }
 
 void hd_graph_prune(hd_context *cx, hd_graph *graph) {

@@ -53,6 +53,9 @@ enum { HD_MAX_NODES = 100000 };
 // Refuses more than that. hd_graph_apply does so too, but an importer that calls this first refuses sooner.
 void hd_check_node_count(hd_context *cx, size_t count);
 
+// "layer 'NAME' (OP)"
+const char *hd_node_subject(hd_context *cx, const hd_node *node);
+
 // Of a dense tensor whose shape has been checked.
 size_t hd_dense_bytes(hd_dtype type, const hd_shape *shape);
 
@@ -73,6 +76,13 @@ bool hd_is_constant_func(hd_context *cx, hd_func *func);
 // is added: that is all there is to constant folding. `attributes` may be NULL.
 hd_values hd_graph_apply(hd_context *cx, hd_graph *graph, const char *layer, const char *op,
                          hd_value *const *inputs, int input_count, const hd_bindings *attributes);
+hd_values hd_graph_apply_op(hd_context *cx, hd_graph *graph, const char *layer, const hd_op *op,
+                            hd_value *const *inputs, int input_count, const hd_bindings *attributes);
+
+// These apply the ops that have those roles (lang/library.h).
+hd_value *hd_graph_copy(hd_context *cx, hd_graph *graph, const char *layer, hd_value *value);
+hd_value *hd_graph_convert(hd_context *cx, hd_graph *graph, const char *layer, hd_value *value,
+                           hd_dtype type);
 
 // Drops the nodes that no output needs.
 void hd_graph_prune(hd_context *cx, hd_graph *graph);

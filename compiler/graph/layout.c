@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "compiler/graph/network.h"
+#include "compiler/graph/traits.h"
 
 static void read_order(hd_context *cx, const hd_layout_request *request, int rank, int *out_order) {
   hd_constant order = request->order;
@@ -92,9 +93,25 @@ static void follow_input(hd_context *cx, hd_network *network, const hd_node *nod
   }
 }
 
-// A product of two tensors writes runs of columns, however its factors lie.
-static void keep_rows_whole(const hd_node *node, int *order) {
-  if (!hd_applies_built_in(node, "batch_matmul") && !hd_applies_built_in(node, "softmax_matmul")) return;
+// Whether the node multiplies two tensors, of which the second has the result's rank and its last axis.
+static bool is_product_of_rows(hd_context *cx, const hd_network *network, const hd_node *node) {
+  const hd_domain *axes = &node->definition->outputs.items[0].func->axes;
+  int last = axes->count - 1;
+  if (node->inputs.count != 2 || !hd_facts_of_node(network, node)->is_anchor || last < 1 ||
+      node->inputs.items[1]->shape.rank != axes->count || axes->extents[last] == 1)
+    return false;
+  hd_exprs reads = hd_reads_of(cx, network, node, node->inputs.items[1]);
+  HD_EACH (read, reads) {
+    if ((*read)->args[last] != axes->vars[last]) continue;
+    const bool *is_factor = hd_factors_of(cx, node);
+    return is_factor && is_factor[1];
+  }
+  return false;
+}
+
+// Such a product writes runs of columns, however its factors lie.
+static void keep_rows_whole(hd_context *cx, const hd_network *network, const hd_node *node, int *order) {
+  if (!is_product_of_rows(cx, network, node)) return;
   int last = node->outputs.items[0]->shape.rank - 1, place = 0;
   while (order[place] != last) place++;
   for (; place < last; place++) order[place] = order[place + 1];
@@ -120,6 +137,6 @@ void hd_choose_layouts(hd_context *cx, hd_network *network) {
     hd_value_facts *facts = hd_facts_of_value(cx, network, value);
     if (facts->is_port || hd_map_get(&asked, value)) continue;
     follow_input(cx, network, *node, facts->order);
-    keep_rows_whole(*node, facts->order);
+    keep_rows_whole(cx, network, *node, facts->order);
   }
 }

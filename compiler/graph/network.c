@@ -1,9 +1,6 @@
 #include "compiler/graph/network.h"
 
-#include <string.h>
-
 #include "compiler/base/text.h"
-#include "compiler/lang/op_file.h"
 
 enum { MAX_LAYERS_LISTED = 12 };
 
@@ -28,25 +25,12 @@ hd_exprs hd_reads_of(hd_context *cx, const hd_network *network, const hd_node *n
   return reads;
 }
 
-const char *hd_node_subject(hd_context *cx, const hd_node *node) {
-  return hd_format(cx, "layer '%s' (%s)", node->name ? node->name : "", hd_op_name(node->op));
-}
-
-bool hd_applies_built_in(const hd_node *node, const char *op) {
-  return node->op->is_built_in && strcmp(hd_op_name(node->op), op) == 0;
-}
-
-bool hd_has_built_in(const hd_graph *graph, const char *op) {
-  const hd_op *found = hd_library_find(graph->library, op);
-  return found && found->is_built_in;
-}
-
 // ---- Ports ----
 
 static hd_value *copy_of(hd_context *cx, hd_graph *graph, hd_value *value, const char *name) {
   hd_value unfolded = *value;
   unfolded.is_constant = false;
-  hd_value *copy = hd_graph_apply(cx, graph, name, "identity", (hd_value *[]){&unfolded}, 1, NULL).items[0];
+  hd_value *copy = hd_graph_copy(cx, graph, name, &unfolded);
   copy->producer->inputs.items[0] = value;
   return copy;
 }

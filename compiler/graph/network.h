@@ -48,25 +48,9 @@ hd_node_facts *hd_facts_of_node(const hd_network *network, const hd_node *node);
 hd_value_facts *hd_facts_of_value(hd_context *cx, hd_network *network, const hd_value *value);
 // The calls by which a node's `map` reads `value`.
 hd_exprs hd_reads_of(hd_context *cx, const hd_network *network, const hd_node *node, const hd_value *value);
-// "layer 'NAME' (OP)"
-const char *hd_node_subject(hd_context *cx, const hd_node *node);
 
-// An op file may replace a built-in op, and a pass then knows nothing of what that name computes.
-bool hd_applies_built_in(const hd_node *node, const char *op);
-bool hd_has_built_in(const hd_graph *graph, const char *op);
+// ---- The passes that follow rewrite.h and precision.h, in order ----
 
-// ---- The passes, in order ----
-
-// Folds a scale_channels that follows a convolution into its weights and bias.
-void hd_fold_batch_norm(hd_context *cx, hd_graph *graph);
-// Makes one layer_norm of the nodes in which exporters spell it out.
-void hd_join_layer_norms(hd_context *cx, hd_graph *graph);
-// Moves constant factors of a batched product's operands to its result.
-void hd_sink_scales(hd_context *cx, hd_graph *graph);
-// Has dense layers and norms compute only the rows that a later slice takes.
-void hd_hoist_slices(hd_context *cx, hd_graph *graph);
-// After the precision is set: makes one op of a softmax and the product that it feeds, if a rule wants that.
-void hd_join_softmax_products(hd_context *cx, hd_graph *graph, const hd_schedules *schedules);
 // Gives every output a node and a value of its own, finds each node's rule, and fills in the facts above
 // `chain`.
 hd_network *hd_network_create(hd_context *cx, hd_graph *graph, const hd_schedules *schedules);

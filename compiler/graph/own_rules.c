@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "compiler/graph/traits.h"
+#include "compiler/schedule/recipe.h"
 
 typedef struct {
   const hd_graph *graph;
@@ -135,4 +136,35 @@ bool hd_own_rule_counts_on_type(hd_context *cx, const hd_graph *graph, const hd_
   HD_EACH (rule, schedules->rules)
     if (!(*rule)->is_built_in && (*rule)->chain.count > 1) consider_chains(cx, &s, *rule, node);
   return s.is_found;
+}
+
+// ---- Rules that a rewrite would leave with no node ----
+
+static bool has_link(const hd_rule *rule, const hd_op *op) {
+  HD_EACH (link, rule->chain)
+    if (strcmp(link->op, hd_op_name(op)) == 0) return true;
+  return false;
+}
+
+static bool has_link_within(const hd_rule *rule, const hd_instance *instance) {
+  HD_EACH (child, instance->children)
+    if (has_link_within(rule, *child)) return true;
+  return has_link(rule, instance->op);
+}
+
+static bool is_claimed(const hd_schedules *schedules, const hd_node *node, const hd_op *successor) {
+  HD_EACH (each, schedules->rules) {
+    const hd_rule *rule = *each;
+    if (rule->is_built_in || has_link(rule, successor)) continue;
+    if (has_link_within(rule, node->definition) ||
+        (rule->layer && node->name && strcmp(rule->layer, node->name) == 0))
+      return true;
+  }
+  return false;
+}
+
+bool hd_rules_prefer(hd_context *cx, const hd_schedules *schedules, const hd_node *joined, hd_nodes apart) {
+  HD_EACH (node, apart)
+    if (is_claimed(schedules, *node, joined->op)) return false;
+  return hd_match_rule(cx, schedules, joined->definition, NULL, 0) != NULL;
 }

@@ -48,11 +48,9 @@ static void find_usages(hd_context *cx, narrowing *n, const hd_node *node, const
 
 static hd_value *recast(hd_context *cx, narrowing *n, const char *layer, hd_value *value) {
   usage *use = usage_of(cx, n, value);
-  if (use->recast) return use->recast;
-  hd_bindings to = {0};
-  HD_PUSH(cx, to,
-          (hd_binding){"to", hd_constant_word(cx, hd_dtype_name(value->is_narrowed ? HD_F32 : n->half))});
-  return use->recast = hd_graph_apply(cx, n->graph, layer, "cast_to", &value, 1, &to).items[0];
+  if (!use->recast)
+    use->recast = hd_graph_convert(cx, n->graph, layer, value, value->is_narrowed ? HD_F32 : n->half);
+  return use->recast;
 }
 
 // The first axis does not count, since it may be the batch.

@@ -17,7 +17,7 @@ static const char *identifier(hd_context *cx, const char *name) {
 // A built-in op that happens to have a layer's name need not mean the same.
 static const hd_op *find_own(hd_context *cx, const hd_library *library, const char *name) {
   const hd_op *op = hd_library_find(library, identifier(cx, name));
-  return op && !op->is_built_in ? op : NULL;
+  return op && op->is_users ? op : NULL;
 }
 
 static const char *without_domain(const char *type) {

@@ -59,7 +59,7 @@ hd_operand hd_operand_word(const char *word) {
   return (hd_operand){.word = word};
 }
 
-static hd_operand operand_of(hd_context *cx, const hd_constant *constant) {
+hd_operand hd_operand_of(hd_context *cx, const hd_constant *constant) {
   if (constant->kind == HD_WORD) return hd_operand_word(constant->word);
   hd_term *terms = HD_ARRAY(cx, hd_term, constant->count);
   for (int i = 0; i < constant->count; i++)
@@ -137,7 +137,7 @@ static hd_operand evaluate_name(const hd_scope *scope, hd_location where, const 
   const hd_operand *local = hd_locals_find(scope->locals, name);
   if (local) return *local;
   const hd_constant *bound = hd_bindings_find(scope->bindings, name);
-  if (bound) return operand_of(cx, bound);
+  if (bound) return hd_operand_of(cx, bound);
   if (!strcmp(name, "true") || !strcmp(name, "false"))
     return hd_operand_single(cx, hd_term_truth(*name == 't'));
   if (!strcmp(name, "inf")) return hd_operand_single(cx, hd_term_real(INFINITY));

@@ -88,6 +88,7 @@ hd_operand hd_operand_single(hd_context *cx, hd_term term);
 // Keeps `terms`.
 hd_operand hd_operand_list(const hd_term *terms, int count);
 hd_operand hd_operand_word(const char *word);
+hd_operand hd_operand_of(hd_context *cx, const hd_constant *constant);
 
 // Computes one member of a result from one member of each argument.
 typedef hd_term hd_member_function(const hd_scope *scope, const hd_syntax *syntax, const hd_term *arguments);

@@ -154,16 +154,10 @@ bool hd_is_op_call(const hd_expansion *expansion, const hd_syntax *syntax) {
   return false;
 }
 
-static void check_tensor_count(hd_context *cx, const hd_op *op, int count, hd_location where) {
-  if (count != op->inputs.count)
-    hd_raise_at(cx, where, "%s takes %d tensor%s, not %d", op->name, op->inputs.count,
-                op->inputs.count == 1 ? "" : "s", count);
-}
-
 hd_bindings hd_call_attributes(const hd_scope *scope, const hd_syntax *call, const hd_op *op) {
   int first = 0;
   while (first < call->count && call->items[first]->kind != HD_SYNTAX_KEYWORD) first++;
-  check_tensor_count(scope->cx, op, first, call->where);
+  hd_check_tensor_count(scope->cx, op, first, call->where);
   hd_bindings attributes = {0};
   for (int i = first; i < call->count; i++) {
     const hd_syntax *argument = call->items[i];
@@ -227,9 +221,7 @@ hd_tensor_name *hd_call_op(hd_expansion *expansion, const hd_syntax *call, const
   hd_site site = hd_site_of(expansion);
   hd_context *cx = site.scope.cx;
   const hd_op *op = hd_library_find(expansion->library, call->text);
-  if (op->outputs.count != count)
-    hd_raise_at(cx, call->where, "%s has %d output%s, not %d", op->name, op->outputs.count,
-                op->outputs.count == 1 ? "" : "s", count);
+  hd_check_output_count(cx, op, count, call->where);
   hd_effort_spend(&site.scope, call->where, STEPS_OF_A_CALL);
   if (++site.scope.effort->calls > MAX_CALL_DEPTH)
     hd_raise_at(cx, call->where, "calls nest more than %d deep; does an op call itself?", MAX_CALL_DEPTH);
@@ -379,7 +371,7 @@ hd_instance *hd_instantiate(hd_context *cx, const hd_library *library, const hd_
 hd_instance *hd_instantiate_as(hd_context *cx, const hd_library *library, const hd_op *op,
                                hd_func *const *inputs, int input_count, const hd_bindings *attributes,
                                const hd_chooser *chooser, const hd_dtype *result_types) {
-  check_tensor_count(cx, op, input_count, (hd_location){0});
+  hd_check_tensor_count(cx, op, input_count, (hd_location){0});
   hd_effort effort = {0};
   hd_instance *instance = HD_NEW(cx, hd_instance);
   *instance = (hd_instance){.op = op, .name = op->name};

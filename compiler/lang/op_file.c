@@ -1,8 +1,6 @@
 #include "compiler/lang/op_file.h"
 
-#include "compiler/base/builtin.h"
 #include "compiler/base/text.h"
-#include "compiler/lang/parser.h"
 
 #include <string.h>
 
@@ -233,9 +231,8 @@ static void check_names_differ(hd_context *cx, const hd_op *op) {
 }
 
 // op NAME inputs (formula | -> outputs block)
-static hd_op *parse_op(hd_parser *p) {
+hd_op *hd_parse_op(hd_parser *p) {
   hd_op *op = HD_NEW(p->cx, hd_op);
-  hd_parser_expect(p, "op");
   op->where = p->next->where;
   op->name = hd_parse_name(p, "a name for the op")->text;
   parse_inputs(p, op);
@@ -250,61 +247,34 @@ static hd_op *parse_op(hd_parser *p) {
   return op;
 }
 
-// ---- The library ----
+// ---- Checking calls ----
 
-struct hd_library {
-  hd_map by_name;
-  HD_VECTOR(const hd_op *) ops;
-};
-
-static void add_file(hd_context *cx, hd_library *library, const hd_source *source, bool is_built_in) {
-  for (hd_parser p = hd_parser_open(cx, source); p.next->kind != HD_TOKEN_END; hd_parser_end_statement(&p)) {
-    hd_op *op = parse_op(&p);
-    op->is_built_in = is_built_in;
-    const hd_op *replaced = hd_library_find(library, op->name);
-    hd_map_put(cx, &library->by_name, op->name, op);
-    if (!replaced) {
-      HD_PUSH(cx, library->ops, op);
-      continue;
-    }
-    HD_EACH (listed, library->ops)
-      if (*listed == replaced) *listed = op;
-  }
+void hd_check_tensor_count(hd_context *cx, const hd_op *op, int count, hd_location where) {
+  if (count != op->inputs.count)
+    hd_raise_at(cx, where, "%s takes %d tensor%s, not %d", op->name, op->inputs.count,
+                op->inputs.count == 1 ? "" : "s", count);
 }
 
-hd_library *hd_library_create(hd_context *cx, const hd_source *user_files, int count) {
-  hd_library *library = HD_NEW(cx, hd_library);
-  library->by_name.by_text = true;
-  for (const hd_source *source = hd_builtin_ops; source->path; source++) add_file(cx, library, source, true);
-  for (int i = 0; i < count; i++) add_file(cx, library, &user_files[i], false);
-  return library;
+void hd_check_output_count(hd_context *cx, const hd_op *op, int count, hd_location where) {
+  if (count != op->outputs.count)
+    hd_raise_at(cx, where, "%s has %d output%s, not %d", op->name, op->outputs.count,
+                op->outputs.count == 1 ? "" : "s", count);
 }
 
-hd_library *hd_library_extend(hd_context *cx, const hd_library *base, const hd_source *file) {
-  hd_library *library = HD_NEW(cx, hd_library);
-  library->by_name.by_text = true;
-  HD_EACH (op, base->ops) {
-    hd_map_put(cx, &library->by_name, (*op)->name, *op);
-    HD_PUSH(cx, library->ops, *op);
-  }
-  add_file(cx, library, file, false);
-  return library;
+void hd_check_attribute(hd_context *cx, const hd_op *op, const char *name, hd_location where) {
+  hd_text known = {.cx = cx};
+  HD_EACH (attribute, op->attributes)
+    if (strcmp((*attribute)->text, name) == 0) return;
+  HD_EACH (attribute, op->attributes) hd_text_item(&known, (*attribute)->text);
+  hd_raise_at(cx, where, "%s has no attribute '%s'; it has %s", op->name, name,
+              known.length ? hd_text_string(&known) : "none");
 }
 
-const hd_op *hd_library_find(const hd_library *library, const char *name) {
-  return hd_map_get(&library->by_name, name);
-}
-
-const hd_op *const *hd_library_ops(const hd_library *library, int *out_count) {
-  *out_count = library->ops.count;
-  return library->ops.items;
-}
+// ---- Printing ----
 
 const char *hd_op_name(const hd_op *op) {
   return op->name;
 }
-
-// ---- Printing ----
 
 const char *hd_parameter_print(hd_context *cx, const hd_parameter *parameter) {
   hd_text entries = {.cx = cx}, text = {.cx = cx};

@@ -3,6 +3,7 @@
 #define HEDDLE_LANG_OP_FILE_H
 
 #include "compiler/lang/op.h"
+#include "compiler/lang/parser.h"
 
 // size | size... | size...(length)
 typedef struct {
@@ -45,18 +46,22 @@ typedef struct hd_statement {
 struct hd_op {
   const char *name;
   hd_location where;
-  bool is_built_in;
+  bool is_users;    // it comes from a user's file
+  bool is_built_in; // it has the name and the definition of a built-in op, whichever file it comes from
+  const char *role; // of the built-in op of this name, or NULL; see library.h
   hd_parameters inputs, outputs;
   hd_syntaxes attributes;   // a NAME, or a KEYWORD with its default
   const hd_syntax *formula; // of an elementwise op, which has one output, `y`, and no body
   hd_statements body;
 };
 
-// A new library with the ops of `base`, which must outlive it, and then those of `file`.
-hd_library *hd_library_extend(hd_context *cx, const hd_library *base, const hd_source *file);
+// Reads what follows the word `op`.
+hd_op *hd_parse_op(hd_parser *p);
 
-// Every op of the library, in the order in which their names first appeared.
-const hd_op *const *hd_library_ops(const hd_library *library, int *out_count);
+// These raise an error at `where` unless a call of the op could be so.
+void hd_check_tensor_count(hd_context *cx, const hd_op *op, int count, hd_location where);
+void hd_check_output_count(hd_context *cx, const hd_op *op, int count, hd_location where);
+void hd_check_attribute(hd_context *cx, const hd_op *op, const char *name, hd_location where);
 
 // "x[N, I...]"
 const char *hd_parameter_print(hd_context *cx, const hd_parameter *parameter);

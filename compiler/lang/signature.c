@@ -32,19 +32,10 @@ static bool must_wait(const hd_op *op, const hd_bindings *bindings, const hd_syn
   return false;
 }
 
-static void check_attribute_exists(hd_context *cx, const hd_op *op, const char *name, hd_location where) {
-  hd_text known = {.cx = cx};
-  HD_EACH (attribute, op->attributes)
-    if (strcmp((*attribute)->text, name) == 0) return;
-  HD_EACH (attribute, op->attributes) hd_text_item(&known, (*attribute)->text);
-  hd_raise_at(cx, where, "%s has no attribute '%s'; it has %s", op->name, name,
-              known.length ? hd_text_string(&known) : "none");
-}
-
 void hd_bind_attributes(const hd_scope *scope, const hd_op *op, const hd_bindings *given, hd_location where,
                         hd_bindings *bindings) {
   hd_context *cx = scope->cx;
-  for (int i = 0; given && i < given->count; i++) check_attribute_exists(cx, op, given->items[i].name, where);
+  for (int i = 0; given && i < given->count; i++) hd_check_attribute(cx, op, given->items[i].name, where);
   HD_EACH (slot, op->attributes) {
     const hd_syntax *attribute = *slot;
     const hd_constant *value = hd_bindings_find(given, attribute->text);

@@ -8,7 +8,7 @@
 #include "compiler/schedule/misfits.h"
 
 // The rules for one device, in order of precedence.
-typedef struct {
+typedef struct hd_schedules {
   const hd_target *target;
   hd_precision precision;
   HD_VECTOR(hd_rule *) rules;

@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "compiler/lang/library.h"
+
 enum { MOST_TRIALS = 12 };
 
 typedef struct {
@@ -31,7 +33,8 @@ static hd_value *transposed(hd_context *cx, cutter *c, hd_value *value, const in
   hd_bindings attributes = {0};
   HD_PUSH(cx, attributes, (hd_binding){"order", hd_constant_integers(cx, order, value->shape.rank)});
   HD_PUSH(cx, attributes, (hd_binding){"inverse", hd_constant_integers(cx, inverse, value->shape.rank)});
-  return hd_graph_apply(cx, c->graph, "layout", "transpose", &value, 1, &attributes).items[0];
+  const hd_op *op = hd_op_for_role(c->graph->library, HD_ROLE_PERMUTE);
+  return hd_graph_apply_op(cx, c->graph, "layout", op, &value, 1, &attributes).items[0];
 }
 
 static hd_value *add_input(hd_context *cx, cutter *c, const hd_value *value, const void *data) {
@@ -64,8 +67,8 @@ static hd_value *copy_of(hd_context *cx, cutter *c, hd_value *value, bool is_res
   }
   hd_values inputs = {0};
   HD_EACH (input, node->inputs) HD_PUSH(cx, inputs, copy_of(cx, c, *input, false));
-  hd_values outputs = hd_graph_apply(cx, c->graph, node->name, hd_op_name(node->op), inputs.items,
-                                     inputs.count, &node->attributes);
+  hd_values outputs =
+      hd_graph_apply_op(cx, c->graph, node->name, node->op, inputs.items, inputs.count, &node->attributes);
   outputs.items[0]->producer->engine = node->engine;
   for (int i = 0; i < outputs.count; i++)
     hd_map_put(cx, &c->copies, node->outputs.items[i], outputs.items[i]);

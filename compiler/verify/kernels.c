@@ -125,7 +125,9 @@ static bool find_overflow(hd_context *cx, hd_verifier *v, hd_nodes nodes, hd_che
   HD_EACH (each, nodes) {
     const hd_node *node = *each;
     const hd_dtype *types = hd_fused_result_types(cx, v->lowered.network, node);
-    bool is_cast = strcmp(hd_op_name(node->op), "cast_to") == 0, overflows = false;
+    bool is_cast =
+             node->inputs.count == 1 && node->inputs.items[0]->type != HD_F16 && hd_only_moves(cx, node),
+         overflows = false;
     HD_EACH (input, node->inputs) {
       if (!(*input)->is_constant || (*input)->type != HD_F16 || is_finite(cx, v, *input)) continue;
       overflows = true;

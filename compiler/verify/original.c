@@ -38,8 +38,8 @@ hd_value *hd_original_of(hd_context *cx, hd_original *original, hd_value *value)
   HD_ASSERT(cx, node);
   hd_values inputs = originals_of(cx, original, node->inputs);
   hd_graph *aside = hd_graph_create(cx, original->graph->library);
-  hd_values results = hd_graph_apply(cx, aside, node->name, hd_op_name(node->op), inputs.items, inputs.count,
-                                     &node->attributes);
+  hd_values results =
+      hd_graph_apply_op(cx, aside, node->name, node->op, inputs.items, inputs.count, &node->attributes);
   for (int i = 0; i < results.count; i++)
     hd_map_put(cx, &original->twins, node->outputs.items[i], results.items[i]);
   return hd_map_get(&original->twins, value);

@@ -1,6 +1,6 @@
 // Op files, and schedule files of ours and OpenCV's. What parses must print as text that reads back the same,
 // and is then put to use.
-#include "compiler/lang/op_file.h"
+#include "compiler/lang/library.h"
 #include "compiler/lang/schedule_file.h"
 #include "tests/fuzz/targets.h"
 

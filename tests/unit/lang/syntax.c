@@ -4,7 +4,7 @@
 
 #include "compiler/base/builtin.h"
 #include "compiler/base/text.h"
-#include "compiler/lang/op_file.h"
+#include "compiler/lang/library.h"
 #include "compiler/lang/parser.h"
 #include "compiler/lang/schedule_file.h"
 
