@@ -35,7 +35,7 @@ void hd_add_ports(hd_context *cx, const hd_graph *graph, hd_plan_parts *parts) {
   HD_EACH (port, graph->outputs) HD_PUSH(cx, parts->outputs, tensor_of(port));
 }
 
-static hd_plan_launch plan_launch(hd_context *cx, const hd_launch *launch, hd_dependencies dependencies) {
+static hd_plan_launch plan_launch(hd_context *cx, const hd_launch *launch, hd_launch_numbers dependencies) {
   hd_plan_argument *arguments = HD_ARRAY(cx, hd_plan_argument, launch->memories.count);
   for (int i = 0; i < launch->memories.count; i++) arguments[i] = launch->memories.items[i]->place;
   return (hd_plan_launch){.label = launch->label,

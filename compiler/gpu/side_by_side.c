@@ -1,6 +1,7 @@
 #include "compiler/gpu/side_by_side.h"
 
 #include "compiler/gpu/joined.h"
+#include "compiler/lower/hazards.h"
 #include "runtime/host.h"
 
 enum {
@@ -19,17 +20,6 @@ typedef struct {
 } group;
 
 typedef HD_VECTOR(group) group_list;
-
-// The first groups that may read a memory, and write it. The writers of a concatenation's parts do not wait
-// for one another.
-typedef struct {
-  int read, write;
-} earliest;
-
-static earliest *earliest_for(hd_context *cx, hd_map *known, const hd_memory *memory) {
-  if (!hd_map_get(known, memory)) hd_map_put(cx, known, memory, HD_NEW(cx, earliest));
-  return hd_map_get(known, memory);
-}
 
 // Some devices allow a kernel with many registers only half of their largest block.
 static bool is_small(const hd_target *target, const hd_routine *routine) {
@@ -61,31 +51,21 @@ static void add_member(hd_context *cx, group *g, hd_launch *launch) {
   g->arguments += launch->routine.arguments.count;
 }
 
-static int later_of(int a, int b) {
-  return a > b ? a : b;
-}
-
+// Each launch goes to the first group with room that follows all of those that it waits for.
 static group_list independent_groups(hd_context *cx, const hd_target *target, hd_launches launches) {
   group_list groups = {0};
-  hd_map known = {0};
-  HD_EACH (each, launches) {
-    const hd_routine *routine = &(*each)->routine;
-    const bool *reads = hd_arguments_read(cx, routine);
+  hd_order order = hd_find_hazards(cx, launches, false);
+  const hd_launch_numbers *waits_for = hd_close_order(cx, &order);
+  int *group_of = HD_ARRAY(cx, int, launches.count);
+  for (int i = 0; i < launches.count; i++) {
+    const hd_routine *routine = &launches.items[i]->routine;
     bool joins = may_join(cx, target, routine);
     int at = joins ? 0 : groups.count;
-    for (int i = 0; i < routine->arguments.count; i++) {
-      const earliest *may = earliest_for(cx, &known, (*each)->memories.items[i]);
-      if (reads[i]) at = later_of(at, may->read);
-      if (routine->arguments.items[i]->is_written) at = later_of(at, may->write);
-    }
+    HD_EACH (earlier, waits_for[i])
+      if (at <= group_of[*earlier]) at = group_of[*earlier] + 1;
     while (at < groups.count && !has_room(&groups.items[at], routine)) at++;
     if (at == groups.count) HD_PUSH(cx, groups, (group){.is_open = joins});
-    add_member(cx, &groups.items[at], *each);
-    for (int i = 0; i < routine->arguments.count; i++) {
-      earliest *may = earliest_for(cx, &known, (*each)->memories.items[i]);
-      if (reads[i]) may->write = later_of(may->write, at + 1);
-      if (routine->arguments.items[i]->is_written) may->read = later_of(may->read, at + 1);
-    }
+    add_member(cx, &groups.items[group_of[i] = at], launches.items[i]);
   }
   return groups;
 }

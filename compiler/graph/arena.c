@@ -4,18 +4,12 @@
 
 typedef struct {
   hd_memory *memory;
-  uint64_t bytes;
-  int number; // in order of first use
-  hd_dependencies users, writers;
+  uint64_t bytes; // with padding
+  int number;     // in order of first use
+  hd_launch_numbers users, writers;
 } lifetime;
 
 typedef HD_VECTOR(lifetime *) lifetimes;
-
-// Row i has a bit for each launch that must end before launch i starts.
-typedef struct {
-  uint64_t *bits;
-  size_t words; // in a row
-} relation;
 
 static uint32_t first_use(const lifetime *life) {
   return life->users.items[0];
@@ -31,40 +25,30 @@ static uint64_t start_of(const lifetime *life) {
 
 static lifetimes find_lifetimes(hd_context *cx, hd_launches launches) {
   lifetimes all = {0};
-  hd_map by_memory = {0};
-  for (int i = 0; i < launches.count; i++) {
-    const hd_launch *launch = launches.items[i];
-    for (int j = 0; j < launch->memories.count; j++) {
-      hd_memory *memory = launch->memories.items[j];
-      lifetime *life = hd_map_get(&by_memory, memory);
-      if (!life) {
-        uint64_t bytes = (uint64_t)memory->elements * hd_dtype_size(memory->type);
-        life = HD_NEW(cx, lifetime);
-        // Never empty, so that every argument has an address.
-        *life = (lifetime){memory, (bytes ? (bytes - 1) / HD_PLAN_ALIGNMENT + 1 : 1) * HD_PLAN_ALIGNMENT,
-                           .number = all.count};
-        hd_map_put(cx, &by_memory, memory, life);
-        HD_PUSH(cx, all, life);
-      }
-      HD_PUSH(cx, life->users, (uint32_t)i);
-      if (launch->routine.arguments.items[j]->is_written) HD_PUSH(cx, life->writers, (uint32_t)i);
-    }
+  hd_uses uses = hd_find_uses(cx, launches);
+  HD_EACH (each, uses) {
+    // Never empty, so that every argument has an address.
+    uint64_t bytes = (*each)->bytes, units = bytes ? (bytes - 1) / HD_PLAN_ALIGNMENT + 1 : 1;
+    lifetime life = {(*each)->memory, units * HD_PLAN_ALIGNMENT, all.count, (*each)->users, (*each)->writers};
+    HD_PUSH(cx, all, HD_COPY(cx, lifetime, &life, 1));
   }
   return all;
 }
 
+// Words for faults come last, so that no tensor moves when they leave the arena.
 static int largest_first(const void *a, const void *b) {
   const lifetime *x = *(lifetime *const *)a, *y = *(lifetime *const *)b;
+  if (!x->memory->fault_message != !y->memory->fault_message) return x->memory->fault_message ? 1 : -1;
   return x->bytes != y->bytes ? (x->bytes < y->bytes ? 1 : -1) : x->number - y->number;
 }
 
 // Whether `a` is dead when `b` is first written: in the order given, or else with launches run in turn.
-static bool ends_before(const relation *order, const lifetime *a, const lifetime *b) {
+static bool ends_before(const hd_order *order, const lifetime *a, const lifetime *b) {
   if (last_use(a) >= first_use(b)) return false;
   if (!order) return true;
   HD_EACH (writer, b->writers)
     HD_EACH (user, a->users)
-      if (!(order->bits[*writer * order->words + *user / 64] >> *user % 64 & 1)) return false;
+      if (!hd_must_precede(order, *user, *writer)) return false;
   return true;
 }
 
@@ -79,7 +63,7 @@ static uint64_t capacity_for(lifetimes tensors, uint64_t buffer_bytes) {
 
 // Each tensor, largest first, takes the lowest gap among those alive at the same time that lies within one
 // buffer. Returns the arena's size, and leaves `tensors` in order of offset.
-static uint64_t pack_arena(lifetimes tensors, const relation *order, uint64_t capacity) {
+static uint64_t pack_arena(lifetimes tensors, const hd_order *order, uint64_t capacity) {
   uint64_t size = 0;
   if (tensors.count) qsort(tensors.items, (size_t)tensors.count, sizeof(lifetime *), largest_first);
   for (int placed = 0; placed < tensors.count; placed++) {
@@ -117,56 +101,12 @@ static void pack_weights(hd_context *cx, lifetimes weights, uint64_t capacity, h
   }
 }
 
-// ---- Order ----
-
-static void require_order(relation *before, hd_dependencies earlier, hd_dependencies later) {
-  HD_EACH (b, later)
-    HD_EACH (a, earlier)
-      if (*a < *b) before->bits[*b * before->words + *a / 64] |= UINT64_C(1) << *a % 64;
-}
-
-// Readers wait for writers. The writers of a concatenation's parts run side by side, unless they read it too.
-static void order_uses(hd_context *cx, relation *before, hd_launches launches, const lifetime *life) {
-  hd_dependencies readers = {0};
-  HD_EACH (user, life->users) {
-    const hd_launch *launch = launches.items[*user];
-    bool reads = false;
-    for (int i = 0; i < launch->memories.count; i++)
-      if (launch->memories.items[i] == life->memory)
-        reads |= !launch->routine.arguments.items[i]->is_written ||
-                 (life->writers.count > 1 && hd_arguments_read(cx, &launch->routine)[i]);
-    if (reads) HD_PUSH(cx, readers, *user);
-  }
-  require_order(before, life->writers, readers);
-}
-
-// Also adds to `before` all that it implies.
-static hd_dependencies *without_implied(hd_context *cx, relation *before, int count) {
-  hd_dependencies *dependencies = HD_ARRAY(cx, hd_dependencies, count);
-  uint64_t *implied = HD_ARRAY(cx, uint64_t, before->words);
-  for (int launch = 0; launch < count; launch++) {
-    uint64_t *row = before->bits + (size_t)launch * before->words;
-    for (size_t word = 0; word < before->words; word++) implied[word] = 0;
-    for (int other = launch - 1; other >= 0; other--) {
-      if (!((row[other / 64] & ~implied[other / 64]) >> other % 64 & 1)) continue;
-      HD_PUSH(cx, dependencies[launch], (uint32_t)other);
-      for (size_t word = 0; word < before->words; word++)
-        implied[word] |= before->bits[(size_t)other * before->words + word];
-    }
-    for (size_t word = 0; word < before->words; word++) row[word] |= implied[word];
-  }
-  return dependencies;
-}
-
 hd_memory_plan hd_plan_memory(hd_context *cx, hd_launches launches, uint64_t spare_bytes,
                               uint64_t buffer_bytes) {
   hd_memory_plan plan = {0};
   lifetimes all = find_lifetimes(cx, launches), tensors = {0}, weights = {0};
-  relation before = {.words = (size_t)launches.count / 64 + 1};
-  before.bits = HD_ARRAY(cx, uint64_t, before.words * (size_t)launches.count);
   HD_EACH (each, all) {
     hd_memory *memory = (*each)->memory;
-    order_uses(cx, &before, launches, *each);
     if (memory->place.region == HD_REGION_ARENA) HD_PUSH(cx, tensors, *each);
     if (memory->place.region == HD_REGION_WEIGHTS) HD_PUSH(cx, weights, *each);
   }
@@ -174,19 +114,12 @@ hd_memory_plan hd_plan_memory(hd_context *cx, hd_launches launches, uint64_t spa
   uint64_t capacity = capacity_for(tensors, buffer_bytes);
   plan.arena_bytes = pack_arena(tensors, NULL, capacity);
   if (spare_bytes) {
-    without_implied(cx, &before, launches.count);
+    hd_order before = hd_find_hazards(cx, launches, false);
+    hd_close_order(cx, &before);
     uint64_t roomy = pack_arena(tensors, &before, capacity);
     plan.arena_bytes = roomy <= plan.arena_bytes + spare_bytes ? roomy : pack_arena(tensors, NULL, capacity);
   }
-
-  // A tensor is written only when all that use an earlier one in its place have ended.
-  for (int i = 0; i < tensors.count; i++) {
-    const lifetime *a = tensors.items[i];
-    for (int j = i + 1; j < tensors.count && start_of(tensors.items[j]) < start_of(a) + a->bytes; j++) {
-      require_order(&before, a->users, tensors.items[j]->writers);
-      require_order(&before, tensors.items[j]->users, a->writers);
-    }
-  }
-  plan.dependencies = without_implied(cx, &before, launches.count);
+  hd_order order = hd_find_hazards(cx, launches, true);
+  plan.dependencies = hd_close_order(cx, &order);
   return plan;
 }

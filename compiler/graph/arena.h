@@ -2,14 +2,12 @@
 #ifndef HEDDLE_GRAPH_ARENA_H
 #define HEDDLE_GRAPH_ARENA_H
 
-#include "compiler/lower/lower.h"
-
-typedef HD_VECTOR(uint32_t) hd_dependencies;
+#include "compiler/lower/hazards.h"
 
 typedef struct {
   uint64_t arena_bytes, weight_bytes;
   HD_VECTOR(hd_memory *) weights;
-  hd_dependencies *dependencies; // for each launch, without those that others imply
+  hd_launch_numbers *dependencies; // for each launch, without those that others imply
 } hd_memory_plan;
 
 // Sets the offset of every memory in the arena or among the weights that the launches use.
