@@ -1,6 +1,7 @@
 #include "compiler/driver/model_file.h"
 
 #include "compiler/base/builtin.h"
+#include "compiler/import/formats/formats.h"
 
 #include <limits.h>
 #include <stdlib.h>

@@ -44,11 +44,10 @@ typedef struct hd_model_source {
   const char *(*read)(hd_context *cx, struct hd_model_source *source, const char *path, size_t *out_size);
 } hd_model_source;
 
-// The extension gives the format, or failing that the contents.
-hd_source_model *hd_source_model_parse(hd_context *cx, hd_model_source *source);
-
-// The file beside `path` in which its format keeps weights by default, or NULL if there is no such file.
-const char *hd_default_weights(hd_context *cx, const char *path);
+// Whether the bytes hold `mark`, in any case, at `offset`.
+bool hd_has_mark(const char *bytes, size_t size, size_t offset, const char *mark);
+// From its last dot on, or the empty string at its end.
+const char *hd_extension_of(const char *path);
 // Whether `path` ends in one of `extensions`, such as ".h5 .keras", in any case.
 bool hd_has_extension(const char *path, const char *extensions);
 // Refuses what a failed download leaves: an empty file, a Git LFS pointer or a web page.

@@ -1,5 +1,5 @@
 // The importers. A model that parses is specialised to small inputs.
-#include "compiler/import/import.h"
+#include "compiler/import/formats/formats.h"
 #include "compiler/import/net/net.h"
 #include "tests/fuzz/targets.h"
 

@@ -1,5 +1,5 @@
 // The public API from end to end, on every device present, and its use of the cache.
-#include "compiler/import/import.h"
+#include "compiler/import/formats/formats.h"
 #include "heddle/heddle.h"
 #include "tests/support/expect.h"
 #include "tests/support/scratch.h"

@@ -1,7 +1,7 @@
 // What a Caffe net tells the compiler besides its values: engines, and the usual shapes of its inputs.
 #include "tests/support/harness.h"
 
-#include "compiler/import/import.h"
+#include "compiler/import/formats/formats.h"
 
 #include <string.h>
 
