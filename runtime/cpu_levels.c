@@ -5,12 +5,14 @@
 #include <string.h>
 
 #define AVX2_FEATURES "+sse2,+sse4.2,+avx,+avx2,+fma,+f16c"
+#define AVX512_FEATURES AVX2_FEATURES ",+avx512f,+avx512bw,+avx512dq,+avx512vl"
 
 const hd_cpu_level hd_cpu_levels[] = {
     {"sse2", "x86_64", "+sse2", 16, 16},
     {"sse4", "x86_64", "+sse2,+sse4.2", 16, 16},
     {"avx2", "x86_64", AVX2_FEATURES, 32, 16},
-    {"avx512", "x86_64", AVX2_FEATURES ",+avx512f,+avx512bw,+avx512dq,+avx512vl", 64, 32},
+    {"avx512", "x86_64", AVX512_FEATURES, 64, 32},
+    {"avx512vnni", "x86_64", AVX512_FEATURES ",+avx512vnni", 64, 32},
     {"neon", "aarch64", "+neon", 16, 32},
     {0},
 };

@@ -33,9 +33,9 @@ static int highest_level(void) {
   // Wide registers are usable only if the operating system saves them.
   __asm__("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
   if (!has_all(saved, SAVES_YMM) || !__get_cpuid_count(7, 0, &a, &b, &c, &d) || !(b & bit_AVX2)) return 1;
-  return has_all(saved, SAVES_ZMM) && has_all(b, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL)
-             ? 3
-             : 2;
+  if (!has_all(saved, SAVES_ZMM) || !has_all(b, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL))
+    return 2;
+  return c & bit_AVX512VNNI ? 4 : 3;
 }
 
 void hd_host_name(char *out_name, size_t size) {

@@ -13,7 +13,7 @@ typedef struct {
   hd_rewriter *at; // for each lane, puts its number in place of `var`
 } lanes;
 
-// Some neighbouring lanes' share of an access.
+// Some neighbouring lanes' part of an access.
 typedef struct {
   int length;
   hd_expr first, predicate;

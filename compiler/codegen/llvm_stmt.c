@@ -106,7 +106,7 @@ static void set_mode_in_order(hd_llvm_emitter *e, bool flushes) {
 
 // ---- Statements ----
 
-static void emit_in_turn(hd_llvm_emitter *e, const hd_stmt *items, int count) {
+static void emit_block(hd_llvm_emitter *e, const hd_stmt *items, int count) {
   for (int i = 0; i < count;) {
     int run = e->flushes ? 0 : hd_flushing_run(e->cx, &e->products, items + i, count - i);
     if (run) set_mode_in_order(e, true);
@@ -118,7 +118,7 @@ static void emit_in_turn(hd_llvm_emitter *e, const hd_stmt *items, int count) {
 static void emit_stmt(hd_llvm_emitter *e, hd_stmt s) {
   begin_statement(e, s->kind == HD_STORE || s->kind == HD_PREFETCH ? s->store.lane : NULL);
   switch (s->kind) {
-  case HD_BLOCK: emit_in_turn(e, s->block.items, s->block.count); break;
+  case HD_BLOCK: emit_block(e, s->block.items, s->block.count); break;
   case HD_FOR: {
     hd_expr var = s->loop.var;
     HD_ASSERT(e->cx, s->loop.kind <= HD_ROLLED);

@@ -65,11 +65,15 @@ static hd_status parse_level(const char *name, const hd_target *present, hd_targ
   while (level->name && strcmp(name, level->name) != 0 && strcmp(name, level->arch) != 0) level++;
   if (!level->name)
     return hd_status_make(
-        HD_INVALID, "unknown target 'cpu:%s': the levels are sse2, sse4, avx2, avx512 and neon (or aarch64)",
+        HD_INVALID,
+        "unknown target 'cpu:%s': the levels are sse2, sse4, avx2, avx512, avx512vnni and neon (or aarch64)",
         name);
   HD_TRY(local_cpu(present, out_target));
-  if (strcmp(out_target->features, level->features) == 0) return NULL;
+  // A level that only lacks some of this host's integer products is as good as its own.
+  bool is_like_host = strcmp(out_target->features, level->features) == 0 ||
+                      (level->vector_bytes > 32 && hd_target_has(out_target, level->features));
   hd_cpu_level_apply(level, out_target);
+  if (is_like_host) return NULL;
   out_target->l1_bytes = 32 * (int64_t)KIB;
   out_target->l2_bytes = level->vector_bytes > 32 ? MIB : 512 * KIB;
   return NULL;

@@ -25,5 +25,5 @@ const hd_lowering_hooks hd_gpu_hooks = {
     .pipelined_loop = pipelined_loop,
     .matrix_instructions = hd_matrix_instructions,
     .replace_loops = hd_combine_threads,
-    .guard_body = hd_skip_idle_turns,
+    .guard_body = hd_skip_idle_iterations,
 };

@@ -81,9 +81,9 @@ static hd_stmt load(hd_context *cx, const hd_nester *nester, const hd_ring *r) {
 
   weights = r->wraps ? hd_then(cx, hd_ring_await(cx, r, r->free, true), weights) : nothing;
   hd_stmt rest =
-      hd_ring_turn(cx, r, hd_then(cx, hd_if(cx, hd_ring_has_wrapped(cx, r), weights, nothing), others));
+      hd_ring_advance(cx, r, hd_then(cx, hd_if(cx, hd_ring_has_wrapped(cx, r), weights, nothing), others));
   for (int i = r->loops.count; i-- > 0;)
-    rest = loop_by_digits(cx, r->loops.items[i], hd_skip_idle_turns(cx, nester, r->loops.items[i], rest),
+    rest = loop_by_digits(cx, r->loops.items[i], hd_skip_idle_iterations(cx, nester, r->loops.items[i], rest),
                           i == r->loops.count - 1);
   hd_stmt all =
       hd_block(cx, (hd_stmt[]){first, hd_instruction_of(cx, HD_AWAIT_EARLIER, 0, NULL, 0), rest}, 3);
@@ -107,28 +107,28 @@ static hd_stmt with_ring(hd_context *cx, const hd_ring *r, hd_stmt body) {
   return body;
 }
 
-static hd_stmt set_registers(hd_context *cx, hd_register_shares shares, bool is_loader) {
-  if (!shares.loader_registers) return hd_nothing();
+static hd_stmt set_registers(hd_context *cx, hd_register_budget budget, bool is_loader) {
+  if (!budget.loader_registers) return hd_nothing();
   return hd_instruction_of(cx, is_loader ? HD_LOWER_REGISTERS : HD_RAISE_REGISTERS,
-                           (int)(is_loader ? shares.loader_registers : shares.registers), NULL, 0);
+                           (int)(is_loader ? budget.loader_registers : budget.registers), NULL, 0);
 }
 
 // Binds `var` to what an instruction makes of `operand`.
 static hd_stmt let_by(hd_context *cx, hd_expr var, hd_opcode opcode, hd_expr operand, hd_stmt body) {
-  hd_array *held = hd_array_create(cx, hd_format(cx, "%s_held", var->name), HD_U32, HD_PRIVATE, 1);
-  hd_expr value = hd_load(cx, held, hd_index(cx, 0), hd_bool(cx, true));
+  hd_array *saved = hd_array_create(cx, hd_format(cx, "%s_held", var->name), HD_U32, HD_PRIVATE, 1);
+  hd_expr value = hd_load(cx, saved, hd_index(cx, 0), hd_bool(cx, true));
   hd_stmt made = hd_instruction_of(
       cx, opcode, 0, (hd_operand[]){{HD_WRITES, .element = value}, hd_number_operand(operand)}, 2);
-  return hd_allocate(cx, held, hd_then(cx, made, hd_let(cx, var, hd_cast(cx, HD_INDEX, value), body)));
+  return hd_allocate(cx, saved, hd_then(cx, made, hd_let(cx, var, hd_cast(cx, HD_INDEX, value), body)));
 }
 
 // After an election, the assembler knows that one thread runs, and gives each copy no loop over threads.
 static hd_stmt by_one_thread(hd_context *cx, hd_stmt body) {
-  hd_array *held = hd_array_create(cx, "is_elected", HD_U32, HD_PRIVATE, 1);
-  hd_operand flag = {HD_WRITES, .element = hd_load(cx, held, hd_index(cx, 0), hd_bool(cx, true))};
+  hd_array *saved = hd_array_create(cx, "is_elected", HD_U32, HD_PRIVATE, 1);
+  hd_operand flag = {HD_WRITES, .element = hd_load(cx, saved, hd_index(cx, 0), hd_bool(cx, true))};
   hd_stmt election = hd_instruction_of(cx, HD_ELECT, 0, &flag, 1);
   return hd_allocate(
-      cx, held, hd_then(cx, election, hd_if(cx, hd_cast(cx, HD_BOOL, flag.element), body, hd_nothing())));
+      cx, saved, hd_then(cx, election, hd_if(cx, hd_cast(cx, HD_BOOL, flag.element), body, hd_nothing())));
 }
 
 typedef struct {
@@ -154,14 +154,14 @@ void hd_add_loader(hd_context *cx, hd_nester *nester) {
   hd_stmt work = routine->body, nothing = hd_nothing();
   routine->body = with_ring(cx, r, work);
   hd_place_local_arrays(cx, routine);
-  hd_register_shares shares = hd_share_registers(r->needs, nester->kernel->target, routine);
+  hd_register_budget budget = hd_budget_registers(r->needs, nester->kernel->target, routine);
 
-  int64_t readers = routine->threads, threads = readers + shares.loader_threads;
+  int64_t readers = routine->threads, threads = readers + budget.loader_threads;
   hd_expr thread = hd_var(cx, "any_thread", threads),
           is_loader = hd_binary(cx, HD_EQ, thread, hd_index(cx, readers));
   hd_expr any_warp = hd_var(cx, "any_warp", threads / HD_WARP),
           warp = hd_var(cx, "reader_warp", readers / HD_WARP);
-  work = hd_read_first(cx, work, hd_idle_registers(r->needs, shares));
+  work = hd_read_first(cx, work, hd_idle_registers(r->needs, budget));
   hd_expr is_loading_warp = hd_below(cx, any_warp, readers / HD_WARP + 1);
   work = without_loader(cx, work, (void *)hd_instruction_of(cx, HD_SYNC_THREADS, (int)readers, NULL, 0));
   const hd_frame *stage = r->stages.items[0];
@@ -169,10 +169,10 @@ void hd_add_loader(hd_context *cx, hd_nester *nester) {
     work = renew_lane(cx, work, &(renewal){r->loops.items[0], routine->thread});
   work = hd_substitute_stmt(cx, work, routine->thread,
                             hd_add(cx, hd_times(cx, warp, HD_WARP), hd_remainder(cx, thread, HD_WARP)));
-  hd_stmt reading[] = {set_registers(cx, shares, false),
+  hd_stmt reading[] = {set_registers(cx, budget, false),
                        hd_instruction_of(cx, HD_AWAIT_AND_START_LATER, 0, NULL, 0),
                        hd_let(cx, warp, any_warp, work)};
-  hd_stmt loading = hd_then(cx, set_registers(cx, shares, true),
+  hd_stmt loading = hd_then(cx, set_registers(cx, budget, true),
                             hd_if(cx, is_loading_warp, by_one_thread(cx, load(cx, nester, r)), nothing));
   hd_stmt all[] = {hd_if(cx, is_loader, set_up(cx, routine, r), nothing),
                    hd_stmt_create(cx, (struct hd_stmt_node){.kind = HD_BARRIER}),
@@ -185,6 +185,6 @@ void hd_add_loader(hd_context *cx, hd_nester *nester) {
                                    hd_block(cx, all, HD_COUNT(all))));
   routine->thread = thread;
   routine->threads = threads;
-  routine->resident = (int)shares.blocks;
+  routine->resident = (int)budget.blocks;
   routine->awaits_earlier = routine->is_for_one_chip = true;
 }

@@ -21,14 +21,14 @@ static hd_stmt *split_store(hd_context *cx, splitter *p, hd_store store) {
     halves[1] = hd_nothing();
     return halves;
   }
-  hd_array *held = HD_NEW(cx, hd_array);
+  hd_array *saved = HD_NEW(cx, hd_array);
   int64_t lanes = store.lane ? store.lane->hi + 1 : 1;
-  *held = (hd_array){hd_format(cx, "%s_held", store.buffer->name), store.buffer->type, HD_PRIVATE,
-                     lanes * (p->set->hi + 1), .alignment = 16};
-  HD_PUSH(cx, p->registers, held);
+  *saved = (hd_array){hd_format(cx, "%s_held", store.buffer->name), store.buffer->type, HD_PRIVATE,
+                      lanes * (p->set->hi + 1), .alignment = 16};
+  HD_PUSH(cx, p->registers, saved);
   hd_expr at = hd_add(cx, hd_times(cx, p->set, lanes), store.lane ? store.lane : hd_index(cx, 0));
-  halves[0] = hd_store_stmt(cx, (hd_store){held, at, store.value, store.predicate, store.lane, false});
-  store.value = hd_load(cx, held, at, hd_bool(cx, true));
+  halves[0] = hd_store_stmt(cx, (hd_store){saved, at, store.value, store.predicate, store.lane, false});
+  store.value = hd_load(cx, saved, at, hd_bool(cx, true));
   halves[1] = hd_store_stmt(cx, store);
   return halves;
 }
@@ -67,41 +67,43 @@ static void split_fill(hd_context *cx, splitter *p, hd_stmt fill) {
   p->finish = take_half(cx, fill, p);
 }
 
-// One half of the copy for iteration `turn`, if there is such an iteration.
-static hd_stmt half_for(hd_context *cx, const splitter *p, hd_stmt half, hd_expr var, hd_expr turn) {
-  if (turn->lo > var->hi) return hd_nothing();
-  half = hd_substitute_stmt(cx, half, p->set, hd_remainder(cx, turn, p->set->hi + 1));
-  return hd_if(cx, hd_below(cx, turn, var->hi + 1), hd_substitute_stmt(cx, half, var, turn), hd_nothing());
+// One half of the copy for iteration `iteration`, if there is such an iteration.
+static hd_stmt half_for(hd_context *cx, const splitter *p, hd_stmt half, hd_expr var, hd_expr iteration) {
+  if (iteration->lo > var->hi) return hd_nothing();
+  half = hd_substitute_stmt(cx, half, p->set, hd_remainder(cx, iteration, p->set->hi + 1));
+  return hd_if(cx, hd_below(cx, iteration, var->hi + 1), hd_substitute_stmt(cx, half, var, iteration),
+               hd_nothing());
 }
 
-// Starts a copy into the set that `turn` has just left, runs the body, and ends the next iteration's copy.
-static hd_stmt iteration_at(hd_context *cx, const splitter *p, hd_stmt body, hd_expr var, hd_expr turn) {
+// Starts a copy into the set that `iteration` has just left, runs the body, and ends the next iteration's
+// copy.
+static hd_stmt iteration_at(hd_context *cx, const splitter *p, hd_stmt body, hd_expr var, hd_expr iteration) {
   hd_stmt parts[] = {hd_stmt_create(cx, (struct hd_stmt_node){.kind = HD_BARRIER}),
-                     half_for(cx, p, p->issue, var, hd_plus(cx, turn, p->set->hi + 1)),
-                     hd_substitute_stmt(cx, body, var, turn),
-                     half_for(cx, p, p->finish, var, hd_plus(cx, turn, 1))};
+                     half_for(cx, p, p->issue, var, hd_plus(cx, iteration, p->set->hi + 1)),
+                     hd_substitute_stmt(cx, body, var, iteration),
+                     half_for(cx, p, p->finish, var, hd_plus(cx, iteration, 1))};
   return hd_block(cx, parts, HD_COUNT(parts));
 }
 
 // Registers cannot be indexed by a loop, so a round of it has an iteration for each set of them.
 static hd_stmt pipeline_in_registers(hd_context *cx, hd_expr var, int depth, hd_stmt fill, hd_stmt body) {
-  int64_t turns = var->hi + 1, sets = depth - 1 < MAX_SETS ? depth - 1 : MAX_SETS;
-  if (sets > turns) sets = turns;
+  int64_t iterations = var->hi + 1, sets = depth - 1 < MAX_SETS ? depth - 1 : MAX_SETS;
+  if (sets > iterations) sets = iterations;
   splitter p = {.set = hd_var(cx, "set", sets)};
   split_fill(cx, &p, fill);
 
-  hd_expr rounds = hd_var(cx, var->name, turns / sets);
+  hd_expr rounds = hd_var(cx, var->name, iterations / sets);
   hd_stmt first = hd_nothing(), round = first, rest = first;
   for (int64_t at = 0; at < sets; at++)
     round = hd_then(cx, round, iteration_at(cx, &p, body, var, hd_plus(cx, hd_times(cx, rounds, sets), at)));
-  for (int64_t left = turns / sets * sets; left < turns; left++)
+  for (int64_t left = iterations / sets * sets; left < iterations; left++)
     rest = hd_then(cx, rest, iteration_at(cx, &p, body, var, hd_index(cx, left)));
   for (int64_t at = 0; at < sets; at++)
     first = hd_then(cx, first, half_for(cx, &p, p.issue, var, hd_index(cx, at)));
   hd_stmt parts[] = {first, half_for(cx, &p, p.finish, var, hd_index(cx, 0)),
                      hd_for(cx, rounds, HD_SERIAL, round), rest};
   hd_stmt all = hd_block(cx, parts, HD_COUNT(parts));
-  HD_EACH (held, p.registers) all = hd_allocate(cx, *held, all);
+  HD_EACH (saved, p.registers) all = hd_allocate(cx, *saved, all);
   return all;
 }
 
@@ -144,6 +146,6 @@ hd_stmt hd_pipeline(hd_context *cx, const hd_target *target, hd_expr var, int de
                          lags ? hd_lenient_await(cx) : await};
   all = hd_then(cx, all, hd_for(cx, var, HD_SERIAL, hd_block(cx, iteration, HD_COUNT(iteration))));
   if (lags) all = hd_then(cx, all, await);
-  HD_EACH (held, p.registers) all = hd_allocate(cx, *held, all);
+  HD_EACH (saved, p.registers) all = hd_allocate(cx, *saved, all);
   return all;
 }

@@ -2,17 +2,17 @@
 // global memory, a thread would wait out the memory's latency once for every store.
 #include "compiler/gpu/passes.h"
 
-enum { MAX_HELD = 64 }; // elements, each of which may take a register
+enum { MAX_SAVED = 64 }; // elements, each of which may take a register
 
 // What reading ahead of a statement would take.
 typedef struct {
   int64_t stores;   // to global memory, that have something to read ahead
-  int64_t elements; // above MAX_HELD if it cannot be done
+  int64_t elements; // above MAX_SAVED if it cannot be done
 } demand;
 
 typedef struct {
-  HD_VECTOR(hd_array *) held;
-  hd_expr turn; // counts the iterations of the loops around this place
+  HD_VECTOR(hd_array *) saved;
+  hd_expr iteration; // counts the iterations of the loops around this place
 } reader;
 
 // Weights need no help: a back end knows that nothing aliases them.
@@ -38,17 +38,17 @@ static demand both(demand a, demand b) {
 }
 
 static demand demand_of(hd_context *cx, hd_stmt s) {
-  static const demand impossible = {0, MAX_HELD + 1};
+  static const demand impossible = {0, MAX_SAVED + 1};
   demand all = {0};
   switch (s->kind) {
   case HD_BLOCK:
     for (int i = 0; i < s->block.count; i++) all = both(all, demand_of(cx, s->block.items[i]));
     return all;
   case HD_FOR: {
-    int64_t turns = s->loop.var->hi - s->loop.var->lo + 1;
+    int64_t iterations = s->loop.var->hi - s->loop.var->lo + 1;
     all = demand_of(cx, s->loop.body);
-    if (all.elements && (all.elements > MAX_HELD || turns > MAX_HELD)) return impossible;
-    return (demand){all.stores * turns, all.elements * turns};
+    if (all.elements && (all.elements > MAX_SAVED || iterations > MAX_SAVED)) return impossible;
+    return (demand){all.stores * iterations, all.elements * iterations};
   }
   case HD_LET: return s->let.value->reads ? impossible : demand_of(cx, s->let.body);
   case HD_IF:
@@ -77,17 +77,17 @@ static hd_stmt split_store(hd_context *cx, reader *r, hd_stmt s, hd_stmt *out_re
   HD_EACH (each, loads) {
     hd_expr load = *each, lane = lane_of(cx, &s->store, load), always = hd_bool(cx, true);
     int64_t lanes = lane ? lane->hi + 1 : 1;
-    hd_array *held = HD_NEW(cx, hd_array);
-    *held = (hd_array){"ahead", load->type, HD_PRIVATE, (r->turn->hi + 1) * lanes, .alignment = 16};
-    HD_PUSH(cx, r->held, held);
-    hd_expr index = lane ? hd_add(cx, hd_times(cx, r->turn, lanes), lane) : r->turn;
+    hd_array *saved = HD_NEW(cx, hd_array);
+    *saved = (hd_array){"ahead", load->type, HD_PRIVATE, (r->iteration->hi + 1) * lanes, .alignment = 16};
+    HD_PUSH(cx, r->saved, saved);
+    hd_expr index = lane ? hd_add(cx, hd_times(cx, r->iteration, lanes), lane) : r->iteration;
     // A store with lanes evaluates its loads whatever its predicate, and one without need not.
     hd_expr value = s->store.lane ? load
                                   : hd_load(cx, load->buffer, load->args[0],
                                             hd_and(cx, load->args[1], s->store.predicate));
     *out_reads =
-        hd_then(cx, *out_reads, hd_store_stmt(cx, (hd_store){held, index, value, always, .lane = lane}));
-    hd_map_put(cx, &swap.done, load, hd_load(cx, held, index, always));
+        hd_then(cx, *out_reads, hd_store_stmt(cx, (hd_store){saved, index, value, always, .lane = lane}));
+    hd_map_put(cx, &swap.done, load, hd_load(cx, saved, index, always));
   }
   hd_store store = s->store;
   store.value = hd_rewrite(cx, &swap, store.value);
@@ -114,10 +114,10 @@ static hd_stmt split(hd_context *cx, reader *r, hd_stmt s, hd_stmt *out_reads) {
     return hd_if(cx, s->branch.condition, rest, otherwise);
   }
   if (s->kind == HD_FOR) {
-    hd_expr var = s->loop.var, outer = r->turn;
-    r->turn = hd_add(cx, hd_times(cx, outer, var->hi - var->lo + 1), hd_plus(cx, var, -var->lo));
+    hd_expr var = s->loop.var, outer = r->iteration;
+    r->iteration = hd_add(cx, hd_times(cx, outer, var->hi - var->lo + 1), hd_plus(cx, var, -var->lo));
     rest = split(cx, r, s->loop.body, &reads);
-    r->turn = outer;
+    r->iteration = outer;
     *out_reads = hd_for(cx, var, s->loop.kind, reads);
     return hd_for(cx, var, s->loop.kind, rest);
   }
@@ -130,17 +130,17 @@ static hd_stmt split(hd_context *cx, reader *r, hd_stmt s, hd_stmt *out_reads) {
 
 static hd_stmt read_ahead_of(hd_context *cx, hd_stmt s, demand needs) {
   if (needs.stores < 2) return s;
-  reader r = {.turn = hd_index(cx, 0)};
+  reader r = {.iteration = hd_index(cx, 0)};
   hd_stmt reads, rest = split(cx, &r, s, &reads);
   s = hd_then(cx, reads, rest);
-  HD_EACH (held, r.held) s = hd_allocate(cx, *held, s);
+  HD_EACH (saved, r.saved) s = hd_allocate(cx, *saved, s);
   return s;
 }
 
 static hd_stmt visit(hd_context *cx, hd_stmt s, void *state) {
   if (s->kind == HD_FOR) {
     demand needs = demand_of(cx, s);
-    if (needs.elements <= MAX_HELD) return read_ahead_of(cx, s, needs);
+    if (needs.elements <= MAX_SAVED) return read_ahead_of(cx, s, needs);
   }
   if (s->kind != HD_BLOCK) return hd_map_children(cx, s, visit, state);
   hd_stmts done = {0};
@@ -148,11 +148,11 @@ static hd_stmt visit(hd_context *cx, hd_stmt s, void *state) {
     demand needs = demand_of(cx, s->block.items[first]);
     for (end = first + 1; end < s->block.count && needs.stores; end++) {
       demand more = both(needs, demand_of(cx, s->block.items[end]));
-      if (more.elements > MAX_HELD) break;
+      if (more.elements > MAX_SAVED) break;
       needs = more;
     }
     hd_stmt run = hd_block(cx, s->block.items + first, end - first);
-    HD_PUSH(cx, done, needs.elements > MAX_HELD ? visit(cx, run, state) : read_ahead_of(cx, run, needs));
+    HD_PUSH(cx, done, needs.elements > MAX_SAVED ? visit(cx, run, state) : read_ahead_of(cx, run, needs));
   }
   return hd_block(cx, done.items, done.count);
 }

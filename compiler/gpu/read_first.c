@@ -51,17 +51,17 @@ static hd_stmt read_first(hd_context *cx, hd_stmt s, void *state) {
     int64_t registers = (elements_of(r) * (int64_t)hd_dtype_size(r.load->type) + 3) / 4;
     if (r.load->buffer->is_constant != (i >= found.count) || registers > *spare) continue;
     *spare -= registers;
-    hd_array *held = HD_NEW(cx, hd_array);
-    *held = (hd_array){"first", r.load->type, HD_PRIVATE, elements_of(r), .alignment = 16};
-    HD_PUSH(cx, arrays, held);
+    hd_array *saved = HD_NEW(cx, hd_array);
+    *saved = (hd_array){"first", r.load->type, HD_PRIVATE, elements_of(r), .alignment = 16};
+    HD_PUSH(cx, arrays, saved);
     hd_expr index = r.lane ? r.lane : hd_index(cx, 0), always = hd_bool(cx, true);
-    reads = hd_then(cx, reads, hd_store_stmt(cx, (hd_store){held, index, r.load, always, .lane = r.lane}));
-    hd_map_put(cx, &swap.done, r.load, hd_load(cx, held, index, always));
+    reads = hd_then(cx, reads, hd_store_stmt(cx, (hd_store){saved, index, r.load, always, .lane = r.lane}));
+    hd_map_put(cx, &swap.done, r.load, hd_load(cx, saved, index, always));
   }
   if (!arrays.count) return s;
   hd_stmt all[] = {reads, hd_block(cx, s->block.items, after), hd_rewrite_stmt(cx, &swap, rest)};
   s = hd_block(cx, all, HD_COUNT(all));
-  HD_EACH (held, arrays) s = hd_allocate(cx, *held, s);
+  HD_EACH (saved, arrays) s = hd_allocate(cx, *saved, s);
   return s;
 }
 

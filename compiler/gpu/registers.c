@@ -42,9 +42,9 @@ static int64_t equal_registers(int64_t blocks, int64_t threads) {
 }
 
 // Only a whole group of warps can hand its registers to the others.
-static hd_register_shares shares_for(hd_register_needs needs, const hd_target *target, int64_t blocks,
+static hd_register_budget budget_for(hd_register_needs needs, const hd_target *target, int64_t blocks,
                                      int64_t readers) {
-  hd_register_shares equal = {blocks, HD_WARP, equal_registers(blocks, readers + HD_WARP), 0};
+  hd_register_budget equal = {blocks, HD_WARP, equal_registers(blocks, readers + HD_WARP), 0};
   if (readers % GROUP || readers + GROUP > target->max_threads ||
       equal.registers >= needs.sums + AMPLE_REGISTERS || equal.registers >= MAX_REGISTERS)
     return equal;
@@ -54,24 +54,24 @@ static hd_register_shares shares_for(hd_register_needs needs, const hd_target *t
   int64_t each = round_down((all - (int64_t)LOADER_REGISTERS * GROUP) / readers, REGISTER_GRAIN);
   if (each > MAX_REGISTERS) each = MAX_REGISTERS;
   int64_t left = round_down((all - each * readers) / GROUP, REGISTER_GRAIN);
-  return each > equal.registers ? (hd_register_shares){blocks, GROUP, each, left} : equal;
+  return each > equal.registers ? (hd_register_budget){blocks, GROUP, each, left} : equal;
 }
 
-hd_register_shares hd_share_registers(hd_register_needs needs, const hd_target *target,
-                                      const hd_routine *routine) {
+hd_register_budget hd_budget_registers(hd_register_needs needs, const hd_target *target,
+                                       const hd_routine *routine) {
   int64_t blocks =
       (target->shared_bytes + RESERVED_SHARED_BYTES) / (routine->shared_bytes + RESERVED_SHARED_BYTES);
   if (routine->resident && routine->resident < blocks) blocks = routine->resident;
   for (; blocks > 1; blocks--) {
-    hd_register_shares tried = shares_for(needs, target, blocks, routine->threads);
+    hd_register_budget tried = budget_for(needs, target, blocks, routine->threads);
     int64_t needed = needs.sums + (blocks > hd_ceil_divide(routine->tasks, target->units) ? AMPLE_REGISTERS
                                                                                           : SPARE_REGISTERS);
     if (tried.registers >= needed) return tried;
   }
-  return shares_for(needs, target, 1, routine->threads);
+  return budget_for(needs, target, 1, routine->threads);
 }
 
-int64_t hd_idle_registers(hd_register_needs needs, hd_register_shares shares) {
-  return (shares.registers < MAX_REGISTERS ? shares.registers : MAX_REGISTERS) - needs.sums -
+int64_t hd_idle_registers(hd_register_needs needs, hd_register_budget budget) {
+  return (budget.registers < MAX_REGISTERS ? budget.registers : MAX_REGISTERS) - needs.sums -
          SPARE_REGISTERS - REGISTER_GRAIN;
 }

@@ -37,7 +37,7 @@ hd_stmt hd_ring_counted(hd_context *cx, const hd_ring *r, hd_stmt body) {
   return hd_allocate(cx, r->place, body);
 }
 
-hd_stmt hd_ring_turn(hd_context *cx, const hd_ring *r, hd_stmt body) {
+hd_stmt hd_ring_advance(hd_context *cx, const hd_ring *r, hd_stmt body) {
   hd_expr slot = counter(cx, r, SLOT), one = hd_integer(cx, HD_I32, 1), lap = counter(cx, r, LAP);
   hd_expr is_last = hd_binary(cx, HD_EQ, slot, hd_integer(cx, HD_I32, r->slot->hi));
   hd_stmt all[] = {

@@ -24,11 +24,11 @@ void hd_ring_allocate(hd_context *cx, hd_ring *r);
 // `body`, in a thread that starts at the ring's first copy.
 hd_stmt hd_ring_counted(hd_context *cx, const hd_ring *r, hd_stmt body);
 // Runs `body` with the next copy.
-hd_stmt hd_ring_turn(hd_context *cx, const hd_ring *r, hd_stmt body);
+hd_stmt hd_ring_advance(hd_context *cx, const hd_ring *r, hd_stmt body);
 // Until the copy's barrier has been passed in this lap, or in the one before.
 hd_stmt hd_ring_await(hd_context *cx, const hd_ring *r, hd_array *barriers, bool in_last_lap);
 hd_expr hd_ring_has_wrapped(hd_context *cx, const hd_ring *r);
-// The copy of the last turn that has ended.
+// The copy of the last iteration that has ended.
 hd_expr hd_ring_last_slot(hd_context *cx, const hd_ring *r);
 
 hd_operand hd_address_operand(hd_context *cx, hd_array *array, hd_expr index);

@@ -13,7 +13,7 @@ static bool can_stream(const hd_nester *nester, hd_frames producers) {
     return false;
   HD_EACH (producer, producers)
     if (!(*producer)->stage->is_streamed) return false;
-  // Every warp must come to every turn, once.
+  // Every warp must come to every iteration, once.
   HD_EACH (outer, producers.items[0]->path) {
     const hd_frame *host = hd_map_get(nester->frames, outer->loop->stage);
     hd_loop_kind kind = outer->loop->kind;
@@ -96,7 +96,7 @@ hd_stmt hd_streamed_loop(hd_context *cx, hd_nester *nester, hd_frames producers,
   body = hd_with_slot(cx, producers, r->slot, hd_without_await(cx, body, &await));
   body = hd_then(cx, hd_ring_await(cx, r, r->full, false), body);
   if (!await) {
-    hd_stmt iteration[] = {hd_ring_turn(cx, r, body), hd_instruction_of(cx, HD_SYNC_WARP, 0, NULL, 0),
+    hd_stmt iteration[] = {hd_ring_advance(cx, r, body), hd_instruction_of(cx, HD_SYNC_WARP, 0, NULL, 0),
                            release(cx, routine, r, always)};
     return hd_for(cx, var, HD_SERIAL, hd_block(cx, iteration, HD_COUNT(iteration)));
   }
@@ -104,12 +104,12 @@ hd_stmt hd_streamed_loop(hd_context *cx, hd_nester *nester, hd_frames producers,
   hd_stmt iteration[] = {body, hd_lenient_await(cx),
                          release(cx, routine, r, hd_binary(cx, HD_LE, hd_index(cx, 1), var))};
   hd_stmt all[] = {
-      hd_for(cx, var, HD_SERIAL, hd_ring_turn(cx, r, hd_block(cx, iteration, HD_COUNT(iteration)))), await,
+      hd_for(cx, var, HD_SERIAL, hd_ring_advance(cx, r, hd_block(cx, iteration, HD_COUNT(iteration)))), await,
       release(cx, routine, r, always)};
   return hd_block(cx, all, HD_COUNT(all));
 }
 
-hd_stmt hd_skip_idle_turns(hd_context *cx, const hd_nester *nester, hd_expr var, hd_stmt body) {
+hd_stmt hd_skip_idle_iterations(hd_context *cx, const hd_nester *nester, hd_expr var, hd_stmt body) {
   const hd_ring *r = nester->ring;
   return r && r->loops.count && r->loops.items[0] == var ? hd_if(cx, r->is_needed, body, hd_nothing()) : body;
 }

@@ -17,7 +17,7 @@ hd_stmt hd_streamed_loop(hd_context *cx, hd_nester *nester, hd_frames producers,
 hd_stmt hd_with_slot(hd_context *cx, hd_frames producers, hd_expr slot, hd_stmt s);
 
 // `body`, of the loop over `var`, without the last iterations that a split has added and the loader skips.
-hd_stmt hd_skip_idle_turns(hd_context *cx, const hd_nester *nester, hd_expr var, hd_stmt body);
+hd_stmt hd_skip_idle_iterations(hd_context *cx, const hd_nester *nester, hd_expr var, hd_stmt body);
 
 // Once the other passes are done: adds the loader's warp, if the launch has a streamed loop.
 void hd_add_loader(hd_context *cx, hd_nester *nester);

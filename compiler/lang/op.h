@@ -69,7 +69,7 @@ hd_instance *hd_instantiate(hd_context *cx, const hd_library *library, const hd_
                             const hd_chooser *chooser);
 
 // As a result's type: the one that it is computed in.
-#define HD_UNROUNDED HD_DTYPE_COUNT
+#define HD_UNROUNDED ((hd_dtype)(HD_INDEX + 1))
 // Likewise, with each result converted once, to `result_types[i]`. NULL leaves the types to the op.
 hd_instance *hd_instantiate_as(hd_context *cx, const hd_library *library, const hd_op *op,
                                hd_func *const *inputs, int input_count, const hd_bindings *attributes,

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "compiler/driver/targets.h"
+#include "runtime/capabilities.h"
 #include "tests/support/networks.h"
 
 // BM, BN, BK, WM, WN, WARPS, SPLITS, DEPTH, BLOCKS
@@ -23,7 +24,7 @@ static void check(hd_context *cx, const workbench *bench, test_network network, 
                 "schedule conv on cuda, opencl {\n  algorithm gemm\n  layout x, y = channels_last\n}",
                 tiling);
   hd_subject_push(cx, hd_format(cx, "%s, %s", network.layers[0].operands, tiling));
-  if (bench->target.sm == 90) {
+  if (hd_target_can(&bench->target, HD_HAS_COPY_ENGINE)) {
     const char *loops = network_loops(cx, &bench->target, &network);
     if (count_of(loops, "boxes of") != boxes || count_of(loops, "windows of") != windows)
       fail_msg("expected %d boxes and %d windows in\n%s", boxes, windows, loops);
@@ -34,7 +35,7 @@ static void check(hd_context *cx, const workbench *bench, test_network network, 
 }
 
 static void skip_without_wgmma(const workbench *bench) {
-  if (bench->target.sm >= 80 && bench->target.sm != 90) skip();
+  if (hd_target_can(&bench->target, HD_HAS_MMA) && !hd_target_can(&bench->target, HD_HAS_WGMMA)) skip();
 }
 
 BACK_END_TEST(boxes_hang_over_every_edge) {

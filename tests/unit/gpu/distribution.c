@@ -1,6 +1,7 @@
 // Stages that stay in their threads' registers: on a GPU, on the simulator, and on OpenCL.
 #include <string.h>
 
+#include "runtime/capabilities.h"
 #include "tests/support/networks.h"
 
 static int count_of(const char *text, const char *part) {
@@ -13,7 +14,7 @@ static int count_of(const char *text, const char *part) {
 static void check(hd_context *cx, const workbench *bench, const test_network *network, int barriers) {
   if (!bench->device) simulate_network(cx, &bench->target, network);
   check_network(cx, bench, network);
-  if (bench->target.sm >= 80)
+  if (hd_target_can(&bench->target, HD_HAS_MMA))
     assert_int_equal(count_of(network_loops(cx, &bench->target, network), "barrier\n"), barriers);
 }
 
@@ -36,7 +37,7 @@ static test_network attention(hd_context *cx, const char *type, const int *sizes
 }
 
 BACK_END_TEST(scores_stay_in_registers) {
-  if (bench->target.sm < 80) skip();
+  if (!hd_target_can(&bench->target, HD_HAS_MMA)) skip();
   test_network whole = attention(cx, "f16", (int[]){3, 37, 21, 24, 24}, "32, 1, 2");
   check(cx, bench, &whole, 1);
   test_network sliced = attention(cx, "bf16", (int[]){1, 9, 45, 16, 12}, "16, 2");
@@ -44,7 +45,7 @@ BACK_END_TEST(scores_stay_in_registers) {
 }
 
 BACK_END_TEST(groups_of_warps_take_their_weights_from_registers) {
-  if (strcmp(bench->target.arch, "sm_90") != 0) skip();
+  if (!hd_target_can(&bench->target, HD_HAS_WGMMA)) skip();
   test_network network = attention(cx, "f16", (int[]){1, 45, 37, 16, 30}, "64, WARPS = 4");
   check(cx, bench, &network, 1);
 }

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "compiler/driver/targets.h"
+#include "runtime/capabilities.h"
 #include "tests/support/networks.h"
 
 // BM, BN, BK, WM, WN, WARPS, SLICES, SPLITS, DEPTH
@@ -40,7 +41,7 @@ BACK_END_TEST(warps_multiply) {
 }
 
 BACK_END_TEST(groups_of_warps_multiply) {
-  if (bench->target.sm >= 80 && bench->target.sm != 90) skip();
+  if (hd_target_can(&bench->target, HD_HAS_MMA) && !hd_target_can(&bench->target, HD_HAS_WGMMA)) skip();
   for (int i = 0; i < HD_COUNT(group_tilings); i++)
     check_tiling(cx, bench, i == 1 ? "bf16" : "f16", group_tilings[i]);
 }

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "compiler/driver/targets.h"
+#include "runtime/capabilities.h"
 #include "tests/support/networks.h"
 
 static int launches_of(hd_context *cx, const hd_target *target, const test_network *network) {
@@ -14,7 +15,7 @@ static int launches_of(hd_context *cx, const hd_target *target, const test_netwo
 
 // Rules go by the work for each multiprocessor, so with few `units`, a small layer counts as large.
 static void check_one_launch(hd_context *cx, workbench bench, int units, test_network network) {
-  if (bench.target.sm < 80) skip();
+  if (!hd_target_can(&bench.target, HD_HAS_MMA)) skip();
   bench.target.units = units;
   hd_subject_push(cx, network.layers[0].operands);
   assert_int_equal(launches_of(cx, &bench.target, &network), 1);

@@ -1,6 +1,7 @@
 // Attention that takes its keys a part at a time: on a GPU, on the simulator, and on OpenCL.
 #include <string.h>
 
+#include "runtime/capabilities.h"
 #include "tests/support/attention.h"
 
 BACK_END_TEST(warps_take_the_keys_in_parts) {
@@ -13,7 +14,7 @@ BACK_END_TEST(warps_take_the_keys_in_parts) {
 }
 
 BACK_END_TEST(groups_of_warps_take_any_depth) {
-  if (strcmp(bench->target.arch, "sm_90") != 0) skip();
+  if (!hd_target_can(&bench->target, HD_HAS_WGMMA)) skip();
   static const attention_sizes trials[] = {
       {"f16", 1, 45, 140, 40, 40}, {"f16", 1, 20, 70, 80, 136}, {"bf16", 1, 64, 130, 16, 24}};
   for (int i = 0; i < HD_COUNT(trials); i++) {
@@ -25,7 +26,7 @@ BACK_END_TEST(groups_of_warps_take_any_depth) {
 
 // The second has rows of two pieces.
 BACK_END_TEST(the_copy_engine_brings_the_parts) {
-  if (strcmp(bench->target.arch, "sm_90") != 0) skip();
+  if (!hd_target_can(&bench->target, HD_HAS_WGMMA)) skip();
   static const attention_sizes trials[] = {{"f16", 1, 70, 300, 16, 32}, {"f16", 2, 10, 130, 128, 128}};
   for (int i = 0; i < HD_COUNT(trials); i++) {
     test_network network =
@@ -43,7 +44,7 @@ BACK_END_TEST(a_row_that_sees_no_key_may_give_zeros) {
 }
 
 BACK_END_TEST(long_rows_take_one_launch_by_default) {
-  if (bench->target.sm < 80) skip();
+  if (!hd_target_can(&bench->target, HD_HAS_MMA)) skip();
   test_network network = attention_network(cx, (attention_sizes){"f16", 1, 197, 392, 16, 16}, NULL);
   check_attention(cx, bench, &network, 1);
   network.layers[2].is_output = true; // so that the scores are stored

@@ -1,6 +1,7 @@
 // Attention in one launch where 16-bit tensor cores cannot serve: in f32, in tf32, and on OpenCL.
 #include <string.h>
 
+#include "runtime/capabilities.h"
 #include "tests/support/attention.h"
 
 typedef struct {
@@ -31,15 +32,15 @@ BACK_END_TEST(tf32_weights_stay_in_registers) {
   static const trial trials[] = {{{"f32", 2, 21, 75, 22, 10}, "tf32_attention(16, 32, 1)", false, true},
                                  {{"f32", 1, 16, 40, 8, 24}, "tf32_attention(16, 16, 1)", true, false},
                                  {{"f32", 1, 45, 70, 40, 20}, "tf32_attention(64, 64, 4)", false, false}};
-  if (bench->target.sm < 80) skip();
-  for (int i = 0; i < HD_COUNT(trials) - (strcmp(bench->target.arch, "sm_90") != 0); i++)
+  if (!hd_target_can(&bench->target, HD_HAS_MMA)) skip();
+  for (int i = 0; i < HD_COUNT(trials) - !hd_target_can(&bench->target, HD_HAS_WGMMA); i++)
     check_trial(cx, bench, &trials[i], HD_PRECISION_TF32);
 }
 
 BACK_END_TEST(the_built_in_rules_make_one_launch) {
   static const trial t = {{"f32", 3, 21, 75, 22, 10}, NULL, false, true};
   check_trial(cx, bench, &t, HD_PRECISION_F32);
-  if (bench->target.sm >= 80) check_trial(cx, bench, &t, HD_PRECISION_TF32);
+  if (hd_target_can(&bench->target, HD_HAS_MMA)) check_trial(cx, bench, &t, HD_PRECISION_TF32);
 }
 
 BACK_END_TEST(few_queries_share_out_many_keys) {
