@@ -10,8 +10,7 @@
 #include "compiler/base/map.h"
 
 // The type of loop variables and addresses: an integer that never overflows. A back end picks its width.
-// It is apart from HD_DTYPE_COUNT, which look-ups give for a type that they do not know.
-#define HD_INDEX ((hd_dtype)(HD_DTYPE_COUNT + 1))
+#define HD_INDEX HD_DTYPE_COUNT
 
 // Operands share one type, which is also the result's, except where noted. f16 and bf16 are for storage:
 // only CONST, CALL, LOAD, CAST, BITCAST and SELECT give or take them. Integers other than HD_INDEX wrap.

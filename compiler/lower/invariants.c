@@ -145,7 +145,10 @@ static void check_operands(checker *c, hd_stmt s) {
   hd_exprs used = {0};
   hd_collect_in_stmt(c->cx, s, HD_VAR, &used);
   hd_collect_in_stmt(c->cx, s, HD_LOAD, &used);
+  open_scope(c, NULL);
+  if (s->kind == HD_INSTRUCTION) bind(c, s->instruction.lane, false);
   HD_EACH (e, used) check_expr(c, *e);
+  close_scope(c);
 }
 
 static void check_stmt(checker *c, hd_stmt s) {
@@ -177,7 +180,7 @@ static void check_stmt(checker *c, hd_stmt s) {
     REQUIRE(c, !c->divergence, "a barrier is under the test %s, which only some threads may pass",
             hd_print_expr(c->cx, c->divergence));
     break;
-  default: check_operands(c, s); // the rest have no statements inside them, and bind nothing
+  default: check_operands(c, s); // the rest have no statements inside them
   }
 }
 
