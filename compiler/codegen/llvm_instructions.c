@@ -4,18 +4,17 @@
 #include "compiler/codegen/llvm_emitter.h"
 
 typedef struct {
-  const char *intrinsic;
+  const char *intrinsic, *function;
   int lanes;
-  const char *function;
   bool takes_sums; // as its first operand; else it gives the products' sums alone
 } spelling;
 
 // Each intrinsic's narrowest form comes first.
 static const spelling spellings[] = {
-    {"vpmaddwd", 8, "llvm.x86.avx2.pmadd.wd", false},
-    {"vpmaddwd", 16, "llvm.x86.avx512.pmaddw.d.512", false},
-    {"vpdpbusd", 8, "llvm.x86.avx512.vpdpbusd.256", true},
-    {"vpdpbusd", 16, "llvm.x86.avx512.vpdpbusd.512", true},
+    {"vpmaddwd", "llvm.x86.avx2.pmadd.wd", 8, false},
+    {"vpmaddwd", "llvm.x86.avx512.pmaddw.d.512", 16, false},
+    {"vpdpbusd", "llvm.x86.avx512.vpdpbusd.256", 8, true},
+    {"vpdpbusd", "llvm.x86.avx512.vpdpbusd.512", 16, true},
 };
 
 // The narrowest form that holds all lanes, or else the widest that the processor has.

@@ -17,7 +17,7 @@ bool hd_registers_serve(hd_context *cx, const hd_target *target, const hd_frame 
 // Moves the frame's storage from shared memory to registers.
 void hd_distribute(hd_frame *frame);
 
-// As hd_storage_index, in a thread's own share.
+// As hd_storage_index, in a thread's own registers.
 hd_expr hd_register_index(hd_context *cx, const hd_storage *storage, const hd_expr *positions,
                           hd_expr *out_inside);
 

@@ -105,7 +105,7 @@ static hd_stmt load_blocks(hd_context *cx, const hd_matrix_product *p, const hd_
     hd_expr run = hd_remainder(cx, p->thread, BLOCK_ROWS);
     hd_expr block = hd_plus(cx, hd_remainder(cx, hd_quotient(cx, p->thread, BLOCK_ROWS), count), first);
     hd_expr corner = hd_times(cx, block, elements_per_register(factor));
-    hd_expr row = row_of(cx, factor, corner), step = hd_plus(cx, step_of(cx, factor, corner), first_step);
+    hd_expr step = hd_plus(cx, step_of(cx, factor, corner), first_step), row = row_of(cx, factor, corner);
     if (is_transposed)
       step = hd_add(cx, step, run);
     else

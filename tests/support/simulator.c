@@ -215,20 +215,23 @@ static void finish_products(block *b, int pending) {
 static void run_in_thread(block *b, const issued *i, int thread) {
   const hd_instruction *instruction = i->instruction;
   const given *own = operands_of(i, thread);
-  uint32_t *result = instruction->operands.count ? (uint32_t *)own[0].at : NULL;
   switch (instruction->opcode) {
   case HD_PRODUCT: multiply(b, i, thread); break;
   case HD_LOAD_MATRICES:
   case HD_LOAD_TRANSPOSED:
   case HD_LOAD_AS_TF32: load_matrices(b, i, thread); break;
   case HD_PACK_HALVES:
-    *result = *(const uint16_t *)own[1].at | (uint32_t) * (const uint16_t *)own[2].at << 16;
+    *(uint32_t *)own[0].at = *(const uint16_t *)own[1].at | (uint32_t) * (const uint16_t *)own[2].at << 16;
     break;
-  case HD_ROUND_TO_TF32: *result = to_tf32(*(const uint32_t *)own[1].at); break;
-  case HD_SHUFFLE_XOR: memcpy(result, operands_of_peer(b, i, thread ^ instruction->number)[1].at, 4); break;
-  case HD_SHUFFLE_FIRST: *result = (uint32_t)operands_of_peer(b, i, thread / 32 * 32)[1].number; break;
-  case HD_OPAQUE_MOVE: *result = (uint32_t)own[1].number; break;
-  case HD_ELECT: *result = thread % 32 == 0; break;
+  case HD_ROUND_TO_TF32: *(uint32_t *)own[0].at = to_tf32(*(const uint32_t *)own[1].at); break;
+  case HD_SHUFFLE_XOR:
+    memcpy(own[0].at, operands_of_peer(b, i, thread ^ instruction->number)[1].at, 4);
+    break;
+  case HD_SHUFFLE_FIRST:
+    *(uint32_t *)own[0].at = (uint32_t)operands_of_peer(b, i, thread / 32 * 32)[1].number;
+    break;
+  case HD_OPAQUE_MOVE: *(uint32_t *)own[0].at = (uint32_t)own[1].number; break;
+  case HD_ELECT: *(uint32_t *)own[0].at = thread % 32 == 0; break;
   case HD_MBARRIER_INIT:
   case HD_MBARRIER_ARRIVE:
   case HD_MBARRIER_EXPECT:
