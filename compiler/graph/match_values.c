@@ -51,7 +51,8 @@ static const hd_node *find_among(const hd_match *match, hd_nodes nodes, const hd
   return NULL;
 }
 
-// Replacements share the nodes that they build alike, so paths that fork and join again stay joined.
+// A node that an earlier replacement built alike is used again, so paths that fork and join again stay
+// joined.
 static const hd_node *find_built(const hd_match *match, const hd_node *wanted) {
   HD_EACH (input, wanted->inputs) {
     if ((*input)->is_constant) continue;

@@ -157,8 +157,11 @@ static hd_node *unplaced_producer(const editor *e, const hd_node *node) {
 
 // Drops the dead nodes from the graph's list, and puts each new one just before its first reader.
 static void place_nodes(hd_context *cx, editor *e) {
+  hd_graph *graph = e->rewriting.graph;
   hd_nodes placed = {0}, path = {0};
-  HD_EACH (node, e->rewriting.graph->nodes) {
+  HD_EACH (output, graph->outputs) // a new node may have no reader
+    if (output->value->producer) HD_PUSH(cx, graph->nodes, output->value->producer);
+  HD_EACH (node, graph->nodes) {
     if (!state_of(e, *node)->is_dead && !state_of(e, *node)->is_placed) HD_PUSH(cx, path, *node);
     while (path.count) {
       hd_node *last = path.items[path.count - 1], *producer = unplaced_producer(e, last);
@@ -172,7 +175,7 @@ static void place_nodes(hd_context *cx, editor *e) {
     }
   }
   HD_EACH (node, placed) state_of(e, *node)->is_placed = false;
-  e->rewriting.graph->nodes = placed;
+  graph->nodes = placed;
 }
 
 static bool builds_known_ops(const hd_library *library, hd_clauses clauses) {

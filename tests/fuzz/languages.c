@@ -1,5 +1,6 @@
 // Op files, and schedule files of ours and OpenCV's. What parses must print as text that reads back the same,
 // and is then put to use.
+#include "compiler/graph/rewrite.h"
 #include "compiler/lang/library.h"
 #include "compiler/lang/schedule_file.h"
 #include "tests/fuzz/targets.h"
@@ -27,6 +28,10 @@ static void check_round_trip(hd_context *cx, round_trip trip) {
 static const hd_source *source_of(hd_context *cx, const char *path, const char *text) {
   hd_source source = {path, text};
   return HD_COPY(cx, hd_source, &source, 1);
+}
+
+static hd_value *weights(hd_context *cx, hd_shape shape) {
+  return hd_value_constant(cx, HD_F32, &shape, HD_ARRAY(cx, float, hd_shape_elements(&shape)));
 }
 
 // ---- Ops ----
@@ -64,27 +69,60 @@ static void use_op(hd_context *cx, const hd_library *library, const hd_op *op, f
   if (fuzz_goes_deep(input)) fuzz_lower(cx, graph, NULL, input);
 }
 
+static const char *reprint_rewrite(hd_context *cx, const char *text, const char *name) {
+  hd_parser p = hd_parser_open(cx, source_of(cx, name, text));
+  hd_parser_expect(&p, "rewrite");
+  return hd_rewrite_print(cx, hd_parse_rewrite(&p));
+}
+
+static hd_value *binary(hd_context *cx, hd_graph *graph, const char *op, hd_value *a, hd_value *b) {
+  return hd_graph_apply(cx, graph, op, op, (hd_value *[]){a, b}, 2, NULL).items[0];
+}
+
+// Something for patterns to find: d = dense(x, w) + bias, and then slice(relu(d * sigmoid(d)) * 0).
+static void use_rewrites(hd_context *cx, const hd_library *library, fuzz_input input) {
+  hd_graph *graph = hd_graph_create(cx, library);
+  hd_value *y = hd_graph_input(cx, graph, "x", HD_F32, &(hd_shape){2, {4, 6}});
+  y = binary(cx, graph, "dense", y, weights(cx, (hd_shape){2, {6, 8}}));
+  y = binary(cx, graph, "add", y, weights(cx, (hd_shape){1, {8}}));
+  y = binary(cx, graph, "mul", y, hd_graph_apply(cx, graph, "gate", "sigmoid", &y, 1, NULL).items[0]);
+  y = hd_graph_apply(cx, graph, "relu", "relu", &y, 1, NULL).items[0];
+  y = binary(cx, graph, "mul", y, weights(cx, (hd_shape){0}));
+  hd_bindings part = {0};
+  HD_PUSH(cx, part, (hd_binding){"shape", hd_constant_integers(cx, (int64_t[]){2, 8}, 2)});
+  hd_graph_output(cx, graph, "y", hd_graph_apply(cx, graph, "slice", "slice", &y, 1, &part).items[0]);
+  if (fuzz_goes_deep(input))
+    fuzz_lower(cx, graph, NULL, input);
+  else
+    hd_rewrite_graph(cx, graph);
+}
+
 void fuzz_op(hd_context *cx, fuzz_input input) {
   const hd_source *source = source_of(cx, "fuzz.op", input.bytes);
   const hd_library *library = hd_library_extend(cx, fuzz_library(), source);
   int count;
   const hd_op *const *ops = hd_library_ops(library, &count), *last = NULL;
   for (int at = 0; at < count; at++) {
-    if (ops[at]->where.source != source) continue;
+    if (!ops[at]->is_users) continue;
     last = ops[at];
     check_round_trip(cx, (round_trip){reprint_op, hd_op_print(cx, last), last->name, NULL});
   }
   if (last) use_op(cx, library, last, input);
+  const hd_graph_rewrite *const *rewrites = hd_library_rewrites(library, &count);
+  bool has_rewrite = false;
+  for (int at = 0; at < count; at++) {
+    if (strcmp(rewrites[at]->where.source->path, source->path) != 0) continue;
+    has_rewrite = true;
+    check_round_trip(cx,
+                     (round_trip){reprint_rewrite, hd_rewrite_print(cx, rewrites[at]), "printed.op", NULL});
+  }
+  if (has_rewrite) use_rewrites(cx, library, input);
 }
 
 // ---- Schedules ----
 
 static const char *reprint_schedule(hd_context *cx, const char *text, const char *name) {
   return hd_schedule_file_print(cx, hd_schedule_file_parse(cx, source_of(cx, name, text)));
-}
-
-static hd_value *weights(hd_context *cx, hd_shape shape) {
-  return hd_value_constant(cx, HD_F32, &shape, HD_ARRAY(cx, float, hd_shape_elements(&shape)));
 }
 
 // The layers "first", "second" and "third": dense, relu and softmax; or where the file speaks of one, conv

@@ -118,6 +118,36 @@ static void compare(hd_context *cx, const hd_port *reference, const void *got, h
   }
 }
 
+const char *check_rewritten(hd_context *cx, const hd_target *target, const test_network *network) {
+  built b = build(cx, network, TO_RUN);
+  hd_compile_settings settings = settings_for(cx, target, network);
+  hd_prepare_graph(cx, b.graph, &settings);
+  hd_map known = {0}; // a constant for each value
+  for (int i = 0; i < b.inputs.count; i++) {
+    const hd_tensor *input = &b.inputs.items[i];
+    hd_map_put(cx, &known, b.graph->inputs.items[i].value,
+               hd_value_constant(cx, input->type, &input->shape, input->data));
+  }
+  hd_text ops = {.cx = cx};
+  HD_EACH (each, b.graph->nodes) {
+    const hd_node *node = *each;
+    hd_values operands = {0};
+    HD_EACH (input, node->inputs)
+      HD_PUSH(cx, operands, (*input)->is_constant ? *input : hd_map_get(&known, *input));
+    hd_values results =
+        hd_graph_apply_op(cx, b.graph, NULL, node->op, operands.items, operands.count, &node->attributes);
+    for (int i = 0; i < results.count; i++) hd_map_put(cx, &known, node->outputs.items[i], results.items[i]);
+    hd_text_add(&ops, "%s%s", ops.length ? " " : "", hd_op_name(node->op));
+  }
+  const hd_graph *folded = build(cx, network, TO_FOLD).graph;
+  for (int i = 0; i < folded->outputs.count; i++) {
+    hd_value *output = b.graph->outputs.items[i].value;
+    compare(cx, &folded->outputs.items[i],
+            hd_value_data(cx, output->is_constant ? output : hd_map_get(&known, output)), HD_PRECISION_F32);
+  }
+  return hd_text_string(&ops);
+}
+
 static void destroy_program(void *program) {
   hd_program_destroy(program);
 }

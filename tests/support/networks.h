@@ -35,6 +35,10 @@ const hd_plan *network_plan(hd_context *cx, const hd_target *target, const test_
 // The same check for a CUDA target that is absent, on the simulator.
 void simulate_network(hd_context *cx, const hd_target *target, const test_network *network);
 
+// Rewrites the network, and fails the test unless the interpreter gives the same outputs as before. Returns
+// the ops of the nodes that are left, such as "conv add_channels". The precision must be f32.
+const char *check_rewritten(hd_context *cx, const hd_target *target, const test_network *network);
+
 // The loop nests, as `heddle show loops` prints them.
 const char *network_loops(hd_context *cx, const hd_target *target, const test_network *network);
 
