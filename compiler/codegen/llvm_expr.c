@@ -287,6 +287,8 @@ static LLVMValueRef emit_operator(hd_llvm_emitter *e, hd_expr x, int lanes) {
   case HD_LOAD:
   case HD_CAST:
   case HD_BITCAST:
+  case HD_TUPLE:
+  case HD_MEMBER:
   case HD_LOGISTIC_CDF:
   case HD_LOGISTIC_GATE:
   case HD_NORMAL_GATE:

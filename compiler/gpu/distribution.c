@@ -1,5 +1,6 @@
 #include "compiler/gpu/distribution.h"
 
+#include "compiler/lower/tuples.h"
 #include "runtime/capabilities.h"
 
 enum { MAX_REGISTERS = 256 };
@@ -91,7 +92,9 @@ static bool combines_neighbours(hd_context *cx, holding h, const runner *r, cons
   int last = reader->stage->nest.count - 1;
   HD_EACH (inner, reader->inside)
     if ((*inner)->stage->compute_at == reader->stage->nest.items[last]) return false;
-  if (reader->definition.kind != HD_FUNC_REDUCE || reader->definition.body != call || call->type != HD_F32 ||
+  for (int member = 0; member < hd_member_count(call->func); member++)
+    if (hd_dtype_size(hd_member_type(call->func, member)) != 4) return false;
+  if (reader->definition.kind != HD_FUNC_REDUCE || reader->definition.body != call ||
       reader->first_step != last || reader->stage->nest.items[last]->kind > HD_UNROLLED ||
       !hd_is_true(reader->step_guard) || r->is_vectorized || r->count % HD_WARP)
     return false;
@@ -139,9 +142,14 @@ hd_expr hd_register_index(hd_context *cx, const hd_storage *storage, const hd_ex
 
 // ---- Shuffles ----
 
-static hd_expr new_register(hd_context *cx, const char *name) {
-  hd_array array = {name, HD_F32, HD_PRIVATE, 1, .alignment = 4};
-  return hd_load(cx, HD_COPY(cx, hd_array, &array, 1), hd_index(cx, 0), hd_bool(cx, true));
+// One for each member of the func.
+static hd_expr new_registers(hd_context *cx, const hd_func *func, const char *name) {
+  hd_expr *registers = HD_ARRAY(cx, hd_expr, hd_member_count(func));
+  for (int member = 0; member < hd_member_count(func); member++) {
+    hd_array array = {name, hd_member_type(func, member), HD_PRIVATE, 1, .alignment = 4};
+    registers[member] = hd_load(cx, HD_COPY(cx, hd_array, &array, 1), hd_index(cx, 0), hd_bool(cx, true));
+  }
+  return hd_from_members(cx, func, registers);
 }
 
 // Pairs swap and combine their values, then pairs of pairs, and so on. All of them end with the same bits.
@@ -154,19 +162,26 @@ hd_stmt hd_combine_threads(hd_context *cx, hd_nester *nester, const hd_frame *fr
       !hd_depends(cx, holding_for(cx, source, func->body).thread, frame->vars[depth]))
     return NULL;
   holding h = holding_for(cx, source, func->body);
-  hd_expr ours = new_register(cx, "ours");
-  hd_expr theirs = new_register(cx, "theirs");
-  hd_expr own = hd_load(cx, source->storage.array, h.index, h.is_held);
-  hd_stmt all = hd_assign(cx, ours, own);
-  for (int distance = 1; distance <= frame->vars[depth]->hi; distance *= 2) {
-    hd_operand operands[] = {{HD_WRITES, .element = theirs}, {HD_READS, .element = ours}};
-    all = hd_then(cx, all, hd_instruction_of(cx, HD_SHUFFLE_XOR, distance, operands, 2));
-    all = hd_then(cx, all, hd_assign(cx, ours, hd_binary(cx, func->combiner, ours, theirs)));
+  int count = hd_member_count(func);
+  hd_expr ours = new_registers(cx, func, "ours");
+  hd_expr theirs = new_registers(cx, func, "theirs");
+  hd_stmt all = hd_nothing();
+  for (int member = 0; member < count; member++) {
+    hd_expr own = hd_load(cx, hd_member_array(&source->storage, member), h.index, h.is_held);
+    all = hd_then(cx, all, hd_assign(cx, hd_member_of(cx, func, ours, member), own));
   }
-  hd_stmt first = hd_build_first_store(cx, nester, frame);
-  if (first->kind != HD_STORE) return first;
-  hd_store result = first->store;
-  result.value = ours;
-  all = hd_then(cx, all, hd_store_stmt(cx, result));
-  return hd_allocate(cx, ours->buffer, hd_allocate(cx, theirs->buffer, all));
+  for (int distance = 1; distance <= frame->vars[depth]->hi; distance *= 2) {
+    for (int member = 0; member < count; member++) {
+      hd_expr to = hd_member_of(cx, func, theirs, member), from = hd_member_of(cx, func, ours, member);
+      hd_operand operands[] = {{HD_WRITES, .element = to}, {HD_READS, .element = from}};
+      all = hd_then(cx, all, hd_instruction_of(cx, HD_SHUFFLE_XOR, distance, operands, 2));
+    }
+    all = hd_then(cx, all, hd_assign_members(cx, func, ours, hd_combine(cx, func, ours, theirs)));
+  }
+  all = hd_then(cx, all, hd_store_own_element(cx, nester, frame, ours));
+  for (int member = 0; member < count; member++) {
+    all = hd_allocate(cx, hd_member_of(cx, func, theirs, member)->buffer, all);
+    all = hd_allocate(cx, hd_member_of(cx, func, ours, member)->buffer, all);
+  }
+  return all;
 }

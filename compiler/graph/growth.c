@@ -178,6 +178,21 @@ static hd_growth of_updates(hd_context *cx, survey *s, const hd_func *func) {
   return g;
 }
 
+// A member of a declared reduction grows as two terms do when they are combined, and a sum has no bound.
+static const hd_growth *of_member(hd_context *cx, survey *s, hd_expr e) {
+  const hd_func *func = e->args[0]->func;
+  int member = (int)e->integer;
+  const hd_growth *term = of_expr(cx, s, hd_member_of(cx, func, func->body, member));
+  if (func->kind == HD_FUNC_PURE) return term;
+  hd_expr_kind kind = func->tuple->combined->args[member]->kind;
+  hd_growth g = either(*term, *of_expr(cx, s, hd_combine(cx, func, func->body, func->body)->args[member]));
+  if (g.lo < term->lo || g.hi > term->hi) g = within(g, g.lo < 0 ? NAN : 0, NAN);
+  g.is_large |= kind == HD_ADD || kind == HD_MUL;
+  g.is_summary = true;
+  g.is_peak = kind == HD_MAX;
+  return settle(cx, g);
+}
+
 static const hd_growth *of_func(hd_context *cx, hd_map *funcs, const hd_func *func) {
   const hd_growth *g = hd_map_get(funcs, func);
   if (g) return g;
@@ -193,6 +208,7 @@ static const hd_growth *of_func(hd_context *cx, hd_map *funcs, const hd_func *fu
 static const hd_growth *of_node(hd_context *cx, survey *s, hd_expr e) {
   if (e->kind == HD_CONST) return settle(cx, within(hd_fixed_growth, e->real, e->real));
   if (e->kind == HD_CALL) return of_func(cx, s->funcs, e->func);
+  if (e->kind == HD_MEMBER) return of_member(cx, s, e);
   if (e->kind == HD_SELECT) return settle(cx, either(of_arm(cx, s, e, true), of_arm(cx, s, e, false)));
   const hd_growth *a = of_expr(cx, s, e->args[0]), *b = of_expr(cx, s, e->args[e->count - 1]);
   if (e->kind == HD_CAST) return a;

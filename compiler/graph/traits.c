@@ -95,7 +95,10 @@ const bool *hd_abrupt_inputs(hd_context *cx, const hd_node *node) {
   HD_EACH (input, node->inputs) hd_map_put(cx, &seen, (*input)->func, *input);
   HD_EACH (output, node->definition->outputs) hd_func_order(cx, output->func, &seen, &funcs);
   HD_EACH (func, funcs) {
-    if ((*func)->body) hd_visit(cx, (*func)->body, reach_abrupt, &reached);
+    hd_expr body = (*func)->body;
+    if (body) hd_visit(cx, body, reach_abrupt, &reached);
+    if ((*func)->combiner == HD_TUPLE)
+      hd_visit(cx, hd_combine(cx, *func, (*func)->tuple->a, body), reach_abrupt, &reached);
     HD_EACH (assignment, (*func)->assignments) hd_visit(cx, assignment->value, reach_abrupt, &reached);
   }
   bool gives_integers = false, *is_abrupt = HD_ARRAY(cx, bool, node->inputs.count);

@@ -36,7 +36,7 @@ bool hd_is_signed(hd_dtype type) {
 }
 
 const char *hd_type_name(hd_dtype type) {
-  return type == HD_INDEX ? "index" : hd_dtype_name(type);
+  return type == HD_INDEX ? "index" : type == HD_TUPLE_TYPE ? "tuple" : hd_dtype_name(type);
 }
 
 // ---- Constants ----
@@ -103,7 +103,7 @@ static hd_expr fold(hd_context *cx, hd_expr_kind kind, const hd_expr *args, int 
 
 static void check_operands(hd_context *cx, hd_expr_kind kind, const hd_expr *args, int count) {
   hd_dtype type = args[0]->type;
-  bool fits = hd_operator_arity(kind) == count && !hd_is_half(type);
+  bool fits = hd_operator_arity(kind) == count && !hd_is_half(type) && type != HD_TUPLE_TYPE;
   for (int i = 1; i < count; i++) fits &= args[i]->type == type;
   if (kind >= HD_FLOOR) fits &= hd_is_float(type);
   if (kind >= HD_BIT_AND && kind <= HD_SHIFT_RIGHT) fits &= !hd_is_float(type);
@@ -293,8 +293,9 @@ hd_expr hd_call(hd_context *cx, hd_func *func, const hd_expr *indices) {
     int64_t at = hd_ravel(cx, args, func->axes.extents, count)->integer;
     return constant(cx, func->type, func->type, hd_scalar_read(func->type, func->data, at));
   }
-  return hd_intern(cx, (struct hd_expr_node){
-                           .kind = HD_CALL, .type = func->type, .count = count, .args = args, .func = func});
+  hd_dtype type = func->tuple ? HD_TUPLE_TYPE : func->type;
+  return hd_intern(
+      cx, (struct hd_expr_node){.kind = HD_CALL, .type = type, .count = count, .args = args, .func = func});
 }
 
 hd_expr hd_load(hd_context *cx, hd_array *buffer, hd_expr index, hd_expr predicate) {
@@ -304,4 +305,20 @@ hd_expr hd_load(hd_context *cx, hd_array *buffer, hd_expr index, hd_expr predica
   return hd_intern(cx,
                    (struct hd_expr_node){
                        .kind = HD_LOAD, .type = buffer->type, .count = 2, .args = args, .buffer = buffer});
+}
+
+// ---- Tuples ----
+
+hd_expr hd_tuple(hd_context *cx, const hd_expr *members, int count) {
+  return hd_intern_operator(cx, HD_TUPLE, HD_TUPLE_TYPE, members, count);
+}
+
+hd_expr hd_tuple_member(hd_context *cx, hd_dtype type, hd_expr tuple, int member) {
+  HD_ASSERT(cx, tuple->type == HD_TUPLE_TYPE);
+  if (tuple->kind == HD_TUPLE) return tuple->args[member];
+  if (tuple->kind == HD_SELECT)
+    return hd_select(cx, tuple->args[0], hd_tuple_member(cx, type, tuple->args[1], member),
+                     hd_tuple_member(cx, type, tuple->args[2], member));
+  return hd_intern(cx, (struct hd_expr_node){
+                           .kind = HD_MEMBER, .type = type, .count = 1, .args = &tuple, .integer = member});
 }

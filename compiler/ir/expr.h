@@ -11,6 +11,9 @@
 
 // The type of loop variables and addresses: an integer that never overflows. A back end picks its width.
 #define HD_INDEX HD_DTYPE_COUNT
+// The type of several values that a declared reduction keeps together. Only TUPLE, CALL and SELECT give it,
+// and lowering leaves none.
+#define HD_TUPLE_TYPE ((hd_dtype)(HD_DTYPE_COUNT + 1))
 
 // Operands share one type, which is also the result's, except where noted. f16 and bf16 are for storage:
 // only CONST, CALL, LOAD, CAST, BITCAST and SELECT give or take them. Integers other than HD_INDEX wrap.
@@ -77,6 +80,8 @@ typedef enum {
   HD_LOAD,    // buffer[args[0]] where args[1] holds; elsewhere 0, and memory is not touched
   HD_CAST,    // floats to integers round toward 0 and saturate, with NaN as 0; to bool is != 0
   HD_BITCAST, // between types of one size
+  HD_TUPLE,   // all of args
+  HD_MEMBER,  // value number `integer` of the tuple args[0]
 #define X(enumerator, spelling, arity) enumerator,
   HD_OPERATORS(X)
 #undef X
@@ -140,6 +145,10 @@ hd_expr hd_bitcast(hd_context *cx, hd_dtype type, hd_expr a);
 // constant.
 hd_expr hd_call(hd_context *cx, struct hd_func *func, const hd_expr *indices);
 hd_expr hd_load(hd_context *cx, struct hd_array *buffer, hd_expr index, hd_expr predicate);
+
+hd_expr hd_tuple(hd_context *cx, const hd_expr *members, int count);
+// `type` is the one that the member has.
+hd_expr hd_tuple_member(hd_context *cx, hd_dtype type, hd_expr tuple, int member);
 
 // constant + the sum of coefficients[i] * terms[i], for any indices as terms.
 hd_expr hd_sum(hd_context *cx, const hd_expr *terms, const int64_t *coefficients, int count,

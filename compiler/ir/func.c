@@ -41,6 +41,35 @@ hd_expr hd_combiner_identity(hd_context *cx, hd_expr_kind combiner, hd_dtype typ
   return hd_integer(cx, type, combiner == HD_MUL || combiner == HD_AND);
 }
 
+hd_expr hd_identity_of(hd_context *cx, const hd_func *reduction) {
+  return reduction->tuple ? reduction->tuple->identity
+                          : hd_combiner_identity(cx, reduction->combiner, reduction->type);
+}
+
+hd_expr hd_combine(hd_context *cx, const hd_func *reduction, hd_expr a, hd_expr b) {
+  if (!reduction->tuple) return hd_binary(cx, reduction->combiner, a, b);
+  hd_rewriter rewriter = {0};
+  hd_map_put(cx, &rewriter.done, reduction->tuple->a, a);
+  hd_map_put(cx, &rewriter.done, reduction->tuple->b, b);
+  return hd_rewrite(cx, &rewriter, reduction->tuple->combined);
+}
+
+int hd_member_count(const hd_func *func) {
+  return func->tuple ? func->tuple->identity->count : 1;
+}
+
+hd_dtype hd_member_type(const hd_func *func, int member) {
+  return func->tuple ? func->tuple->identity->args[member]->type : func->type;
+}
+
+hd_expr hd_member_of(hd_context *cx, const hd_func *func, hd_expr value, int member) {
+  return func->tuple ? hd_tuple_member(cx, hd_member_type(func, member), value, member) : value;
+}
+
+hd_expr hd_from_members(hd_context *cx, const hd_func *func, const hd_expr *members) {
+  return func->tuple ? hd_tuple(cx, members, hd_member_count(func)) : members[0];
+}
+
 bool hd_sums_products(const hd_func *func) {
   if (func->kind != HD_FUNC_REDUCE || func->combiner != HD_ADD) return false;
   hd_expr term = func->body->kind == HD_SELECT ? func->body->args[1] : func->body; // under a guard

@@ -36,15 +36,26 @@ typedef struct {
   hd_expr value;
 } hd_assignment;
 
+// The values that a declared reduction keeps together, and how it combines two sets of them.
+typedef struct {
+  const char **names;
+  hd_expr identity; // a TUPLE of constants, which also gives the members' number and types
+  hd_expr a, b;     // calls that stand for the two sets
+  hd_expr combined; // a TUPLE in terms of those
+} hd_reducer;
+
 typedef struct hd_func {
   hd_func_kind kind;
   const char *name; // an identifier of ours or of an op file, never a name from a model
   hd_dtype type;    // never HD_INDEX
   hd_domain axes;
   hd_expr body; // of `type`
+  // Not NULL for a declared reduction, and for a pure func that holds its results. The body and the calls of
+  // such a func are tuples, and `type` is that of their first member.
+  const hd_reducer *tuple;
 
   hd_domain steps;
-  hd_expr_kind combiner; // ADD, MUL, MIN, MAX, AND or OR
+  hd_expr_kind combiner; // ADD, MUL, MIN, MAX, AND or OR; or TUPLE, for the one in `tuple`
   int64_t parts;         // if not 0, rfactor made this func of one with so many times its steps
   // NULL, or a test of the indices. Where it fails, a pure func's element is absent: it is 0, and so is its
   // product with anything. A reduction has it if its body is a product whose second factor is such an
@@ -72,6 +83,17 @@ hd_func *hd_func_create(hd_context *cx, hd_func_kind kind, const char *name, hd_
 
 // The value that leaves others unchanged under `combiner`.
 hd_expr hd_combiner_identity(hd_context *cx, hd_expr_kind combiner, hd_dtype type);
+
+// The same for a reduction of any kind, and what it makes of two values.
+hd_expr hd_identity_of(hd_context *cx, const hd_func *reduction);
+hd_expr hd_combine(hd_context *cx, const hd_func *reduction, hd_expr a, hd_expr b);
+
+// These treat a func that has no tuples as one with a single member.
+int hd_member_count(const hd_func *func);
+hd_dtype hd_member_type(const hd_func *func, int member);
+// One member of `value`, which is of the func's kind. And the inverse: a value from all of its members.
+hd_expr hd_member_of(hd_context *cx, const hd_func *func, hd_expr value, int member);
+hd_expr hd_from_members(hd_context *cx, const hd_func *func, const hd_expr *members);
 
 // Whether it is a reduction that adds up the products of two different tensors.
 bool hd_sums_products(const hd_func *func);

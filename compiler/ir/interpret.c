@@ -51,7 +51,7 @@ static void choose_inlined(hd_context *cx, interpretation *in) {
     const hd_func *func = p->func;
     double points = (double)hd_domain_points(&func->axes);
     if (func->kind == HD_FUNC_PURE && func != in->root) {
-      bool only_moves = func->body->kind == HD_CALL || func->body->kind == HD_CONST;
+      bool only_moves = func->tuple || func->body->kind == HD_CALL || func->body->kind == HD_CONST;
       p->is_inlined = only_moves || p->reads < REUSE_WORTH_KEEPING * points;
     }
     double evaluations = p->is_inlined ? p->reads : points * (double)hd_domain_points(&func->steps);
@@ -86,7 +86,7 @@ static void flatten(hd_context *cx, interpretation *in, plan *p) {
     assignment->value = hd_rewrite(cx, &inliner, assignment->value);
   }
   int nodes = 0;
-  if (p->is_inlined) hd_visit(cx, flat->body, count_node, &nodes);
+  if (p->is_inlined && !flat->tuple) hd_visit(cx, flat->body, count_node, &nodes);
   if (nodes > MAX_INLINED_NODES) p->is_inlined = false;
 }
 
@@ -111,14 +111,19 @@ static void release(plan *p) {
 static void compute_in_memory(hd_context *cx, interpretation *in, plan *p) {
   hd_elements *elements = &p->elements;
   size_t bytes;
-  if (!__builtin_mul_overflow(elements->count, sizeof(hd_scalar), &bytes) && bytes < SIZE_MAX / 4)
+  if (!__builtin_mul_overflow(elements->count, sizeof(hd_scalar) * (size_t)hd_member_count(p->func),
+                              &bytes) &&
+      bytes < SIZE_MAX / 4)
     p->owned = malloc(bytes);
   if (!p->owned)
     hd_raise(cx, HD_OUT_OF_MEMORY, "out of host memory: '%s' needs %" PRId64 " elements of 8 bytes",
              p->func->name, elements->count);
   elements->data = p->owned;
   elements->type = hd_is_float(p->func->type) ? HD_F64 : HD_I64;
-  hd_sweep_body(cx, &p->flat, &in->elements, elements->type, p->owned);
+  if (p->func->tuple)
+    hd_sweep_tuples(cx, &p->flat, p->func, &in->elements, p->owned);
+  else
+    hd_sweep_body(cx, &p->flat, &in->elements, elements->type, p->owned);
   if (p->func->kind == HD_FUNC_ORDERED) hd_sweep_assignments(cx, &p->flat, p->func, &in->elements, p->owned);
 }
 

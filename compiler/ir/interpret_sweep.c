@@ -248,3 +248,25 @@ void hd_sweep_assignments(hd_context *cx, const hd_func *func, const hd_func *se
   }
   run(cx, &s, false); // the spare lanes of a row read elements that another thread would be writing
 }
+
+// Each step assigns to all members at once, as an ordered update would.
+void hd_sweep_tuples(hd_context *cx, const hd_func *func, hd_func *self, const hd_map *elements,
+                     hd_scalar *values) {
+  int64_t points = hd_domain_points(&func->axes);
+  for (int member = 0; member < hd_member_count(func); member++)
+    for (int64_t at = 0; at < points; at++)
+      values[member * points + at].integer = func->tuple->identity->args[member]->integer;
+  if (!hd_domain_points(&func->steps)) return;
+  sweep s = {.func = func, .out = values, .finish_row = finish_assignments};
+  begin(cx, &s, elements, &(hd_domain){0}, &func->axes, &func->steps);
+  s.tape.changing = self;
+  hd_expr next = hd_combine(cx, func, hd_call(cx, self, func->axes.vars), func->body);
+  hd_expr position = hd_ravel(cx, func->axes.vars, func->axes.extents, func->axes.count);
+  for (int member = 0; member < next->count; member++) {
+    assignment_slots slots = {.position = add_row(cx, &s, hd_plus(cx, position, member * points))};
+    slots.is_inside = add_row(cx, &s, hd_bool(cx, true));
+    slots.value = add_row(cx, &s, next->args[member]);
+    HD_PUSH(cx, s.assignments, slots);
+  }
+  run(cx, &s, false);
+}

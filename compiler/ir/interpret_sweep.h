@@ -12,4 +12,8 @@ void hd_sweep_body(hd_context *cx, const hd_func *func, const hd_map *elements, 
 void hd_sweep_assignments(hd_context *cx, const hd_func *func, const hd_func *self, const hd_map *elements,
                           hd_scalar *values);
 
+// A declared reduction, with `self` as above. `values` has all elements of one member, then of the next.
+void hd_sweep_tuples(hd_context *cx, const hd_func *func, hd_func *self, const hd_map *elements,
+                     hd_scalar *values);
+
 #endif

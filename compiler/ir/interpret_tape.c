@@ -107,12 +107,17 @@ static hd_instruction *compile_sum(hd_tape *tape, hd_expr e) {
   return emit(tape, (hd_instruction){DO_SUM, .level = -1, .operands = {single, row}, .a = 1});
 }
 
-static hd_instruction *compile_call(hd_tape *tape, hd_expr e) {
+// The members of a func of tuples lie one after another.
+static hd_instruction *compile_call(hd_tape *tape, hd_expr e, int64_t member) {
   const hd_elements *source = hd_map_get(tape->elements, e->func);
   hd_instruction gather = {DO_GATHER, .level = e->func == tape->changing ? tape->loops->count - 1 : -1,
                            .source = *source};
   if (!source->count) return compile(tape, hd_index(tape->cx, 0)); // all bits zero, in any type
   hd_expr position = hd_ravel(tape->cx, e->args, e->func->axes.extents, e->count);
+  if (e->func->tuple) {
+    gather.source.data = (const hd_scalar *)source->data + member * source->count;
+    gather.source.type = hd_is_float(hd_member_type(e->func, (int)member)) ? HD_F64 : HD_I64;
+  }
   compile_parts(tape, position, &gather.operands[0], &gather.operands[1]);
   return emit(tape, gather);
 }
@@ -163,7 +168,8 @@ static hd_instruction *compile(hd_tape *tape, hd_expr e) {
   case HD_CONST: instruction = emit(tape, (hd_instruction){DO_CONSTANT, .level = -1, .a = e->integer}); break;
   case HD_VAR: instruction = compile_var(tape, e); break;
   case HD_SUM: instruction = compile_sum(tape, e); break;
-  case HD_CALL: instruction = compile_call(tape, e); break;
+  case HD_CALL: instruction = compile_call(tape, e, 0); break;
+  case HD_MEMBER: instruction = compile_call(tape, e->args[0], e->integer); break;
   default: instruction = compile_operator(tape, e); break;
   }
   hd_map_put(tape->cx, &tape->compiled, e, instruction);

@@ -58,6 +58,8 @@ hd_expr hd_rebuild(hd_context *cx, hd_expr e, const hd_expr *args) {
   case HD_LOAD: return hd_load(cx, e->buffer, args[0], args[1]);
   case HD_CAST: return hd_cast(cx, e->type, args[0]);
   case HD_BITCAST: return hd_bitcast(cx, e->type, args[0]);
+  case HD_TUPLE: return hd_tuple(cx, args, e->count);
+  case HD_MEMBER: return hd_tuple_member(cx, e->type, args[0], (int)e->integer);
   case HD_AND:
   case HD_OR: return hd_logic(cx, e->kind, args, e->count);
   case HD_SELECT: return hd_select(cx, args[0], args[1], args[2]);

@@ -124,6 +124,22 @@ hd_tensor_name *hd_define_elementwise(hd_expansion *expansion, const hd_op *op, 
                                       const char *name, hd_tensor_name *const *arguments,
                                       const hd_bindings *attributes);
 
+// Makes a stage of a reduction over `steps` at the site, with `body` as its term, and returns it. The caller
+// sets its combiner.
+hd_func *hd_add_reduction(const hd_site *site, hd_location where, int number, const hd_domain *steps,
+                          hd_dtype type, hd_expr body);
+// Whether `body` reads the stage that is being updated.
+bool hd_reads_holder(const hd_site *site, hd_expr body);
+
+// ---- reducer.c ----
+
+// A use of a declared reduction, as a tuple.
+hd_expr hd_evaluate_declared_reduction(const hd_site *site, const hd_syntax *use);
+// `tuple` is a call.
+hd_term hd_pick_member(const hd_site *site, hd_location where, hd_expr tuple, const char *name);
+// Raises if the func holds tuples, where single values are needed.
+void hd_need_single_values(hd_context *cx, hd_location where, const hd_func *func);
+
 // ---- update.c ----
 
 void hd_define_updates(hd_expansion *expansion, const hd_statement *loop);

@@ -175,6 +175,7 @@ hd_bindings hd_call_attributes(const hd_scope *scope, const hd_syntax *call, con
 static hd_tensor_name *evaluate_tensor(hd_expansion *expansion, const hd_syntax *syntax) {
   if (hd_is_op_call(expansion, syntax)) return hd_call_op(expansion, syntax, NULL, 1);
   hd_tensor_name *tensor = syntax->kind == HD_SYNTAX_NAME ? hd_find_tensor(expansion, syntax->text) : NULL;
+  if (tensor) hd_need_single_values(expansion->scope.cx, syntax->where, tensor->func);
   if (tensor) return tensor;
   hd_site site = hd_site_of(expansion);
   hd_context *cx = site.scope.cx;
@@ -309,6 +310,7 @@ static void add_output(hd_expansion *expansion, const hd_parameter *output) {
   hd_tensor_name *tensor = hd_find_tensor(expansion, output->name);
   if (!tensor) hd_raise_at(cx, output->where, "the output '%s' is never defined", output->name);
   hd_func *func = tensor->func;
+  hd_need_single_values(cx, output->where, func);
   hd_domain axes = hd_match_output(expansion, output, func);
   hd_dtype type = output_type(expansion, output, func->type);
   if (tensor->is_stage && func->kind == HD_FUNC_PURE && !tensor->is_read) {
@@ -371,6 +373,7 @@ hd_instance *hd_instantiate(hd_context *cx, const hd_library *library, const hd_
 hd_instance *hd_instantiate_as(hd_context *cx, const hd_library *library, const hd_op *op,
                                hd_func *const *inputs, int input_count, const hd_bindings *attributes,
                                const hd_chooser *chooser, const hd_dtype *result_types) {
+  if (op->identities.count) hd_raise_at(cx, op->where, "%s is no op", op->name);
   hd_check_tensor_count(cx, op, input_count, (hd_location){0});
   hd_effort effort = {0};
   hd_instance *instance = HD_NEW(cx, hd_instance);

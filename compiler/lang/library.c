@@ -58,6 +58,9 @@ static bool calls_keep_meaning(const hd_library *library, const hd_op *caller, c
     const hd_op *op = hd_library_find(library, syntax->text);
     if (op != caller && !hd_has_built_in_meaning(library, op)) return false;
   }
+  if (syntax->kind == HD_SYNTAX_REDUCTION && hd_library_find_reduction(library->built_in, syntax->text) &&
+      !hd_has_built_in_meaning(library, hd_library_find_reduction(library, syntax->text)))
+    return false;
   for (int i = 0; i < syntax->count; i++)
     if (!calls_keep_meaning(library, caller, syntax->items[i])) return false;
   return true;
@@ -141,12 +144,14 @@ static void add_file(hd_context *cx, hd_library *library, const hd_source *sourc
   for (hd_parser p = hd_parser_open(cx, source); p.next->kind != HD_TOKEN_END; hd_parser_end_statement(&p)) {
     if (hd_parser_accept(&p, "op"))
       add_op(cx, library, hd_parse_op(&p));
+    else if (hd_parser_accept(&p, "reduction"))
+      add_op(cx, library, hd_parse_reduction(&p));
     else if (hd_parser_accept(&p, "rewrite"))
       add_rewrite(cx, library, hd_parse_rewrite(&p));
     else if (hd_parser_accept(&p, "role"))
       HD_PUSH(cx, *roles, parse_role(&p));
     else
-      hd_parser_fail(&p, "'op' or 'rewrite'");
+      hd_parser_fail(&p, "'op', 'reduction' or 'rewrite'");
   }
 }
 
@@ -188,6 +193,12 @@ hd_library *hd_library_extend(hd_context *cx, const hd_library *base, const hd_s
 
 const hd_op *hd_library_find(const hd_library *library, const char *name) {
   return hd_map_get(&library->by_name, name);
+}
+
+const hd_op *hd_library_find_reduction(const hd_library *library, const char *name) {
+  HD_EACH (op, library->ops)
+    if ((*op)->identities.count && strcmp((*op)->name + strlen(HD_REDUCTION_PREFIX), name) == 0) return *op;
+  return NULL;
 }
 
 const hd_op *const *hd_library_ops(const hd_library *library, int *out_count) {

@@ -230,6 +230,34 @@ static void check_names_differ(hd_context *cx, const hd_op *op) {
   }
 }
 
+// NAME ( NAME = expression, ... [; parameters] ) block
+hd_op *hd_parse_reduction(hd_parser *p) {
+  hd_op *op = HD_NEW(p->cx, hd_op);
+  const hd_syntax *name = hd_parse_name(p, "a name for the reduction");
+  if (hd_is_built_in_reduction(name->text)) hd_raise_at(p->cx, name->where, "'%s' is built in", name->text);
+  *op = (hd_op){hd_format(p->cx, HD_REDUCTION_PREFIX "%s", name->text), .where = name->where};
+  hd_parser_expect(p, "(");
+  do {
+    const hd_syntax *member = hd_parse_name(p, "a member's name");
+    HD_EACH (other, op->identities)
+      if (strcmp((*other)->text, member->text) == 0)
+        hd_raise_at(p->cx, member->where, "there are two members called '%s'", member->text);
+    if (!hd_parser_accept(p, "=")) hd_parser_fail(p, "'=' and the member's value when there are no terms");
+    const hd_syntax *identity = hd_parse_expression(p);
+    HD_PUSH(p->cx, op->identities,
+            hd_syntax_create(p->cx, HD_SYNTAX_KEYWORD, member->where, member->text, &identity, 1));
+  } while (hd_parser_accept(p, ","));
+  if (hd_parser_accept(p, ";"))
+    op->attributes = hd_parse_parameters(p);
+  else
+    hd_parser_expect(p, ")");
+  op->body = parse_block(p, IN_OP);
+  HD_EACH (line, op->body)
+    if ((*line)->kind != HD_STATEMENT_DEFINE || (*line)->items.count != 1)
+      hd_raise_at(p->cx, (*line)->where, "a reduction holds only lines such as name = value");
+  return op;
+}
+
 // op NAME inputs (formula | -> outputs block)
 hd_op *hd_parse_op(hd_parser *p) {
   hd_op *op = HD_NEW(p->cx, hd_op);
@@ -333,14 +361,16 @@ static void add_statement(hd_text *text, const hd_statement *statement) {
 
 const char *hd_op_print(hd_context *cx, const hd_op *op) {
   hd_text text = {.cx = cx};
-  hd_text_add(&text, "op %s(%s%s%s)", op->name, print_parameters(cx, op->inputs),
+  bool is_reduction = op->identities.count;
+  hd_text_add(&text, "%s%s(%s%s%s)", is_reduction ? "" : "op ", op->name,
+              is_reduction ? hd_syntaxes_print(cx, op->identities) : print_parameters(cx, op->inputs),
               op->attributes.count ? "; " : "", hd_syntaxes_print(cx, op->attributes));
   if (op->formula) {
     const hd_syntax *type = op->outputs.items[0].type;
     if (type) hd_text_add(&text, " -> %s", hd_syntax_print(cx, type));
     hd_text_line(&text, " = %s", hd_syntax_print(cx, op->formula));
   } else {
-    hd_text_line(&text, " -> %s {", print_parameters(cx, op->outputs));
+    hd_text_line(&text, "%s%s {", is_reduction ? "" : " -> ", print_parameters(cx, op->outputs));
     add_block(&text, op->body);
   }
   return hd_text_string(&text);

@@ -53,10 +53,17 @@ struct hd_op {
   hd_syntaxes attributes;   // a NAME, or a KEYWORD with its default
   const hd_syntax *formula; // of an elementwise op, which has one output, `y`, and no body
   hd_statements body;
+  // Only a declared reduction has these: a KEYWORD for each member, with its identity. It has no tensors, and
+  // its name is "reduction NAME", which no op can have.
+  hd_syntaxes identities;
 };
+
+#define HD_REDUCTION_PREFIX "reduction "
 
 // Reads what follows the word `op`.
 hd_op *hd_parse_op(hd_parser *p);
+// Likewise for `reduction`.
+hd_op *hd_parse_reduction(hd_parser *p);
 
 // These raise an error at `where` unless a call of the op could be so.
 void hd_check_tensor_count(hd_context *cx, const hd_op *op, int count, hd_location where);

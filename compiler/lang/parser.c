@@ -225,7 +225,16 @@ static const hd_syntax *parse_literal(hd_parser *p) {
   return literal;
 }
 
-// literal | NAME [arguments] | parentheses | '[' [expression, ...] ']'
+// ( expression, ... ), after the name and the indices of a declared reduction
+static const hd_syntax *parse_terms(hd_parser *p, const hd_token *name, hd_syntaxes indices) {
+  hd_location where = p->next++->where;
+  hd_syntaxes terms = parse_items(p, NULL, hd_parse_expression, ")"), items = {0};
+  HD_PUSH(p->cx, items, hd_syntax_create(p->cx, HD_SYNTAX_TUPLE, where, NULL, terms.items, terms.count));
+  HD_EACH (index, indices) HD_PUSH(p->cx, items, *index);
+  return hd_syntax_create(p->cx, HD_SYNTAX_REDUCTION, name->where, name->text, items.items, items.count);
+}
+
+// literal | NAME [arguments [terms]] | parentheses | '[' [expression, ...] ']'
 static const hd_syntax *parse_primary(hd_parser *p) {
   const hd_token *token = p->next;
   if (hd_parser_accept(p, "(")) return parse_parentheses(p, token->where);
@@ -238,6 +247,7 @@ static const hd_syntax *parse_primary(hd_parser *p) {
   if (!hd_token_is(token + 1, "(")) return hd_parse_name(p, "a name");
   p->next++;
   hd_syntaxes arguments = hd_parse_arguments(p);
+  if (hd_token_is(p->next, "(")) return parse_terms(p, token, arguments);
   return hd_syntax_create(p->cx, HD_SYNTAX_CALL, token->where, token->text, arguments.items, arguments.count);
 }
 
@@ -258,12 +268,15 @@ static const hd_syntax *parse_postfix(hd_parser *p) {
 
 static const hd_syntax *parse_binary(hd_parser *p, hd_precedence loosest);
 
-static bool starts_reduction(const hd_token *token) {
+bool hd_is_built_in_reduction(const char *name) {
   static const char *const names[] = {"sum", "product", "maximum", "minimum", "every", "some"};
-  if (token->kind != HD_TOKEN_NAME || !hd_token_is(token + 1, "(")) return false;
   for (int i = 0; i < HD_COUNT(names); i++)
-    if (hd_token_is(token, names[i])) return true;
+    if (strcmp(name, names[i]) == 0) return true;
   return false;
+}
+
+static bool starts_reduction(const hd_token *token) {
+  return token->kind == HD_TOKEN_NAME && hd_token_is(token + 1, "(") && hd_is_built_in_reduction(token->text);
 }
 
 // REDUCER ( [expression, ...] ) product

@@ -73,4 +73,7 @@ hd_syntaxes hd_parse_parameters(hd_parser *p);
 // The items with commas between them.
 const char *hd_syntaxes_print(hd_context *cx, hd_syntaxes items);
 
+// Whether it is sum, maximum or another reduction that needs no declaration.
+bool hd_is_built_in_reduction(const char *name);
+
 #endif

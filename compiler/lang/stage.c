@@ -2,6 +2,7 @@
 #include "compiler/base/text.h"
 #include "compiler/ir/scalar.h"
 #include "compiler/lang/expansion.h"
+#include "compiler/lang/parser.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -77,6 +78,7 @@ static hd_expr confine(const hd_site *site, hd_location where, const hd_tensor_n
 static hd_term read_tensor(const hd_site *site, hd_location where, hd_tensor_name *tensor,
                            const hd_syntax *const *items, int count, const hd_syntax *fallback) {
   hd_context *cx = site->scope.cx;
+  if (fallback) hd_need_single_values(cx, where, tensor->func);
   hd_expr *indices = hd_evaluate_subscripts(site, where, tensor, items, count), inside = hd_bool(cx, true);
   if (site->is_probe && tensor == site->holder) return tensor->value;
   const hd_domain *axes = &tensor->func->axes;
@@ -153,7 +155,7 @@ static hd_expr_kind combiner_of(const char *name, hd_dtype type) {
   return strcmp(name, "every") == 0 ? HD_AND : HD_OR;
 }
 
-static bool reads_holder(const hd_site *site, hd_expr body) {
+bool hd_reads_holder(const hd_site *site, hd_expr body) {
   hd_exprs calls = {0};
   if (site->holder->func) hd_collect(site->scope.cx, body, HD_CALL, &calls);
   HD_EACH (call, calls)
@@ -193,10 +195,26 @@ static hd_expr write_out(const hd_site *site, hd_location where, hd_expr_kind co
   return combine_terms(site->scope.cx, combiner, body, steps, 0, terms);
 }
 
+hd_func *hd_add_reduction(const hd_site *site, hd_location where, int number, const hd_domain *steps,
+                          hd_dtype type, hd_expr body) {
+  hd_context *cx = site->scope.cx;
+  const char *name =
+      hd_format(cx, "%s.acc%s", site->holder->name, number > 1 ? hd_format(cx, "%d", number) : "");
+  const char *identifier = hd_format(cx, "%s_%s", site->holder->name, strrchr(name, '.') + 1);
+  hd_func *func = hd_func_create(cx, HD_FUNC_REDUCE, identifier, type, hd_domain_renew(cx, &site->around));
+  func->steps = *steps;
+  func->body = hd_substitute(cx, body, site->around.vars, func->axes.vars, func->axes.count);
+  func->where = where;
+  hd_add_stage(site->expansion, name, func);
+  return func;
+}
+
 // Lifts the reduction into a func of its own, and reads that.
 static hd_term evaluate_reduction(const hd_site *site, const hd_syntax *syntax) {
   hd_context *cx = site->scope.cx;
   if (!site->holder) hd_raise_at(cx, syntax->where, "'%s' can be used only in a stage", syntax->text);
+  if (!hd_is_built_in_reduction(syntax->text))
+    return hd_term_expr(hd_evaluate_declared_reduction(site, syntax), true);
   int number = ++site->holder->reductions;
   hd_indices steps = hd_indices_declare(site, syntax->items + 1, syntax->count - 1, true);
   hd_site inner = hd_site_enter(site, &steps);
@@ -209,21 +227,14 @@ static hd_term evaluate_reduction(const hd_site *site, const hd_syntax *syntax) 
   type = is_logic ? HD_BOOL : is_count ? HD_I64 : type;
   hd_expr body = hd_term_cast(&site->scope, term, type);
   bool is_firm = term.is_firm && !is_count;
-  if (reads_holder(site, body))
+  if (hd_reads_holder(site, body))
     return hd_term_expr(write_out(site, syntax->where, combiner, body, &steps.domain), is_firm);
 
-  const char *name =
-      hd_format(cx, "%s.acc%s", site->holder->name, number > 1 ? hd_format(cx, "%d", number) : "");
-  const char *identifier = hd_format(cx, "%s_%s", site->holder->name, strrchr(name, '.') + 1);
-  hd_func *func = hd_func_create(cx, HD_FUNC_REDUCE, identifier, type, hd_domain_renew(cx, &site->around));
-  func->steps = steps.domain;
+  hd_func *func = hd_add_reduction(site, syntax->where, number, &steps.domain, type, body);
   func->combiner = combiner;
-  func->body = hd_substitute(cx, body, site->around.vars, func->axes.vars, func->axes.count);
   if (term.is_present && combiner == HD_ADD && body->kind == HD_MUL)
     func->is_present =
         hd_substitute(cx, term.is_present, site->around.vars, func->axes.vars, func->axes.count);
-  func->where = syntax->where;
-  hd_add_stage(site->expansion, name, func);
   return hd_term_expr(hd_call(cx, func, site->around.vars), is_firm);
 }
 
@@ -256,6 +267,7 @@ static bool evaluate_call(const hd_site *site, const hd_syntax *call, hd_operand
   hd_context *cx = site->scope.cx;
   if (strcmp(call->text, "typeof") == 0 && call->count == 1 && call->items[0]->kind == HD_SYNTAX_NAME) {
     const hd_tensor_name *tensor = tensor_of(site, call->items[0]);
+    if (tensor) hd_need_single_values(cx, call->where, tensor->func);
     if (tensor) *out_value = hd_operand_word(hd_dtype_name(tensor->func->type));
     return tensor != NULL;
   }
@@ -272,17 +284,33 @@ static bool evaluate_call(const hd_site *site, const hd_syntax *call, hd_operand
 
 // ---- Sites ----
 
+// A reduction or a read of a tensor, either of which may be a tuple.
+static bool evaluate_element(const hd_site *site, const hd_syntax *syntax, hd_term *out_term) {
+  if (syntax->kind == HD_SYNTAX_INDEX || syntax->kind == HD_SYNTAX_OUTSIDE)
+    return evaluate_read(site, syntax, out_term);
+  if (syntax->kind == HD_SYNTAX_NAME) return evaluate_name(site, syntax, out_term);
+  if (syntax->kind != HD_SYNTAX_REDUCTION) return false;
+  *out_term = evaluate_reduction(site, syntax);
+  return true;
+}
+
+static bool is_tuple(hd_term term) {
+  return term.kind == HD_TERM_EXPR && term.expr->type == HD_TUPLE_TYPE;
+}
+
 static bool evaluate_at_site(const hd_scope *scope, const hd_syntax *syntax, hd_operand *out_value) {
   const hd_site *site = (const hd_site *)scope;
   hd_term term;
   if (syntax->kind == HD_SYNTAX_CALL) return evaluate_call(site, syntax, out_value);
-  if (syntax->kind == HD_SYNTAX_REDUCTION) {
-    term = evaluate_reduction(site, syntax);
-  } else if (syntax->kind == HD_SYNTAX_INDEX || syntax->kind == HD_SYNTAX_OUTSIDE) {
-    if (!evaluate_read(site, syntax, &term)) return false;
-  } else if (syntax->kind != HD_SYNTAX_NAME || !evaluate_name(site, syntax, &term)) {
+  if (syntax->kind == HD_SYNTAX_PATH) {
+    if (!evaluate_element(site, syntax->items[0], &term)) return false;
+    if (!is_tuple(term))
+      hd_raise_at(scope->cx, syntax->where, "this is a single value, and has no member '%s'", syntax->text);
+    term = hd_pick_member(site, syntax->where, term.expr, syntax->text);
+  } else if (!evaluate_element(site, syntax, &term)) {
     return false;
   }
+  if (is_tuple(term)) hd_need_single_values(scope->cx, syntax->where, term.expr->func);
   *out_value = hd_operand_single(scope->cx, term);
   return true;
 }
@@ -304,11 +332,12 @@ static hd_site begin_stage(hd_expansion *expansion, const char *name, hd_indices
 
 static hd_tensor_name *end_stage(const hd_site *site, hd_location where, hd_term value) {
   hd_tensor_name *stage = site->holder;
-  hd_dtype type = hd_storage_type(&site->scope, value);
+  hd_dtype type = is_tuple(value) ? value.expr->func->type : hd_storage_type(&site->scope, value);
   stage->value = value;
   stage->is_firm = value.is_firm;
   stage->func = hd_func_create(site->scope.cx, HD_FUNC_PURE, stage->name, type, stage->indices.domain);
-  stage->func->body = hd_term_cast(&site->scope, value, type);
+  stage->func->body = is_tuple(value) ? value.expr : hd_term_cast(&site->scope, value, type);
+  stage->func->tuple = is_tuple(value) ? value.expr->func->tuple : NULL;
   if (stage->func->body->kind != HD_MUL) stage->func->is_present = value.is_present;
   stage->func->where = where;
   hd_add_stage(site->expansion, stage->name, stage->func);
@@ -319,7 +348,9 @@ void hd_define_stage(hd_expansion *expansion, const hd_statement *statement) {
   hd_site site = hd_site_of(expansion);
   hd_indices indices = hd_indices_declare(&site, statement->items.items, statement->items.count, false);
   site = begin_stage(expansion, statement->name, indices);
-  hd_term value = hd_evaluate_term(&site.scope, statement->value);
+  const hd_syntax *syntax = statement->value;
+  bool is_declared = syntax->kind == HD_SYNTAX_REDUCTION && !hd_is_built_in_reduction(syntax->text);
+  hd_term value = is_declared ? evaluate_reduction(&site, syntax) : hd_evaluate_term(&site.scope, syntax);
   hd_add_tensor(expansion, statement->where, end_stage(&site, statement->where, value));
 }
 

@@ -136,6 +136,7 @@ void hd_define_updates(hd_expansion *expansion, const hd_statement *loop) {
   if (!stage || !stage->is_stage)
     hd_raise_at(cx, first->where, "'%s' must be defined first, as %s[indices] = value", first->name,
                 first->name);
+  hd_need_single_values(cx, first->where, stage->func);
   hd_indices steps = hd_indices_declare(&outer, loop->items.items, loop->items.count, true);
   stage->indices.domain = hd_domain_renew(cx, &stage->func->axes);
   hd_site site = enter_loop(&outer, stage, loop, &steps);

@@ -3,6 +3,7 @@
 // Every load that might leave its array gets a predicate. A tile that hangs over the end of a tensor
 // therefore computes harmless values there, and only its stores need a guard.
 #include "compiler/lower/absent_terms.h"
+#include "compiler/lower/tuples.h"
 
 typedef struct {
   hd_array *array;
@@ -29,11 +30,15 @@ const hd_storage *hd_storage_of(const hd_nester *nester, const hd_func *func) {
   return stage && !stage->is_output ? &((const hd_frame *)hd_map_get(nester->frames, stage))->storage : NULL;
 }
 
-hd_array *hd_array_of(hd_context *cx, hd_nester *nester, hd_func *func) {
+static hd_array *array_of(hd_context *cx, hd_nester *nester, hd_func *func, int member) {
   const hd_storage *storage = hd_storage_of(nester, func);
-  if (storage && storage->array) return storage->array;
-  return argument_for(cx, nester,
-                      storage ? storage->memory : hd_kernel_slot(cx, nester->kernel, func)->memory);
+  if (!storage) return argument_for(cx, nester, hd_kernel_slot(cx, nester->kernel, func)->memory);
+  if (storage->array) return hd_member_array(storage, member);
+  return argument_for(cx, nester, storage->members ? storage->members[member].memory : storage->memory);
+}
+
+hd_array *hd_array_of(hd_context *cx, hd_nester *nester, hd_func *func) {
+  return array_of(cx, nester, func, 0);
 }
 
 static hd_expr within_axes(hd_context *cx, const hd_func *func, const hd_expr *indices, bool bound_only) {
@@ -48,11 +53,13 @@ hd_expr hd_within_func(hd_context *cx, const hd_func *func, const hd_expr *indic
   return within_axes(cx, func, indices, false);
 }
 
-static element element_of(hd_context *cx, hd_nester *nester, hd_func *func, const hd_expr *indices) {
+static element element_of(hd_context *cx, hd_nester *nester, hd_func *func, const hd_expr *indices,
+                          int member) {
   const hd_storage *storage = hd_storage_of(nester, func);
-  element found = {.array = hd_array_of(cx, nester, func)};
+  element found = {.array = array_of(cx, nester, func, member)};
   if (storage) {
-    found.index = hd_storage_index(cx, storage, hd_storage_positions(cx, storage, indices), &found.inside);
+    found.index =
+        hd_member_index(cx, storage, member, hd_storage_positions(cx, storage, indices), &found.inside);
   } else {
     found.index = hd_slot_index(cx, hd_kernel_slot(cx, nester->kernel, func), indices, func->axes.count);
     found.inside = hd_within_func(cx, func, indices);
@@ -60,10 +67,16 @@ static element element_of(hd_context *cx, hd_nester *nester, hd_func *func, cons
   return found;
 }
 
+static hd_expr load(hd_context *cx, element from) {
+  return hd_load(cx, from.array, from.index, from.inside);
+}
+
 static hd_expr load_for_call(hd_context *cx, hd_expr e, void *nester) {
   if (e->kind != HD_CALL) return e;
-  element read = element_of(cx, nester, e->func, e->args);
-  return hd_load(cx, read.array, read.index, read.inside);
+  hd_expr *loads = HD_ARRAY(cx, hd_expr, hd_member_count(e->func));
+  for (int member = 0; member < hd_member_count(e->func); member++)
+    loads[member] = load(cx, element_of(cx, nester, e->func, e->args, member));
+  return hd_from_members(cx, e->func, loads);
 }
 
 hd_expr hd_with_loads(hd_context *cx, hd_nester *nester, hd_expr e) {
@@ -73,7 +86,7 @@ hd_expr hd_with_loads(hd_context *cx, hd_nester *nester, hd_expr e) {
 }
 
 // The element that the frame's loops stand at. `inside` is whether this thread is to write it.
-static element own_element(hd_context *cx, hd_nester *nester, const hd_frame *frame) {
+static element own_element(hd_context *cx, hd_nester *nester, const hd_frame *frame, int member) {
   const hd_stage *stage = frame->stage;
   const hd_domain *axes = &stage->func->axes;
   hd_func *result = stage->result->func;
@@ -84,11 +97,11 @@ static element own_element(hd_context *cx, hd_nester *nester, const hd_frame *fr
       indices[axis] = hd_substitute(cx, stage->result_indices[axis], axes->vars, frame->axes, axes->count);
     guard = hd_and(cx, guard, hd_substitute(cx, stage->result_guard, axes->vars, frame->axes, axes->count));
   }
-  element own = {.array = frame->storage.array};
+  element own = {.array = hd_member_array(&frame->storage, member)};
   if (own.array)
-    own.index = hd_storage_index(cx, &frame->storage, frame->positions, &own.inside);
+    own.index = hd_member_index(cx, &frame->storage, member, frame->positions, &own.inside);
   else
-    own = element_of(cx, nester, result, indices);
+    own = element_of(cx, nester, result, indices, member);
   own.array->is_written = own.array->space == HD_GLOBAL;
 
   hd_expr thread = nester->launch->routine.thread;
@@ -101,8 +114,10 @@ static element own_element(hd_context *cx, hd_nester *nester, const hd_frame *fr
 }
 
 hd_expr hd_own_element(hd_context *cx, hd_nester *nester, const hd_frame *frame) {
-  element own = own_element(cx, nester, frame);
-  return hd_load(cx, own.array, own.index, own.inside);
+  hd_expr *loads = HD_ARRAY(cx, hd_expr, hd_member_count(&frame->definition));
+  for (int member = 0; member < hd_member_count(&frame->definition); member++)
+    loads[member] = load(cx, own_element(cx, nester, frame, member));
+  return hd_from_members(cx, &frame->definition, loads);
 }
 
 static hd_stmt store(hd_context *cx, element to, hd_expr value) {
@@ -110,11 +125,29 @@ static hd_stmt store(hd_context *cx, element to, hd_expr value) {
       cx, (hd_store){.buffer = to.array, .index = to.index, .value = value, .predicate = to.inside});
 }
 
+// Where `condition` holds.
+static hd_stmt store_own(hd_context *cx, hd_nester *nester, const hd_frame *frame, hd_expr value,
+                         hd_expr condition) {
+  const hd_func *func = &frame->definition;
+  hd_expr *targets = HD_ARRAY(cx, hd_expr, hd_member_count(func));
+  for (int member = 0; member < hd_member_count(func); member++) {
+    element own = own_element(cx, nester, frame, member);
+    own.inside = hd_and(cx, hd_and(cx, own.inside, condition), hd_is_last_use(cx, frame, member));
+    targets[member] = load(cx, own);
+  }
+  return hd_assign_members(cx, func, hd_from_members(cx, func, targets), value);
+}
+
+hd_stmt hd_store_own_element(hd_context *cx, hd_nester *nester, const hd_frame *frame, hd_expr value) {
+  return store_own(cx, nester, frame, value, hd_bool(cx, true));
+}
+
 hd_stmt hd_build_first_store(hd_context *cx, hd_nester *nester, const hd_frame *frame) {
   const hd_func *func = &frame->definition;
-  hd_expr value = func->kind == HD_FUNC_REDUCE ? hd_combiner_identity(cx, func->combiner, func->type)
-                                               : hd_with_loads(cx, nester, func->body);
-  element own = own_element(cx, nester, frame);
+  hd_expr value =
+      func->kind == HD_FUNC_REDUCE ? hd_identity_of(cx, func) : hd_with_loads(cx, nester, func->body);
+  if (func->tuple) return hd_store_own_element(cx, nester, frame, value);
+  element own = own_element(cx, nester, frame, 0);
   const hd_slot *slot = hd_map_get(&nester->kernel->slot_of, frame->stage->result->func);
   if (slot && slot->memory->fault_message) own.inside = hd_and(cx, own.inside, hd_cast(cx, HD_BOOL, value));
   hd_stmt s = store(cx, own, value);
@@ -129,28 +162,21 @@ hd_stmt hd_build_first_store(hd_context *cx, hd_nester *nester, const hd_frame *
 static hd_stmt reduction_step(hd_context *cx, hd_nester *nester, const hd_frame *frame) {
   const hd_func *func = &frame->definition;
   hd_expr term = hd_with_loads(cx, nester, func->body);
-  element own = own_element(cx, nester, frame);
-  own.inside = hd_and(cx, own.inside, frame->step_guard);
-  own.inside = hd_and(cx, own.inside, hd_test_of_presence(cx, nester, frame));
+  hd_expr counts = hd_and(cx, frame->step_guard, hd_test_of_presence(cx, nester, frame));
   // A product that rfactor guarded stays a product, and so becomes an FMA.
-  if (term->kind == HD_SELECT && term->args[1]->kind == HD_MUL &&
-      term->args[2] == hd_combiner_identity(cx, func->combiner, func->type)) {
-    own.inside = hd_and(cx, own.inside, term->args[0]);
+  if (term->kind == HD_SELECT && term->args[1]->kind == HD_MUL && term->args[2] == hd_identity_of(cx, func)) {
+    counts = hd_and(cx, counts, term->args[0]);
     term = term->args[1];
   }
-  bool is_safe = own.array->space == HD_PRIVATE && hd_is_true(hd_within(cx, own.index, own.array->elements));
-  hd_expr so_far = hd_load(cx, own.array, own.index, is_safe ? hd_bool(cx, true) : own.inside);
-  return store(cx, own, hd_binary(cx, func->combiner, so_far, term));
-}
-
-// A private copy of `value`. The store that writes it is added to `out_saves`.
-static hd_expr saved(hd_context *cx, hd_expr value, hd_stmts *out_saves) {
-  hd_dtype type = value->type == HD_INDEX ? HD_I64 : value->type;
-  hd_array *array = HD_NEW(cx, hd_array);
-  *array = (hd_array){"next", type, HD_PRIVATE, 1, .alignment = 8};
-  element cell = {array, hd_index(cx, 0), hd_bool(cx, true)};
-  HD_PUSH(cx, *out_saves, store(cx, cell, hd_cast(cx, type, value)));
-  return hd_cast(cx, value->type, hd_load(cx, array, cell.index, cell.inside));
+  hd_expr *so_far = HD_ARRAY(cx, hd_expr, hd_member_count(func));
+  for (int member = 0; member < hd_member_count(func); member++) {
+    element own = own_element(cx, nester, frame, member);
+    bool is_safe =
+        own.array->space == HD_PRIVATE && hd_is_true(hd_within(cx, own.index, own.array->elements));
+    own.inside = is_safe ? hd_bool(cx, true) : hd_and(cx, own.inside, counts);
+    so_far[member] = load(cx, own);
+  }
+  return store_own(cx, nester, frame, hd_combine(cx, func, hd_from_members(cx, func, so_far), term), counts);
 }
 
 static hd_expr only_when(hd_context *cx, hd_expr e, void *condition) {
@@ -159,7 +185,7 @@ static hd_expr only_when(hd_context *cx, hd_expr e, void *condition) {
 
 static hd_stmt ordered_step(hd_context *cx, hd_nester *nester, const hd_frame *frame) {
   hd_func *func = frame->stage->func;
-  hd_expr active = hd_and(cx, own_element(cx, nester, frame).inside, frame->step_guard);
+  hd_expr active = hd_and(cx, own_element(cx, nester, frame, 0).inside, frame->step_guard);
   // An idle thread must not read what another is updating.
   hd_rewriter guarded = {.rule = only_when, .state = (void *)active};
   bool must_save = frame->definition.assignments.count > 1;
@@ -168,16 +194,14 @@ static hd_stmt ordered_step(hd_context *cx, hd_nester *nester, const hd_frame *f
     hd_expr *at = HD_ARRAY(cx, hd_expr, func->axes.count);
     for (int axis = 0; axis < func->axes.count; axis++) {
       at[axis] = hd_rewrite(cx, &guarded, hd_with_loads(cx, nester, assignment->at[axis]));
-      if (must_save && at[axis]->reads) at[axis] = saved(cx, at[axis], &saves);
+      if (must_save && at[axis]->reads) at[axis] = hd_saved(cx, at[axis], &saves);
     }
     hd_expr value = hd_rewrite(cx, &guarded, hd_with_loads(cx, nester, assignment->value));
-    element to = element_of(cx, nester, func, at);
+    element to = element_of(cx, nester, func, at, 0);
     to.inside = hd_and(cx, active, within_axes(cx, func, at, true));
-    HD_PUSH(cx, stores, store(cx, to, must_save ? saved(cx, value, &saves) : value));
+    HD_PUSH(cx, stores, store(cx, to, must_save ? hd_saved(cx, value, &saves) : value));
   }
-  hd_stmt all = hd_then(cx, hd_block(cx, saves.items, saves.count), hd_block(cx, stores.items, stores.count));
-  HD_EACH (save, saves) all = hd_allocate(cx, (*save)->store.buffer, all);
-  return all;
+  return hd_after_saves(cx, saves, hd_block(cx, stores.items, stores.count));
 }
 
 hd_stmt hd_build_update(hd_context *cx, hd_nester *nester, const hd_frame *frame) {

@@ -6,6 +6,7 @@
 
 #include "compiler/ir/scalar.h"
 #include "compiler/lower/hooks.h"
+#include "compiler/lower/tuples.h"
 #include "compiler/schedule/misfits.h"
 #include "compiler/schedule/place.h"
 
@@ -340,7 +341,9 @@ static void allocate(hd_context *cx, const placer *p, hd_frame *frame, bool is_s
   const hd_target *target = p->kernel->target;
   const hd_stage *stage = frame->stage;
   hd_storage *storage = &frame->storage;
-  int64_t size = (int64_t)hd_dtype_size(stage->func->type), alignment = target->api == HD_CPU ? 64 : 16;
+  int64_t size = 0, alignment = target->api == HD_CPU ? 64 : 16;
+  for (int member = 0; member < hd_member_count(stage->func); member++)
+    size += (int64_t)hd_dtype_size(hd_member_type(stage->func, member));
   int swizzle = stage->is_swizzled ? swizzle_width(cx, frame, is_shared) : 0;
   if (swizzle) alignment = SWIZZLE_PERIOD;
   int64_t elements = storage->elements ? storage->elements : 1;
@@ -434,6 +437,10 @@ static void place_inside(hd_context *cx, placer *p, hd_frame *frame) {
   create_vars(cx, frame, storage->coordinates, region);
   frame->positions = bind_definition(cx, frame, storage->coordinates, region);
   if (stage->is_distributed && is_shared) try_distributing(cx, p, frame, reads);
+  if (stage->func->tuple) {
+    hd_store_members(cx, stage->func, storage);
+    hd_find_uniform_members(cx, frame);
+  }
   if (stage->is_zero_outside)
     frame->definition.body = hd_select(cx, where_not_zero(cx, frame, reads), frame->definition.body,
                                        hd_integer(cx, stage->func->type, 0));

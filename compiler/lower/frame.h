@@ -20,6 +20,13 @@ typedef struct {
   int64_t room;   // the extent, folded and padded
 } hd_dimension;
 
+// Where one member of a stage of tuples is kept. All members are laid out alike.
+typedef struct {
+  hd_memory *memory;
+  hd_array *array;
+  bool *is_uniform; // NULL, or for each coordinate, whether one element serves all along it
+} hd_member_storage;
+
 typedef struct hd_storage {
   hd_loops coordinates;               // the loops that regions are measured along: axes, or fusions of axes
   hd_footprint *footprints;           // one for each
@@ -27,10 +34,11 @@ typedef struct hd_storage {
   hd_loop_values stored;              // their extents over the footprints
   HD_VECTOR(hd_dimension) dimensions; // outermost first
   int64_t elements;
-  hd_memory *memory; // of a root stage, or
-  hd_array *array;   // of one inside another
-  hd_expr offset;    // a pipelined stage's current copy
-  hd_expr slot;      // if it is streamed, the variable that numbers that copy
+  hd_memory *memory;          // of a root stage, or
+  hd_array *array;            // of one inside another
+  hd_expr offset;             // a pipelined stage's current copy
+  hd_expr slot;               // if it is streamed, the variable that numbers that copy
+  hd_member_storage *members; // of a stage of tuples, whose first has the memory or array above; else NULL
   // If it is distributed over threads' registers, what stands in for hd_storage_index.
   hd_expr (*register_index)(hd_context *, const struct hd_storage *, const hd_expr *, hd_expr *);
 } hd_storage;
@@ -83,6 +91,9 @@ hd_expr hd_within_coordinates(hd_context *cx, const hd_stage *stage, const hd_ex
 void hd_storage_lay_out(hd_context *cx, const hd_stage *stage, hd_storage *storage);
 // The storage of a root stage that has no slot. A packed stage's has its contents.
 hd_storage hd_root_storage(hd_context *cx, const hd_stage *stage);
+
+// The array of one member of a stage that is not at the root.
+hd_array *hd_member_array(const hd_storage *storage, int member);
 
 // The places of the given indices within the storage's footprints.
 hd_expr *hd_storage_positions(hd_context *cx, const hd_storage *storage, const hd_expr *indices);

@@ -9,6 +9,9 @@
 //                                        s += total
 //
 // What the total could not take starts the next block, as in Kahan's sum. So the error is one block's.
+//
+// A declared reduction that adds floats has no such remainder. It combines every 2^8 blocks into a further
+// total, and so on, so its error is one block's for each level.
 #ifndef HEDDLE_LOWER_LONG_SUMS_H
 #define HEDDLE_LOWER_LONG_SUMS_H
 

@@ -105,7 +105,8 @@ static hd_stmt with_producers(hd_context *cx, hd_nester *nester, const hd_frame 
     }
     HD_PUSH(cx, all, nest);
     if (producer->storage.array->space != HD_SHARED) continue;
-    hd_map_put(cx, &unsettled, producer->storage.array, producer);
+    for (int member = 0; member < hd_member_count(producer->stage->func); member++)
+      hd_map_put(cx, &unsettled, hd_member_array(&producer->storage, member), producer);
     is_rewritten = repeats(producer, producer->path.count);
   }
   if (unsettled.count) HD_PUSH(cx, all, barrier(cx));
@@ -118,8 +119,10 @@ static hd_stmt with_allocations(hd_context *cx, const hd_frame *frame, const hd_
                                 hd_stmt body) {
   HD_EACH (each, frame->inside) {
     const hd_stage *stage = (*each)->stage;
-    if ((stage->store_at ? stage->store_at : stage->compute_at) == loop && is_pipelined(*each) == pipelined)
-      body = hd_allocate(cx, (*each)->storage.array, body);
+    if ((stage->store_at ? stage->store_at : stage->compute_at) != loop || is_pipelined(*each) != pipelined)
+      continue;
+    for (int member = 0; member < hd_member_count(stage->func); member++)
+      body = hd_allocate(cx, hd_member_array(&(*each)->storage, member), body);
   }
   return body;
 }

@@ -36,8 +36,11 @@ hd_expr hd_within_func(hd_context *cx, const hd_func *func, const hd_expr *indic
 hd_array *hd_array_of(hd_context *cx, hd_nester *nester, hd_func *func);
 // `e`, with a load in place of each call.
 hd_expr hd_with_loads(hd_context *cx, hd_nester *nester, hd_expr e);
-// A load of the element that the frame's loops stand at, where this thread is to write it.
+// A load of the element that the frame's loops stand at, where this thread is to write it; or a tuple of
+// loads.
 hd_expr hd_own_element(hd_context *cx, hd_nester *nester, const hd_frame *frame);
+// Writes that element. `value` may read it.
+hd_stmt hd_store_own_element(hd_context *cx, hd_nester *nester, const hd_frame *frame, hd_expr value);
 // Gives a pure stage its value, and the others their first.
 hd_stmt hd_build_first_store(hd_context *cx, hd_nester *nester, const hd_frame *frame);
 // One step of a reduction or of ordered updates.

@@ -2,6 +2,7 @@
 // reorder_storage names them, which is all there is to packing.
 #include "compiler/ir/scalar.h"
 #include "compiler/lower/frame.h"
+#include "compiler/lower/tuples.h"
 #include "compiler/schedule/place.h"
 
 static int find(hd_loops loops, const hd_loop *loop) {
@@ -113,6 +114,10 @@ void hd_storage_lay_out(hd_context *cx, const hd_stage *stage, hd_storage *stora
 
 // ---- Addressing ----
 
+hd_array *hd_member_array(const hd_storage *storage, int member) {
+  return storage->members ? storage->members[member].array : storage->array;
+}
+
 hd_expr *hd_storage_positions(hd_context *cx, const hd_storage *storage, const hd_expr *indices) {
   hd_expr *positions = hd_coordinates_at(cx, storage, indices);
   for (int i = 0; i < storage->coordinates.count; i++)
@@ -178,5 +183,6 @@ hd_storage hd_root_storage(hd_context *cx, const hd_stage *stage) {
   hd_storage_lay_out(cx, stage, &storage);
   hd_func *contents = hd_stage_is_packed(stage) ? packed_contents(cx, stage, &storage) : NULL;
   storage.memory = hd_memory_create(cx, stage->func->type, storage.elements, contents);
+  if (stage->func->tuple) hd_store_members(cx, stage->func, &storage);
   return storage;
 }

@@ -162,9 +162,13 @@ void hd_apply_generic_rule(hd_context *cx, const hd_schedules *schedules, hd_ker
   // The rule sees an op whose result is this stage.
   hd_instance *facts = HD_NEW(cx, hd_instance);
   facts->name = stage->path;
-  HD_PUSH(cx, facts->inputs, (hd_named_stage){"out", stage->func});
-  HD_PUSH(cx, facts->outputs, facts->inputs.items[0]);
-  HD_PUSH(cx, facts->stages, facts->inputs.items[0]);
+  HD_PUSH(cx, facts->outputs, (hd_named_stage){"out", stage->func});
+  HD_PUSH(cx, facts->stages, facts->outputs.items[0]);
+  // `lanes` follows the first input. The work of an argmax is on its terms, not on the wider index that it
+  // gives.
+  const hd_stage *reduction = hd_stage_reduction(cx, kernel, stage);
+  HD_PUSH(cx, facts->inputs,
+          (hd_named_stage){"out", reduction && reduction->func->tuple ? reduction->func : stage->func});
   bind(cx, facts, "OUTER", name_part(cx, stage, "outer", loops, 0, first));
   bind(cx, facts, "INNER", name_part(cx, stage, "inner", loops, first, loops.count));
   HD_PUSH(cx, facts->bindings, (hd_binding){"type", hd_constant_word(cx, hd_type_name(stage->func->type))});

@@ -4,6 +4,7 @@
 static hd_func *reader_of(hd_context *cx, hd_func *func, const char *name) {
   hd_func *reader = hd_func_create(cx, HD_FUNC_PURE, name, func->type, hd_domain_renew(cx, &func->axes));
   reader->body = hd_call(cx, func, reader->axes.vars);
+  reader->tuple = func->tuple;
   reader->where = func->where;
   return reader;
 }
@@ -90,6 +91,7 @@ static hd_func *partial_reduction(hd_context *cx, const hd_stage *stage, hd_loop
   hd_func *partial = hd_func_create(cx, HD_FUNC_REDUCE, name, func->type, join(cx, &extra, &axes));
   partial->steps = domain_of(cx, &known, moved);
   partial->combiner = func->combiner;
+  partial->tuple = func->tuple;
   partial->parts = (func->parts ? func->parts : 1) * hd_domain_points(&extra);
   partial->where = func->where;
 
@@ -103,7 +105,7 @@ static hd_func *partial_reduction(hd_context *cx, const hd_stage *stage, hd_loop
   partial->body = func->body;
   partial->is_present = func->is_present;
   for (int i = 0; i < HD_COUNT(renamings); i++) hd_rewrite_func(cx, &renamings[i], partial);
-  partial->body = hd_select(cx, guard, partial->body, hd_combiner_identity(cx, func->combiner, func->type));
+  partial->body = hd_select(cx, guard, partial->body, hd_identity_of(cx, func));
   return partial;
 }
 

@@ -5,7 +5,8 @@
 enum { MAX_INLINED_STEPS = 1024 };
 
 bool hd_stage_is_packed(const hd_stage *stage) {
-  return stage->placement == HD_ROOT && stage->is_constant && !stage->result->is_output;
+  return stage->placement == HD_ROOT && stage->is_constant && !stage->result->is_output &&
+         !stage->result->func->tuple;
 }
 
 static hd_stage *stage_of(const hd_kernel *kernel, hd_expr call) {
@@ -59,12 +60,11 @@ static hd_expr expand_reduction(hd_context *cx, const hd_stage *stage) {
   if (count > MAX_INLINED_STEPS)
     hd_raise_at(cx, stage->where, "%s has %lld steps, and at most %d can be inlined", stage->path,
                 (long long)count, MAX_INLINED_STEPS);
-  hd_expr total = hd_combiner_identity(cx, func->combiner, func->type),
-          *at = HD_ARRAY(cx, hd_expr, func->steps.count);
+  hd_expr total = hd_identity_of(cx, func), *at = HD_ARRAY(cx, hd_expr, func->steps.count);
   for (int64_t step = 0; step < count; step++) {
     hd_unravel(cx, hd_index(cx, step), func->steps.extents, func->steps.count, at);
     hd_expr term = hd_substitute(cx, hd_reduction_term(cx, func), func->steps.vars, at, func->steps.count);
-    total = hd_binary(cx, func->combiner, total, term);
+    total = hd_combine(cx, func, total, term);
   }
   return total;
 }
@@ -97,6 +97,9 @@ static void check_placement(hd_context *cx, const hd_stage *stage) {
                 stage->path);
   if (stage->placement != HD_INSIDE && stage->is_distributed)
     hd_raise_at(cx, stage->where, "distribute needs %s to be placed with compute_at", stage->path);
+  if (stage->func->tuple && (stage->pipeline_depth || stage->is_swizzled))
+    hd_raise_at(cx, stage->where, "%s has several values at each point, and cannot be pipelined or swizzled",
+                stage->path);
   if (stage->is_output && (stage->storage_order.count || stage->storage_options.count))
     hd_raise_at(cx, stage->where, "%s is the kernel's result; 'layout' says how that is stored", stage->path);
 }
@@ -141,6 +144,7 @@ static bool take_over(hd_context *cx, hd_kernel *kernel, hd_stage *consumer, hd_
   hd_expr body = replace(cx, consumer->func->body, call, anchor->func->body);
   anchor->func->body = hd_substitute(cx, body, axes->vars, point, axes->count);
   anchor->func->type = consumer->func->type;
+  anchor->func->tuple = consumer->func->tuple;
   anchor->placement = HD_ROOT;
   anchor->result = consumer;
   anchor->result_indices = point;

@@ -124,7 +124,8 @@ static summary summarise(prover *p, hd_expr e) {
   const summary *known = hd_map_get(&p->summaries, e);
   if (known) return *known;
   summary result = {mix(e->kind, e->type), e->kind == HD_VAR}; // all variables but n have been named
-  if (e->kind == HD_CONST || e->kind == HD_SUM) result.digest = mix(result.digest, (uint64_t)e->integer);
+  if (e->kind == HD_CONST || e->kind == HD_SUM || e->kind == HD_MEMBER)
+    result.digest = mix(result.digest, (uint64_t)e->integer);
   if (e->kind == HD_CALL) result = summarise_call(p, e);
   for (int at = 0; e->kind != HD_CALL && at < e->count; at++) {
     summary operand = summarise(p, e->args[at]);

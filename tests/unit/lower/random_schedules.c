@@ -9,21 +9,41 @@
 #include "tests/support/op_runner.h"
 #include "tests/support/random_schedule.h"
 
-static const char own_ops[] = "op blur(x[H, W]) -> y[H, W] {\n"
-                              "  R = 3\n"
-                              "  across[j < H + 2, w] = sum(r) x[j - 1, w + r - 1] outside 0\n"
-                              "  y[h, w] = across[h, w] + 2 * across[h + 1, w] + across[h + 2, W - 1 - w]\n"
-                              "}\n"
-                              "op zoom(x[H, W]) -> y[P, Q] {\n"
-                              "  P = 3 * H\n  Q = 2 * W\n  R = 3\n"
-                              "  twice[h, w] = 2 * x[h, w]\n"
-                              "  y[p, q] = sum(r) twice[min(p / 3 + r, H - 1), q / 2]\n"
-                              "}\n"
-                              "op moments(x[A, T]) -> y[A, TWO] {\n"
-                              "  TWO = 2\n"
-                              "  y[a, two] = x[a, two]\n"
-                              "  for t {\n    y[a, 0] = y[a, 1] * 0.5 + x[a, t]\n    y[a, 1] = y[a, 0]\n  }\n"
-                              "}\n";
+static const char own_ops[] =
+    "op blur(x[H, W]) -> y[H, W] {\n"
+    "  R = 3\n"
+    "  across[j < H + 2, w] = sum(r) x[j - 1, w + r - 1] outside 0\n"
+    "  y[h, w] = across[h, w] + 2 * across[h + 1, w] + across[h + 2, W - 1 - w]\n"
+    "}\n"
+    "op zoom(x[H, W]) -> y[P, Q] {\n"
+    "  P = 3 * H\n  Q = 2 * W\n  R = 3\n"
+    "  twice[h, w] = 2 * x[h, w]\n"
+    "  y[p, q] = sum(r) twice[min(p / 3 + r, H - 1), q / 2]\n"
+    "}\n"
+    "op moments(x[A, T]) -> y[A, TWO] {\n"
+    "  TWO = 2\n"
+    "  y[a, two] = x[a, two]\n"
+    "  for t {\n    y[a, 0] = y[a, 1] * 0.5 + x[a, t]\n    y[a, 1] = y[a, 0]\n  }\n"
+    "}\n"
+    "reduction spread(count = 0, mean = 0, squares = 0) {\n"
+    "  count = a.count + b.count\n"
+    "  weight = b.count / max(count, 1)\n"
+    "  mean = a.mean + (b.mean - a.mean) * weight\n"
+    "  squares = a.squares + b.squares + square(b.mean - a.mean) * a.count * weight\n"
+    "}\n"
+    "op whiten(x[A, C...]) -> y[A, C...] {\n"
+    "  s[a] = spread(c) (1.0, x[a, c], 0)\n"
+    "  y[a, c] = (x[a, c] - s[a].mean) / sqrt(s[a].squares / s[a].count + 1)\n"
+    "}\n"
+    "reduction scaled(peak = -1e30, total = 0, mixed = 0) {\n"
+    "  peak = max(a.peak, b.peak)\n"
+    "  total = a.total * exp(a.peak - peak) + b.total * exp(b.peak - peak)\n"
+    "  mixed = a.mixed * exp(a.peak - peak) + b.mixed * exp(b.peak - peak)\n"
+    "}\n"
+    "op attend(x[M, K], w[K, N]) -> y[M, N] {\n"
+    "  s[m, n] = scaled(k) (x[m, k], 1, w[k, n])\n"
+    "  y[m, n] = s[m, n].mixed / s[m, n].total\n"
+    "}\n";
 
 // In operands and attributes, each capital letter from A to F stands for one random extent, and S and P for a
 // stride and a padding.
@@ -50,6 +70,10 @@ static const struct {
     {"blur", NULL, "f32[A, B]", ""},
     {"zoom", NULL, "f32[A, B]", ""},
     {"moments", NULL, "f32[A, 7]", ""},
+    {"whiten", NULL, "f32[A, B, C]", ""},
+    {"attend", NULL, "f32[A, B]; f32[B, C]", ""},
+    {"log_softmax", NULL, "f32[A, B, C]", "axis = 1, count = S"},
+    {"arg_extreme", NULL, "i8[A, 37, B]", "axis = 1, smallest = S - 1, last = P"},
 };
 
 typedef struct {
