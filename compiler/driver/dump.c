@@ -47,6 +47,7 @@ static void dump_value(hd_context *cx, dumper *d, hd_network *network, const hd_
   if (facts->is_stored) hd_text_item(&line, "stored");
   if (facts->slot) hd_text_add(&line, " in %s", memory_text(cx, d, facts->slot->memory));
   if (facts->slot && facts->slot->offset) hd_text_add(&line, " from element %" PRId64, facts->slot->offset);
+  if (facts->replaced_by) hd_text_add(&line, ", until %s replaces it", value_text(cx, d, facts->replaced_by));
   if (facts->whole) hd_text_add(&line, ", as a part of %s", value_text(cx, d, facts->whole));
   hd_text_line(&d->text, "  %s", hd_text_string(&line));
 }

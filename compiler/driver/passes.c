@@ -12,6 +12,7 @@
 #include "compiler/gpu/ring.h"
 #include "compiler/gpu/side_by_side.h"
 #include "compiler/gpu/stream.h"
+#include "compiler/graph/in_place.h"
 #include "compiler/graph/invariants.h"
 #include "compiler/graph/precision.h"
 #include "compiler/graph/rewrite.h"
@@ -119,10 +120,12 @@ static const pass passes[] = {
   {HD_NETWORK_PHASE, "choose_layouts",   ALL,        .network = hd_choose_layouts},
   {HD_NETWORK_PHASE, "choose_engines",   ALL,        .network = hd_choose_engines},
   {HD_NETWORK_PHASE, "fuse",             ALL,        .network = hd_fuse_nodes},
+  {HD_NETWORK_PHASE, "update_in_place",  ALL,        .network = hd_update_in_place},
   {HD_NETWORK_PHASE, "assign_slots",     ALL,        .network = hd_assign_slots},
 
   {HD_KERNEL_PHASE,  "schedule",         ALL,        .state = schedule},
   {HD_KERNEL_PHASE,  "build_loops",      ALL,        .state = build_loops},
+  {HD_KERNEL_PHASE,  "drop_self_copies", ALL,        .body = hd_drop_self_copies},
   {HD_KERNEL_PHASE,  "vectorize",        ALL,        .body = hd_vectorize_loops, .ensures = HD_NO_VECTORIZED_LOOPS},
   {HD_KERNEL_PHASE,  "unroll",           ALL,        .body = hd_unroll_loops, .ensures = HD_NO_UNROLLED_LOOPS},
   {HD_KERNEL_PHASE,  "fold_tables",      ALL,        .body = hd_fold_tables}, // their indices are constant now

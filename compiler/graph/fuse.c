@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "compiler/graph/network.h"
+#include "compiler/graph/in_place.h"
 #include "compiler/ir/invert.h"
 
 // The first two bound sums of added_operands, and so keep a kernel within the 64 tensors that OpenCL promises
@@ -292,6 +292,16 @@ static void place_producer(hd_context *cx, hd_network *network, hd_map *destinat
   hd_map_put(cx, destinations, node, HD_COPY(cx, destination, &to, 1));
 }
 
+// Ordered updates need both their input and their result in memory, if the one is to replace the other.
+static bool store_for_update(hd_context *cx, hd_network *network, const hd_node *node) {
+  bool is_ordered = node->definition->outputs.items[0].func->kind == HD_FUNC_ORDERED;
+  const hd_value *input = is_ordered ? hd_replaceable_input(cx, node, 0) : NULL;
+  if (!input) return false;
+  hd_value_facts *facts = hd_facts_of_value(cx, network, input);
+  facts->is_stored |= facts->consumers.count == 1;
+  return true;
+}
+
 void hd_fuse_nodes(hd_context *cx, hd_network *network) {
   hd_nodes nodes = network->graph->nodes;
   hd_map results = {0}, destinations = {0}, sizes = {0};
@@ -299,7 +309,7 @@ void hd_fuse_nodes(hd_context *cx, hd_network *network) {
   for (int i = nodes.count - 1; i >= 0; i--) {
     hd_node *node = nodes.items[i];
     if (!hd_facts_of_node(network, node)->is_anchor) continue;
-    if (node->outputs.count == 1) {
+    if (node->outputs.count == 1 && !store_for_update(cx, network, node)) {
       hd_value *result = attach_epilogue(cx, network, node);
       if (!hd_facts_of_node(network, node)->library_call) hd_map_put(cx, &results, node, result);
       hd_facts_of_value(cx, network, result)->is_stored = true;

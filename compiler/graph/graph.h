@@ -41,9 +41,10 @@ typedef struct {
 typedef struct {
   const hd_library *library;
   HD_VECTOR(hd_port) inputs, outputs;
-  hd_nodes nodes;  // producers first
-  hd_nodes folded; // likewise, those whose results are constants
-  int applied;     // ops, with those that folded or were pruned
+  hd_nodes nodes;         // producers first
+  hd_nodes folded;        // likewise, those whose results are constants
+  int applied;            // ops, with those that folded or were pruned
+  bool keeps_every_value; // nothing is updated in place, so that a run's values can be looked at afterwards
   // Both are NULL unless the graph is one segment of a model that is more than one static plan.
   const char *dynamic_cause;    // "node 'n' (NonZero) gives a result whose size depends on data"
   struct hd_handover *handover; // what follows its nodes; see import/host.h

@@ -1,5 +1,6 @@
 // Expands one kernel's nodes into stages, and applies their rules.
 #include "compiler/graph/denormals.h"
+#include "compiler/graph/in_place.h"
 #include "compiler/graph/precision.h"
 #include "compiler/graph/rounding.h"
 #include "compiler/schedule/place.h"
@@ -11,6 +12,8 @@ typedef struct {
   hd_map seen;  // funcs that have a stage, or need none
   hd_map paths; // from funcs
   hd_instance *chain;
+  bool saves_inputs; // those that are updated in place are copied first
+  bool updates_in_place, is_unsafe;
   // Of the node being expanded:
   const hd_node_facts *facts;
   bool keeps_f32;
@@ -87,9 +90,32 @@ static void store_faults(hd_context *cx, builder *b, const hd_node *node, const 
   make_output(cx, b->kernel, limit->faults, HD_COPY(cx, hd_slot, &slot, 1));
 }
 
+// The result of `node` that is written over `value`, or -1.
+static int replacing_output(hd_context *cx, const builder *b, const hd_node *node, const hd_value *value) {
+  const hd_value *result = hd_facts_of_value(cx, b->network, value)->replaced_by;
+  for (int i = 0; result && i < node->outputs.count; i++)
+    if (node->outputs.items[i] == result) return i;
+  return -1;
+}
+
+// A copy that a launch of its own makes.
+static hd_func *saved(hd_context *cx, builder *b, hd_func *func) {
+  hd_func *copy = hd_func_create(cx, HD_FUNC_PURE, "saved", func->type, hd_domain_renew(cx, &func->axes));
+  copy->body = hd_call(cx, func, copy->axes.vars);
+  hd_map_put(cx, &b->seen, copy, copy);
+  hd_stage_create(cx, b->kernel, copy, copy->name);
+  hd_memory *memory = hd_memory_create(cx, func->type, hd_domain_points(&func->axes), NULL);
+  make_output(cx, b->kernel, copy, hd_slot_create(cx, memory, func->axes.extents, NULL, func->axes.count));
+  return copy;
+}
+
 static hd_instance *expand(hd_context *cx, builder *b, const hd_node *node) {
   hd_func **inputs = HD_ARRAY(cx, hd_func *, node->inputs.count);
-  for (int i = 0; i < node->inputs.count; i++) inputs[i] = func_for(cx, b, node->inputs.items[i]);
+  for (int i = 0; i < node->inputs.count; i++) {
+    inputs[i] = func_for(cx, b, node->inputs.items[i]);
+    if (b->saves_inputs && replacing_output(cx, b, node, node->inputs.items[i]) >= 0)
+      inputs[i] = saved(cx, b, inputs[i]);
+  }
   b->facts = hd_facts_of_node(b->network, node);
   b->keeps_f32 = node->definition->keeps_f32;
   if (b->facts->chain) {
@@ -99,6 +125,12 @@ static hd_instance *expand(hd_context *cx, builder *b, const hd_node *node) {
   hd_instance *instance = hd_instantiate_as(
       cx, b->network->graph->library, node->op, inputs, node->inputs.count, &node->attributes,
       &(hd_chooser){choose_algorithm, b}, hd_fused_result_types(cx, b->network, node));
+  for (int i = 0; i < node->inputs.count; i++) {
+    int output = replacing_output(cx, b, node, node->inputs.items[i]);
+    b->updates_in_place |= output >= 0;
+    b->is_unsafe |=
+        output >= 0 && !hd_may_overwrite(cx, instance, instance->outputs.items[output].func, inputs[i]);
+  }
   if (b->facts->chain) b->chain->children.items[b->link] = instance;
   for (int i = 0; i < node->outputs.count; i++) {
     hd_func *result = instance->outputs.items[i].func;
@@ -123,11 +155,11 @@ static hd_instance *expand(hd_context *cx, builder *b, const hd_node *node) {
   return instance;
 }
 
-hd_kernel *hd_kernel_create(hd_context *cx, hd_network *network, hd_nodes nodes) {
+static builder build(hd_context *cx, hd_network *network, hd_nodes nodes, bool saves_inputs) {
   hd_kernel *kernel = HD_NEW(cx, hd_kernel);
   *kernel = (hd_kernel){.target = network->schedules->target, .weights = &network->weights};
   kernel->may_flush = kernel->target->api == HD_CPU && hd_may_flush_throughout(cx, nodes);
-  builder b = {.network = network, .kernel = kernel};
+  builder b = {.network = network, .kernel = kernel, .saves_inputs = saves_inputs};
   HD_VECTOR(hd_instance *) instances = {0};
   HD_EACH (node, nodes) {
     hd_instance *instance = expand(cx, &b, *node);
@@ -138,5 +170,14 @@ hd_kernel *hd_kernel_create(hd_context *cx, hd_network *network, hd_nodes nodes)
     make_output(cx, kernel, hd_map_get(&b.funcs, *value), hd_facts_of_value(cx, network, *value)->slot);
   HD_EACH (instance, instances) hd_recipe_apply(cx, network->schedules, kernel, *instance);
   hd_place_stages(cx, network->schedules, kernel);
-  return kernel;
+  // Several threads that each compute an element would each update it.
+  HD_EACH (stage, kernel->stages)
+    b.is_unsafe |= b.updates_in_place && (*stage)->result->is_output && (*stage)->copies;
+  return b;
+}
+
+// An update in place was decided from the op's definition, and its schedule may have chosen otherwise.
+hd_kernel *hd_kernel_create(hd_context *cx, hd_network *network, hd_nodes nodes) {
+  builder b = build(cx, network, nodes, false);
+  return b.is_unsafe ? build(cx, network, nodes, true).kernel : b.kernel;
 }

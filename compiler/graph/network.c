@@ -163,6 +163,8 @@ void hd_assign_slots(hd_context *cx, hd_network *network) {
         facts->slot = HD_COPY(cx, hd_slot, hd_facts_of_value(cx, network, facts->whole)->slot, 1);
         facts->slot->memory->is_written_in_parts = true;
         facts->slot->offset += facts->start * facts->slot->strides[facts->axis];
+      } else if (facts->replaced_by) {
+        facts->slot = hd_facts_of_value(cx, network, facts->replaced_by)->slot;
       } else if (facts->is_stored && !facts->is_port) {
         facts->slot = own_slot(cx, network, *value);
       }

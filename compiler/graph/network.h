@@ -34,6 +34,7 @@ typedef struct {
   hd_value *whole;        // the concatenation that it is a part of
   int64_t start;          // there, along `axis`
   int axis;
+  hd_value *replaced_by; // the result that is written over it; see in_place.h
   hd_slot *slot;
 } hd_value_facts;
 

@@ -186,12 +186,32 @@ static void parse_inputs(hd_parser *p, hd_op *op) {
     hd_parser_fail(p, "',', ')', or ';' before the attributes");
 }
 
-// tensor [: expression], ...
+int hd_replaced_input(const hd_op *op, int output) {
+  const char *name = op->outputs.items[output].replaces;
+  for (int i = 0; name && i < op->inputs.count; i++)
+    if (strcmp(op->inputs.items[i].name, name) == 0) return i;
+  return -1;
+}
+
+// The name after `replaces`, for the op's latest output.
+static void parse_replaced(hd_parser *p, hd_op *op) {
+  const hd_syntax *name = hd_parse_name(p, "the name of an input");
+  int last = op->outputs.count - 1;
+  op->outputs.items[last].replaces = name->text;
+  int input = hd_replaced_input(op, last);
+  if (input < 0) hd_raise_at(p->cx, name->where, "%s has no tensor '%s' to replace", op->name, name->text);
+  for (int i = 0; i < last; i++)
+    if (hd_replaced_input(op, i) == input)
+      hd_raise_at(p->cx, name->where, "'%s' replaces '%s' already", op->outputs.items[i].name, name->text);
+}
+
+// tensor [: expression] [replaces NAME], ...
 static void parse_outputs(hd_parser *p, hd_op *op) {
   do {
     hd_parameter output = parse_tensor(p);
     if (hd_parser_accept(p, ":")) output.type = hd_parse_expression(p);
     HD_PUSH(p->cx, op->outputs, output);
+    if (hd_parser_accept(p, "replaces")) parse_replaced(p, op);
   } while (hd_parser_accept(p, ","));
 }
 
@@ -319,7 +339,10 @@ const char *hd_parameter_print(hd_context *cx, const hd_parameter *parameter) {
 
 static const char *print_parameters(hd_context *cx, hd_parameters parameters) {
   hd_text text = {.cx = cx};
-  HD_EACH (parameter, parameters) hd_text_item(&text, hd_parameter_print(cx, parameter));
+  HD_EACH (parameter, parameters) {
+    hd_text_item(&text, hd_parameter_print(cx, parameter));
+    if (parameter->replaces) hd_text_add(&text, " replaces %s", parameter->replaces);
+  }
   return hd_text_string(&text);
 }
 

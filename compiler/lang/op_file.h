@@ -12,13 +12,14 @@ typedef struct {
   const hd_syntax *length; // or NULL
 } hd_entry;
 
-// NAME [ '[' entries ']' ] [: type]
+// NAME [ '[' entries ']' ] [: type] [replaces NAME]
 typedef struct {
   const char *name;
   hd_location where;
   bool has_entries; // else any shape fits
   HD_VECTOR(hd_entry) entries;
   const hd_syntax *type; // of an output, or NULL
+  const char *replaces;  // the input whose memory an output may take, or NULL
 } hd_parameter;
 
 typedef HD_VECTOR(hd_parameter) hd_parameters;
@@ -64,6 +65,9 @@ struct hd_op {
 hd_op *hd_parse_op(hd_parser *p);
 // Likewise for `reduction`.
 hd_op *hd_parse_reduction(hd_parser *p);
+
+// The number of the input that this output is declared to replace, or -1.
+int hd_replaced_input(const hd_op *op, int output);
 
 // These raise an error at `where` unless a call of the op could be so.
 void hd_check_tensor_count(hd_context *cx, const hd_op *op, int count, hd_location where);

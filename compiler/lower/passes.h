@@ -19,6 +19,9 @@ hd_stmt hd_prefetch_reads(hd_context *cx, hd_stmt body, hd_array *array, const h
 
 // ---- Applied to the whole nest ----
 
+// Removes y[i] = y[i], which is how an update in place starts.
+hd_stmt hd_drop_self_copies(hd_context *cx, hd_stmt s);
+
 // Moves each vectorized loop onto the stores inside it, and gives the arrays there an element for each lane:
 //   vectorized l { private s[1]; for k { s[0] = s[0] + x[k + l] } }
 //   =>   private s[8]; for k { vector l: s[l] = s[l] + x[k + l] }

@@ -34,6 +34,7 @@ static void keep_values(hd_context *cx, hd_verifier *v, const hd_buffer *outputs
 }
 
 static void lower(hd_context *cx, hd_verifier *v, hd_graph *graph) {
+  graph->keeps_every_value = true;
   v->lowered = hd_lower_graph(cx, graph, hd_prepare_graph(cx, graph, &v->settings), &v->settings, NULL);
   int kept = 0;
   HD_EACH (kernel, v->lowered.kernels)
