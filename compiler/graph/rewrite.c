@@ -60,6 +60,7 @@ static void drop_reads(hd_context *cx, editor *e, const hd_node *reader, hd_valu
     int at = readers->count - 1;
     while (readers->items[at] != reader) at--;
     readers->items[at] = readers->items[--readers->count];
+    if (readers->count == 1) HD_PUSH(cx, e->pending, readers->items[0]); // its operand is private now
     if ((*input)->producer && !is_needed(cx, e, (*input)->producer)) HD_PUSH(cx, *dead, (*input)->producer);
   }
 }
@@ -117,6 +118,7 @@ static void replace_uses(hd_context *cx, editor *e, hd_node *node, hd_value *val
   hd_graph *graph = e->rewriting.graph, *drafts = &e->rewriting.drafts;
   const hd_value *old = node->outputs.items[0];
   hd_nodes dead = {0};
+  HD_EACH (reader, hd_uses_of(cx, &e->rewriting, old)->readers) HD_PUSH(cx, e->pending, *reader);
   if (value->type != old->type && !is_lone_draft(e, value))
     value = hd_graph_convert(cx, drafts, node->name, value, old->type);
   if (is_lone_draft(e, value)) {
@@ -200,7 +202,8 @@ static void list_rewrites(hd_context *cx, hd_rewriting *rewriting) {
         HD_PUSH(cx, rewriting->rewrites, all[i]);
 }
 
-// Each sweep starts from the outputs, so that the longest form of a pattern is met first.
+// Each sweep starts from the outputs, so that the longest form of a pattern is met first. The neighbours of a
+// change are tried again at once, which leaves little for later sweeps.
 static void apply_rewrites(hd_context *cx, hd_graph *graph, const struct hd_schedules *schedules) {
   editor e = {.rewriting = {graph, schedules}};
   list_rewrites(cx, &e.rewriting);
