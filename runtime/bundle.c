@@ -61,18 +61,23 @@ static hd_status read_weights(const hd_bundle *bundle, hd_span stored, hd_varian
   const hd_bundle_header *head = bundle->body.bytes;
   const hd_run_record *records = hd_span_find(&bundle->body, stored, sizeof *records);
   if (!records) return damaged("a list of weights lies outside it");
-  hd_weight_run *runs = calloc(stored.count + 1, sizeof *runs);
-  if (!runs) return hd_out_of_memory();
-  variant->weights = (hd_weights){runs, (uint32_t)stored.count};
-  uint64_t room = head->body_bytes - head->weights_offset, total = 0;
-  for (uint64_t at = 0; at < stored.count; total += records[at++].size) {
+  const hd_plan *plan = variant->plan;
+  variant->weights = calloc(plan->buffer_count + 1, sizeof *variant->weights);
+  if (!variant->weights) return hd_out_of_memory();
+  uint64_t room = head->body_bytes - head->weights_offset;
+  uint32_t next = 0;
+  for (uint64_t at = 0; at < stored.count; at++) {
     hd_run_record run = records[at];
     if (!run.size || (run.offset | run.size) % HD_PLAN_ALIGNMENT || run.offset > room ||
-        run.size > room - run.offset || run.size > variant->plan->weight_bytes - total)
+        run.size > room - run.offset)
       return damaged("some weights are misplaced");
-    runs[at] = (hd_weight_run){total, run.size, (const char *)head + head->weights_offset + run.offset};
+    for (uint64_t used = 0; used < run.size; used += hd_plan_buffer_room(&plan->buffers[next++])) {
+      if (next == plan->buffer_count || hd_plan_buffer_room(&plan->buffers[next]) > run.size - used)
+        return damaged("some weights are misplaced");
+      variant->weights[next] = (const char *)head + head->weights_offset + run.offset + used;
+    }
   }
-  return total == variant->plan->weight_bytes ? NULL : damaged("some weights are missing");
+  return next == plan->buffer_count ? NULL : damaged("some weights are missing");
 }
 
 static hd_status read_tensors(const hd_bundle *bundle, const hd_plan_image *index, hd_span stored,
@@ -111,9 +116,7 @@ static hd_status read_variant(hd_bundle *bundle, const hd_plan_image *index, con
   variant->info.target = hd_span_find_text(index, record->target);
   variant->image = (hd_plan_image){(void *)hd_span_find(index, record->plan, 1), record->plan.count};
   if (!variant->info.target || !variant->image.bytes) return damaged("a variant lies outside it");
-  const void *own_weights;
-  HD_TRY(hd_plan_image_read(&variant->image, &variant->plan, &own_weights));
-  if (own_weights) return damaged("a plan has weights of its own");
+  HD_TRY(hd_plan_image_read(&variant->image, &variant->plan));
   variant->info.api = variant->plan->target.api;
   HD_TRY(read_weights(bundle, record->runs, variant));
   return read_tensors(bundle, index, record->values, variant);
@@ -250,7 +253,7 @@ void hd_bundle_close(hd_bundle *bundle) {
   for (int at = 0; at < bundle->info.variant_count; at++) {
     hd_variant *variant = &bundle->variants[at];
     free(variant->plan);
-    free((void *)variant->weights.runs);
+    free(variant->weights);
     free(variant->tensors);
     free(variant->values);
   }

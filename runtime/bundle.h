@@ -11,7 +11,7 @@ typedef struct {
   hd_variant_info info;
   hd_plan_image image; // within the bundle
   hd_plan *plan;
-  hd_weights weights;
+  const void **weights;    // the bytes of each of the plan's buffers
   hd_tensor_info *tensors; // its inputs, then its outputs
   const void **values;     // likewise; NULL for a tensor that is neither pinned nor sampled
 } hd_variant;

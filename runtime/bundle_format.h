@@ -29,8 +29,8 @@ typedef struct {
 // The network for one target and one set of input shapes.
 typedef struct {
   hd_span target; // text, for people: "cpu:avx2"
-  hd_span plan;   // a bare plan image
-  hd_span runs;   // hd_run_record: the plan's weights, in order
+  hd_span plan;   // a plan's image
+  hd_span runs;   // hd_run_record: the plan's buffers, in order, each padded to its room
   hd_span values; // hd_value_record: one for each input, then one for each output
 } hd_variant_record;
 

@@ -190,7 +190,8 @@ hd_status hd_bundle_open_device(const hd_bundle *bundle, const hd_bundle_options
 
 static hd_status load_variant(const hd_variant *variant, hd_device *device, hd_program **out_program) {
   hd_program *program;
-  HD_TRY(hd_program_load_borrowed(device, &variant->image, variant->weights, &program));
+  HD_TRY(hd_program_load_borrowed(device, &variant->image, &(hd_buffer_source){.data = variant->weights},
+                                  &program));
   hd_status status = NULL;
   for (uint32_t at = 0; !status && at < variant->plan->input_count; at++)
     if (variant->tensors[at].is_pinned) status = hd_program_pin(program, (int)at, variant->values[at]);
@@ -214,9 +215,15 @@ static int best_variant(const hd_bundle *bundle, const hd_target *here, const hd
   return best;
 }
 
-static hd_status check_weights(const hd_bundle *bundle, hd_weights weights) {
-  for (uint32_t at = 0; at < weights.count; at++)
-    HD_TRY(hd_bundle_check_bytes(bundle, weights.runs[at].data, weights.runs[at].size));
+// Neighbours are checked together, which is quicker.
+static hd_status check_weights(const hd_bundle *bundle, const hd_variant *variant) {
+  const hd_plan *plan = variant->plan;
+  for (uint32_t at = 0; at < plan->buffer_count;) {
+    const char *start = variant->weights[at], *end = start;
+    while (at < plan->buffer_count && variant->weights[at] == end)
+      end += hd_plan_buffer_room(&plan->buffers[at++]);
+    HD_TRY(hd_bundle_check_bytes(bundle, start, (uint64_t)(end - start)));
+  }
   return NULL;
 }
 
@@ -229,7 +236,7 @@ hd_status hd_bundle_load(const hd_bundle *bundle, hd_device *device, const hd_te
   *out_program = NULL;
   for (int at; (at = best_variant(bundle, &device->target, inputs, has_failed)) >= 0; has_failed[at] = true) {
     const hd_variant *variant = &bundle->variants[at];
-    hd_status status = check_weights(bundle, variant->weights);
+    hd_status status = check_weights(bundle, variant);
     bool is_damaged = status != NULL;
     if (!status)
       status = hd_status_prefix(load_variant(variant, device, out_program), "its code for %s",

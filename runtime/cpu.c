@@ -1,4 +1,5 @@
-// The cpu device. Kernels read the weights where the image has them, and work in the caller's own buffers.
+// The cpu device. Kernels work in the caller's own inputs and outputs. Plans run one at a time, and so share
+// their working memory.
 #include "runtime/device.h"
 #include "runtime/host.h"
 #include "runtime/object.h"
@@ -13,14 +14,21 @@
 // Threads' scratch areas share no page, so that one's prefetcher leaves the next one's lines alone.
 enum { SCRATCH_ALIGNMENT = 4096 };
 
-typedef struct {
+typedef struct executable {
   hd_executable base;
-  hd_object **objects; // one a module
-  hd_job *jobs;        // one a launch
-  void **arguments;    // of all launches, one after another
-  char *memory;        // the arena, then each thread's scratch
-  uint64_t memory_bytes;
+  hd_object **objects;                // one a module
+  hd_job *jobs;                       // one a launch
+  void **arguments;                   // of all launches, one after another
+  uint64_t arena_bytes, memory_bytes; // it needs the arena, then each thread's scratch
+  struct executable *next;
 } executable;
+
+typedef struct {
+  hd_pool *pool;
+  executable *loaded;
+  char *memory; // as much as the largest of those needs
+  uint64_t memory_bytes;
+} workplace;
 
 static hd_status enumerate(hd_device_list *list, int threads) {
   hd_device *device = hd_device_add(list, &hd_cpu_driver);
@@ -43,41 +51,76 @@ static hd_status enumerate(hd_device_list *list, int threads) {
 }
 
 static hd_status open_device(hd_device *device) {
-  hd_pool *pool;
-  HD_TRY(hd_pool_create(device->target.units, &pool));
-  device->state = pool;
-  return NULL;
+  workplace *place = device->state = calloc(1, sizeof *place);
+  return place ? hd_pool_create(device->target.units, &place->pool) : hd_out_of_memory();
 }
 
 static void close_device(hd_device *device) {
-  hd_pool_destroy(device->state);
+  workplace *place = device->state;
+  hd_pool_destroy(place->pool);
+  hd_pages_unmap(place->memory, place->memory_bytes);
+  free(place);
 }
 
-static void *find_weight(hd_weights weights, uint64_t offset) {
-  if (!weights.count) return NULL;
-  const hd_weight_run *run = weights.runs;
-  for (uint32_t count = weights.count; count > 1; count -= count / 2)
-    if (run[count / 2].offset <= offset) run += count / 2;
-  return (char *)run->data + (offset - run->offset);
+// ---- The model's buffers ----
+
+static hd_status allocate(hd_device *device, uint64_t size, bool is_constant, void **out_memory) {
+  (void)device, (void)is_constant;
+  return hd_pages_map(size, "the weights", out_memory);
+}
+
+static void release(hd_device *device, void *memory, uint64_t size) {
+  (void)device;
+  hd_pages_unmap(memory, size);
+}
+
+static hd_status write_memory(hd_device *device, void *memory, uint64_t offset, const void *data,
+                              uint64_t size) {
+  (void)device;
+  memcpy((char *)memory + offset, data, size);
+  return NULL;
+}
+
+static hd_status read_memory(hd_device *device, void *memory, void *out, uint64_t size) {
+  (void)device;
+  memcpy(out, memory, size);
+  return NULL;
+}
+
+// ---- Plans ----
+
+// After a failure, the memory is as it was.
+static hd_status fit_memory(workplace *place) {
+  uint64_t bytes = 0;
+  for (const executable *each = place->loaded; each; each = each->next)
+    if (each->memory_bytes > bytes) bytes = each->memory_bytes;
+  if (place->memory && bytes == place->memory_bytes) return NULL;
+  void *memory;
+  HD_TRY(hd_pages_map(bytes, "intermediate tensors", &memory));
+  hd_pages_unmap(place->memory, place->memory_bytes);
+  place->memory = memory;
+  place->memory_bytes = bytes;
+  return NULL;
 }
 
 static hd_status load(hd_executable *base) {
   executable *self = (executable *)base;
   const hd_plan *plan = base->plan;
+  workplace *place = base->device->state;
+  self->next = place->loaded;
+  place->loaded = self;
   uint64_t argument_count = 0, stride = 0;
   for (uint32_t at = 0; at < plan->launch_count; at++) {
     argument_count += plan->launches[at].argument_count;
     if (plan->launches[at].scratch_bytes > stride) stride = plan->launches[at].scratch_bytes;
   }
   stride = hd_round_up(stride, SCRATCH_ALIGNMENT);
-  uint64_t arena_bytes = hd_round_up(plan->arena_bytes, SCRATCH_ALIGNMENT);
-  self->memory_bytes = arena_bytes + stride * (uint64_t)base->device->target.units;
+  self->arena_bytes = hd_round_up(plan->arena_bytes, SCRATCH_ALIGNMENT);
+  self->memory_bytes = self->arena_bytes + stride * (uint64_t)base->device->target.units;
   uint64_t written = self->memory_bytes;
   for (uint32_t at = 0; at < plan->output_count; at++) written += hd_plan_tensor_bytes(&plan->outputs[at]);
   HD_TRY(hd_host_check_memory(written, "intermediate tensors and outputs"));
-  void *memory;
-  HD_TRY(hd_pages_map(self->memory_bytes, "intermediate tensors", &memory));
-  self->memory = memory;
+  HD_TRY(fit_memory(place));
 
   self->objects = calloc(plan->module_count + 1, sizeof(hd_object *));
   self->jobs = calloc(plan->launch_count + 1, sizeof *self->jobs);
@@ -90,10 +133,10 @@ static hd_status load(hd_executable *base) {
     const hd_plan_launch *launch = &plan->launches[at];
     hd_cpu_kernel *kernel = hd_object_find(self->objects[launch->module], launch->entry);
     if (!kernel) return hd_status_make(HD_INVALID, "the plan has no kernel '%s'", launch->entry);
-    self->jobs[at] = (hd_job){kernel, arguments, (int64_t)launch->tasks, self->memory + arena_bytes, stride};
+    self->jobs[at] = (hd_job){kernel, arguments, (int64_t)launch->tasks, NULL, stride};
     for (uint32_t index = 0; index < launch->argument_count; index++, arguments++)
-      if (launch->arguments[index].region == HD_REGION_WEIGHTS)
-        *arguments = find_weight(base->weights, launch->arguments[index].offset);
+      if (hd_is_buffer(&launch->arguments[index]))
+        *arguments = (char *)base->places[at][index].memory + base->places[at][index].offset;
   }
   return NULL;
 }
@@ -106,7 +149,11 @@ static void unload(hd_executable *base) {
   free(self->jobs);
   free(self->arguments);
   free((void *)base->faults);
-  hd_pages_unmap(self->memory, self->memory_bytes);
+  workplace *place = base->device->state;
+  executable **link = &place->loaded;
+  while (*link != self) link = &(*link)->next;
+  *link = self->next;
+  hd_status_free(fit_memory(place));
 }
 
 static void *locate(const executable *self, const hd_plan_argument *argument, const hd_tensor *inputs,
@@ -115,9 +162,10 @@ static void *locate(const executable *self, const hd_plan_argument *argument, co
   switch ((hd_region)argument->region) {
   case HD_REGION_INPUT: start = inputs[argument->index].data; break;
   case HD_REGION_OUTPUT: start = outputs[argument->index].data; break;
-  case HD_REGION_ARENA: start = self->memory; break;
+  case HD_REGION_ARENA: start = ((const workplace *)self->base.device->state)->memory; break;
   case HD_REGION_FAULTS: start = (const char *)self->base.faults; break;
-  case HD_REGION_WEIGHTS: break; // found once, at loading
+  case HD_REGION_WEIGHTS:
+  case HD_REGION_VARIABLE: break; // found once, at loading
   }
   return start ? (void *)(start + argument->offset) : NULL;
 }
@@ -125,10 +173,12 @@ static void *locate(const executable *self, const hd_plan_argument *argument, co
 static hd_status bind(hd_executable *base, const hd_tensor *inputs, const hd_buffer *outputs) {
   executable *self = (executable *)base;
   void **pointer = self->arguments;
+  char *scratch = ((workplace *)base->device->state)->memory + self->arena_bytes;
   for (uint32_t at = 0; at < base->plan->launch_count; at++) {
     const hd_plan_launch *launch = &base->plan->launches[at];
+    if (self->jobs[at].scratch != scratch) self->jobs[at].scratch = scratch;
     for (uint32_t index = 0; index < launch->argument_count; index++, pointer++) {
-      if (launch->arguments[index].region == HD_REGION_WEIGHTS) continue;
+      if (hd_is_buffer(&launch->arguments[index])) continue;
       void *address = locate(self, &launch->arguments[index], inputs, outputs);
       if (*pointer != address) *pointer = address; // a needless store would evict it from the workers' caches
     }
@@ -139,7 +189,8 @@ static hd_status bind(hd_executable *base, const hd_tensor *inputs, const hd_buf
 static void run_jobs(const executable *self, uint32_t begin, uint32_t end, double *out_ms) {
   double start = out_ms ? hd_now_ms() : 0;
   uint64_t float_state = hd_float_state_enter();
-  for (uint32_t at = begin; at < end; at++) hd_pool_run(self->base.device->state, &self->jobs[at]);
+  const workplace *place = self->base.device->state;
+  for (uint32_t at = begin; at < end; at++) hd_pool_run(place->pool, &self->jobs[at]);
   hd_float_state_restore(float_state);
   if (out_ms) *out_ms = hd_now_ms() - start;
 }
@@ -168,6 +219,10 @@ const hd_driver hd_cpu_driver = {
     .close = close_device,
     .load = load,
     .unload = unload,
+    .allocate = allocate,
+    .release = release,
+    .write = write_memory,
+    .read = read_memory,
     .bind = bind,
     .launch = launch,
     .profile = profile,

@@ -1,4 +1,4 @@
-// CUDA devices. A plan becomes one CUDA graph over one allocation, so that a run is a copy in, a replay and a
+// CUDA devices. A plan becomes one CUDA graph, so that a run is a copy in, a replay and a
 // copy out. Heddle shares the device's primary context with other libraries, and leaves the calling thread's
 // current context and capture mode as it found them.
 #include "runtime/capabilities.h"
@@ -18,6 +18,9 @@ typedef struct {
   hd_cu_context context;
   hd_cu_stream stream;
   hd_cudnn_handle cudnn;
+  char *staging; // pinned. A run on host memory has ended before the next begins, so all plans share it.
+  uint64_t staging_bytes;
+  hd_cuda_sequence variable_runs; // of the plans that have parameters or state
 } connection;
 
 typedef hd_cuda_executable executable;
@@ -102,11 +105,23 @@ static hd_status open_device(hd_device *device) {
   return leave(mode, HD_CUDA(cuStreamCreate, &link->stream, HD_CU_STREAM_NON_BLOCKING));
 }
 
+static void destroy_sequence(const hd_cuda_sequence *sequence) {
+  if (sequence->done) hd_cuda.cuEventDestroy_v2(sequence->done);
+  if (sequence->captured_end) hd_cuda.cuEventDestroy_v2(sequence->captured_end);
+}
+
+static hd_status follow_last_run(const hd_cuda_sequence *sequence, hd_cu_stream stream) {
+  bool may_be_running = sequence->is_pending || sequence->last_capture.is_active;
+  return may_be_running ? HD_CUDA(cuStreamWaitEvent, stream, sequence->done, 0) : NULL;
+}
+
 static hd_status destroy_stream(const hd_device *device) {
   const connection *link = device->state;
   unsigned mode;
   HD_TRY(enter(device, &mode));
   if (link->cudnn) hd_cudnn.cudnnDestroy(link->cudnn);
+  if (link->staging) hd_cuda.cuMemFreeHost(link->staging);
+  destroy_sequence(&link->variable_runs);
   return leave(mode, HD_CUDA(cuStreamDestroy_v2, link->stream));
 }
 
@@ -118,18 +133,79 @@ static void close_device(hd_device *device) {
   free(link);
 }
 
+// ---- The model's buffers ----
+
+// The driver refuses a size of 0.
+static hd_status allocate_entered(uint64_t size, hd_cu_pointer *out_memory) {
+  return hd_status_prefix(HD_CUDA(cuMemAlloc_v2, out_memory, size ? size : 1),
+                          "%" PRIu64 " bytes of device memory were needed", size);
+}
+
+static hd_status allocate(hd_device *device, uint64_t size, bool is_constant, void **out_memory) {
+  (void)is_constant;
+  unsigned mode;
+  hd_cu_pointer memory = 0;
+  HD_TRY(enter(device, &mode));
+  hd_status status = leave(mode, allocate_entered(size, &memory));
+  if (!status) *out_memory = (void *)(uintptr_t)memory; // NOLINT(performance-no-int-to-ptr)
+  return hd_status_prefix(status, "device %s", device->id);
+}
+
+static void release(hd_device *device, void *memory, uint64_t size) {
+  (void)size;
+  unsigned mode;
+  hd_status status = enter(device, &mode);
+  hd_status_free(status ? status : leave(mode, HD_CUDA(cuMemFree_v2, (uintptr_t)memory)));
+}
+
+// Exactly one of `from` and `to` is NULL.
+static hd_status copy_entered(const connection *link, hd_cu_pointer memory, const void *from, void *to,
+                              uint64_t size) {
+  HD_TRY(follow_last_run(&link->variable_runs, link->stream));
+  HD_TRY(from ? HD_CUDA(cuMemcpyHtoDAsync_v2, memory, from, size, link->stream)
+              : HD_CUDA(cuMemcpyDtoHAsync_v2, to, memory, size, link->stream));
+  return HD_CUDA(cuStreamSynchronize, link->stream);
+}
+
+static hd_status write_memory(hd_device *device, void *memory, uint64_t offset, const void *data,
+                              uint64_t size) {
+  unsigned mode;
+  HD_TRY(enter(device, &mode));
+  return leave(mode, copy_entered(device->state, (uintptr_t)memory + offset, data, NULL, size));
+}
+
+static hd_status read_memory(hd_device *device, void *memory, void *out, uint64_t size) {
+  unsigned mode;
+  HD_TRY(enter(device, &mode));
+  return leave(mode, copy_entered(device->state, (uintptr_t)memory, NULL, out, size));
+}
+
 // ---- Loading ----
 
+// Of the inputs, the outputs or the arena.
 static uint64_t offset_of(const executable *self, hd_region region, uint32_t index) {
   const hd_plan *plan = self->base.plan;
-  switch (region) {
-  case HD_REGION_INPUT: return self->offsets[index];
-  case HD_REGION_OUTPUT: return self->offsets[plan->input_count + index];
-  case HD_REGION_ARENA: return self->offsets[plan->input_count + plan->output_count];
-  case HD_REGION_WEIGHTS: return self->offsets[plan->input_count + plan->output_count + 1];
-  case HD_REGION_FAULTS: break; // on the host
-  }
-  return 0;
+  if (region == HD_REGION_ARENA) return self->offsets[plan->input_count + plan->output_count];
+  return self->offsets[region == HD_REGION_INPUT ? index : plan->input_count + index];
+}
+
+static hd_status allocate_pinned(uint64_t size, void **out_memory) {
+  return hd_status_prefix(HD_CUDA(cuMemHostAlloc, out_memory, size ? size : 1, 0),
+                          "%" PRIu64 " bytes of pinned host memory were needed", size);
+}
+
+static hd_status grow_staging(connection *link, uint64_t size) {
+  if (link->staging && size <= link->staging_bytes) return NULL;
+  void *larger;
+  HD_TRY(allocate_pinned(size, &larger));
+  if (link->staging) hd_cuda.cuMemFreeHost(link->staging);
+  link->staging = larger;
+  link->staging_bytes = size;
+  return NULL;
+}
+
+static char *staging_of(const executable *self) {
+  return ((const connection *)self->base.device->state)->staging;
 }
 
 static void append_region(uint64_t **offset, uint64_t size) {
@@ -144,32 +220,21 @@ static hd_status allocate_memory(executable *self) {
     append_region(&end, hd_plan_tensor_bytes(&plan->inputs[at]));
   for (uint32_t at = 0; at < plan->output_count; at++)
     append_region(&end, hd_plan_tensor_bytes(&plan->outputs[at]));
-  uint64_t staged = *end;
-  append_region(&end, plan->arena_bytes);
-  uint64_t weights = *end, total = weights + plan->weight_bytes;
-
-  // The driver refuses a size of 0.
-  HD_TRY(hd_status_prefix(HD_CUDA(cuMemAlloc_v2, &self->memory, total ? total : 1),
-                          "%" PRIu64 " bytes of device memory were needed", total));
+  uint64_t staged = *end, total = staged + hd_round_up(plan->arena_bytes, HD_PLAN_ALIGNMENT);
+  HD_TRY(allocate_entered(total, &self->memory));
+  HD_TRY(grow_staging(self->base.device->state, staged));
+  if (total) HD_TRY(HD_CUDA(cuMemsetD8Async, self->memory, 0, total, self->stream));
+  if (!plan->fault_count) return NULL;
   // Kernels reach pinned memory at the host's own address. The words for faults lie there, where reading them
   // costs a run nothing.
-  void *staging;
-  size_t fault_bytes = (plan->fault_count + 1) * sizeof(int64_t);
-  HD_TRY(hd_status_prefix(HD_CUDA(cuMemHostAlloc, &staging, staged + fault_bytes, 0),
-                          "%" PRIu64 " bytes of pinned host memory were needed", staged));
-  self->staging = staging;
-  self->base.faults = memset(self->staging + staged, 0, fault_bytes);
-  if (weights) HD_TRY(HD_CUDA(cuMemsetD8Async, self->memory, 0, weights, self->stream));
-  for (uint32_t at = 0; at < self->base.weights.count; at++) {
-    const hd_weight_run *run = &self->base.weights.runs[at];
-    HD_TRY(HD_CUDA(cuMemcpyHtoDAsync_v2, self->memory + weights + run->offset, run->data, run->size,
-                   self->stream));
-  }
+  void *faults;
+  HD_TRY(allocate_pinned(plan->fault_count * sizeof(int64_t), &faults));
+  self->base.faults = memset(faults, 0, plan->fault_count * sizeof(int64_t));
   return NULL;
 }
 
 static size_t region_count(const hd_plan *plan) {
-  return (size_t)plan->input_count + plan->output_count + 2;
+  return (size_t)plan->input_count + plan->output_count + 1;
 }
 
 static void use_own_memory(executable *self) {
@@ -180,7 +245,8 @@ static void use_own_memory(executable *self) {
 static hd_status load_entered(executable *self) {
   HD_TRY(allocate_memory(self));
   use_own_memory(self);
-  HD_TRY(HD_CUDA(cuEventCreate, &self->done, HD_CU_EVENT_DISABLE_TIMING));
+  if (!self->sequence->done)
+    HD_TRY(HD_CUDA(cuEventCreate, &self->sequence->done, HD_CU_EVENT_DISABLE_TIMING));
   HD_TRY(hd_cuda_graph_create(self));
   return HD_CUDA(cuStreamSynchronize, self->stream);
 }
@@ -188,8 +254,12 @@ static hd_status load_entered(executable *self) {
 static hd_status load(hd_executable *base) {
   executable *self = (executable *)base;
   const hd_plan *plan = base->plan;
-  self->stream = ((connection *)base->device->state)->stream;
-  self->cudnn = &((connection *)base->device->state)->cudnn;
+  connection *link = base->device->state;
+  self->stream = link->stream;
+  self->cudnn = &link->cudnn;
+  self->sequence = &self->own;
+  for (uint32_t at = 0; at < plan->launch_count; at++)
+    if (hd_launch_has_variables(&plan->launches[at])) self->sequence = &link->variable_runs;
   self->offsets = calloc(region_count(plan), sizeof(uint64_t));
   self->addresses = calloc(region_count(plan), sizeof(hd_cu_pointer));
   self->events = calloc((size_t)plan->launch_count + 2, sizeof(hd_cu_event));
@@ -199,25 +269,18 @@ static hd_status load(hd_executable *base) {
   return leave(mode, load_entered(self));
 }
 
-// Runs share one arena, so each follows the last, whichever streams they are on.
-static hd_status follow_last_run(executable *self, hd_cu_stream stream) {
-  bool may_be_running = self->is_pending || self->last_capture.is_active;
-  return may_be_running ? HD_CUDA(cuStreamWaitEvent, stream, self->done, 0) : NULL;
-}
-
 static void unload(hd_executable *base) {
   executable *self = (executable *)base;
   unsigned mode = 0;
   hd_status status = enter(base->device, &mode);
   if (!status) {
-    hd_status_free(follow_last_run(self, self->stream));
+    hd_status_free(follow_last_run(self->sequence, self->stream));
     hd_cuda.cuStreamSynchronize(self->stream);
   }
   hd_cuda_graph_destroy(self);
   for (hd_cu_event *event = self->events; event && *event; event++) hd_cuda.cuEventDestroy_v2(*event);
-  if (self->done) hd_cuda.cuEventDestroy_v2(self->done);
-  if (self->captured_end) hd_cuda.cuEventDestroy_v2(self->captured_end);
-  if (self->staging) hd_cuda.cuMemFreeHost(self->staging);
+  destroy_sequence(&self->own);
+  if (base->faults) hd_cuda.cuMemFreeHost((void *)base->faults);
   if (self->memory) hd_cuda.cuMemFree_v2(self->memory);
   if (!status) leave(mode, NULL);
   hd_status_free(status);
@@ -232,15 +295,15 @@ static hd_status upload(executable *self, const hd_tensor *inputs) {
   const hd_plan *plan = self->base.plan;
   use_own_memory(self);
   HD_TRY(hd_cuda_graph_update(self));
-  HD_TRY(follow_last_run(self, self->stream));
+  HD_TRY(follow_last_run(self->sequence, self->stream));
   for (uint32_t at = 0; at < plan->input_count; at++) {
     uint64_t size = hd_plan_tensor_bytes(&plan->inputs[at]);
     for (uint64_t done = 0; done < size; done += STAGING_PIECE_BYTES) {
       uint64_t piece = size - done < STAGING_PIECE_BYTES ? size - done : STAGING_PIECE_BYTES;
       uint64_t offset = offset_of(self, HD_REGION_INPUT, at) + done;
-      memcpy(self->staging + offset, (const char *)inputs[at].data + done, piece);
-      HD_TRY(
-          HD_CUDA(cuMemcpyHtoDAsync_v2, self->memory + offset, self->staging + offset, piece, self->stream));
+      memcpy(staging_of(self) + offset, (const char *)inputs[at].data + done, piece);
+      HD_TRY(HD_CUDA(cuMemcpyHtoDAsync_v2, self->memory + offset, staging_of(self) + offset, piece,
+                     self->stream));
     }
   }
   return NULL;
@@ -250,13 +313,13 @@ static hd_status download(executable *self, const hd_buffer *outputs) {
   const hd_plan *plan = self->base.plan;
   uint64_t begin = offset_of(self, HD_REGION_OUTPUT, 0), end = offset_of(self, HD_REGION_ARENA, 0);
   if (begin < end)
-    HD_TRY(HD_CUDA(cuMemcpyDtoHAsync_v2, self->staging + begin, self->memory + begin, end - begin,
+    HD_TRY(HD_CUDA(cuMemcpyDtoHAsync_v2, staging_of(self) + begin, self->memory + begin, end - begin,
                    self->stream));
   HD_TRY(HD_CUDA(cuStreamSynchronize, self->stream));
-  self->is_pending = false;
+  self->sequence->is_pending = false;
   for (uint32_t at = 0; at < plan->output_count; at++) {
     uint64_t size = hd_plan_tensor_bytes(&plan->outputs[at]);
-    if (size) memcpy(outputs[at].data, self->staging + offset_of(self, HD_REGION_OUTPUT, at), size);
+    if (size) memcpy(outputs[at].data, staging_of(self) + offset_of(self, HD_REGION_OUTPUT, at), size);
   }
   return NULL;
 }
@@ -348,13 +411,13 @@ static hd_status enqueue_entered(executable *self, const hd_device_run *run) {
     HD_TRY(queue_run(self, run, true));
     return hd_cuda_capture_end_run(self, run->stream, capture);
   }
-  HD_TRY(follow_last_run(self, run->stream));
+  HD_TRY(follow_last_run(self->sequence, run->stream));
   hd_status status = queue_run(self, run, false);
   // Even after a failure, something may have been queued.
-  hd_cu_result result = hd_cuda.cuEventRecord(self->done, run->stream);
+  hd_cu_result result = hd_cuda.cuEventRecord(self->sequence->done, run->stream);
   // A stream of another context takes no event of ours, which leaves later runs nothing to wait for.
   if (result) hd_cuda.cuStreamSynchronize(run->stream);
-  self->is_pending = true;
+  self->sequence->is_pending = true;
   return status ? status : hd_cuda_check(result, "cuEventRecord");
 }
 
@@ -368,9 +431,9 @@ static hd_status wait_for_runs(hd_executable *base) {
   executable *self = (executable *)base;
   unsigned mode;
   HD_TRY(enter(base->device, &mode));
-  hd_status status = follow_last_run(self, self->stream);
+  hd_status status = follow_last_run(self->sequence, self->stream);
   if (!status) status = HD_CUDA(cuStreamSynchronize, self->stream);
-  if (!status) self->is_pending = false;
+  if (!status) self->sequence->is_pending = false;
   return leave(mode, status);
 }
 
@@ -382,6 +445,10 @@ const hd_driver hd_cuda_driver = {
     .close = close_device,
     .load = load,
     .unload = unload,
+    .allocate = allocate,
+    .release = release,
+    .write = write_memory,
+    .read = read_memory,
     .bind = bind,
     .launch = launch,
     .profile = profile,

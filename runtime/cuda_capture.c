@@ -1,6 +1,6 @@
 // A run on a stream that is capturing. A replay cannot be captured, so a copy of the plan's graph becomes a
 // node of the caller's. Nodes on either side wait for `done` and record it, so that each replay of that graph
-// takes its turn with the program's other runs.
+// keeps its order with the program's other runs.
 #include "runtime/cuda_executable.h"
 
 hd_status hd_cuda_capture_of(hd_cu_stream stream, hd_cuda_capture *out_capture) {
@@ -15,10 +15,11 @@ hd_status hd_cuda_capture_of(hd_cu_stream stream, hd_cuda_capture *out_capture) 
 
 // Within one graph only an edge orders two runs: on parallel branches, both would find `done` passed.
 hd_status hd_cuda_capture_begin_run(hd_cuda_executable *self, hd_cu_stream stream, hd_cuda_capture capture) {
-  if (!self->captured_end) HD_TRY(HD_CUDA(cuEventCreate, &self->captured_end, HD_CU_EVENT_DISABLE_TIMING));
-  if (self->last_capture.is_active && self->last_capture.id == capture.id)
-    return HD_CUDA(cuStreamWaitEvent, stream, self->captured_end, 0);
-  return HD_CUDA(cuStreamWaitEvent, stream, self->done, HD_CU_EVENT_WAIT_EXTERNAL);
+  if (!self->sequence->captured_end)
+    HD_TRY(HD_CUDA(cuEventCreate, &self->sequence->captured_end, HD_CU_EVENT_DISABLE_TIMING));
+  if (self->sequence->last_capture.is_active && self->sequence->last_capture.id == capture.id)
+    return HD_CUDA(cuStreamWaitEvent, stream, self->sequence->captured_end, 0);
+  return HD_CUDA(cuStreamWaitEvent, stream, self->sequence->done, HD_CU_EVENT_WAIT_EXTERNAL);
 }
 
 // Before CUDA 11.3 a capture takes no graph, so it gets the kernels one after another.
@@ -51,8 +52,9 @@ hd_status hd_cuda_capture_graph(const hd_cuda_executable *self, hd_cu_stream str
 }
 
 hd_status hd_cuda_capture_end_run(hd_cuda_executable *self, hd_cu_stream stream, hd_cuda_capture capture) {
-  HD_TRY(HD_CUDA(cuEventRecordWithFlags, self->done, stream, HD_CU_EVENT_RECORD_EXTERNAL));
-  HD_TRY(HD_CUDA(cuEventRecord, self->captured_end, stream));
-  self->last_capture = capture;
+  HD_TRY(HD_CUDA(cuEventRecordWithFlags, self->sequence->done, stream, HD_CU_EVENT_RECORD_EXTERNAL));
+  HD_TRY(HD_CUDA(cuEventRecord, self->sequence->captured_end, stream));
+  self->sequence->last_capture = capture;
+  self->base.is_captured = true;
   return NULL;
 }

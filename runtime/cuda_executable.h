@@ -24,15 +24,22 @@ typedef struct {
   uint64_t id;
 } hd_cuda_capture;
 
+// Runs that write the same memory each follow the last, whichever streams they are on.
+typedef struct {
+  hd_cu_event done;             // after the last run on a caller's stream
+  bool is_pending;              // `done` may not have happened yet
+  hd_cuda_capture last_capture; // the latest that took a run. Its graph may record `done` at any time.
+  hd_cu_event captured_end;     // after that run, in that capture
+} hd_cuda_sequence;
+
 typedef struct {
   hd_executable base;
   hd_cu_stream stream;
   hd_cudnn_handle *cudnn; // the device's, which is NULL until a plan needs it
   bool has_calls;         // of cuDNN. They keep the addresses that they were captured with.
-  // The memory holds the inputs, outputs, arena and weights. The pinned staging mirrors the first two.
+  // The memory holds the inputs, outputs and arena. The device's pinned staging mirrors the first two.
   hd_cu_pointer memory;
-  char *staging;
-  // Both have an entry for each input, each output, the arena and the weights.
+  // Both have an entry for each input, each output and the arena.
   uint64_t *offsets;        // in `memory`
   hd_cu_pointer *addresses; // where the kernels are to find them
 
@@ -43,11 +50,9 @@ typedef struct {
 
   hd_cu_event *events; // before each launch, and after the last; made when first needed
   double replay_ms;    // as last measured
-  hd_cu_event done;    // after the last run on a caller's stream
-  bool is_pending;     // `done` may not have happened yet
 
-  hd_cuda_capture last_capture; // the latest that took a run. Its graph may record `done` at any time.
-  hd_cu_event captured_end;     // after that run, in that capture
+  hd_cuda_sequence *sequence; // `own`, or the device's for a plan that has parameters or state
+  hd_cuda_sequence own;
 } hd_cuda_executable;
 
 // ---- cuda_graph.c ----

@@ -2,7 +2,7 @@
 //
 // From sm_90 on, the edges into short or streamed kernels are programmatic: such a kernel may start while
 // those that it depends on still run. Every thread waits for them to end before it touches anything but
-// weights. No kernel can therefore end before its dependencies, so the edges that a plan leaves out as
+// constants. No kernel can therefore end before its dependencies, so the edges that a plan leaves out as
 // implied still hold.
 #include "runtime/cuda_executable.h"
 #include "runtime/cudnn_call.h"
@@ -67,20 +67,27 @@ static hd_status prepare_function(const hd_plan_launch *launch, hd_cu_function f
                           "%u bytes of shared memory were needed", launch->shared_bytes);
 }
 
+static hd_cu_pointer address_of(const hd_cuda_executable *self, const hd_plan_argument *argument,
+                                const hd_buffer_place *place) {
+  const hd_plan *plan = self->base.plan;
+  switch ((hd_region)argument->region) {
+  case HD_REGION_INPUT: return self->addresses[argument->index] + argument->offset;
+  case HD_REGION_OUTPUT: return self->addresses[plan->input_count + argument->index] + argument->offset;
+  case HD_REGION_ARENA: return self->addresses[plan->input_count + plan->output_count] + argument->offset;
+  case HD_REGION_FAULTS: return (uintptr_t)self->base.faults + argument->offset;
+  case HD_REGION_WEIGHTS:
+  case HD_REGION_VARIABLE: break;
+  }
+  return (uintptr_t)place->memory + place->offset;
+}
+
 // Returns whether any changed.
 static bool set_arguments(hd_cuda_executable *self, uint32_t index) {
   const hd_plan *plan = self->base.plan;
-  const uint32_t firsts[] = {[HD_REGION_OUTPUT] = plan->input_count,
-                             [HD_REGION_ARENA] = plan->input_count + plan->output_count,
-                             [HD_REGION_WEIGHTS] = plan->input_count + plan->output_count + 1};
   bool has_changed = false;
   for (uint32_t at = 0; at < plan->launches[index].argument_count; at++) {
-    const hd_plan_argument *argument = &plan->launches[index].arguments[at];
-    uint32_t which = argument->region <= HD_REGION_OUTPUT ? argument->index : 0;
-    hd_cu_pointer start = argument->region == HD_REGION_FAULTS
-                              ? (uintptr_t)self->base.faults
-                              : self->addresses[firsts[argument->region] + which];
-    hd_cu_pointer address = start + argument->offset;
+    hd_cu_pointer address =
+        address_of(self, &plan->launches[index].arguments[at], &self->base.places[index][at]);
     has_changed |= address != self->launches[index].arguments[at];
     self->launches[index].arguments[at] = address;
   }
@@ -171,7 +178,7 @@ hd_status hd_cuda_graph_create(hd_cuda_executable *self) {
     HD_TRY(load_module(&plan->modules[at], &self->modules[at]));
   HD_TRY(HD_CUDA(cuGraphCreate, &self->graph, 0));
   for (uint32_t at = 0; at < plan->launch_count; at++)
-    HD_TRY(hd_status_prefix(add_node(self, at, allowed), "the kernel of %s", plan->launches[at].label));
+    HD_TRY(hd_status_of_launch(add_node(self, at, allowed), &plan->launches[at]));
   HD_TRY(hd_cuda_instantiate(self->graph, &self->replay));
   return HD_CUDA(cuGraphUpload, self->replay, self->stream);
 }

@@ -173,6 +173,7 @@ static hd_status open_driver(hd_device *device) {
 
 static hd_status close_driver(hd_device *device) {
   HD_TRY(hd_device_enter(device));
+  hd_buffers_destroy(device);
   device->driver->close(device);
   hd_device_leave(device);
   return NULL;
@@ -190,6 +191,7 @@ hd_status hd_device_open(const hd_device_request *request, hd_device **out_devic
   hd_device_list_clear(&list);
   if (!device) return status;
   device->next = NULL;
+  device->most_loaded = HD_MOST_LOADED;
   status = hd_status_prefix(open_driver(device), "device %s (%s)", device->id, device->name);
   if (status)
     hd_device_close(device);
@@ -201,6 +203,26 @@ hd_status hd_device_open(const hd_device_request *request, hd_device **out_devic
 void hd_device_close(hd_device *device) {
   if (device && device->state) hd_status_free(close_driver(device));
   free(device);
+}
+
+bool hd_launch_has_variables(const hd_plan_launch *launch) {
+  for (uint32_t at = 0; at < launch->argument_count; at++)
+    if (launch->arguments[at].region == HD_REGION_VARIABLE) return true;
+  return false;
+}
+
+hd_status hd_status_under_rules(hd_status status, const char *rules) {
+  char places[1024] = "", path[512], line[16];
+  size_t used = 0;
+  for (int length = 0; status && rules && used < sizeof places &&
+                       sscanf(rules, "%15s\t%*[^\t]\t%511[^\n]%n", line, path, &length) == 2;
+       rules += length)
+    used += (size_t)snprintf(places + used, sizeof places - used, "%s%s:%s", used ? ", " : "", path, line);
+  return used ? hd_status_prefix(status, "as scheduled at %s", places) : status;
+}
+
+hd_status hd_status_of_launch(hd_status status, const hd_plan_launch *launch) {
+  return hd_status_under_rules(hd_status_prefix(status, "the kernel of %s", launch->label), launch->rules);
 }
 
 int hd_repeats_to_fill(double span_ms, double each_ms, int most) {

@@ -2,7 +2,7 @@
 #ifndef HEDDLE_RUNTIME_DEVICE_H
 #define HEDDLE_RUNTIME_DEVICE_H
 
-#include "runtime/plan.h"
+#include "runtime/buffers.h"
 
 #include <limits.h>
 
@@ -14,12 +14,18 @@ typedef struct hd_device {
   void *handle; // the driver's name for it
   void *state;  // the driver's, while it is open
   struct hd_device *next;
-  const char *kind; // "cpu", "gpu" or "acc"
+  struct hd_block *blocks;  // the model's buffers
+  uint64_t private_buffers; // how many with no key have been bound
+  hd_program *loaded;       // the first of the programs that have their kernels and working memory on it
+  int most_loaded;          // of those
+  const char *kind;         // "cpu", "gpu" or "acc"
   char id[24], name[128], details[512], features[256], uuid[40], platform[128];
   char binary_cache[PATH_MAX - 64]; // the folder in which an OpenCL driver's programs are kept, or ""
   int group_limit; // if not 0, a plan did not load because one of its kernels may have only so many threads
   char note[640];  // why it was chosen over a better one, or ""
 } hd_device;
+
+enum { HD_MOST_LOADED = 64 }; // unless something raises it
 
 // Opens the device that `text` names. Without text: that of HEDDLE_DEVICE, else the best one present for
 // which `probe_compiler`, if given, succeeds. `threads` is for the cpu device, and 0 is its default.
@@ -47,7 +53,8 @@ void hd_device_leave(const hd_device *device);
 typedef struct {
   hd_device *device;
   const hd_plan *plan;
-  hd_weights weights; // after `load`, only the cpu driver may read them
+  hd_buffer_place *const *places; // as hd_buffers_bind gives them
+  bool is_captured;               // by a graph of the caller's, which may run it at any time
   // The plan's, in the driver's host memory. They are up to date after `finish` and `wait`, and are cleared
   // by whoever reports them.
   volatile int64_t *faults;
@@ -72,6 +79,13 @@ typedef struct hd_driver {
   hd_status (*load)(hd_executable *executable);
   void (*unload)(hd_executable *executable);
 
+  // Memory for the model's buffers, of which `size` is never 0. The cpu driver's is zeroed host memory.
+  // Copies follow the runs that were queued before, and have ended when they return.
+  hd_status (*allocate)(hd_device *device, uint64_t size, bool is_constant, void **out_memory);
+  void (*release)(hd_device *device, void *memory, uint64_t size);
+  hd_status (*write)(hd_device *device, void *memory, uint64_t offset, const void *data, uint64_t size);
+  hd_status (*read)(hd_device *device, void *memory, void *out, uint64_t size);
+
   // A run is `bind`, any number of `launch` or `profile`, then `finish`, which waits and writes the outputs.
   hd_status (*bind)(hd_executable *executable, const hd_tensor *inputs, const hd_buffer *outputs);
   // Runs every launch. With `out_ms` it waits, and gives the time taken.
@@ -93,6 +107,13 @@ hd_device *hd_device_add(hd_device_list *list, const hd_driver *driver);
 // All zeros is no UUID.
 void hd_device_set_uuid(hd_device *device, const unsigned char bytes[16]);
 void hd_device_add_feature(hd_device *device, bool is_present, const char *word);
+
+// Whether it binds a parameter or a piece of state.
+bool hd_launch_has_variables(const hd_plan_launch *launch);
+// Puts the places of a launch's rules, as hd_launch_info has them, before the message. Consumes `status`.
+hd_status hd_status_under_rules(hd_status status, const char *rules);
+// For a launch that a driver refuses: names it, and its rules, which are the likely cause. Consumes `status`.
+hd_status hd_status_of_launch(hd_status status, const hd_plan_launch *launch);
 
 // How many runs of `each_ms` take about `span_ms`: from 1 to `most`.
 int hd_repeats_to_fill(double span_ms, double each_ms, int most);

@@ -54,12 +54,13 @@ static hd_status enqueue_kernel(hd_cl_queue queue, const hd_plan_launch *launch,
 }
 
 // A kernel's registers may allow it a smaller group than the device's largest. NVIDIA's driver says 256 for
-// every kernel and runs more, so only a launch can tell.
+// every kernel and runs more, so only a launch can tell. One that could change a parameter or state is not
+// tried.
 static hd_status check_group_size(const executable *self, const hd_plan_launch *launch, hd_cl_kernel kernel) {
   size_t most;
   HD_TRY(HD_CL(clGetKernelWorkGroupInfo, kernel, self->base.device->handle, HD_CL_KERNEL_WORK_GROUP_SIZE,
                sizeof most, &most, NULL));
-  if (launch->threads <= most) return NULL;
+  if (launch->threads <= most || hd_launch_has_variables(launch)) return NULL;
   hd_status failure = enqueue_kernel(self->link.queue, launch, kernel, NULL);
   if (!failure) failure = HD_CL(clFinish, self->link.queue);
   if (!failure || hd_status_code(failure) == HD_OUT_OF_MEMORY) return failure;
@@ -71,18 +72,24 @@ static hd_status check_group_size(const executable *self, const hd_plan_launch *
   return refusal;
 }
 
-static hd_status create_kernel(executable *self, const hd_plan_launch *launch, hd_cl_kernel *out_kernel) {
+static hd_buffer_place place_of(const executable *self, uint32_t launch, uint32_t at) {
+  const hd_plan_argument *argument = &self->base.plan->launches[launch].arguments[at];
+  if (hd_is_buffer(argument)) return self->base.places[launch][at];
+  const hd_opencl_buffer *buffer = &self->buffers[argument->region][argument->index];
+  return (hd_buffer_place){.memory = buffer->handle, .offset = argument->offset - buffer->start};
+}
+
+static hd_status create_kernel(executable *self, uint32_t index) {
+  const hd_plan_launch *launch = &self->base.plan->launches[index];
   int32_t result;
-  hd_cl_kernel kernel = *out_kernel =
+  hd_cl_kernel kernel = self->kernels[index] =
       hd_opencl.clCreateKernel(self->programs[launch->module], launch->entry, &result);
   HD_TRY(hd_opencl_check(result, "clCreateKernel"));
   for (uint32_t at = 0, parameter = 0; at < launch->argument_count; at++) {
-    const hd_plan_argument *argument = &launch->arguments[at];
-    const hd_opencl_buffer *buffer = &self->buffers[argument->region][argument->index];
-    uint64_t offset = argument->offset - buffer->start;
+    hd_buffer_place place = place_of(self, index, at);
     if (!launch->bases || launch->bases[at] == at)
-      HD_TRY(HD_CL(clSetKernelArg, kernel, parameter++, sizeof(hd_cl_buffer), &buffer->handle));
-    HD_TRY(HD_CL(clSetKernelArg, kernel, parameter++, sizeof offset, &offset));
+      HD_TRY(HD_CL(clSetKernelArg, kernel, parameter++, sizeof(hd_cl_buffer), &place.memory));
+    HD_TRY(HD_CL(clSetKernelArg, kernel, parameter++, sizeof place.offset, &place.offset));
   }
   return check_group_size(self, launch, kernel);
 }
@@ -101,8 +108,7 @@ static hd_status load(hd_executable *base) {
   for (uint32_t at = 0; at < plan->module_count && plan->launch_count; at++)
     HD_TRY(build_program(self, plan->modules[at].code, &self->programs[at]));
   for (uint32_t at = 0; at < plan->launch_count; at++)
-    HD_TRY(hd_status_prefix(create_kernel(self, &plan->launches[at], &self->kernels[at]), "the kernel of %s",
-                            plan->launches[at].label));
+    HD_TRY(hd_status_of_launch(create_kernel(self, at), &plan->launches[at]));
   return NULL;
 }
 
@@ -144,9 +150,10 @@ static hd_status bind(hd_executable *base, const hd_tensor *inputs, const hd_buf
 hd_status hd_opencl_enqueue(const executable *self, hd_cl_queue queue, uint32_t launch,
                             hd_cl_event *out_event) {
   const hd_plan_launch *it = &self->base.plan->launches[launch];
-  return hd_status_prefix(enqueue_kernel(queue, it, self->kernels[launch], out_event),
-                          "the kernel of %s, with %" PRIu64 " groups of %u threads", it->label, it->tasks,
-                          it->threads);
+  hd_status status = hd_status_prefix(enqueue_kernel(queue, it, self->kernels[launch], out_event),
+                                      "the kernel of %s, with %" PRIu64 " groups of %u threads", it->label,
+                                      it->tasks, it->threads);
+  return hd_status_under_rules(status, it->rules);
 }
 
 static hd_status launch(hd_executable *base, double *out_ms) {
@@ -192,6 +199,10 @@ const hd_driver hd_opencl_driver = {
     .close = hd_opencl_close,
     .load = load,
     .unload = unload,
+    .allocate = hd_opencl_allocate,
+    .release = hd_opencl_release,
+    .write = hd_opencl_write,
+    .read = hd_opencl_read,
     .bind = bind,
     .launch = launch,
     .profile = profile,

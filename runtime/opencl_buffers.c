@@ -1,5 +1,4 @@
-// A plan's memory on OpenCL. A device limits the size of one buffer, so the arena and the weights may take
-// several.
+// Memory on OpenCL. A device limits the size of one buffer, so a plan's arena may take several.
 #include "runtime/opencl_executable.h"
 #include "runtime/system.h"
 
@@ -14,7 +13,53 @@ static bool is_port(hd_region region) {
   return region == HD_REGION_INPUT || region == HD_REGION_OUTPUT;
 }
 
-// ---- Where the buffers start ----
+// Some devices allow more than the largest allocation that they report, so that limit only explains a
+// failure.
+static hd_status explain_shortage(hd_status status, const hd_device *device, uint64_t size,
+                                  const char *purpose) {
+  return hd_status_prefix(
+      status, "%" PRIu64 " bytes were needed for %s, and the device's largest allocation is %" PRId64, size,
+      purpose, device->target.buffer_bytes);
+}
+
+static const hd_opencl_link *link_of(const hd_device *device) {
+  return device->state;
+}
+
+static hd_status create(const hd_device *device, uint64_t access, uint64_t size, hd_cl_buffer *out_handle) {
+  int32_t result;
+  *out_handle = hd_opencl.clCreateBuffer(link_of(device)->context, access, size ? size : 1, NULL, &result);
+  return hd_opencl_check(result, "clCreateBuffer");
+}
+
+// ---- The model's buffers ----
+
+hd_status hd_opencl_allocate(hd_device *device, uint64_t size, bool is_constant, void **out_memory) {
+  hd_cl_buffer handle;
+  hd_status status = create(device, is_constant ? HD_CL_MEM_READ_ONLY : HD_CL_MEM_READ_WRITE, size, &handle);
+  *out_memory = handle;
+  return hd_status_prefix(explain_shortage(status, device, size, "the weights"), "device %s", device->id);
+}
+
+void hd_opencl_release(hd_device *device, void *memory, uint64_t size) {
+  (void)device, (void)size;
+  hd_opencl.clReleaseMemObject(memory);
+}
+
+// Drivers allocate at first use, so a shortage may show here.
+hd_status hd_opencl_write(hd_device *device, void *memory, uint64_t offset, const void *data, uint64_t size) {
+  hd_cl_queue queue = link_of(device)->queue;
+  hd_status status = HD_CL(clEnqueueWriteBuffer, queue, memory, true, offset, size, data, 0, NULL, NULL);
+  if (!status) status = HD_CL(clFinish, queue);
+  return hd_status_prefix(explain_shortage(status, device, offset + size, "the weights"), "device %s",
+                          device->id);
+}
+
+hd_status hd_opencl_read(hd_device *device, void *memory, void *out, uint64_t size) {
+  return HD_CL(clEnqueueReadBuffer, link_of(device)->queue, memory, true, 0, size, out, 0, NULL, NULL);
+}
+
+// ---- Where a plan's own buffers start ----
 
 static hd_status add_buffers(executable *self, hd_region region, uint32_t count) {
   uint32_t known = self->buffer_counts[region];
@@ -35,7 +80,7 @@ static hd_status misplaced(void) {
 static hd_status find_parts(executable *self, const hd_plan_launch *launch) {
   for (const hd_plan_argument *it = launch->arguments; it < launch->arguments + launch->argument_count;
        it++) {
-    if (is_port((hd_region)it->region)) continue;
+    if (is_port((hd_region)it->region) || hd_is_buffer(it)) continue;
     if (it->index >= MOST_PARTS) return misplaced();
     HD_TRY(add_buffers(self, (hd_region)it->region, it->index + 1));
     hd_opencl_buffer *part = &self->buffers[it->region][it->index];
@@ -49,23 +94,10 @@ static uint64_t end_of(const executable *self, hd_region region, uint32_t index)
   if (is_port(region))
     return hd_plan_tensor_bytes(&(region == HD_REGION_INPUT ? plan->inputs : plan->outputs)[index]);
   if (index + 1 < self->buffer_counts[region]) return self->buffers[region][index + 1].start;
-  if (region == HD_REGION_FAULTS) return plan->fault_count * sizeof(int64_t);
-  return region == HD_REGION_ARENA ? plan->arena_bytes : plan->weight_bytes;
+  return region == HD_REGION_FAULTS ? plan->fault_count * sizeof(int64_t) : plan->arena_bytes;
 }
 
 // ---- Creating them ----
-
-static hd_status write_weights(const executable *self, const hd_opencl_buffer *buffer, uint64_t end) {
-  const hd_weights *weights = &self->base.weights;
-  for (const hd_weight_run *run = weights->runs; run < weights->runs + weights->count; run++) {
-    uint64_t from = run->offset > buffer->start ? run->offset : buffer->start;
-    uint64_t to = run->offset + run->size < end ? run->offset + run->size : end;
-    if (from < to)
-      HD_TRY(HD_CL(clEnqueueWriteBuffer, self->link.queue, buffer->handle, true, from - buffer->start,
-                   to - from, (const char *)run->data + (from - run->offset), 0, NULL, NULL));
-  }
-  return NULL;
-}
 
 hd_status hd_opencl_buffer_clear(const executable *self, hd_region region, uint32_t index) {
   const uint8_t zero = 0;
@@ -75,25 +107,16 @@ hd_status hd_opencl_buffer_clear(const executable *self, hd_region region, uint3
   return HD_CL(clFinish, self->link.queue);
 }
 
-// Some devices allow more than the largest allocation that they report, so that limit only explains a
-// failure.
 static hd_status create_buffer(executable *self, hd_region region, uint32_t index) {
-  static const char *const purposes[] = {"an input", "an output", "intermediate tensors", "the weights",
-                                         "reports of faults"};
-  uint64_t access = region == HD_REGION_WEIGHTS ? HD_CL_MEM_READ_ONLY : HD_CL_MEM_READ_WRITE;
+  static const char *const purposes[] = {"an input", "an output",
+                                         "intermediate tensors", [HD_REGION_FAULTS] = "reports of faults"};
   hd_opencl_buffer *buffer = &self->buffers[region][index];
   uint64_t end = end_of(self, region, index), size = end - buffer->start;
   if (end < buffer->start || end == UINT64_MAX) return misplaced();
-  int32_t result;
-  buffer->handle = hd_opencl.clCreateBuffer(self->link.context, access, size ? size : 1, NULL, &result);
-  hd_status status = hd_opencl_check(result, "clCreateBuffer");
+  hd_status status = create(self->base.device, HD_CL_MEM_READ_WRITE, size, &buffer->handle);
   // Drivers allocate at first use, so filling a buffer here also makes a shortage show here.
-  if (!status && size && !is_port(region))
-    status = region == HD_REGION_WEIGHTS ? write_weights(self, buffer, end)
-                                         : hd_opencl_buffer_clear(self, region, index);
-  return hd_status_prefix(
-      status, "%" PRIu64 " bytes were needed for %s, and the device's largest allocation is %" PRId64, size,
-      purposes[region], self->base.device->target.buffer_bytes);
+  if (!status && size && !is_port(region)) status = hd_opencl_buffer_clear(self, region, index);
+  return explain_shortage(status, self->base.device, size, purposes[region]);
 }
 
 hd_status hd_opencl_buffers_create(executable *self) {

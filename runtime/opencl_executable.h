@@ -16,10 +16,10 @@ typedef struct {
   hd_cl_program program;
   hd_cl_kernel kernel;
   hd_cl_buffer result;
-  double turns_per_ms; // 0 until all of this is ready
+  double rounds_per_ms; // 0 until all of this is ready
 } hd_opencl_delay;
 
-// An input, an output, or a part of the arena or of the weights.
+// An input, an output, the words for faults, or a part of the arena.
 typedef struct {
   hd_cl_buffer handle;
   uint64_t start; // in its region
@@ -28,7 +28,7 @@ typedef struct {
 typedef struct {
   hd_executable base;
   hd_opencl_link link;
-  hd_opencl_buffer *buffers[HD_REGION_FAULTS + 1]; // of each region, by an argument's index
+  hd_opencl_buffer *buffers[HD_REGION_FAULTS + 1]; // by an argument's region and index
   uint32_t buffer_counts[HD_REGION_FAULTS + 1];
   hd_cl_program *programs; // one a module
   hd_cl_kernel *kernels;   // one a launch
@@ -47,7 +47,13 @@ void hd_opencl_close(hd_device *device);
 
 // ---- opencl_buffers.c ----
 
-// Creates the buffers of every region, with the weights in them and the arena zeroed.
+// These are the driver's functions for the model's buffers.
+hd_status hd_opencl_allocate(hd_device *device, uint64_t size, bool is_constant, void **out_memory);
+void hd_opencl_release(hd_device *device, void *memory, uint64_t size);
+hd_status hd_opencl_write(hd_device *device, void *memory, uint64_t offset, const void *data, uint64_t size);
+hd_status hd_opencl_read(hd_device *device, void *memory, void *out, uint64_t size);
+
+// Creates the plan's own buffers, with the arena zeroed.
 hd_status hd_opencl_buffers_create(hd_opencl_executable *self);
 hd_status hd_opencl_buffer_clear(const hd_opencl_executable *self, hd_region region, uint32_t index);
 void hd_opencl_buffers_release(hd_opencl_executable *self);

@@ -1,7 +1,7 @@
 // Timing on OpenCL, by the driver's events.
 #include "runtime/opencl_executable.h"
 
-enum { FIRST_TURNS = 20000, MOST_TURNS = 1 << 26 };
+enum { FIRST_ROUNDS = 20000, MOST_ROUNDS = 1 << 26 };
 
 // More than a driver takes to queue a launch with an event, and far less than would upset a display.
 #define DELAY_MS_PER_LAUNCH 0.015
@@ -65,18 +65,18 @@ void hd_opencl_delay_release(hd_opencl_delay *delay) {
   *delay = (hd_opencl_delay){0};
 }
 
-static hd_status enqueue_delay(const executable *self, uint32_t turns, hd_cl_event *out_event) {
+static hd_status enqueue_delay(const executable *self, uint32_t rounds, hd_cl_event *out_event) {
   const size_t one = 1;
-  HD_TRY(HD_CL(clSetKernelArg, self->delay.kernel, 1, sizeof turns, &turns));
+  HD_TRY(HD_CL(clSetKernelArg, self->delay.kernel, 1, sizeof rounds, &rounds));
   HD_TRY(HD_CL(clEnqueueNDRangeKernel, self->link.timed_queue, self->delay.kernel, 1, NULL, &one, &one, 0,
                NULL, out_event));
   return HD_CL(clFlush, self->link.timed_queue);
 }
 
 static hd_status create_delay(executable *self) {
-  const char *source = "__kernel void delay(__global uint *result, uint turns) {\n"
-                       "  uint x = turns;\n"
-                       "  for (uint turn = 0; turn < turns; turn++) x = x * x + 1;\n"
+  const char *source = "__kernel void delay(__global uint *result, uint rounds) {\n"
+                       "  uint x = rounds;\n"
+                       "  for (uint at = 0; at < rounds; at++) x = x * x + 1;\n"
                        "  *result = x;\n"
                        "}\n";
   hd_opencl_delay *delay = &self->delay;
@@ -96,19 +96,19 @@ static hd_status create_delay(executable *self) {
   // The first run also loads the kernel.
   hd_cl_event event = NULL;
   double ms = 0;
-  hd_status status = enqueue_delay(self, FIRST_TURNS, NULL);
-  status = awaited(self, status ? status : enqueue_delay(self, FIRST_TURNS, &event));
+  hd_status status = enqueue_delay(self, FIRST_ROUNDS, NULL);
+  status = awaited(self, status ? status : enqueue_delay(self, FIRST_ROUNDS, &event));
   if (!status) status = elapsed(event, event, &ms);
   release_events(&event, 1);
-  if (!status) delay->turns_per_ms = ms > 0 ? FIRST_TURNS / ms : FIRST_TURNS;
+  if (!status) delay->rounds_per_ms = ms > 0 ? FIRST_ROUNDS / ms : FIRST_ROUNDS;
   return status;
 }
 
 static hd_status keep_busy(executable *self) {
-  if (self->delay.turns_per_ms == 0) HD_TRY(create_delay(self));
+  if (self->delay.rounds_per_ms == 0) HD_TRY(create_delay(self));
   double ms = DELAY_MS_PER_LAUNCH * self->base.plan->launch_count;
-  double turns = (ms < LONGEST_DELAY_MS ? ms : LONGEST_DELAY_MS) * self->delay.turns_per_ms;
-  return enqueue_delay(self, turns < MOST_TURNS ? (uint32_t)turns : MOST_TURNS, NULL);
+  double rounds = (ms < LONGEST_DELAY_MS ? ms : LONGEST_DELAY_MS) * self->delay.rounds_per_ms;
+  return enqueue_delay(self, rounds < MOST_ROUNDS ? (uint32_t)rounds : MOST_ROUNDS, NULL);
 }
 
 hd_status hd_opencl_time_launches(executable *self, double *out_ms) {

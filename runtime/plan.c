@@ -1,23 +1,19 @@
 // The image is little-endian, and every reference in it is a span from its start:
-//   header | tensor, module and launch records | names, code, arguments, dependencies | weights
+//   header | tensor, module and launch records | names, code, arguments, dependencies | buffers
 //
 // Bundles hold these images, and later releases must read them. So fields are only ever added, at the end of
 // hd_target and of launch_record. The header has the sizes of both, and what an image lacks reads as zero.
-// Version 2 added maps, 3 bases, and 4 faults.
+// Version 2 added maps, 3 bases, and 4 faults and buffers.
 #include "runtime/plan.h"
 
+#include "runtime/plan_upgrade.h"
 #include "runtime/span.h"
 #include "runtime/system.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-enum {
-  FIRST_VERSION = 1,
-  FAULTS_VERSION = 4,
-  VERSION = FAULTS_VERSION,
-  PAGE_ALIGNMENT = 1 << 16, // the largest page of any supported system
-};
+enum { FIRST_VERSION = 1, VERSION = 4 };
 static const char magic[8] = "HDPLAN\r\n";
 // Far above any real size, and low enough that sums and products with thread counts cannot overflow.
 static const uint64_t max_bytes = (uint64_t)1 << 48;
@@ -28,8 +24,8 @@ typedef struct {
   uint64_t launch_bytes; // of one record
   hd_span target;        // counts bytes
   hd_span inputs, outputs, modules, launches;
-  hd_span weights; // at 0 in a bare image
-  hd_span faults;  // their messages. Earlier versions end before this.
+  hd_span old_weights;     // before version 4: the bytes of all the weights, which were one region
+  hd_span faults, buffers; // from version 4. Earlier headers end before these.
 } header;
 
 typedef struct {
@@ -56,6 +52,16 @@ uint64_t hd_plan_tensor_bytes(const hd_plan_tensor *tensor) {
   uint64_t bytes;
   int64_t elements = hd_shape_elements(&tensor->shape);
   return __builtin_mul_overflow(elements, hd_dtype_size(tensor->type), &bytes) ? UINT64_MAX : bytes;
+}
+
+uint64_t hd_plan_buffer_room(const hd_plan_buffer *buffer) {
+  return hd_round_up(buffer->size ? buffer->size : 1, HD_PLAN_ALIGNMENT);
+}
+
+uint64_t hd_plan_weight_bytes(const hd_plan *plan) {
+  uint64_t bytes = 0;
+  for (uint32_t at = 0; at < plan->buffer_count; at++) bytes += hd_plan_buffer_room(&plan->buffers[at]);
+  return bytes;
 }
 
 hd_status hd_fault_status(const char *message, int64_t word) {
@@ -121,7 +127,7 @@ static hd_span write_faults(hd_span_writer *w, const hd_plan *plan) {
   return array;
 }
 
-static header write_plan(hd_span_writer *w, const hd_plan *plan, bool is_bare) {
+static header write_plan(hd_span_writer *w, const hd_plan *plan) {
   header head = {.version = VERSION, .arena_bytes = plan->arena_bytes, .launch_bytes = sizeof(launch_record)};
   memcpy(head.magic, magic, sizeof magic);
   hd_span start = hd_span_reserve(w, 1, sizeof head);
@@ -131,33 +137,21 @@ static header write_plan(hd_span_writer *w, const hd_plan *plan, bool is_bare) {
   head.modules = write_modules(w, plan);
   head.launches = write_launches(w, plan);
   head.faults = write_faults(w, plan);
-  // Small weights share a page with the rest, so that a tiny plan is a tiny file.
-  uint64_t alignment = plan->weight_bytes >= PAGE_ALIGNMENT ? PAGE_ALIGNMENT : HD_PLAN_ALIGNMENT;
-  head.weights = (hd_span){is_bare ? 0 : hd_round_up(w->size, alignment), plan->weight_bytes};
-  head.size = hd_round_up(is_bare ? w->size : head.weights.offset + plan->weight_bytes, HD_PLAN_ALIGNMENT);
+  head.buffers = hd_span_write(w, plan->buffers, plan->buffer_count, sizeof *plan->buffers);
+  head.size = hd_round_up(w->size, HD_PLAN_ALIGNMENT);
   hd_span_store(w, start, 0, &head, sizeof head);
   return head;
 }
 
-// With no `out_weights`, it is bare.
-static hd_status create(const hd_plan *plan, hd_plan_image *out_image, void **out_weights) {
-  if (plan->weight_bytes > max_bytes || plan->arena_bytes > max_bytes)
+hd_status hd_plan_image_create(const hd_plan *plan, hd_plan_image *out_image) {
+  if (hd_plan_weight_bytes(plan) > max_bytes || plan->arena_bytes > max_bytes)
     return hd_status_make(HD_OUT_OF_MEMORY, "the plan needs more than 256 TiB of memory");
-  header head = write_plan(&(hd_span_writer){0}, plan, !out_weights);
+  header head = write_plan(&(hd_span_writer){0}, plan);
   void *bytes;
-  HD_TRY(hd_pages_map(head.size, "the plan and its weights", &bytes));
-  write_plan(&(hd_span_writer){.bytes = bytes}, plan, !out_weights);
+  HD_TRY(hd_pages_map(head.size, "the plan", &bytes));
+  write_plan(&(hd_span_writer){.bytes = bytes}, plan);
   *out_image = (hd_plan_image){bytes, head.size};
-  if (out_weights) *out_weights = (char *)bytes + head.weights.offset;
   return NULL;
-}
-
-hd_status hd_plan_image_create(const hd_plan *plan, hd_plan_image *out_image, void **out_weights) {
-  return create(plan, out_image, out_weights);
-}
-
-hd_status hd_plan_image_create_bare(const hd_plan *plan, hd_plan_image *out_image) {
-  return create(plan, out_image, NULL);
 }
 
 void hd_plan_image_destroy(hd_plan_image *image) {
@@ -171,14 +165,11 @@ static hd_status damaged(const char *part) {
   return hd_status_make(HD_INVALID, "the plan is damaged: %s", part);
 }
 
-static hd_span faults_of(const header *head) {
-  return head->version >= FAULTS_VERSION ? head->faults : (hd_span){0};
-}
-
-static hd_status check_header(const hd_plan_image *image) {
-  const header *head = image->bytes;
-  if (image->size < sizeof *head || memcmp(head->magic, magic, sizeof magic) != 0)
+static hd_status read_header(const hd_plan_image *image, header *head) {
+  if (image->size < sizeof *head || memcmp(image->bytes, magic, sizeof magic) != 0)
     return hd_status_make(HD_INVALID, "this is not a Heddle plan");
+  memcpy(head, image->bytes, sizeof *head);
+  if (head->version < VERSION) head->faults = head->buffers = (hd_span){0};
   if (head->version < FIRST_VERSION || head->version > VERSION)
     return hd_status_make(HD_UNSUPPORTED,
                           "the plan has format version %llu, and this Heddle reads versions up to %d",
@@ -188,11 +179,11 @@ static hd_status check_header(const hd_plan_image *image) {
       !hd_span_find(image, head->inputs, sizeof(tensor_record)) ||
       !hd_span_find(image, head->outputs, sizeof(tensor_record)) ||
       !hd_span_find(image, head->modules, sizeof(hd_span)) ||
-      !hd_span_find(image, faults_of(head), sizeof(hd_span)) ||
+      !hd_span_find(image, head->faults, sizeof(hd_span)) ||
+      !hd_span_find(image, head->buffers, sizeof(hd_plan_buffer)) ||
       !hd_span_find(image, head->launches, head->launch_bytes))
     return damaged("a table lies outside it");
-  if ((head->weights.offset && !hd_span_find(image, head->weights, 1)) || head->weights.count > max_bytes ||
-      head->weights.offset % HD_PLAN_ALIGNMENT)
+  if (head->old_weights.offset || head->old_weights.count > max_bytes)
     return damaged("its weights are misplaced");
   return head->arena_bytes > max_bytes ? damaged("its arena is too large") : NULL;
 }
@@ -257,7 +248,10 @@ static bool is_in_region(const hd_plan *plan, const hd_plan_argument *argument) 
   case HD_REGION_OUTPUT:
     return index < plan->output_count && argument->offset <= hd_plan_tensor_bytes(&plan->outputs[index]);
   case HD_REGION_ARENA: return argument->offset <= plan->arena_bytes;
-  case HD_REGION_WEIGHTS: return argument->offset <= plan->weight_bytes;
+  case HD_REGION_WEIGHTS:
+  case HD_REGION_VARIABLE:
+    return index < plan->buffer_count && argument->offset <= plan->buffers[index].size &&
+           (argument->region == HD_REGION_WEIGHTS) == (plan->buffers[index].kind == HD_BUFFER_CONSTANT);
   case HD_REGION_FAULTS: return !index && argument->offset / sizeof(int64_t) < plan->fault_count;
   default: return false;
   }
@@ -268,11 +262,26 @@ static hd_status read_bases(const hd_plan_image *image, hd_api api, hd_span stor
   launch->bases = hd_span_find(image, stored, sizeof *launch->bases);
   if (!launch->bases || stored.count != launch->argument_count || api != HD_OPENCL)
     return damaged("a launch's bases are malformed");
-  for (uint32_t at = 0; at < launch->argument_count; at++) {
-    uint32_t base = launch->bases[at];
-    if (base > at || launch->arguments[base].region != launch->arguments[at].region ||
-        launch->arguments[base].index != launch->arguments[at].index)
-      return damaged("an argument lies outside its base's buffer");
+  return NULL;
+}
+
+static bool may_share_base(const hd_plan_launch *launch, uint32_t at) {
+  uint32_t base = launch->bases[at];
+  if (base > at || launch->bases[base] != base) return false;
+  const hd_plan_argument *a = &launch->arguments[base], *b = &launch->arguments[at];
+  return a->region == b->region && (a->index == b->index || a->region == HD_REGION_WEIGHTS);
+}
+
+static hd_status check_arguments(const hd_plan *plan) {
+  for (const hd_plan_buffer *it = plan->buffers; it < plan->buffers + plan->buffer_count; it++)
+    if (it->size > max_bytes || it->kind > HD_BUFFER_STATE) return damaged("a buffer is malformed");
+  for (const hd_plan_launch *launch = plan->launches; launch < plan->launches + plan->launch_count;
+       launch++) {
+    for (uint32_t at = 0; at < launch->argument_count; at++) {
+      if (!is_in_region(plan, &launch->arguments[at])) return damaged("an argument lies outside its buffer");
+      if (launch->bases && !may_share_base(launch, at))
+        return damaged("an argument lies outside its base's buffer");
+    }
   }
   return NULL;
 }
@@ -304,8 +313,6 @@ static hd_status read_launch(const hd_plan_image *image, const hd_plan *plan, co
   if (!launch->tasks || launch->tasks > max_bytes || launch->scratch_bytes > max_bytes ||
       record->shared_bytes > INT32_MAX || (plan->target.api != HD_CPU && !launch->threads))
     return damaged("a launch has an impossible size");
-  for (uint32_t at = 0; at < launch->argument_count; at++)
-    if (!is_in_region(plan, &launch->arguments[at])) return damaged("an argument lies outside its buffer");
   for (const hd_plan_map *map = launch->maps; map < launch->maps + launch->map_count; map++)
     if (map->argument >= launch->argument_count || map->rank > HD_MAP_RANK || plan->target.api != HD_CUDA)
       return damaged("a map is malformed");
@@ -329,10 +336,11 @@ static hd_status read_plan(const hd_plan_image *image, const header *head, hd_pl
                     .modules = modules,
                     .launches = launches,
                     .arena_bytes = head->arena_bytes,
-                    .weight_bytes = head->weights.count,
-                    .fault_count = (uint32_t)faults_of(head).count,
+                    .buffer_count = (uint32_t)head->buffers.count,
+                    .buffers = hd_span_find(image, head->buffers, sizeof(hd_plan_buffer)),
+                    .fault_count = (uint32_t)head->faults.count,
                     .fault_messages = messages};
-  HD_TRY(read_faults(image, faults_of(head), messages));
+  HD_TRY(read_faults(image, head->faults, messages));
   HD_TRY(read_target(image, head->target, &plan->target));
   HD_TRY(read_tensors(image, head->inputs, inputs));
   HD_TRY(read_tensors(image, head->outputs, outputs));
@@ -347,20 +355,23 @@ static hd_status read_plan(const hd_plan_image *image, const header *head, hd_pl
   return NULL;
 }
 
-hd_status hd_plan_image_read(const hd_plan_image *image, hd_plan **out_plan, const void **out_weights) {
-  HD_TRY(check_header(image));
-  const header *head = image->bytes;
-  hd_plan *plan =
-      calloc(1, sizeof *plan + (head->inputs.count + head->outputs.count) * sizeof(hd_plan_tensor) +
-                    head->modules.count * sizeof(hd_plan_module) +
-                    head->launches.count * sizeof(hd_plan_launch) + faults_of(head).count * sizeof(char *));
+static size_t bytes_of_tables(const header *head) {
+  return sizeof(hd_plan) + (head->inputs.count + head->outputs.count) * sizeof(hd_plan_tensor) +
+         head->modules.count * sizeof(hd_plan_module) + head->launches.count * sizeof(hd_plan_launch) +
+         head->faults.count * sizeof(char *);
+}
+
+hd_status hd_plan_image_read(const hd_plan_image *image, hd_plan **out_plan) {
+  header head = {0};
+  HD_TRY(read_header(image, &head));
+  hd_plan *plan = calloc(1, bytes_of_tables(&head));
   if (!plan) return hd_out_of_memory();
-  hd_status status = read_plan(image, head, plan);
-  if (status) {
+  hd_status status = read_plan(image, &head, plan);
+  if (!status && head.version < VERSION) status = hd_plan_upgrade(&plan, head.old_weights.count);
+  if (!status) status = check_arguments(plan);
+  if (status)
     free(plan);
-    return status;
-  }
-  *out_plan = plan;
-  *out_weights = head->weights.offset ? hd_span_find(image, head->weights, 1) : NULL;
-  return NULL;
+  else
+    *out_plan = plan;
+  return status;
 }

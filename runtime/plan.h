@@ -1,10 +1,11 @@
-// A plan: kernels, packed weights, one arena and launches, as one position-independent image.
+// A plan: kernels, one arena, launches, and a table of the model's buffers that they use, as one
+// position-independent image.
 #ifndef HEDDLE_RUNTIME_PLAN_H
 #define HEDDLE_RUNTIME_PLAN_H
 
 #include "runtime/status.h"
 
-// Offsets into the arena and the weights are multiples of this, as are the addresses of both.
+// The addresses of buffers, and of the tensors in the arena, are multiples of this.
 // So are the addresses of inputs and outputs on a GPU. On the CPU those are the caller's own buffers,
 // aligned to their element size alone.
 #define HD_PLAN_ALIGNMENT 256
@@ -23,17 +24,41 @@ typedef enum {
   HD_REGION_INPUT,
   HD_REGION_OUTPUT,
   HD_REGION_ARENA,
-  HD_REGION_WEIGHTS,
-  HD_REGION_FAULTS
+  HD_REGION_WEIGHTS, // a constant. A kernel may read these, and nothing else, before its dependencies end.
+  HD_REGION_FAULTS,
+  HD_REGION_VARIABLE, // a parameter or a piece of state
 } hd_region;
 
 typedef struct {
   uint32_t region; // hd_region
-  // Which input or output. On OpenCL, the arena and the weights may each be cut into several buffers, and it
-  // says which of those. A buffer starts at the lowest offset in it, and offsets still count from the first.
+  // Which input, output or buffer. On OpenCL the arena may be cut into several allocations, and it says which
+  // of those. Each starts at the lowest offset in it, and offsets still count from the first.
   uint32_t index;
   uint64_t offset; // bytes
 } hd_plan_argument;
+
+static inline bool hd_is_buffer(const hd_plan_argument *argument) {
+  return argument->region == HD_REGION_WEIGHTS || argument->region == HD_REGION_VARIABLE;
+}
+
+typedef enum {
+  HD_BUFFER_CONSTANT,  // never written, and shared by all of a model's plans
+  HD_BUFFER_PARAMETER, // written by plans, and shared by all of them
+  HD_BUFFER_STATE,     // written by plans, and shared by those of one session
+} hd_buffer_kind;
+
+// Plans that give the same key mean the same buffer. A constant's is a digest of its source and its packing.
+// All zero is for a buffer that no other plan shares.
+typedef struct {
+  uint64_t low, high;
+} hd_buffer_key;
+
+// Memory that belongs to the model, and that a plan binds when it is loaded: see buffers.h.
+typedef struct {
+  hd_buffer_key key;
+  uint64_t size; // bytes
+  uint64_t kind; // hd_buffer_kind
+} hd_plan_buffer;
 
 #define HD_MAP_RANK 5
 
@@ -83,7 +108,7 @@ typedef struct {
   uint32_t map_count;
   const hd_plan_map *maps;
   // OpenCL: NULL, or for each argument the one whose buffer it uses. Where that is an earlier one, the kernel
-  // takes only its offset.
+  // takes only its offset. Constants that share a base are placed in one allocation.
   const uint32_t *bases;
 } hd_plan_launch;
 
@@ -93,11 +118,13 @@ typedef struct {
   const hd_plan_tensor *inputs, *outputs;
   const hd_plan_module *modules;
   const hd_plan_launch *launches;
-  uint64_t arena_bytes, weight_bytes; // the arena is zeroed once, when the plan is loaded
+  uint64_t arena_bytes; // a run may find anything there
   // Kernels report a value that is out of range, such as a gather's index, in a word of 64 bits. It holds 0
   // until then, and kernels never clear it. Each word has a message.
   uint32_t fault_count;
   const char *const *fault_messages;
+  uint32_t buffer_count;
+  const hd_plan_buffer *buffers;
 } hd_plan;
 
 // The error for such a word. It holds a negative value as it is, and any other plus 1.
@@ -109,30 +136,18 @@ typedef struct {
   size_t size;
 } hd_plan_image;
 
-// Writes `plan` into a new image. Its weights are zero, and the caller fills them through `out_weights`.
-hd_status hd_plan_image_create(const hd_plan *plan, hd_plan_image *out_image, void **out_weights);
-// Likewise, but with no room for the weights, which a bundle keeps apart.
-hd_status hd_plan_image_create_bare(const hd_plan *plan, hd_plan_image *out_image);
+hd_status hd_plan_image_create(const hd_plan *plan, hd_plan_image *out_image);
 // Tolerates an image that is all zero.
 void hd_plan_image_destroy(hd_plan_image *image);
 
 // Checks an image and gives its plan, which points into the image and which the caller frees with free().
-// A bare image gives NULL for its weights.
-hd_status hd_plan_image_read(const hd_plan_image *image, hd_plan **out_plan, const void **out_weights);
-
-// Some of a plan's weights, which are at `data` on the host. No argument reaches from one run into the next.
-typedef struct {
-  uint64_t offset, size;
-  const void *data;
-} hd_weight_run;
-
-// All of them, in order, with no gaps and none empty.
-typedef struct {
-  const hd_weight_run *runs;
-  uint32_t count;
-} hd_weights;
+hd_status hd_plan_image_read(const hd_plan_image *image, hd_plan **out_plan);
 
 // UINT64_MAX if it overflows.
 uint64_t hd_plan_tensor_bytes(const hd_plan_tensor *tensor);
+// The bytes that it takes with its padding, which are never 0.
+uint64_t hd_plan_buffer_room(const hd_plan_buffer *buffer);
+// The room of all of its buffers.
+uint64_t hd_plan_weight_bytes(const hd_plan *plan);
 
 #endif

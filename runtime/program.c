@@ -4,59 +4,144 @@
 #include "runtime/system.h"
 
 #include <inttypes.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 struct hd_program {
   hd_program_outline *outline; // `own`, or the composite's
   hd_program_outline own;
   hd_composite *composite; // in place of the plan and its executable
   hd_plan_image image;     // zero where it is borrowed
-  hd_weight_run weights;   // those in it
   hd_plan *plan;
+  hd_device *device;
   const hd_driver *driver;
-  hd_executable *executable;
-  void **pinned; // for each input, its values or NULL
+  hd_buffer_place **places;
+  hd_executable *executable; // NULL while it is unloaded
+  hd_program *next_loaded;   // on its device
+  uint64_t last_use;
+  hd_status unreported; // the fault of a queued run, found when it was unloaded
+  void **pinned;        // for each input, its values or NULL
 };
 
-hd_status hd_status_under_rules(hd_status status, const char *rules) {
-  char places[1024] = "", path[512], line[16];
-  size_t used = 0;
-  for (int length = 0; status && rules && used < sizeof places &&
-                       sscanf(rules, "%15s\t%*[^\t]\t%511[^\n]%n", line, path, &length) == 2;
-       rules += length)
-    used += (size_t)snprintf(places + used, sizeof places - used, "%s%s:%s", used ? ", " : "", path, line);
-  return used ? hd_status_prefix(status, "as scheduled at %s", places) : status;
+// These surround every call of a composite or a driver. Leaving passes the call's status on.
+static hd_status enter(const hd_program *program) {
+  return program->composite ? hd_use_begin(program->composite->use) : hd_device_enter(program->device);
 }
 
-// A driver names the launch that it refuses, whose schedule is the likely cause.
-static hd_status add_rules(const hd_plan *plan, hd_status status) {
-  const char *mark = "the kernel of ", *label = strstr(hd_status_message(status), mark);
-  for (uint32_t at = 0; label && at < plan->launch_count; at++) {
-    const hd_plan_launch *launch = &plan->launches[at];
-    size_t length = strlen(launch->label);
-    if (!strncmp(label + strlen(mark), launch->label, length) && strchr(":,", label[strlen(mark) + length]))
-      return hd_status_under_rules(status, launch->rules);
+static hd_status leave(const hd_program *program, hd_status status) {
+  if (program->composite)
+    hd_use_end(program->composite->use);
+  else
+    hd_device_leave(program->device);
+  return status;
+}
+
+// The first that the kernels have found since the last call.
+static hd_status take_fault(hd_program *program) {
+  hd_status status = program->unreported;
+  program->unreported = NULL;
+  for (uint32_t at = 0; program->executable && at < program->plan->fault_count; at++) {
+    int64_t word = program->executable->faults[at];
+    if (!word) continue;
+    if (!status) status = hd_fault_status(program->plan->fault_messages[at], word);
+    program->executable->faults[at] = 0;
   }
   return status;
 }
 
-// These surround every call of a composite or a driver. Leaving passes the call's status on.
-static hd_status enter(const hd_program *program) {
-  return program->composite ? hd_use_begin(program->composite->use)
-                            : hd_device_enter(program->executable->device);
+static hd_status wait_for_runs(hd_program *program) {
+  if (program->executable && program->driver->wait) HD_TRY(program->driver->wait(program->executable));
+  return take_fault(program);
 }
 
-static hd_status leave(const hd_program *program, hd_status status) {
-  if (program->composite) {
-    hd_use_end(program->composite->use);
-    return status;
+// ---- Which programs are loaded. These need the device to have been entered. ----
+
+static void mark_use(hd_program *program) {
+  static _Atomic uint64_t clock;
+  program->last_use = atomic_fetch_add_explicit(&clock, 1, memory_order_relaxed);
+}
+
+static hd_program *older_of(hd_program *oldest, hd_program *other) {
+  if (other->executable && other->executable->is_captured) return oldest;
+  return oldest && oldest->last_use < other->last_use ? oldest : other;
+}
+
+hd_program *hd_least_recently_used(hd_program *const *programs, int count) {
+  hd_program *oldest = NULL;
+  for (int at = 0; at < count; at++) oldest = older_of(oldest, programs[at]);
+  return oldest;
+}
+
+// On the CPU, programs share one arena, and work in the caller's inputs and outputs.
+static uint64_t working_bytes(const hd_program *program) {
+  if (program->plan->target.api == HD_CPU) return 0;
+  uint64_t bytes = program->plan->arena_bytes;
+  for (uint32_t at = 0; at < program->own.input_count; at++) bytes += program->own.inputs[at].size;
+  for (uint32_t at = 0; at < program->own.output_count; at++) bytes += program->own.outputs[at].size;
+  return bytes;
+}
+
+static void forget_executable(hd_program *program) {
+  hd_program **link = &program->device->loaded;
+  while (*link != program) link = &(*link)->next_loaded;
+  *link = program->next_loaded;
+  free(program->executable);
+  program->executable = NULL;
+}
+
+static void unload(hd_program *program) {
+  program->driver->unload(program->executable);
+  forget_executable(program);
+}
+
+// Unloads others until the program's working memory and theirs come to at most `most_bytes`. Returns whether
+// it unloaded any.
+static bool make_room(const hd_program *program, uint64_t most_bytes) {
+  const hd_device *device = program->device;
+  for (bool has_unloaded = false;; has_unloaded = true) {
+    hd_program *oldest = NULL;
+    uint64_t bytes = working_bytes(program);
+    int count = 1;
+    for (hd_program *other = device->loaded; other; other = other->next_loaded, count++) {
+      bytes += working_bytes(other);
+      oldest = older_of(oldest, other);
+    }
+    if (!oldest || (count <= device->most_loaded && bytes <= most_bytes)) return has_unloaded;
+    oldest->unreported = wait_for_runs(oldest);
+    unload(oldest);
   }
-  hd_device_leave(program->executable->device);
-  return status ? add_rules(program->plan, status) : NULL;
+}
+
+static hd_status create_executable(hd_program *program) {
+  hd_device *device = program->device;
+  program->executable = calloc(1, program->driver->executable_size);
+  if (!program->executable) return hd_out_of_memory();
+  *program->executable = (hd_executable){.device = device, .plan = program->plan, .places = program->places};
+  program->next_loaded = device->loaded;
+  device->loaded = program;
+  hd_status status = program->driver->load(program->executable);
+  if (device->info.api != HD_CPU) hd_work_guard_exit();
+  if (status) unload(program);
+  return hd_status_prefix(status, "device %s", device->id);
+}
+
+static hd_status make_ready(hd_program *program) {
+  mark_use(program);
+  if (program->composite || program->executable) return NULL;
+  make_room(program, program->device->info.memory_bytes / 4);
+  hd_status status = create_executable(program);
+  if (hd_status_code(status) != HD_OUT_OF_MEMORY || !make_room(program, 0)) return status;
+  hd_status_free(status);
+  return create_executable(program);
+}
+
+// As `enter`, for a run.
+static hd_status enter_run(hd_program *program) {
+  HD_TRY(enter(program));
+  hd_status status = make_ready(program);
+  return status ? leave(program, status) : NULL;
 }
 
 // ---- Loading ----
@@ -100,26 +185,15 @@ static hd_launch_info *describe_launches(const hd_plan *plan) {
   return infos;
 }
 
-// Once a GPU has its own copy, the host's pages are not needed.
-static void release_weights(const void *weights, uint64_t size) {
-  uintptr_t page = (uintptr_t)sysconf(_SC_PAGESIZE);
-  if ((uintptr_t)weights % page == 0) madvise((void *)weights, size / page * page, MADV_DONTNEED);
-}
-
-// `apart` is NULL where the image has the weights.
 static hd_status load(hd_program *program, hd_device *device, const hd_plan_image *image,
-                      const hd_weights *apart) {
-  const void *weights;
-  hd_plan *plan;
-  HD_TRY(hd_plan_image_read(image, &plan, &weights));
-  program->plan = plan;
-  if (!apart && !weights) return hd_status_make(HD_INVALID, "the plan is damaged: it has no weights");
-  program->weights = (hd_weight_run){0, plan->weight_bytes, weights};
+                      const hd_buffer_source *source) {
+  HD_TRY(hd_plan_image_read(image, &program->plan));
+  const hd_plan *plan = program->plan;
   HD_TRY(check_target(device, &plan->target));
   program->own.info = (hd_program_info){.device = &device->info,
                                         .launch_count = (int)plan->launch_count,
                                         .arena_bytes = plan->arena_bytes,
-                                        .weight_bytes = plan->weight_bytes};
+                                        .weight_bytes = hd_plan_weight_bytes(plan)};
   program->own.input_count = plan->input_count;
   program->own.output_count = plan->output_count;
   program->own.inputs = describe_tensors(plan->inputs, plan->input_count);
@@ -129,22 +203,17 @@ static hd_status load(hd_program *program, hd_device *device, const hd_plan_imag
   if (!program->own.inputs || !program->own.outputs || !program->own.launches || !program->pinned)
     return hd_out_of_memory();
 
+  program->device = device;
   program->driver = device->driver;
-  program->executable = calloc(1, device->driver->executable_size);
-  if (!program->executable) return hd_out_of_memory();
-  *program->executable = (hd_executable){
-      device, plan, apart ? *apart : (hd_weights){&program->weights, plan->weight_bytes != 0}, NULL};
   HD_TRY(enter(program));
-  hd_status status = device->driver->load(program->executable);
-  if (device->info.api != HD_CPU) hd_work_guard_exit();
-  HD_TRY(hd_status_prefix(leave(program, status), "device %s", device->id));
-  if (!apart && plan->target.api != HD_CPU) release_weights(weights, plan->weight_bytes);
-  return NULL;
+  hd_status status =
+      hd_buffers_bind(device, plan, source ? source : &(hd_buffer_source){0}, &program->places);
+  return leave(program, status ? status : make_ready(program));
 }
 
 // Takes over `owned`, even on failure.
 static hd_status create(hd_device *device, const hd_plan_image *image, hd_plan_image owned,
-                        const hd_weights *weights, hd_program **out_program) {
+                        const hd_buffer_source *source, hd_program **out_program) {
   hd_program *program = calloc(1, sizeof *program);
   *out_program = NULL;
   if (!program) {
@@ -153,7 +222,7 @@ static hd_status create(hd_device *device, const hd_plan_image *image, hd_plan_i
   }
   program->outline = &program->own;
   program->image = owned;
-  hd_status status = load(program, device, image, weights);
+  hd_status status = load(program, device, image, source);
   if (status)
     hd_program_destroy(program);
   else
@@ -161,15 +230,16 @@ static hd_status create(hd_device *device, const hd_plan_image *image, hd_plan_i
   return status;
 }
 
-hd_status hd_program_load(hd_device *device, hd_plan_image *image, hd_program **out_program) {
+hd_status hd_program_load(hd_device *device, hd_plan_image *image, const hd_buffer_source *source,
+                          hd_program **out_program) {
   hd_plan_image owned = *image;
   *image = (hd_plan_image){0};
-  return create(device, &owned, owned, NULL, out_program);
+  return create(device, &owned, owned, source, out_program);
 }
 
-hd_status hd_program_load_borrowed(hd_device *device, const hd_plan_image *image, hd_weights weights,
-                                   hd_program **out_program) {
-  return create(device, image, (hd_plan_image){0}, &weights, out_program);
+hd_status hd_program_load_borrowed(hd_device *device, const hd_plan_image *image,
+                                   const hd_buffer_source *source, hd_program **out_program) {
+  return create(device, image, (hd_plan_image){0}, source, out_program);
 }
 
 hd_status hd_program_compose(hd_composite *composite, hd_program **out_program) {
@@ -183,24 +253,29 @@ hd_status hd_program_compose(hd_composite *composite, hd_program **out_program) 
     return hd_out_of_memory();
   }
   *program = (hd_program){.outline = &composite->outline, .composite = composite, .pinned = pinned};
+  mark_use(program);
   *out_program = program;
   return NULL;
 }
 
-static hd_status unload(hd_program *program) {
+static hd_status release_device(hd_program *program) {
   HD_TRY(enter(program));
-  program->driver->unload(program->executable);
+  if (program->executable) unload(program);
+  hd_buffers_unbind(program->device, program->plan, program->places);
+  program->places = NULL;
   return leave(program, NULL);
 }
 
 void hd_program_destroy(hd_program *program) {
   if (!program) return;
-  if (program->executable) hd_status_free(unload(program));
+  if (program->places) hd_status_free(release_device(program));
+  if (program->executable) forget_executable(program); // the driver is out of reach, as after a fork
+  free(program->places);
+  hd_status_free(program->unreported);
   for (uint32_t at = 0; program->pinned && at < program->outline->input_count; at++)
     free(program->pinned[at]);
   free(program->pinned);
   if (program->composite) program->composite->destroy(program->composite);
-  free(program->executable);
   free(program->own.launches);
   free(program->own.outputs);
   free(program->own.inputs);
@@ -256,6 +331,10 @@ const hd_tensor *hd_program_result(const hd_program *program, int index) {
 const hd_launch_info *hd_program_launch(const hd_program *program, int index) {
   return index >= 0 && index < program->outline->info.launch_count ? &program->outline->launches[index]
                                                                    : NULL;
+}
+
+const hd_plan *hd_program_plan(const hd_program *program) {
+  return program->plan;
 }
 
 const hd_program_info *hd_program_get_info(const hd_program *program) {
@@ -359,18 +438,6 @@ static hd_status check_run(const hd_program *program, const hd_tensor *inputs, i
 
 // ---- Running ----
 
-// The first that the kernels have found since the last call.
-static hd_status take_fault(hd_program *program) {
-  hd_status status = NULL;
-  for (uint32_t at = 0; at < program->plan->fault_count; at++) {
-    int64_t word = program->executable->faults[at];
-    if (!word) continue;
-    if (!status) status = hd_fault_status(program->plan->fault_messages[at], word);
-    program->executable->faults[at] = 0;
-  }
-  return status;
-}
-
 static hd_status finish(hd_program *program, const hd_buffer *outputs) {
   HD_TRY(program->driver->finish(program->executable, outputs));
   return take_fault(program);
@@ -388,7 +455,7 @@ static hd_status run_plan(hd_program *program, const hd_tensor *inputs, const hd
 hd_status hd_program_run(hd_program *program, const hd_tensor *inputs, int input_count,
                          const hd_buffer *outputs, int output_count) {
   HD_TRY(check_run(program, inputs, input_count, outputs, output_count));
-  HD_TRY(enter(program));
+  HD_TRY(enter_run(program));
   return leave(program, program->composite ? program->composite->run(program->composite, inputs, outputs)
                                            : run_plan(program, inputs, outputs, 1, NULL));
 }
@@ -402,7 +469,7 @@ hd_status hd_program_enqueue(hd_program *program, const hd_tensor *inputs, int i
   if (!program->driver->enqueue)
     return hd_status_make(HD_UNSUPPORTED, "hd_program_enqueue is for cuda devices, and the program is on %s",
                           program->outline->info.device->id);
-  HD_TRY(enter(program));
+  HD_TRY(enter_run(program));
   hd_device_run run = {inputs, program->pinned, outputs, stream};
   hd_status status = hd_status_prefix(take_fault(program), "an earlier run");
   return leave(program, status ? status : program->driver->enqueue(program->executable, &run));
@@ -412,8 +479,7 @@ hd_status hd_program_wait(hd_program *program) {
   if (!program) return hd_status_make(HD_INVALID, "the program is NULL");
   if (program->composite || !program->driver->wait) return NULL;
   HD_TRY(enter(program));
-  hd_status status = program->driver->wait(program->executable);
-  return leave(program, status ? status : take_fault(program));
+  return leave(program, wait_for_runs(program));
 }
 
 static hd_status check_repeats(int repeats, const double *out_ms) {
@@ -425,7 +491,7 @@ hd_status hd_program_time(hd_program *program, const hd_tensor *inputs, int inpu
                           const hd_buffer *outputs, int output_count, int repeats, double *out_ms) {
   HD_TRY(check_repeats(repeats, out_ms));
   HD_TRY(check_run(program, inputs, input_count, outputs, output_count));
-  HD_TRY(enter(program));
+  HD_TRY(enter_run(program));
   return leave(program, program->composite
                             ? program->composite->time(program->composite, inputs, outputs, repeats, out_ms)
                             : run_plan(program, inputs, outputs, repeats, out_ms));
@@ -465,7 +531,7 @@ hd_status hd_program_profile(hd_program *program, const hd_tensor *inputs, int i
                              const hd_buffer *outputs, int output_count, int repeats, double *out_ms) {
   HD_TRY(check_repeats(repeats, out_ms));
   HD_TRY(check_run(program, inputs, input_count, outputs, output_count));
-  HD_TRY(enter(program));
+  HD_TRY(enter_run(program));
   return leave(program, program->composite ? program->composite->profile(program->composite, inputs, outputs,
                                                                          repeats, out_ms)
                                            : profile_plan(program, inputs, outputs, repeats, out_ms));

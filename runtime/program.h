@@ -5,11 +5,17 @@
 #include "runtime/device.h"
 #include "runtime/process.h"
 
-// Takes over the image and zeroes `*image`, even on failure. The device must outlive the program.
-hd_status hd_program_load(hd_device *device, hd_plan_image *image, hd_program **out_program);
-// Of a bare image. It and the weights stay the caller's, and must outlive the program.
-hd_status hd_program_load_borrowed(hd_device *device, const hd_plan_image *image, hd_weights weights,
-                                   hd_program **out_program);
+// A device keeps only so many programs loaded, and only so much working memory for them. Past that, the one
+// that has rested longest gives up its kernels and working memory, and takes them again when it next runs. It
+// keeps its plan and its buffers meanwhile.
+
+// Takes over the image and zeroes `*image`, even on failure. The device must outlive the program. `source` is
+// asked, during this call alone, for the buffers that the device lacks. It may be NULL, for zeros.
+hd_status hd_program_load(hd_device *device, hd_plan_image *image, const hd_buffer_source *source,
+                          hd_program **out_program);
+// Likewise, but the image stays the caller's, and must outlive the program.
+hd_status hd_program_load_borrowed(hd_device *device, const hd_plan_image *image,
+                                   const hd_buffer_source *source, hd_program **out_program);
 // Tolerates NULL.
 void hd_program_destroy(hd_program *program);
 
@@ -45,8 +51,11 @@ hd_status hd_program_pin(hd_program *program, int input, const void *data);
 // Whether it is the right program for these inputs, of which only the pinned ones need data.
 bool hd_program_accepts(const hd_program *program, const hd_tensor *inputs);
 
-// Puts the places of a launch's rules, as hd_launch_info has them, before the message. Consumes `status`.
-hd_status hd_status_under_rules(hd_status status, const char *rules);
+// NULL for a composite.
+const hd_plan *hd_program_plan(const hd_program *program);
+// Of these, the one that was made or run longest ago, or NULL. One that a caller's graph has captured must
+// stay, and is passed over.
+hd_program *hd_least_recently_used(hd_program *const *programs, int count);
 
 // Records how it came to be, for hd_program_get_info.
 void hd_program_set_origin(hd_program *program, double compile_ms, int kernels_compiled, bool from_cache);

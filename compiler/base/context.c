@@ -2,6 +2,7 @@
 
 #include "runtime/host.h"
 #include "runtime/process.h"
+#include "runtime/system.h"
 
 #include <limits.h>
 #include <setjmp.h>
@@ -30,7 +31,8 @@ enum { GUARD_BYTES = 0 };
 #endif
 
 enum {
-  CHUNK_BYTES = 1 << 18,
+  SMALL_CHUNK_BYTES = 1 << 18,
+  LARGE_CHUNK_BYTES = (2 << 20) - 64, // a huge page, with its header
   ALIGNMENT = 16,
   CHECKED_BYTES = 1 << 27,
   SHOWN_COLUMNS = 200,
@@ -40,6 +42,7 @@ enum {
 
 typedef struct chunk {
   struct chunk *previous;
+  size_t mapped_bytes; // 0 if it is from malloc
   _Alignas(ALIGNMENT) char bytes[];
 } chunk;
 
@@ -58,7 +61,7 @@ typedef struct subject {
 struct hd_context {
   chunk *chunks;
   char *next;
-  size_t left, held;
+  size_t left, taken;
   unsigned allocations;
   deferred *deferred;
   subject *subject;
@@ -80,7 +83,10 @@ void hd_context_destroy(hd_context *cx) {
   }
   for (chunk *block = cx->chunks, *previous; block; block = previous) {
     previous = block->previous;
-    free(block);
+    if (block->mapped_bytes)
+      hd_pages_unmap(block, block->mapped_bytes);
+    else
+      free(block);
   }
   free(cx);
 }
@@ -103,12 +109,26 @@ void **hd_context_passes(hd_context *cx) {
   return &cx->passes;
 }
 
+// Once freed, a compilation's memory from malloc would stay in the process, in the heap of whichever thread
+// compiled. But the sanitiser watches only what malloc gives.
+static chunk *create_chunk(size_t bytes) {
+  size_t whole = sizeof(chunk) + bytes;
+  if (bytes <= SMALL_CHUNK_BYTES || GUARD_BYTES != 0) return calloc(1, whole);
+  void *pages = NULL;
+  hd_status_free(hd_pages_map(whole, "compiling", &pages));
+  chunk *block = pages;
+  if (block) block->mapped_bytes = whole;
+  return block;
+}
+
 static char *add_chunk(hd_context *cx, size_t bytes) {
-  size_t held = cx->held + bytes;
-  if (held / CHECKED_BYTES > cx->held / CHECKED_BYTES) hd_check(cx, hd_host_check_memory(held, "compiling"));
-  chunk *block = calloc(1, sizeof(chunk) + bytes);
-  if (!block) hd_raise(cx, HD_OUT_OF_MEMORY, "out of host memory: %zu bytes were needed for compiling", held);
-  cx->held = held;
+  size_t taken = cx->taken + bytes;
+  if (taken / CHECKED_BYTES > cx->taken / CHECKED_BYTES)
+    hd_check(cx, hd_host_check_memory(taken, "compiling"));
+  chunk *block = create_chunk(bytes);
+  if (!block)
+    hd_raise(cx, HD_OUT_OF_MEMORY, "out of host memory: %zu bytes were needed for compiling", taken);
+  cx->taken = taken;
   block->previous = cx->chunks;
   cx->chunks = block;
   return block->bytes;
@@ -121,11 +141,12 @@ void *hd_alloc(hd_context *cx, size_t count, size_t size) {
     hd_raise(cx, HD_OUT_OF_MEMORY, "out of host memory: %zu items of %zu bytes were needed", count, size);
   size_t room =
       bytes + GUARD_BYTES ? (bytes + GUARD_BYTES + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT : ALIGNMENT;
-  if (room > CHUNK_BYTES / 4) return add_chunk(cx, bytes);
+  size_t chunk_bytes = cx->taken < LARGE_CHUNK_BYTES ? SMALL_CHUNK_BYTES : LARGE_CHUNK_BYTES;
+  if (room > chunk_bytes / 4) return add_chunk(cx, bytes);
   if (room > cx->left) {
-    cx->next = add_chunk(cx, CHUNK_BYTES);
-    cx->left = CHUNK_BYTES;
-    ASAN_POISON_MEMORY_REGION(cx->next, CHUNK_BYTES);
+    cx->next = add_chunk(cx, chunk_bytes);
+    cx->left = chunk_bytes;
+    ASAN_POISON_MEMORY_REGION(cx->next, chunk_bytes);
   }
   char *start = cx->next;
   cx->next += room;

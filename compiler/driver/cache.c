@@ -30,15 +30,15 @@ enum {
   KEY_CHARS = 32,
   NAME_BYTES = KEY_CHARS + 24,
   BLOCK_BYTES = 4096,                // the least that a file takes on disk
-  MOST_COPIED_BYTES = 32 << 20,      // see read_bytes
   ABANDONED_SECONDS = 3600,          // a part-written file this old has lost its writer
   OPENCL_BINARY = HD_ENTRY_NOTE + 1, // written by runtime/opencl_binary.c
   PARTIAL,
 };
 static const uint64_t default_limit = (uint64_t)4 << 30;
 static const char *const suffixes[] = {
-    [HD_ENTRY_KERNEL] = ".hdkernel", [HD_ENTRY_PLAN] = ".hdplan", [HD_ENTRY_MODEL] = ".hdmodel",
-    [HD_ENTRY_NOTE] = ".hdnote",     [OPENCL_BINARY] = ".hdcl",   [PARTIAL] = ".hdpart-XXXXXX",
+    [HD_ENTRY_KERNEL] = ".hdkernel",   [HD_ENTRY_PLAN] = ".hdplan", [HD_ENTRY_MODEL] = ".hdmodel",
+    [HD_ENTRY_CONSTANT] = ".hdweight", [HD_ENTRY_NOTE] = ".hdnote", [OPENCL_BINARY] = ".hdcl",
+    [PARTIAL] = ".hdpart-XXXXXX",
 };
 
 struct hd_cache {
@@ -105,61 +105,96 @@ static trailer make_trailer(hd_entry_kind kind, hd_digest key, hd_digest checksu
   return (trailer){key, checksum, size, kind, VERSION, "HDCACHE"};
 }
 
-// A copy is safe from whatever happens to the file. But fresh memory for a large one can cost more than all
-// the rest of a start, so such an entry is mapped, and its file is made read-only.
-static hd_status read_bytes(int file, size_t size, void **out_bytes, hd_digest *out_checksum) {
-  if (size <= MOST_COPIED_BYTES) {
-    HD_TRY(hd_pages_map(size, "an entry of the cache", out_bytes));
-    return hd_digest_file(file, size, *out_bytes, out_checksum);
-  }
-  void *mapped = mmap(NULL, size, PROT_READ, MAP_PRIVATE | MAP_POPULATE, file, 0);
-  if (mapped == MAP_FAILED) return hd_out_of_memory();
-  *out_bytes = mapped;
-  *out_checksum = hd_digest_in_pieces(mapped, size);
-  return NULL;
-}
-
-static bool read_entry(int file, hd_entry_kind kind, hd_digest key, void **out_bytes, size_t *out_size) {
-  struct stat facts;
-  trailer found;
-  if (fstat(file, &facts) != 0 || !hd_cache_file_is_trusted(&facts) || facts.st_size <= (off_t)sizeof found)
-    return false;
-  size_t size = (size_t)facts.st_size - sizeof found;
-  if (pread(file, &found, sizeof found, (off_t)size) != sizeof found || found.size != size) return false;
-  void *bytes = NULL;
-  hd_digest checksum = {0};
-  hd_status status = read_bytes(file, size, &bytes, &checksum);
-  trailer expected = make_trailer(kind, key, checksum, size);
-  if (status || memcmp(&found, &expected, sizeof found) != 0) {
-    hd_status_free(status);
-    hd_pages_unmap(bytes, size);
-    return false;
-  }
-  futimens(file, NULL);
-  *out_bytes = bytes;
-  *out_size = size;
-  return true;
-}
-
-bool hd_cache_read_pages(hd_cache *cache, hd_entry_kind kind, hd_digest key, void **out_bytes,
-                         size_t *out_size) {
-  if (!cache) return false;
+// -1 unless there is such an entry, and it may be trusted. `out_size` leaves out the trailer.
+static int open_entry(const hd_cache *cache, hd_entry_kind kind, hd_digest key, size_t *out_size) {
+  if (!cache) return -1;
   char path[PATH_MAX];
   make_path(cache, kind, key, path);
   int file = open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
-  if (file < 0) return false;
-  bool is_sound = read_entry(file, kind, key, out_bytes, out_size);
+  if (file < 0) return -1;
+  struct stat facts;
+  if (fstat(file, &facts) == 0 && hd_cache_file_is_trusted(&facts) &&
+      facts.st_size > (off_t)sizeof(trailer)) {
+    *out_size = (size_t)facts.st_size - sizeof(trailer);
+    return file;
+  }
+  close(file);
+  return -1;
+}
+
+// Maps the first `mapped` bytes, and copies the rest.
+static hd_status read_bytes(int file, char *bytes, size_t size, size_t mapped, hd_digest *out_checksum) {
+  if (!mapped) return hd_digest_file(file, size, bytes, out_checksum);
+  if (mmap(bytes, mapped, PROT_READ, MAP_PRIVATE | MAP_FIXED | MAP_POPULATE, file, 0) == MAP_FAILED)
+    return hd_out_of_memory();
+  HD_TRY(hd_read_at(file, bytes + mapped, size - mapped, mapped));
+  return hd_digest_file(-1, size, bytes, out_checksum);
+}
+
+// Closes the file. With no `out_bytes`, it is a miss.
+static bool read_entry(int file, hd_entry_kind kind, hd_digest key, void *out_bytes, size_t size,
+                       size_t mapped) {
+  trailer found;
+  hd_digest checksum = {0};
+  bool is_sound =
+      out_bytes && pread(file, &found, sizeof found, (off_t)size) == sizeof found && found.size == size;
+  hd_status status = is_sound ? read_bytes(file, out_bytes, size, mapped, &checksum) : NULL;
+  trailer expected = make_trailer(kind, key, checksum, size);
+  is_sound = is_sound && !status && memcmp(&found, &expected, sizeof found) == 0;
+  hd_status_free(status);
+  if (is_sound) futimens(file, NULL);
   close(file);
   return is_sound;
 }
 
+bool hd_cache_read_pages(hd_cache *cache, hd_entry_kind kind, hd_digest key, void **out_bytes,
+                         size_t *out_size) {
+  int file = open_entry(cache, kind, key, out_size);
+  if (file < 0) return false;
+  void *pages = NULL;
+  hd_status_free(hd_pages_map(*out_size, "an entry of the cache", &pages));
+  bool is_sound = read_entry(file, kind, key, pages, *out_size, 0);
+  if (is_sound)
+    *out_bytes = pages;
+  else
+    hd_pages_unmap(pages, *out_size);
+  return is_sound;
+}
+
 bool hd_cache_read(hd_cache *cache, hd_entry_kind kind, hd_digest key, void **out_bytes, size_t *out_size) {
-  void *pages;
-  if (!hd_cache_read_pages(cache, kind, key, &pages, out_size)) return false;
-  *out_bytes = malloc(*out_size);
-  if (*out_bytes) memcpy(*out_bytes, pages, *out_size);
-  hd_pages_unmap(pages, *out_size);
-  return *out_bytes != NULL;
+  int file = open_entry(cache, kind, key, out_size);
+  if (file < 0) return false;
+  void *bytes = malloc(*out_size);
+  bool is_sound = read_entry(file, kind, key, bytes, *out_size, 0);
+  if (is_sound)
+    *out_bytes = bytes;
+  else
+    free(bytes);
+  return is_sound;
+}
+
+bool hd_cache_read_into(hd_cache *cache, hd_entry_kind kind, hd_digest key, void *out_bytes, size_t size) {
+  size_t stored;
+  int file = open_entry(cache, kind, key, &stored);
+  return file >= 0 && read_entry(file, kind, key, stored == size ? out_bytes : NULL, size, 0);
+}
+
+hd_status hd_cache_map_into(hd_cache *cache, hd_entry_kind kind, hd_digest key, void *out_bytes, size_t size,
+                            bool *out_is_found) {
+  size_t stored, mapped = size - size % (size_t)sysconf(_SC_PAGESIZE);
+  int file = open_entry(cache, kind, key, &stored);
+  *out_is_found = file >= 0 && read_entry(file, kind, key, stored == size ? out_bytes : NULL, size, mapped);
+  if (file < 0 || *out_is_found) return NULL;
+  void *writable =
+      mmap(out_bytes, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+  return writable == MAP_FAILED ? hd_out_of_memory() : NULL;
+}
+
+void hd_cache_touch(hd_cache *cache, hd_entry_kind kind, hd_digest key) {
+  if (!cache) return;
+  char path[PATH_MAX];
+  make_path(cache, kind, key, path);
+  utimensat(AT_FDCWD, path, NULL, AT_SYMLINK_NOFOLLOW);
 }
 
 static bool write_all(int file, const void *bytes, size_t size) {
@@ -199,7 +234,7 @@ void hd_cache_write(hd_cache *cache, hd_entry_kind kind, hd_digest key, const vo
     file = create_partial(cache, key, partial);
   }
   if (file < 0) return;
-  if (size > MOST_COPIED_BYTES) fchmod(file, S_IRUSR);
+  if (kind == HD_ENTRY_CONSTANT) fchmod(file, S_IRUSR); // since it may be mapped
   bool is_whole = write_all(file, bytes, size) && write_all(file, &end, sizeof end);
   make_path(cache, kind, key, path);
   if (close(file) != 0 || !is_whole || rename(partial, path) != 0) unlink(partial);
@@ -308,6 +343,7 @@ static hd_status summarise(const hd_cache *cache, const listing *list, hd_cache_
     info->plans += kind == HD_ENTRY_PLAN;
     info->kernels += kind == HD_ENTRY_KERNEL;
     info->models += kind == HD_ENTRY_MODEL;
+    info->weights += kind == HD_ENTRY_CONSTANT;
   }
   return NULL;
 }

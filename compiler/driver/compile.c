@@ -1,20 +1,19 @@
 #include "compiler/driver/compile.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 #include "compiler/base/text.h"
 #include "compiler/codegen/codegen.h"
+#include "compiler/driver/constant_keys.h"
 #include "compiler/driver/debug.h"
+#include "compiler/driver/load_plan.h"
 #include "compiler/driver/modules.h"
 #include "compiler/driver/passes.h"
 #include "compiler/driver/tuned.h"
 #include "compiler/ir/interpret.h"
 #include "compiler/ir/print.h"
 #include "runtime/program.h"
-
-static void report(const hd_compile_settings *settings, const char *phase, int done, int total) {
-  if (settings->progress) settings->progress(settings->progress_state, phase, done, total);
-}
 
 static hd_launches lower_graph(hd_context *cx, hd_graph *graph, const hd_compile_settings *settings,
                                const char *layer) {
@@ -72,8 +71,33 @@ static messages place_faults(hd_context *cx, hd_launches launches) {
   return all;
 }
 
-static void destroy_image(void *image) {
-  hd_plan_image_destroy(image);
+typedef struct {
+  HD_VECTOR(hd_plan_buffer) buffers;
+  hd_funcs contents; // of each
+} buffer_table;
+
+// Makes each weight a constant of the plan. Those that have one key become one constant.
+static buffer_table list_constants(hd_context *cx, hd_memory *const *weights, int count, bool has_keys) {
+  buffer_table table = {0};
+  hd_func **contents = HD_ARRAY(cx, hd_func *, count);
+  for (int i = 0; i < count; i++) contents[i] = weights[i]->contents;
+  const hd_digest *keys =
+      has_keys ? hd_digest_constants(cx, contents, count) : HD_ARRAY(cx, hd_digest, count);
+  hd_map by_key = {.by_text = true};
+  for (int i = 0; i < count; i++) {
+    uint64_t size = (uint64_t)weights[i]->elements * hd_dtype_size(weights[i]->type);
+    hd_digest key = keys[i];
+    if (has_keys) HD_DIGEST_ADD(&key, size);
+    const char *name = hd_format(cx, "%" PRIx64 " %" PRIx64, key.high, key.low);
+    const hd_memory *equal = has_keys ? hd_map_get(&by_key, name) : NULL;
+    weights[i]->place =
+        equal ? equal->place : (hd_plan_argument){HD_REGION_WEIGHTS, (uint32_t)table.buffers.count, 0};
+    if (equal) continue;
+    hd_map_put(cx, &by_key, name, weights[i]);
+    HD_PUSH(cx, table.buffers, (hd_plan_buffer){{key.low, key.high}, size, HD_BUFFER_CONSTANT});
+    HD_PUSH(cx, table.contents, contents[i]);
+  }
+  return table;
 }
 
 hd_compiled hd_assemble_plan(hd_context *cx, const hd_plan_parts *parts,
@@ -84,6 +108,8 @@ hd_compiled hd_assemble_plan(hd_context *cx, const hd_plan_parts *parts,
   hd_run_passes(cx, HD_MEMORY_PHASE, &state);
   hd_memory_plan memory = state.memory;
   hd_modules code = hd_compile_modules(cx, launches, settings);
+  buffer_table table =
+      list_constants(cx, memory.weights.items, memory.weights.count, parts->shares_constants);
   hd_plan_launch *planned = HD_ARRAY(cx, hd_plan_launch, launches.count);
   for (int i = 0; i < launches.count; i++) {
     planned[i] = plan_launch(cx, launches.items[i], memory.dependencies[i]);
@@ -102,26 +128,29 @@ hd_compiled hd_assemble_plan(hd_context *cx, const hd_plan_parts *parts,
                   .fault_count = (uint32_t)faults.count,
                   .fault_messages = faults.items,
                   .arena_bytes = memory.arena_bytes,
-                  .weight_bytes = memory.weight_bytes};
-
-  hd_plan_image *image = HD_NEW(cx, hd_plan_image); // the context's, until nothing more can fail
-  void *weights;
-  hd_defer(cx, destroy_image, image);
-  hd_check(cx, hd_plan_image_create(&plan, image, &weights));
-  for (int i = 0; i < memory.weights.count; i++) {
-    parts->fill(cx, memory.weights.items[i]->contents,
-                (char *)weights + memory.weights.items[i]->place.offset);
-    report(settings, "packing weights", i + 1, memory.weights.count);
-  }
-  hd_compiled compiled = {*image, code.compiled};
-  *image = (hd_plan_image){0};
+                  .buffer_count = (uint32_t)table.buffers.count,
+                  .buffers = table.buffers.items};
+  hd_compiled compiled = {.kernels_compiled = code.compiled,
+                          .contents = table.contents.items,
+                          .buffer_count = table.contents.count,
+                          .fill = parts->fill,
+                          .settings = HD_COPY(cx, hd_compile_settings, settings, 1)};
+  hd_check(cx, hd_plan_image_create(&plan, &compiled.image));
   return compiled;
+}
+
+void hd_pack_constant(hd_context *cx, const hd_compiled *compiled, uint32_t index, void *out) {
+  const hd_compile_settings *settings = compiled->settings;
+  compiled->fill(cx, compiled->contents[index], out);
+  if (settings->progress)
+    settings->progress(settings->progress_state, "packing weights", (int)index + 1, compiled->buffer_count);
 }
 
 hd_compiled hd_compile_graph(hd_context *cx, hd_graph *graph, const hd_compile_settings *settings) {
   hd_plan_parts parts = {.launches = lower_graph(cx, graph, settings, NULL),
                          .fill = hd_interpret_constant,
-                         .reports_faults = true};
+                         .reports_faults = true,
+                         .shares_constants = settings->shares_constants};
   hd_debug_launches(cx, &settings->target, parts.launches);
   hd_add_ports(cx, graph, &parts);
   return hd_assemble_plan(cx, &parts, settings);
@@ -133,7 +162,7 @@ static void destroy_program(void *program) {
 
 hd_program *hd_load_in_context(hd_context *cx, hd_device *device, hd_compiled compiled) {
   hd_program *program;
-  hd_check(cx, hd_program_load(device, &compiled.image, &program));
+  hd_check(cx, hd_load_plan(cx, device, NULL, &compiled, &program));
   hd_defer(cx, destroy_program, program);
   return program;
 }

@@ -28,13 +28,25 @@ typedef struct {
   void *progress_state;
   hd_text *notes; // gets a line for each thing that the user should know and that is no error; may be NULL
   bool keeps_programs_apart;  // each OpenCL kernel is a program of its own, which its driver can cache
+  bool shares_constants;      // they get keys, by which the model's other plans and the cache know them
   struct hd_engines *engines; // NULL for a plan that must not call cuDNN
 } hd_compile_settings;
 
+// Writes a weight; hd_interpret as a rule.
+typedef void hd_weight_filler(hd_context *cx, hd_func *contents, void *out);
+
+// A plan whose constants are not packed yet. All but the image lives as long as the context.
 typedef struct {
   hd_plan_image image;  // the caller's to destroy
   int kernels_compiled; // those that the store did not have
+  hd_func **contents;   // of each of the plan's buffers
+  int buffer_count;
+  hd_weight_filler *fill;
+  const hd_compile_settings *settings;
 } hd_compiled;
+
+// Writes the bytes of one of its buffers.
+void hd_pack_constant(hd_context *cx, const hd_compiled *compiled, uint32_t index, void *out);
 
 // Both functions rewrite the graph as they go, so a graph serves one call.
 hd_compiled hd_compile_graph(hd_context *cx, hd_graph *graph, const hd_compile_settings *settings);
@@ -42,8 +54,9 @@ hd_compiled hd_compile_graph(hd_context *cx, hd_graph *graph, const hd_compile_s
 typedef struct {
   hd_launches launches;
   HD_VECTOR(hd_plan_tensor) inputs, outputs;
-  void (*fill)(hd_context *cx, hd_func *contents, void *out); // writes a weight; hd_interpret as a rule
-  bool reports_faults; // else an index out of range goes unseen, as suits inputs that were made up
+  hd_weight_filler *fill;
+  bool reports_faults;   // else an index out of range goes unseen, as suits inputs that were made up
+  bool shares_constants; // as in the settings. `fill` must then give their true values.
 } hd_plan_parts;
 
 // The last step of hd_compile_graph, for launches that were lowered some other way.

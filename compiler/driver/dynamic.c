@@ -73,6 +73,9 @@ static loaded *add_segment(dynamic_program *self, hd_segment *segment) {
   info->kernels_compiled += segment->kernels_compiled;
   info->from_cache &= segment->from_cache;
   loaded *added = &self->segments[self->segment_count++];
+  // One run may pass through them all, so they should not unload each other.
+  int *most_loaded = &self->model->device->most_loaded;
+  if (*most_loaded < 2 * self->segment_count) *most_loaded = 2 * self->segment_count;
   self->clock++;
   *added = (loaded){.segment = segment, .last_use = self->clock, .listed_at = -1};
   return added;

@@ -100,6 +100,7 @@ static void load_for_one_device(hd_context *cx, const load_request *request) {
                                           .schedules = model->schedules.items,
                                           .schedule_count = model->schedules.count,
                                           .store = model->cache ? &model->store : NULL,
+                                          .shares_constants = true,
                                           .progress = options->progress,
                                           .progress_state = options->progress_state};
   model->settings.engines = HD_COPY(
@@ -131,6 +132,7 @@ static void load(hd_context *cx, void *argument) {
   hd_model *model = request->model = HD_NEW(cx, hd_model);
   model->cx = cx;
   model->stopper = request->stopper;
+  model->max_programs = request->options.max_programs;
   model->team = hd_team_create(cx, model, request->path, &request->options);
   request->options.device = model->team->members[0].text;
   load_for_one_device(cx, request);
@@ -148,6 +150,8 @@ hd_status hd_model_load(const char *path, const hd_model_options *options, hd_mo
     return hd_status_make(HD_INVALID, "there is no precision number %d", request.options.precision);
   if ((unsigned)request.options.engine >= HD_ENGINE_COUNT)
     return hd_status_make(HD_INVALID, "there is no engine number %d", request.options.engine);
+  if (request.options.max_programs < 0)
+    return hd_status_make(HD_INVALID, "a model cannot keep %d programs", request.options.max_programs);
   hd_context *cx = hd_context_create();
   if (!cx) return hd_out_of_memory();
   request.stopper = (hd_stopper){request.options.should_stop, request.options.stop_state};

@@ -29,6 +29,7 @@ struct hd_model {
   hd_compile_settings settings;
   hd_digest recipe; // of all that decides a plan but its inputs
   HD_VECTOR(hd_program *) programs;
+  int max_programs;     // as in hd_model_options
   int dynamic_programs; // while there are any, the parse is kept, since a run may need it
   // May be NULL. A dynamic program calls it when it first runs a segment, with a graph of the watcher's own.
   void (*watch_segment)(hd_context *cx, void *state, hd_graph *graph, const hd_given_input *inputs);
@@ -49,8 +50,8 @@ hd_graph *hd_model_specialise(hd_context *cx, hd_model *model, hd_given_input *g
 // The program whose plan the cache has for `recipe` and `given`, or NULL.
 hd_program *hd_model_load_cached(hd_context *cx, hd_model *model, hd_digest recipe, hd_given_input *given,
                                  int count);
-// Adds a plan to the cache, and loads it. The program takes over the image.
+// Adds a plan to the cache, and loads it. The program takes over its image.
 hd_program *hd_model_load_new(hd_context *cx, hd_model *model, hd_digest recipe, const hd_given_input *given,
-                              int count, hd_plan_image *image);
+                              int count, hd_compiled *compiled);
 
 #endif

@@ -7,6 +7,7 @@
 #include "compiler/driver/dynamic.h"
 #include "compiler/driver/group_limit.h"
 #include "compiler/driver/kernels.h"
+#include "compiler/driver/load_plan.h"
 #include "compiler/driver/targets.h"
 #include "compiler/engine/engine.h"
 #include "compiler/import/host.h"
@@ -179,22 +180,23 @@ typedef struct {
 
 hd_program *hd_model_load_cached(hd_context *cx, hd_model *model, hd_digest recipe, hd_given_input *given,
                                  int count) {
-  hd_plan_image image;
+  hd_compiled cached = {0};
   hd_program *program;
   // Someone who watches the compiler wants it to run.
-  if (hd_debug_level(cx) || !hd_plan_cache_find(model->cache, recipe, given, count, &image)) return NULL;
-  hd_status status = hd_program_load(model->device, &image, &program);
+  if (hd_debug_level(cx) || !hd_plan_cache_find(model->cache, recipe, given, count, &cached.image))
+    return NULL;
+  hd_status status = hd_load_plan(cx, model->device, model->cache, &cached, &program);
   if (hd_status_code(status) == HD_OUT_OF_MEMORY) hd_check(cx, status);
   hd_status_free(status); // any other fault may be the entry's, so build it again
   return program;
 }
 
 hd_program *hd_model_load_new(hd_context *cx, hd_model *model, hd_digest recipe, const hd_given_input *given,
-                              int count, hd_plan_image *image) {
+                              int count, hd_compiled *compiled) {
   hd_program *program;
   hd_check(cx, hd_work_check());
-  hd_plan_cache_add(cx, model->cache, recipe, given, count, image);
-  hd_check(cx, hd_program_load(model->device, image, &program));
+  hd_plan_cache_add(cx, model->cache, recipe, given, count, &compiled->image);
+  hd_check(cx, hd_load_plan(cx, model->device, model->cache, compiled, &program));
   return program;
 }
 
@@ -209,8 +211,8 @@ static void build(hd_context *cx, compile_request *request, hd_given_input *give
     request->from_cache = hd_program_get_info(request->program)->from_cache;
   } else {
     request->compiled = hd_compile_graph(cx, graph, &settings);
-    request->program = hd_model_load_new(cx, model, model->recipe, given, model->file->inputs.count,
-                                         &request->compiled.image);
+    request->program =
+        hd_model_load_new(cx, model, model->recipe, given, model->file->inputs.count, &request->compiled);
   }
   // A segment from the cache was not lowered, and so said nothing: the notes that were recalled stand.
   if (!request->from_cache) remember_notes(model, given, settings.notes);
@@ -256,6 +258,28 @@ static hd_status add_program(hd_model *model, const hd_tensor *inputs, hd_progra
   return NULL;
 }
 
+// A plan may have large constants of its own, such as a mask that is as long as its input. The allowance
+// leaves room for a few packings of the weights.
+static bool has_too_many_programs(const hd_model *model) {
+  enum { PACKINGS = 4, SPARE_BYTES = 64 << 20 };
+  uint64_t largest = 0;
+  HD_EACH (program, model->programs)
+    if (hd_program_get_info(*program)->weight_bytes > largest)
+      largest = hd_program_get_info(*program)->weight_bytes;
+  return model->programs.count > model->max_programs ||
+         (!model->dynamic_programs && hd_constant_bytes(model->device) > PACKINGS * largest + SPARE_BYTES);
+}
+
+static hd_status discard_old_programs(hd_model *model, const hd_program *newest) {
+  while (model->max_programs && has_too_many_programs(model)) {
+    hd_program *oldest = hd_least_recently_used(model->programs.items, model->programs.count);
+    if (oldest == newest) break;
+    HD_TRY(hd_status_prefix(hd_program_wait(oldest), "an earlier run"));
+    hd_model_discard(model, oldest);
+  }
+  return NULL;
+}
+
 static hd_program *find_program(const hd_model *model, const hd_tensor *inputs) {
   HD_EACH (program, model->programs)
     if (hd_program_accepts(*program, inputs)) return *program;
@@ -277,8 +301,11 @@ hd_status hd_model_compile(hd_model *model, const hd_tensor *inputs, int input_c
   keep_notes(model, NULL);
   if ((*out_program = find_program(model, inputs))) return NULL;
   HD_TRY(hd_use_begin(&model->use));
-  hd_status status = add_program(model, inputs, out_program);
+  hd_program *program = NULL;
+  hd_status status = add_program(model, inputs, &program);
+  if (!status) status = discard_old_programs(model, program);
   hd_use_end(&model->use);
+  if (!status) *out_program = program;
   return status;
 }
 

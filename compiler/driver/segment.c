@@ -113,7 +113,7 @@ static void load_program(builder *b, hd_digest key) {
   *compiled = hd_compile_graph(b->cx, b->graph, &settings);
   segment->from_cache = false;
   segment->kernels_compiled = compiled->kernels_compiled;
-  segment->program = hd_model_load_new(b->cx, model, key, NULL, 0, &compiled->image);
+  segment->program = hd_model_load_new(b->cx, model, key, NULL, 0, compiled);
 }
 
 static void build(hd_context *own, void *argument) {

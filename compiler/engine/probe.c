@@ -26,10 +26,9 @@ static hd_status load_alone(hd_device *device, const hd_cudnn_call *call, const 
     plan.arena_bytes += hd_round_up(hd_cudnn_argument_bytes(call, (int)at), HD_PLAN_ALIGNMENT);
   }
   hd_plan_image image;
-  void *weights;
   hd_program *program;
-  HD_TRY(hd_plan_image_create(&plan, &image, &weights));
-  HD_TRY(hd_program_load(device, &image, &program));
+  HD_TRY(hd_plan_image_create(&plan, &image));
+  HD_TRY(hd_program_load(device, &image, NULL, &program));
   hd_program_destroy(program);
   return NULL;
 }

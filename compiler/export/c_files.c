@@ -85,20 +85,12 @@ static const char *as_literal(hd_context *cx, const char *text) {
   return literal;
 }
 
-// From an offset among the plan's weights to one among those that are stored.
-static uint64_t find_weight(const hd_export_variant *variant, uint64_t offset) {
-  HD_EACH (weight, variant->weights) {
-    if (offset < (*weight)->size) return (*weight)->offset + offset;
-    offset -= (*weight)->size;
-  }
-  return 0; // an empty tensor's
-}
-
 static const char *argument_of(const network *n, const hd_plan_argument *argument) {
   const char *start = "weights", *constant = "const ";
   uint64_t offset = argument->offset;
   switch ((hd_region)argument->region) {
-  case HD_REGION_WEIGHTS: offset = find_weight(n->variant, offset); break;
+  case HD_REGION_VARIABLE: hd_raise(n->cx, HD_UNSUPPORTED, "C source cannot hold parameters or state");
+  case HD_REGION_WEIGHTS: offset += n->variant->weights.items[argument->index]->offset; break;
   case HD_REGION_ARENA: start = "arena", constant = ""; break;
   case HD_REGION_FAULTS: start = "(uchar *)faults", constant = ""; break;
   case HD_REGION_INPUT:

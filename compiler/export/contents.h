@@ -2,7 +2,8 @@
 #ifndef HEDDLE_EXPORT_CONTENTS_H
 #define HEDDLE_EXPORT_CONTENTS_H
 
-#include "compiler/base/map.h"
+#include "compiler/driver/compile.h"
+#include "compiler/driver/digest.h"
 #include "runtime/bundle_format.h"
 
 // The bytes of one packed tensor.
@@ -10,6 +11,7 @@ typedef struct {
   const void *data;
   uint64_t size, offset; // among all the weights
   int number;
+  hd_digest digest;
 } hd_export_weight;
 
 // A stored input or output.
@@ -20,9 +22,9 @@ typedef struct {
 
 typedef struct {
   const char *target;
-  hd_plan_image image; // bare
+  hd_plan_image image;
   hd_plan *plan;
-  HD_VECTOR(hd_export_weight *) weights; // the plan's, one after another
+  HD_VECTOR(hd_export_weight *) weights; // one for each of the plan's buffers
   hd_export_value *values; // for each input, then each output. Variants of one shape share them.
 } hd_export_variant;
 
@@ -36,9 +38,10 @@ typedef struct {
   hd_map by_digest;
 } hd_export_contents;
 
-// Copies what it needs of the image.
-hd_export_variant *hd_contents_add(hd_export_contents *contents, const char *target,
-                                   const hd_plan_image *image);
+// Packs the plan's weights, for which `cx` is the context that compiled it, and copies what it needs of the
+// image.
+hd_export_variant *hd_contents_add(hd_context *cx, hd_export_contents *contents, const char *target,
+                                   const hd_compiled *compiled);
 // The weight that has these bytes, which is new unless an equal one is there.
 hd_export_weight *hd_contents_add_weight(hd_export_contents *contents, const void *data, uint64_t size);
 

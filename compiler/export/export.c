@@ -41,6 +41,7 @@ typedef struct {
   hd_given_input *given;
   hd_plan_image image;
   char *notes;
+  hd_export_variant *variant;
 } plan_request;
 
 static void compile_plan(hd_context *cx, void *argument) {
@@ -50,6 +51,7 @@ static void compile_plan(hd_context *cx, void *argument) {
   settings.target = request->target->facts;
   settings.notes = &(hd_text){.cx = cx};
   settings.engines = NULL;
+  settings.shares_constants = false;
   hd_graph *graph = hd_model_specialise(cx, model, request->given);
   if (graph->dynamic_cause)
     hd_raise(cx, HD_UNSUPPORTED,
@@ -60,7 +62,9 @@ static void compile_plan(hd_context *cx, void *argument) {
   settings.store = model->cache && !hd_target_is_c(&settings.target) ? &store : NULL;
   if (settings.store) kernels.compiler = hd_compiler_identity(model->cache, &settings.target);
   hd_subject_push(cx, hd_format(cx, "target %s", request->target->name));
-  request->image = hd_compile_graph(cx, graph, &settings).image;
+  hd_compiled compiled = hd_compile_graph(cx, graph, &settings);
+  request->image = compiled.image;
+  request->variant = hd_contents_add(cx, &request->ex->contents, request->target->name, &compiled);
   hd_subject_pop(cx);
   if (!request->target->is_implied) request->notes = strdup(hd_text_string(settings.notes));
 }
@@ -81,11 +85,10 @@ static hd_export_variant *add_variant(hd_context *cx, exporter *ex, const hd_exp
   hd_status status = inner ? hd_protect(inner, compile_plan, request) : hd_out_of_memory();
   hd_context_destroy(inner);
   hd_check(cx, status);
-  hd_export_variant *variant = hd_contents_add(&ex->contents, target->name, &request->image);
   hd_plan_image_destroy(&request->image);
   if (request->notes && !strstr(hd_text_string(&ex->notes), request->notes))
     hd_text_add(&ex->notes, "%s", request->notes);
-  return variant;
+  return request->variant;
 }
 
 // ---- Stored values ----

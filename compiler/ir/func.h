@@ -44,6 +44,7 @@ typedef struct {
   hd_expr combined; // a TUPLE in terms of those
 } hd_reducer;
 
+// driver/constant_keys.c digests every field that decides a func's values.
 typedef struct hd_func {
   hd_func_kind kind;
   const char *name; // an identifier of ours or of an op file, never a name from a model

@@ -5,8 +5,7 @@
 
 #include "runtime/system.h"
 
-// A folder of pictures may have as many sizes as files, and each program holds device memory.
-enum { MOST_PROGRAMS = 8, ALIGNMENT = 64 };
+enum { ALIGNMENT = 64 };
 
 // Gives each of the tensors its place in the room.
 static hd_status lay_out(hd_tensor *tensors, int count, hd_buffer *room, size_t *out_bytes) {
@@ -65,13 +64,10 @@ static hd_status keep_results(hd_item *item, const hd_program *program, int coun
 }
 
 hd_status hd_item_run(hd_item *item, hd_team *team, hd_member *member, int lane, double *out_ms) {
-  int known = member->lanes[lane] ? member->lanes[lane]->programs.count : 0;
+  const hd_model *model = member->lanes[lane];
+  item->was_first_run = !model || !hd_model_find_program(model, item->inputs, hd_model_input_count(model));
   hd_program *program;
   HD_TRY(hd_lane_compile(team, member, lane, item->inputs, &program));
-  hd_model *model = member->lanes[lane];
-  item->was_first_run = model->programs.count > known;
-  if (item->was_first_run && known >= MOST_PROGRAMS)
-    hd_model_discard(model, model->programs.items[known - 1]);
   int count = hd_program_output_count(program);
   for (int at = 0; at < count; at++) {
     const hd_tensor_info *info = hd_program_output(program, at);

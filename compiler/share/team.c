@@ -113,6 +113,7 @@ static hd_status load_lane(hd_team *team, hd_member *member, int lane) {
   options.device = member->device ? member->device->id : member->text;
   options.progress = pass_progress;
   options.progress_state = team;
+  options.max_programs = HD_MOST_LOADED; // a lane's programs are looked up for each run
   hd_model *model;
   HD_TRY(hd_model_load(origin->path, &options, &model));
   const char *changed = what_differs(team->model, model);

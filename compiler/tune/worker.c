@@ -1,5 +1,6 @@
 #include "compiler/tune/worker.h"
 
+#include "compiler/driver/load_plan.h"
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -191,7 +192,7 @@ hd_program *hd_worker_load(hd_context *cx, hd_worker *w, const hd_plan_parts *pa
   hd_device *device = hd_worker_device(cx, w);
   hd_compiled compiled = hd_assemble_plan(cx, parts, &w->settings);
   hd_program *program;
-  hd_check(cx, hd_program_load(device, &compiled.image, &program));
+  hd_check(cx, hd_load_plan(cx, device, NULL, &compiled, &program));
   hd_defer(owner, destroy_program, program);
   return program;
 }

@@ -51,6 +51,10 @@ typedef struct hd_model_options {
   // once the kernels that are being compiled are done. The model stays usable.
   bool (*should_stop)(void *state);
   void *stop_state;
+  // For a caller that keeps no program from one hd_model_compile to the next. If it is not 0, that call
+  // discards the least recently used programs beyond this many, and more while their own constants take much
+  // memory.
+  int max_programs;
 } hd_model_options;
 
 // `options` may be NULL, and need not outlive the call.
@@ -73,6 +77,8 @@ const hd_tensor_info *hd_model_output(const hd_model *model, int index);
 // Gives the program for these inputs, one for each of the model's and in its order. An input's `data` may be
 // NULL unless its values decide a shape. The model owns and keeps its programs, so asking again for the same
 // inputs gives the same one at once, and calling this before every run is right and cheap.
+// Programs share their weights. One that has not run for long may give up its kernels and working memory, and
+// then takes them again in its next run.
 hd_status hd_model_compile(hd_model *model, const hd_tensor *inputs, int input_count,
                            hd_program **out_program);
 // The program for these inputs if the model has it already, or else NULL. It never compiles.
@@ -178,6 +184,7 @@ typedef struct hd_cache_info {
   const char *dir;
   uint64_t bytes, limit_bytes;
   int64_t plans, kernels, models; // entries of each kind
+  int64_t weights;                // packed, and shared by the plans
 } hd_cache_info;
 
 // In both, `dir` is as hd_model_options.cache_dir, and a folder that does not exist is an empty cache.

@@ -90,8 +90,7 @@ const hd_plan *network_plan(hd_context *cx, const hd_target *target, const test_
   *image = hd_compile_graph(cx, build(cx, network, false).graph, &settings).image;
   hd_defer(cx, destroy_image, image);
   hd_plan *plan;
-  const void *weights;
-  hd_check(cx, hd_plan_image_read(image, &plan, &weights));
+  hd_check(cx, hd_plan_image_read(image, &plan));
   hd_defer(cx, free, plan);
   return plan;
 }
@@ -148,10 +147,6 @@ const char *check_rewritten(hd_context *cx, const hd_target *target, const test_
   return hd_text_string(&ops);
 }
 
-static void destroy_program(void *program) {
-  hd_program_destroy(program);
-}
-
 int check_network(hd_context *cx, const workbench *bench, const test_network *network) {
   built b = build(cx, network, TO_RUN);
   hd_compile_settings settings = settings_for(cx, &bench->target, network);
@@ -161,9 +156,7 @@ int check_network(hd_context *cx, const workbench *bench, const test_network *ne
     hd_plan_image_destroy(&compiled.image);
     return -1;
   }
-  hd_program *program;
-  hd_check(cx, hd_program_load(bench->device, &compiled.image, &program));
-  hd_defer(cx, destroy_program, program);
+  hd_program *program = hd_load_in_context(cx, bench->device, compiled);
   int count = hd_program_output_count(program);
   hd_buffer *outputs = HD_ARRAY(cx, hd_buffer, count);
   for (int i = 0; i < count; i++) {

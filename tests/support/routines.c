@@ -165,10 +165,9 @@ hd_plan_module compile_routine(workbench *bench, hd_stmt body) {
 
 static hd_program *load_plan(const workbench *bench, const hd_plan *plan) {
   hd_plan_image image;
-  void *weights;
   hd_program *program;
-  expect_ok(hd_plan_image_create(plan, &image, &weights));
-  expect_ok(hd_program_load(bench->device, &image, &program));
+  expect_ok(hd_plan_image_create(plan, &image));
+  expect_ok(hd_program_load(bench->device, &image, NULL, &program));
   return program;
 }
 

@@ -14,6 +14,7 @@ static json_t *info_as_json(const hd_cache_info *info) {
   json_object_set_new(report, "models", json_integer(info->models));
   json_object_set_new(report, "plans", json_integer(info->plans));
   json_object_set_new(report, "kernels", json_integer(info->kernels));
+  json_object_set_new(report, "weights", json_integer(info->weights));
   return report;
 }
 
@@ -24,6 +25,7 @@ static void print_info(const hd_cache_info *info) {
          (double)info->limit_bytes / (1 << 20));
   printf("models   %" PRId64 "\nplans    %" PRId64 "\nkernels  %" PRId64 "\n", info->models, info->plans,
          info->kernels);
+  printf("weights  %" PRId64 "\n", info->weights);
 }
 
 // Clearing also describes what is left.

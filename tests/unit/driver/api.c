@@ -114,6 +114,20 @@ static void batches_1_2_1_each_get_their_program(void **state) {
   hd_model_destroy(model);
 }
 
+static void the_least_recently_used_program_is_discarded(void **state) {
+  (void)state;
+  write_scaling_model(model_path, 2, NULL);
+  hd_model *model = load_with((hd_model_options){.device = "cpu", .max_programs = 2});
+  static const int batches[] = {1, 2, 1, 3};
+  for (int at = 0; at < 4; at++) expect_scale(model, 2, batches[at], 5);
+  for (int batch = 1; batch <= 3; batch++) {
+    hd_tensor input = batch_of(batch, NULL);
+    assert_int_equal(hd_model_find_program(model, &input, 1) != NULL, batch != 2);
+  }
+  expect_scale(model, 2, 2, 7);
+  hd_model_destroy(model);
+}
+
 static void pinned_values_never_get_a_stale_answer(void **state) {
   write_reshaping_model(model_path);
   float x[6] = {1, 2, 3, 4, 5, 6}, y[6];
@@ -389,6 +403,7 @@ int main(int count, char **arguments) {
   const struct CMUnitTest tests[] = {
       ON_ALL(inputs_a_b_a_each_get_their_answer),
       ON_ALL(batches_1_2_1_each_get_their_program),
+      ON("cpu", the_least_recently_used_program_is_discarded),
       ON_ALL(pinned_values_never_get_a_stale_answer),
       ON_ALL(a_warm_start_neither_parses_nor_compiles),
       ON("cpu", a_run_allocates_nothing),

@@ -69,22 +69,31 @@ static void entries_come_back_from_a_private_folder(void **state) {
   hd_cache_close(cache);
 }
 
-static void a_large_entry_is_read_only_and_outlives_its_file(void **state) {
+static void a_mapped_constant_is_read_only_and_outlives_its_file(void **state) {
   (void)state;
-  static char bytes[(32 << 20) + 1] = {0};
+  static const char path[] = "c/00000000000000000000000000000001.hdweight";
+  static char bytes[(1 << 20) + 1] = {0};
   hd_cache *cache = open_cache("c", "");
   hd_digest key = {1, 0};
-  bytes[sizeof bytes - 1] = 7;
-  hd_cache_write(cache, HD_ENTRY_PLAN, key, bytes, sizeof bytes);
+  bytes[0] = bytes[sizeof bytes - 1] = 7;
+  hd_cache_write(cache, HD_ENTRY_CONSTANT, key, bytes, sizeof bytes);
   struct stat facts;
-  assert_int_equal(stat(ENTRY(1), &facts), 0);
+  assert_int_equal(stat(path, &facts), 0);
   assert_int_equal(facts.st_mode & 0777, 0400);
   void *pages;
-  size_t size;
-  assert_true(hd_cache_read_pages(cache, HD_ENTRY_PLAN, key, &pages, &size));
-  put(cache, 1);
-  assert_true(size == sizeof bytes && memcmp(pages, bytes, size) == 0);
-  hd_pages_unmap(pages, size);
+  bool is_found;
+  expect_ok(hd_pages_map(sizeof bytes, "a test", &pages));
+  expect_ok(hd_cache_map_into(cache, HD_ENTRY_CONSTANT, key, pages, sizeof bytes, &is_found));
+  hd_cache_write(cache, HD_ENTRY_CONSTANT, key, memset(bytes, 1, sizeof bytes), sizeof bytes);
+  assert_true(is_found && ((char *)pages)[0] == 7 && ((char *)pages)[sizeof bytes - 1] == 7);
+
+  // After a miss, the constant is packed there instead.
+  assert_int_equal(chmod(path, 0600), 0);
+  damage_file(path);
+  expect_ok(hd_cache_map_into(cache, HD_ENTRY_CONSTANT, key, pages, sizeof bytes, &is_found));
+  assert_false(is_found);
+  memset(pages, 2, sizeof bytes);
+  hd_pages_unmap(pages, sizeof bytes);
   hd_cache_close(cache);
 }
 
@@ -240,7 +249,7 @@ static void a_digest_in_pieces_sees_every_byte_and_its_place(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       IN_SCRATCH(entries_come_back_from_a_private_folder),
-      IN_SCRATCH(a_large_entry_is_read_only_and_outlives_its_file),
+      IN_SCRATCH(a_mapped_constant_is_read_only_and_outlives_its_file),
       IN_SCRATCH(a_bad_entry_is_a_miss_until_it_is_rewritten),
       IN_SCRATCH(the_least_recently_used_go_first),
       IN_SCRATCH(what_cannot_be_written_is_dropped),

@@ -50,10 +50,6 @@ static hd_value *apply(hd_context *cx, hd_graph *graph, const char *op, hd_value
   return hd_graph_apply(cx, graph, op, op, (hd_value *[]){a, b}, b ? 2 : 1, &bindings).items[0];
 }
 
-static void destroy_program(void *program) {
-  hd_program_destroy(program);
-}
-
 enum { SLICED, POOLED, TURNED, GATHERED, RESULTS, CORNERS = PLANES * WINDOWS * WINDOWS };
 
 static hd_program *compile(hd_context *cx, const workbench *bench) {
@@ -71,9 +67,7 @@ static hd_program *compile(hd_context *cx, const workbench *bench) {
   hd_graph_output(cx, graph, "turned", apply(cx, graph, "slice", turned, NULL, corners));
   hd_graph_output(cx, graph, "gathered", apply(cx, graph, "gather", flat, at, "axis = 0"));
   hd_compiled compiled = hd_compile_graph(cx, graph, &(hd_compile_settings){.target = bench->target});
-  hd_program *program;
-  hd_check(cx, hd_program_load(bench->device, &compiled.image, &program));
-  hd_defer(cx, destroy_program, program);
+  hd_program *program = hd_load_in_context(cx, bench->device, compiled);
   return program;
 }
 

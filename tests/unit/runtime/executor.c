@@ -41,6 +41,7 @@ static fixture *set_up(void **state) {
   static const hd_plan_argument arguments[2][3] = {
       {{HD_REGION_INPUT, 0, 0}, {HD_REGION_WEIGHTS, 0, 256}, {HD_REGION_ARENA, 0, 512}},
       {{HD_REGION_ARENA, 0, 512}, {HD_REGION_INPUT, 0, 0}, {HD_REGION_OUTPUT, 1, 0}}};
+  static const hd_plan_buffer weights = {.size = 256 + BYTES};
   static const uint32_t first_twice[] = {0, 0};
   static fixture f;
   f = (fixture){0};
@@ -64,9 +65,9 @@ static fixture *set_up(void **state) {
                                       .arguments = arguments[at],
                                       .dependency_count = 2 * (uint32_t)at,
                                       .dependencies = first_twice};
-  f.plan =
-      (hd_plan){f.device->target,           2, 2, 1, 2, inputs, outputs, &f.module, f.launches, 512 + BYTES,
-                .weight_bytes = 256 + BYTES};
+  f.plan = (hd_plan){
+      f.device->target,   2, 2, 1, 2, inputs, outputs, &f.module, f.launches, 512 + BYTES, .buffer_count = 1,
+      .buffers = &weights};
   f.inputs[0] = (hd_tensor){HD_F32, inputs[0].shape, f.x, BYTES};
   f.inputs[1] = (hd_tensor){HD_I64, inputs[1].shape, NULL, 0};
   f.outputs[1] = (hd_buffer){f.y, BYTES};
@@ -75,10 +76,11 @@ static fixture *set_up(void **state) {
 
 static hd_status load(fixture *f) {
   hd_plan_image image;
-  void *weights;
-  expect_ok(hd_plan_image_create(&f->plan, &image, &weights));
-  for (int at = 0; at < COUNT && f->plan.weight_bytes; at++) ((float *)weights)[64 + at] = (float)at;
-  return hd_program_load(f->device, &image, &f->program);
+  static float weights[64 + COUNT];
+  expect_ok(hd_plan_image_create(&f->plan, &image));
+  for (int at = 0; at < COUNT; at++) weights[64 + at] = (float)at;
+  return hd_program_load(f->device, &image, &(hd_buffer_source){.data = (const void *[]){weights}},
+                         &f->program);
 }
 
 static hd_status run(fixture *f) {
@@ -127,11 +129,121 @@ static void timing_and_profiling_also_compute(void **state) {
   tear_down(f);
 }
 
+// ---- The model's buffers ----
+
+// Fills buffer number i with i + 1, and counts them.
+static hd_status fill_buffers(void *filled, const hd_plan *plan, const hd_buffer_request *requests,
+                              uint32_t count) {
+  for (const hd_buffer_request *it = requests; it < requests + count; it++, ++*(int *)filled)
+    for (size_t at = 0; at < plan->buffers[it->index].size / sizeof(float); at++)
+      ((float *)it->data)[at] = (float)it->index + 1;
+  return NULL;
+}
+
+// Gives how many buffers had to be filled.
+static int load_filling(fixture *f, uint64_t session, hd_program **out_program) {
+  hd_plan_image image;
+  int filled = 0;
+  expect_ok(hd_plan_image_create(&f->plan, &image));
+  expect_ok(hd_program_load(f->device, &image, &(hd_buffer_source){NULL, fill_buffers, &filled, session},
+                            out_program));
+  return filled;
+}
+
+static void expect_result(fixture *f, hd_program *program, float x, float y) {
+  fill(f, x);
+  expect_ok(hd_program_run(program, f->inputs, 2, f->outputs, 2));
+  assert_true(f->y[0] == y && f->y[COUNT - 1] == y);
+}
+
+static void plans_share_the_constants_that_have_one_key(void **state) {
+  fixture *f = set_up(state);
+  hd_plan_buffer constant = {{7, 7}, 256 + BYTES, HD_BUFFER_CONSTANT};
+  f->plan.buffers = &constant;
+  hd_program *first, *other;
+  assert_int_equal(load_filling(f, 0, &first), 1);
+  assert_int_equal(load_filling(f, 1, &f->program), 0);
+  constant.key.high = 8;
+  assert_int_equal(load_filling(f, 0, &other), 1);
+  assert_int_equal(hd_constant_bytes(f->device), 2 * constant.size);
+  hd_program_destroy(first);
+  hd_program_destroy(other);
+  assert_int_equal(hd_constant_bytes(f->device), constant.size);
+  expect_result(f, f->program, 3, 7);
+  tear_down(f);
+}
+
+// v += x, and then y = v + x.
+static void add_to_variable(fixture *f, const hd_plan_buffer *variable) {
+  static const hd_plan_argument arguments[2][3] = {
+      {{HD_REGION_INPUT, 0, 0}, {HD_REGION_VARIABLE, 0, 0}, {HD_REGION_VARIABLE, 0, 0}},
+      {{HD_REGION_VARIABLE, 0, 0}, {HD_REGION_INPUT, 0, 0}, {HD_REGION_OUTPUT, 1, 0}}};
+  for (int at = 0; at < 2; at++) f->launches[at].arguments = arguments[at];
+  f->plan.buffers = variable;
+}
+
+static void a_parameter_is_shared_by_all_plans_and_outlives_them(void **state) {
+  fixture *f = set_up(state);
+  const hd_plan_buffer parameter = {{1, 0}, BYTES, HD_BUFFER_PARAMETER};
+  add_to_variable(f, &parameter);
+  hd_program *programs[2];
+  assert_int_equal(load_filling(f, 0, &programs[0]) + load_filling(f, 1, &programs[1]), 1);
+  expect_result(f, programs[0], 10, 21);
+  expect_result(f, programs[1], 100, 211);
+  for (int at = 0; at < 2; at++) hd_program_destroy(programs[at]);
+  expect_ok(hd_buffer_read(f->device, &parameter, 0, f->y));
+  assert_true(f->y[COUNT - 1] == 111);
+  assert_int_equal(load_filling(f, 0, &f->program), 0);
+  expect_result(f, f->program, 1, 113);
+  tear_down(f);
+}
+
+static void state_is_kept_between_runs_for_each_session(void **state) {
+  fixture *f = set_up(state);
+  const hd_plan_buffer kept = {{1, 0}, BYTES, HD_BUFFER_STATE};
+  add_to_variable(f, &kept);
+  hd_program *same, *apart;
+  assert_int_equal(load_filling(f, 1, &f->program) + load_filling(f, 1, &same) + load_filling(f, 2, &apart),
+                   2);
+  expect_result(f, f->program, 10, 21);
+  expect_result(f, same, 10, 31);
+  expect_result(f, apart, 10, 21);
+  fill(f, 0);
+  expect_ok(hd_buffer_write(f->device, &kept, 1, f->x));
+  expect_result(f, same, 5, 10);
+  expect_result(f, apart, 5, 21);
+  expect_error(hd_buffer_read(f->device, &kept, 3, f->y), "no plan has bound");
+  hd_program_destroy(same);
+  hd_program_destroy(apart);
+  tear_down(f);
+}
+
+static void a_program_that_was_unloaded_runs_again(void **state) {
+  fixture *f = set_up(state);
+  hd_program *other;
+  f->device->most_loaded = 1;
+  load_filling(f, 0, &f->program);
+  f->plan.arena_bytes += 1 << 20;
+  load_filling(f, 0, &other);
+  for (int round = 0; round < 2; round++) {
+    assert_ptr_equal(f->device->loaded, other);
+    expect_result(f, f->program, 3, 7);
+    assert_ptr_equal(f->device->loaded, f->program);
+    expect_result(f, other, 4, 9);
+  }
+  hd_program_destroy(other);
+  assert_null(f->device->loaded);
+  expect_result(f, f->program, 5, 11);
+  tear_down(f);
+}
+
+// ---- Loading ----
+
 static void a_plan_may_have_no_launches(void **state) {
   fixture *f = set_up(state);
   f->plan.output_count = 1;
   f->plan.launch_count = f->plan.module_count = 0;
-  f->plan.arena_bytes = f->plan.weight_bytes = 0;
+  f->plan.arena_bytes = f->plan.buffer_count = 0;
   expect_ok(load(f));
   double ms = -1;
   expect_ok(hd_program_run(f->program, f->inputs, 2, f->outputs, 1));
@@ -431,7 +543,7 @@ static void replay_capture(fixture *f) {
   expect_ok(HD_CUDA(cuCtxPopCurrent_v2, &(hd_cu_context){0}));
 }
 
-static void captured_runs_keep_their_buffers_and_take_turns(void **state) {
+static void captured_runs_keep_their_buffers_and_their_order(void **state) {
   fixture *f = set_up(state);
   static _Alignas(HD_PLAN_ALIGNMENT) float x[COUNT + 1], y[COUNT + 1], on_host[COUNT];
   expect_ok(load(f));
@@ -483,6 +595,37 @@ static void loading_and_unloading_spare_a_capture(void **state) {
   expect_error(enqueue(f), "an earlier error has ruined it");
   expect_error(HD_CUDA(cuStreamEndCapture, (hd_cu_stream)f, &(hd_cu_graph){0}), "refused");
   expect_ok(HD_CUDA(cuCtxPopCurrent_v2, &(hd_cu_context){0}));
+  tear_down(f);
+}
+
+static void a_captured_program_stays_loaded(void **state) {
+  fixture *f = set_up(state);
+  f->device->most_loaded = 1;
+  expect_ok(load(f));
+  begin_capture(f);
+  expect_ok(enqueue(f));
+  hd_program *both[2] = {f->program};
+  load_filling(f, 0, &both[1]);
+  assert_ptr_equal(hd_least_recently_used(both, 2), both[1]);
+  fill(f, 2);
+  replay_capture(f);
+  expect_sums(f, 2);
+  hd_program_destroy(both[1]);
+  assert_ptr_equal(f->device->loaded, f->program);
+  tear_down(f);
+}
+
+static void queued_runs_that_share_a_parameter_keep_their_order(void **state) {
+  fixture *f = set_up(state);
+  add_to_variable(f, &(hd_plan_buffer){{1, 0}, BYTES, HD_BUFFER_PARAMETER});
+  hd_program *other;
+  load_filling(f, 0, &f->program);
+  load_filling(f, 0, &other);
+  take_count("fake_event_waits");
+  expect_ok(enqueue(f));
+  expect_ok(hd_program_enqueue(other, f->inputs, 2, f->outputs, 2, &other));
+  assert_int_equal(take_count("fake_event_waits"), 1);
+  hd_program_destroy(other);
   tear_down(f);
 }
 
@@ -589,6 +732,10 @@ int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
       ON_ALL(each_run_sees_its_own_input),
       ON_ALL(timing_and_profiling_also_compute),
+      ON_ALL(plans_share_the_constants_that_have_one_key),
+      ON_ALL(a_parameter_is_shared_by_all_plans_and_outlives_them),
+      ON_ALL(state_is_kept_between_runs_for_each_session),
+      ON_ALL(a_program_that_was_unloaded_runs_again),
       ON_ALL(a_plan_may_have_no_launches),
       ON_ALL(a_failed_load_names_the_cause_and_cleans_up),
       ON("cpu", wrong_buffers_are_refused),
@@ -602,8 +749,10 @@ int main(int argc, char **argv) {
       ON("cuda", pinned_inputs_stay_on_the_host),
       ON("cuda", a_buffer_must_have_the_same_address_on_the_device),
       ON("cuda", a_run_on_a_foreign_stream_is_waited_for),
-      ON("cuda", captured_runs_keep_their_buffers_and_take_turns),
+      ON("cuda", captured_runs_keep_their_buffers_and_their_order),
       ON("cuda", loading_and_unloading_spare_a_capture),
+      ON("cuda", a_captured_program_stays_loaded),
+      ON("cuda", queued_runs_that_share_a_parameter_keep_their_order),
       ON("cpu", other_devices_have_no_queue),
       ON("opencl", a_build_error_shows_the_log),
       ON("opencl", a_group_is_refused_at_load_only_if_it_cannot_run),
@@ -615,7 +764,7 @@ int main(int argc, char **argv) {
       ON("cuda", each_run_sees_its_own_input),
       ON("cuda", timing_and_profiling_also_compute),
       ON("cuda", device_buffers_are_used_in_place),
-      ON("cuda", captured_runs_keep_their_buffers_and_take_turns),
+      ON("cuda", captured_runs_keep_their_buffers_and_their_order),
       cmocka_unit_test(devices_are_chosen_as_documented),
   };
   return argc > 1 ? cmocka_run_group_tests(with_old_driver, NULL, NULL)

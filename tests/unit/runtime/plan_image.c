@@ -7,6 +7,7 @@
 static hd_plan_tensor input, output;
 static hd_plan_argument arguments[3];
 static uint32_t dependency;
+static hd_plan_buffer buffer;
 static hd_plan_module module;
 static hd_plan_launch launches[2];
 
@@ -17,6 +18,7 @@ static hd_plan sample(void) {
   arguments[1] = (hd_plan_argument){HD_REGION_WEIGHTS, 0, 256};
   arguments[2] = (hd_plan_argument){HD_REGION_ARENA, 0, 512};
   dependency = 0;
+  buffer = (hd_plan_buffer){{3, 4}, 300, HD_BUFFER_CONSTANT};
   module = (hd_plan_module){"source", 7};
   launches[0] = (hd_plan_launch){.label = "conv",
                                  .entry = "k0",
@@ -46,27 +48,25 @@ static hd_plan sample(void) {
                    &module,
                    launches,
                    1024,
-                   300,
                    1,
-                   messages};
+                   messages,
+                   1,
+                   &buffer};
 }
 
 static hd_plan_image create(const hd_plan *plan) {
   hd_plan_image image;
-  void *weights;
-  expect_ok(hd_plan_image_create(plan, &image, &weights));
+  expect_ok(hd_plan_image_create(plan, &image));
   return image;
 }
 
 static void a_plan_reads_back_and_gives_the_same_bytes(void **state) {
   (void)state;
   hd_plan plan = sample(), *read;
-  plan.weight_bytes = 100000;
   input.shape.dims[7] = 99; // beyond the rank, so it must not count
   hd_plan_image image = create(&plan);
-  const void *weights;
-  expect_ok(hd_plan_image_read(&image, &read, &weights));
-  assert_int_equal((uintptr_t)weights % 4096, 0);
+  expect_ok(hd_plan_image_read(&image, &read));
+  assert_memory_equal(read->buffers, &buffer, sizeof buffer);
   assert_string_equal(read->inputs[0].name, "in");
   assert_int_equal(hd_plan_tensor_bytes(&read->inputs[0]), 60);
   assert_string_equal(read->modules[0].code, "source");
@@ -83,8 +83,7 @@ static void a_plan_reads_back_and_gives_the_same_bytes(void **state) {
 
 static void expect_refusal(const hd_plan_image *image, const char *expected) {
   hd_plan *read;
-  const void *weights;
-  expect_error(hd_plan_image_read(image, &read, &weights), expected);
+  expect_error(hd_plan_image_read(image, &read), expected);
 }
 
 #define EXPECT_REFUSED_AFTER(change, expected)                                                               \
@@ -101,7 +100,10 @@ static void impossible_plans_are_refused(void **state) {
   EXPECT_REFUSED_AFTER(arguments[0].index = 1, "an argument lies outside");
   EXPECT_REFUSED_AFTER(arguments[1].offset = 512, "an argument lies outside");
   EXPECT_REFUSED_AFTER(arguments[2].region = HD_REGION_FAULTS, "an argument lies outside");
-  EXPECT_REFUSED_AFTER(arguments[2].region = 5, "an argument lies outside");
+  EXPECT_REFUSED_AFTER(arguments[2].region = 6, "an argument lies outside");
+  EXPECT_REFUSED_AFTER(arguments[1].index = 1, "an argument lies outside");
+  EXPECT_REFUSED_AFTER(buffer.kind = HD_BUFFER_STATE, "an argument lies outside");
+  EXPECT_REFUSED_AFTER(buffer.kind = 3, "a buffer is malformed");
   EXPECT_REFUSED_AFTER(dependency = 1, "waits for a later one");
   EXPECT_REFUSED_AFTER(launches[1].module = 1, "names no module");
   EXPECT_REFUSED_AFTER(launches[0].tasks = 0, "impossible size");
@@ -121,19 +123,27 @@ static void other_versions_and_lengths_are_refused(void **state) {
   hd_plan_image_destroy(&image);
 }
 
-// Their headers end sooner, and other bytes lie where the faults are now.
-static void earlier_versions_have_no_faults(void **state) {
+// Their weights are one region, their headers end sooner, and other bytes lie where the faults are now.
+static void earlier_versions_are_upgraded(void **state) {
   (void)state;
   hd_plan plan = sample(), *read;
+  arguments[0] = (hd_plan_argument){HD_REGION_WEIGHTS, 1, 512};
+  arguments[1] = (hd_plan_argument){HD_REGION_WEIGHTS, 0, 0};
   hd_plan_image image = create(&plan);
-  memset((char *)image.bytes + 136, 0xFF, 16);
+  memcpy((char *)image.bytes + 128, &(uint64_t){768}, 8);
+  memset((char *)image.bytes + 136, 0xFF, 32);
   for (char version = 1; version <= 3; version++) {
-    const void *weights;
     ((char *)image.bytes)[8] = version;
-    expect_ok(hd_plan_image_read(&image, &read, &weights));
-    assert_int_equal(read->fault_count, 0);
+    expect_ok(hd_plan_image_read(&image, &read));
+    assert_true(read->fault_count == 0 && read->buffer_count == 2);
+    assert_true(read->buffers[0].size == 512 && read->buffers[1].size == 256);
+    const hd_plan_argument expected[] = {{HD_REGION_WEIGHTS, 1, 0}, {HD_REGION_WEIGHTS, 0, 0}, arguments[2]};
+    assert_memory_equal(read->launches[0].arguments, expected, sizeof expected);
+    assert_memory_equal(read->launches[1].arguments, expected, sizeof *expected);
     free(read);
   }
+  memcpy((char *)image.bytes + 128, &(uint64_t){512}, 8);
+  expect_refusal(&image, "an argument lies outside");
   hd_plan_image_destroy(&image);
 }
 
@@ -145,8 +155,7 @@ static void maps_read_back_and_are_checked(void **state) {
   launches[0].map_count = 1;
   launches[0].maps = &map;
   hd_plan_image with = create(&plan);
-  const void *weights;
-  expect_ok(hd_plan_image_read(&with, &read, &weights));
+  expect_ok(hd_plan_image_read(&with, &read));
   assert_int_equal(read->launches[0].map_count, 1);
   assert_memory_equal(read->launches[0].maps, &map, sizeof map);
   free(read);
@@ -165,8 +174,7 @@ static void bases_stay_in_their_buffers(void **state) {
   arguments[1].region = HD_REGION_ARENA;
   launches[0].bases = bases;
   hd_plan_image image = create(&plan);
-  const void *weights;
-  expect_ok(hd_plan_image_read(&image, &read, &weights));
+  expect_ok(hd_plan_image_read(&image, &read));
   assert_memory_equal(read->launches[0].bases, bases, sizeof bases);
   assert_null(read->launches[1].bases);
   free(read);
@@ -206,11 +214,10 @@ static void no_flipped_bit_leads_outside_the_image(void **state) {
   hd_plan_image copy = {bytes, image.size};
   for (size_t bit = 0; bit < 8 * image.size; bit++) {
     hd_plan *read = NULL;
-    const void *weights;
     bytes[bit / 8] ^= 1 << bit % 8;
-    hd_status_free(hd_plan_image_read(&copy, &read, &weights));
+    hd_status_free(hd_plan_image_read(&copy, &read));
     if (read) expect_all_inside(&copy, read);
-    if (read && weights) expect_inside(&copy, weights, read->weight_bytes);
+    if (read) expect_inside(&copy, read->buffers, read->buffer_count * sizeof *read->buffers);
     free(read);
     bytes[bit / 8] ^= 1 << bit % 8;
   }
@@ -223,7 +230,7 @@ int main(void) {
       cmocka_unit_test(a_plan_reads_back_and_gives_the_same_bytes),
       cmocka_unit_test(impossible_plans_are_refused),
       cmocka_unit_test(other_versions_and_lengths_are_refused),
-      cmocka_unit_test(earlier_versions_have_no_faults),
+      cmocka_unit_test(earlier_versions_are_upgraded),
       cmocka_unit_test(maps_read_back_and_are_checked),
       cmocka_unit_test(bases_stay_in_their_buffers),
       cmocka_unit_test(no_flipped_bit_leads_outside_the_image),

@@ -1,9 +1,14 @@
 // The type Model: loading and describing.
 #include "native.h"
 
+// A call asks for its program anew, so the model may discard any. The cache still has their plans.
+enum { MAX_PROGRAMS = 256 };
+
 static bool load(PyObject *arguments, model_object *self) {
-  hd_model_options options = {
-      .struct_size = sizeof options, .should_stop = model_should_stop, .stop_state = self};
+  hd_model_options options = {.struct_size = sizeof options,
+                              .should_stop = model_should_stop,
+                              .stop_state = self,
+                              .max_programs = MAX_PROGRAMS};
   const char *path;
   PyObject *op_tuple, *schedule_tuple;
   int precision, engine, no_cache, allow_random_weights;
