@@ -104,6 +104,18 @@ static bool attempt(hd_context *cx, lowering *l) {
   return is_whole;
 }
 
+static void attempt_until_whole(hd_context *cx, void *state) {
+  while (!attempt(cx, state)) continue;
+}
+
+void hd_find_misfits(hd_context *cx, hd_graph *graph, const hd_schedules *schedules) {
+  bool has_trials = false;
+  HD_EACH (rule, schedules->rules) has_trials |= (*rule)->says_fits;
+  lowering l = {
+      .graph = graph, .schedules = schedules, .settings = HD_NEW(cx, hd_compile_settings), .device = ""};
+  if (has_trials) hd_status_free(hd_protect(cx, attempt_until_whole, &l));
+}
+
 // ---- Notes ----
 
 typedef struct {
@@ -165,7 +177,7 @@ hd_lowered_graph hd_lower_graph(hd_context *cx, hd_graph *graph, const hd_schedu
   bool has_records = false;
   HD_EACH (record, schedules->records) has_records |= is_for_device(&l, *record);
   if (has_records) l.places = hd_find_places(cx, graph, schedules);
-  while (!attempt(cx, &l)) continue;
+  attempt_until_whole(cx, &l);
   l.result.network = l.network;
   l.result.notes = hd_format(cx, "%s%s", notes_of(cx, &l), hd_engine_notes(cx, l.network));
   return l.result;

@@ -18,6 +18,9 @@ typedef struct {
 // Lowers each kernel of a prepared graph; with `layer`, those that compute that layer.
 hd_lowered_graph hd_lower_graph(hd_context *cx, hd_graph *graph, const hd_schedules *schedules,
                                 const hd_compile_settings *settings, const char *layer);
+// Finds out ahead which rules that say `fits` do not, for a caller that lowers kernels by itself. Any other
+// error is left for that caller to meet.
+void hd_find_misfits(hd_context *cx, hd_graph *graph, const hd_schedules *schedules);
 // The launches of a plan that has all of these kernels. Their memories must stay in their regions from now
 // on.
 hd_launches hd_launches_of(hd_context *cx, const hd_target *target, const hd_lowered_graph *lowered);

@@ -44,7 +44,7 @@ void hd_parse_records(hd_parser *p, hd_records *records) {
   const char *device = parse_string(p, "a device's description in quotes");
   for (hd_parser_open_block(p); hd_parser_in_block(p); hd_parser_end_statement(p)) {
     hd_record *record = HD_NEW(p->cx, hd_record);
-    *record = (hd_record){.where = p->next->where, .block = block, .device = device};
+    *record = (hd_record){.where = p->next->where, .block = block, .device = device, .version = p->version};
     hd_parser_expect(p, "kernel");
     record->key = parse_string(p, "a kernel's description in quotes");
     for (hd_parser_open_block(p); hd_parser_in_block(p); hd_parser_end_statement(p))

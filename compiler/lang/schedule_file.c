@@ -396,8 +396,8 @@ const char *hd_schedule_file_print(hd_context *cx, const hd_schedule_file *file)
     change_version(&text, &version, (*rule)->version);
     add_rule(&text, *rule);
   }
-  if (!version) change_version(&text, &version, HD_SCHEDULE_VERSION);
   HD_EACH (record, file->records) {
+    change_version(&text, &version, (*record)->version);
     hd_text_line(&text, "\ntuned on %s {", hd_string_print(cx, (*record)->device));
     text.indent++;
     hd_record_print(&text, (*record)->key, (*record)->settings);

@@ -86,6 +86,8 @@ typedef struct {
   hd_records records;
 } hd_schedule_file;
 
+typedef HD_VECTOR(hd_schedule_file *) hd_schedule_files;
+
 hd_schedule_file *hd_schedule_file_parse(hd_context *cx, const hd_source *source);
 // Text that parses back to the same file.
 const char *hd_schedule_file_print(hd_context *cx, const hd_schedule_file *file);

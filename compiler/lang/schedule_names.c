@@ -162,6 +162,7 @@ hd_schedule_files hd_schedule_files_load(hd_context *cx, const hd_source *user_f
   loader l = {.cx = cx, .user_files = user_files, .user_file_count = count};
   hd_schedule_files files = {0};
   for (int i = 0; i < count; i++) HD_PUSH(cx, files, load(&l, &user_files[i], false)->file);
+  HD_EACH (file, files) hd_upgrade_records(cx, (*file)->records, files);
   for (; *folders; folders++)
     for (const hd_source *source = hd_builtin_schedules; source->path; source++)
       if (lies_in(source->path, *folders)) HD_PUSH(cx, files, load(&l, source, true)->file);

@@ -13,8 +13,6 @@ typedef struct hd_names {
   const struct hd_names *released;
 } hd_names;
 
-typedef HD_VECTOR(hd_schedule_file *) hd_schedule_files;
-
 // Parses the user's files, and then the built-in ones that lie directly in each of `folders`, which end in
 // NULL. Other built-in files are parsed only if they are imported. Every rule and definition gets its
 // `names`, and every `use` its `definition`. What is of version 1 is brought up to date.

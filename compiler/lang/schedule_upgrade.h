@@ -9,5 +9,8 @@
 
 // In version 1, `distribute` and `stream` fall back unasked. This makes them ask.
 void hd_upgrade_commands(hd_context *cx, const hd_commands *commands);
+// Gives records of version 1 the names that built-in rules and params have now. `user_files` may have params
+// of the old names, which keep them.
+void hd_upgrade_records(hd_context *cx, hd_records records, hd_schedule_files user_files);
 
 #endif

@@ -11,6 +11,7 @@
 typedef struct hd_schedules {
   const hd_target *target;
   hd_precision precision;
+  hd_schedule_files files; // the user's, and then the built-in ones
   HD_VECTOR(hd_rule *) rules;
   hd_records records; // for any device, in order of precedence
   const hd_source *user_files;

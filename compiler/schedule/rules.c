@@ -77,7 +77,8 @@ hd_schedules *hd_schedules_create(hd_context *cx, const hd_library *library, con
   // The first rule that fits wins, and those for OpenCL on CPUs are exceptions to those for GPUs.
   static const char *const folders[][4] = {
       [HD_CPU] = {"cpu/", ""}, [HD_CUDA] = {"gpu/", ""}, [HD_OPENCL] = {"opencl/", "gpu/", ""}};
-  hd_schedule_files files = hd_schedule_files_load(cx, user_files, count, folders[target->api]);
+  hd_schedule_files files = schedules->files =
+      hd_schedule_files_load(cx, user_files, count, folders[target->api]);
   for (int i = 0, first = 0; i < files.count; i++) {
     if (i == count) first = schedules->rules.count;
     add_rules(cx, schedules, library, files.items[i], first);

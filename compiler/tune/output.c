@@ -155,7 +155,7 @@ static void add_earlier_block(const hd_tuner *t, hd_text *text, hd_record *const
 
 void hd_output_write(hd_tuner *t) {
   hd_text text = {.cx = t->cx};
-  hd_text_line(&text, "version 1");
+  hd_text_line(&text, "version %d", HD_SCHEDULE_VERSION);
   add_own_block(t, &text);
   hd_records earlier = t->output->earlier;
   for (int first = 0, end = 0; first < earlier.count; first = end) {

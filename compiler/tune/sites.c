@@ -1,7 +1,9 @@
 #include <math.h>
 #include <string.h>
 
+#include "compiler/driver/tuned.h"
 #include "compiler/import/host.h"
+#include "compiler/lang/schedule_upgrade.h"
 #include "compiler/tune/tuner.h"
 
 // ---- Asking ----
@@ -142,6 +144,8 @@ void hd_find_sites(hd_tuner *t) {
     hd_report_event(t, NULL,
                     hd_format(cx, "only the model's first segment is tuned: %s", graph->dynamic_cause));
   const hd_schedules *schedules = hd_prepare_graph(cx, graph, &t->model->settings);
+  hd_upgrade_records(cx, earlier, schedules->files);
+  hd_find_misfits(cx, graph, schedules);
   t->places = hd_find_places(cx, graph, schedules);
   t->site_of = HD_ARRAY(cx, hd_site *, t->places.count);
   t->is_live = HD_ARRAY(cx, bool, t->places.count);

@@ -1,4 +1,5 @@
 #include "compiler/tune/worker.h"
+#include "compiler/driver/tuned.h"
 
 #include "compiler/driver/load_plan.h"
 #include <signal.h>
@@ -204,6 +205,7 @@ static void make_graph(hd_context *cx, hd_worker *w) {
   const hd_library *library = hd_library_create(cx, w->ops.items, w->ops.count);
   hd_graph *graph = hd_source_model_specialise(cx, hd_model_file_parse(cx, w->file), library, given);
   w->schedules = hd_prepare_graph(cx, graph, &w->settings);
+  hd_find_misfits(cx, graph, w->schedules);
   w->places = hd_find_places(cx, graph, w->schedules);
   w->graph = graph;
 }
