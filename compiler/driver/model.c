@@ -110,7 +110,6 @@ static void load_for_one_device(hd_context *cx, const load_request *request) {
   hd_digest_add_text(&model->recipe, hd_build_digest);
   HD_DIGEST_ADD(&model->recipe, model->device->target);
   HD_DIGEST_ADD(&model->recipe, options->precision);
-  hd_digest_add_text(&model->recipe, hd_uses_shipped_records() ? "shipped records" : "");
   HD_DIGEST_ADD(&model->recipe, kernels.compiler);
   digest_sources(&model->recipe, &model->ops);
   digest_sources(&model->recipe, &model->schedules);

@@ -159,7 +159,7 @@ static const char *notes_of(hd_context *cx, const lowering *l) {
   hd_map keys = {.by_text = true};
   HD_EACH (place, l->places) hd_map_put(cx, &keys, place->key, place);
   hd_records records = l->schedules->records;
-  for (int first = 0, end = 0; first < records.count && !records.items[first]->is_shipped; first = end) {
+  for (int first = 0, end = 0; first < records.count; first = end) {
     while (end < records.count && records.items[end]->where.source == records.items[first]->where.source)
       end++;
     note_file(&notes, l, &keys, &records.items[first], end - first);

@@ -17,8 +17,7 @@ typedef struct {
   hd_location where, block;
   const char *device, *key; // records of one block share the first pointer
   hd_settings settings;
-  int version;     // of the schedule language
-  bool is_shipped; // it is built into the library
+  int version; // of the schedule language
 } hd_record;
 
 typedef HD_VECTOR(hd_record *) hd_records;

@@ -25,9 +25,6 @@ typedef struct hd_schedules {
 hd_schedules *hd_schedules_create(hd_context *cx, const hd_library *library, const hd_target *target,
                                   const hd_source *user_files, int count);
 
-// False if HEDDLE_SHIPPED_RECORDS turns the tuned records that are built in off.
-bool hd_uses_shipped_records(void);
-
 // The facts about the device that rules can use, for elements of `type`.
 hd_bindings hd_device_facts(hd_context *cx, const hd_target *target, hd_dtype type);
 

@@ -5,7 +5,6 @@
 #include "compiler/lang/op_file.h"
 #include "compiler/schedule/directives.h"
 #include "runtime/capabilities.h"
-#include "runtime/system.h"
 
 static const char *const device_names[] = {[HD_CPU] = "cpu", [HD_CUDA] = "cuda", [HD_OPENCL] = "opencl"};
 
@@ -62,11 +61,6 @@ static void add_rules(hd_context *cx, hd_schedules *schedules, const hd_library 
   }
 }
 
-bool hd_uses_shipped_records(void) {
-  const char *setting = hd_environment("HEDDLE_SHIPPED_RECORDS");
-  return !setting || strcmp(setting, "0") != 0;
-}
-
 hd_schedules *hd_schedules_create(hd_context *cx, const hd_library *library, const hd_target *target,
                                   const hd_source *user_files, int count) {
   hd_schedules *schedules = HD_NEW(cx, hd_schedules);
@@ -83,10 +77,7 @@ hd_schedules *hd_schedules_create(hd_context *cx, const hd_library *library, con
     if (i == count) first = schedules->rules.count;
     add_rules(cx, schedules, library, files.items[i], first);
     HD_EACH (rule, files.items[i]->rules) (*rule)->is_built_in = i >= count;
-    HD_EACH (record, files.items[i]->records) {
-      (*record)->is_shipped = i >= count;
-      if (i < count || hd_uses_shipped_records()) HD_PUSH(cx, schedules->records, *record);
-    }
+    HD_EACH (record, files.items[i]->records) HD_PUSH(cx, schedules->records, *record);
   }
   return schedules;
 }
@@ -317,11 +308,6 @@ static const hd_rule *choose_rule(hd_context *cx, const hd_schedules *schedules,
   if (is_chain) HD_PUSH(cx, names, HD_NO_CHAIN);
   const char *name = hd_format(cx, "%s.rule", hd_instance_path(cx, instance));
   const char *answer = hd_decide(cx, schedules->choosing, choices, name, names);
-  const hd_record *record = choices->record;
-  if (record && record->is_shipped && !rules.items[0]->is_built_in) {
-    schedules->choosing->latest = choices;
-    hd_raise(cx, HD_INVALID, "a rule of the user's wins over a shipped record");
-  }
   int chosen = hd_space_find(names, answer);
   if (chosen >= 0) return chosen < rules.count ? rules.items[chosen] : NULL;
   hd_text known = {.cx = cx};

@@ -99,8 +99,7 @@ static void attach_records(hd_tuner *t, const hd_map *by_key, hd_records records
   HD_EACH (record, records) {
     hd_site *site = hd_map_get(by_key, (*record)->key);
     if (!site || strcmp((*record)->device, t->device) != 0) continue;
-    const hd_record **slot = (*record)->is_shipped ? &site->shipped : &site->given;
-    if (!*slot) *slot = *record;
+    if (!site->given) site->given = *record;
   }
 }
 

@@ -44,12 +44,6 @@ static void order_record(hd_tuner *t, hd_site *site, const hd_record *record, hd
     HD_PUSH(t->cx, t->orders, (hd_order){site, record->settings, .out = out_trial});
 }
 
-static bool has_own_rule(const hd_trial *trial) {
-  HD_EACH (decision, trial->decisions)
-    if (strncmp(decision->setting.value + 1, HD_OWN_RULE, strlen(HD_OWN_RULE)) == 0) return true;
-  return false;
-}
-
 // Builds what a user gets with no tuning, and returns what the records at hand make of it.
 static hd_config build_defaults(hd_tuner *t) {
   hd_config start = HD_ARRAY(t->cx, hd_trial *, t->sites.count);
@@ -57,16 +51,13 @@ static hd_config build_defaults(hd_tuner *t) {
   build_orders(t);
   HD_EACH (each, t->sites) {
     hd_site *site = *each;
-    if (site->shipped && site->plain && !has_own_rule(site->plain))
-      order_record(t, site, site->shipped, &site->preset);
     if (site->given && site->is_in_shard) order_record(t, site, site->given, &start[site->number]);
   }
   build_orders(t);
   t->preset = HD_ARRAY(t->cx, hd_trial *, t->sites.count);
   HD_EACH (each, t->sites) {
     hd_site *site = *each;
-    if (!site->preset)
-      site->preset = site->plain ? site->plain : HD_COPY(t->cx, hd_trial, &(hd_trial){.site = site}, 1);
+    site->preset = site->plain ? site->plain : HD_COPY(t->cx, hd_trial, &(hd_trial){.site = site}, 1);
     if (site->plain && !site->is_chain) site->plain->is_checked = true; // it is what checks compare with
     t->preset[site->number] = site->preset;
   }

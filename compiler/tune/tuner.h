@@ -39,10 +39,10 @@ typedef struct hd_site {
   HD_VECTOR(double) sizes; // logarithms of its extents, to find similar sites by
   double work;             // of one place, by its definition
   bool is_chain, is_in_shard;
-  const hd_record *shipped, *given; // either may be NULL
+  const hd_record *given; // may be NULL
 
   hd_trial *plain;  // every default of the rules; NULL if that cannot be built
-  hd_trial *preset; // what a user gets with no tuning: `plain`, or a shipped record
+  hd_trial *preset; // what a user gets with no tuning: `plain`, or an empty trial if that failed
   hd_trial *apart;  // a chain's trial for not being one
   hd_trials trials, ready;
   double before_ms, after_ms; // of all its places
