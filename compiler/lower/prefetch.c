@@ -36,15 +36,15 @@ static hd_stmt burst(hd_context *cx, hd_array *array, const hd_footprint *reads,
 
 // ---- Long runs ----
 //
-// A core has few loads in flight, so a long burst of hints stalls it just as the reads would. They are dealt
-// out instead over the turns of the innermost serial loops that read the array.
+// A core has few loads in flight, so a long burst of hints stalls it just as the reads would. They are
+// spread instead over the iterations of the innermost serial loops that read the array.
 
 typedef struct {
   hd_array *array;
-  hd_footprint share; // what one turn asks for: a piece of each run
-  int64_t step;       // the length of a piece
-  hd_expr next;       // the first element that no turn so far asks for
-} dealer;
+  hd_footprint pieces; // what one iteration asks for: a piece of each run
+  int64_t step;        // the length of a piece
+  hd_expr next;        // the first element that no iteration so far asks for
+} spreader;
 
 static hd_exprs indices_read(hd_context *cx, hd_stmt s, const hd_array *array) {
   hd_exprs loads = {0}, indices = {0};
@@ -54,29 +54,29 @@ static hd_exprs indices_read(hd_context *cx, hd_stmt s, const hd_array *array) {
   return indices;
 }
 
-static int64_t turns_of(hd_context *cx, hd_stmt s, const hd_array *array) {
-  int64_t turns = 0;
+static int64_t iterations_of(hd_context *cx, hd_stmt s, const hd_array *array) {
+  int64_t iterations = 0;
   if (s->kind == HD_BLOCK)
-    for (int i = 0; i < s->block.count; i++) turns += turns_of(cx, s->block.items[i], array);
-  if (s->kind == HD_ALLOCATE) turns = turns_of(cx, s->allocate.body, array);
-  if (s->kind != HD_FOR || s->loop.kind == HD_VECTORIZED) return turns;
-  turns = turns_of(cx, s->loop.body, array);
-  if (!turns && s->loop.kind == HD_SERIAL && s->loop.var->hi > s->loop.var->lo)
-    turns = indices_read(cx, s, array).count > 0;
-  return turns * (s->loop.var->hi - s->loop.var->lo + 1);
+    for (int i = 0; i < s->block.count; i++) iterations += iterations_of(cx, s->block.items[i], array);
+  if (s->kind == HD_ALLOCATE) iterations = iterations_of(cx, s->allocate.body, array);
+  if (s->kind != HD_FOR || s->loop.kind == HD_VECTORIZED) return iterations;
+  iterations = iterations_of(cx, s->loop.body, array);
+  if (!iterations && s->loop.kind == HD_SERIAL && s->loop.var->hi > s->loop.var->lo)
+    iterations = indices_read(cx, s, array).count > 0;
+  return iterations * (s->loop.var->hi - s->loop.var->lo + 1);
 }
 
-static hd_stmt deal(hd_context *cx, hd_stmt s, void *state) {
-  dealer *d = state;
-  int64_t turns = turns_of(cx, s, d->array);
-  if (!turns) return s;
-  if (s->kind != HD_FOR) return hd_map_children(cx, s, deal, d);
+static hd_stmt spread(hd_context *cx, hd_stmt s, void *state) {
+  spreader *d = state;
+  int64_t iterations = iterations_of(cx, s, d->array);
+  if (!iterations) return s;
+  if (s->kind != HD_FOR) return hd_map_children(cx, s, spread, d);
   hd_expr var = s->loop.var, first = d->next;
-  int64_t inner = turns_of(cx, s->loop.body, d->array);
+  int64_t inner = iterations_of(cx, s->loop.body, d->array);
   d->next = hd_add(cx, first, hd_times(cx, hd_plus(cx, var, -var->lo), (inner ? inner : 1) * d->step));
-  hd_stmt body =
-      inner ? deal(cx, s->loop.body, d) : hd_then(cx, burst(cx, d->array, &d->share, d->next), s->loop.body);
-  d->next = hd_plus(cx, first, turns * d->step);
+  hd_stmt body = inner ? spread(cx, s->loop.body, d)
+                       : hd_then(cx, burst(cx, d->array, &d->pieces, d->next), s->loop.body);
+  d->next = hd_plus(cx, first, iterations * d->step);
   return hd_for(cx, var, s->loop.kind, body);
 }
 
@@ -86,10 +86,11 @@ hd_stmt hd_prefetch_reads(hd_context *cx, hd_stmt body, hd_array *array, const h
   if (!indices.count) return body;
   hd_footprint reads = hd_footprint_of(cx, indices.items, indices.count, fixed, array->elements);
   hd_expr ahead = hd_plus(cx, var, distance), first = hd_substitute(cx, reads.base, &var, &ahead, 1);
-  int64_t line = LINE_BYTES / (int64_t)hd_dtype_size(array->type), turns = turns_of(cx, body, array);
+  int64_t line = LINE_BYTES / (int64_t)hd_dtype_size(array->type),
+          iterations = iterations_of(cx, body, array);
   hd_level run = reads.levels.items[0];
-  if (!turns || run.stride != 1 || run.extent <= MAX_BURST_LINES * line)
+  if (!iterations || run.stride != 1 || run.extent <= MAX_BURST_LINES * line)
     return hd_then(cx, burst(cx, array, &reads, first), body);
-  int64_t step = reads.levels.items[0].extent = hd_ceil_divide(run.extent, turns);
-  return deal(cx, body, &(dealer){array, reads, step, first});
+  int64_t step = reads.levels.items[0].extent = hd_ceil_divide(run.extent, iterations);
+  return spread(cx, body, &(spreader){array, reads, step, first});
 }

@@ -9,6 +9,10 @@ import pytest
 from support import HEDDLE, Heddle
 
 
+def pytest_addoption(parser):
+    parser.addoption("--refresh", action="store_true", help="rewrite the expected files in tests/passes")
+
+
 @pytest.fixture(scope="session")
 def environment(tmp_path_factory):
     """The caller's environment, with a cache of its own and none of the caller's settings."""

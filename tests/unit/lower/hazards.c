@@ -23,7 +23,7 @@ static hd_launches random_launches(hd_context *cx, uint64_t seed) {
   for (int i = 0; i < MEMORIES; i++) {
     memories[i] = hd_memory_create(cx, HD_F32, random_between(&seed, 1, 200), NULL);
     if (i % 2)
-      memories[i]->place = (hd_plan_argument){HD_REGION_OUTPUT, (uint32_t)random_between(&seed, 0, 1),
+      memories[i]->place = (hd_plan_argument){HD_REGION_VARIABLE, (uint32_t)random_between(&seed, 0, 1),
                                               256 * (uint64_t)random_between(&seed, 0, 20)};
   }
   hd_launches launches = {0};
