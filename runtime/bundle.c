@@ -122,6 +122,30 @@ static hd_status read_variant(hd_bundle *bundle, const hd_plan_image *index, con
   return read_tensors(bundle, index, record->values, variant);
 }
 
+// A bundle of version 1 says nothing of pictures.
+static hd_status read_pictures(hd_bundle *bundle, const hd_plan_image *index) {
+  const hd_bundle_header *head = index->bytes;
+  if (head->version == 1) return NULL;
+  const hd_picture_record *records = hd_span_find(index, head->pictures, sizeof *records);
+  if (!records || head->pictures.count != bundle->variants->plan->input_count)
+    return damaged("its list of picture conventions is misplaced");
+  for (uint64_t at = 0; at < head->pictures.count; at++) {
+    hd_picture_record it = records[at];
+    const char *mean_file = hd_span_find_text(index, it.mean_file);
+    if (!mean_file) return damaged("a path lies outside it");
+    for (int variant = 0; variant < bundle->info.variant_count; variant++)
+      bundle->variants[variant].tensors[at].pictures = (hd_picture_info){it.scale,
+                                                                         {it.mean[0], it.mean[1], it.mean[2]},
+                                                                         *mean_file ? mean_file : NULL,
+                                                                         it.height,
+                                                                         it.width,
+                                                                         it.crop,
+                                                                         (int32_t)it.channels,
+                                                                         it.is_bgr};
+  }
+  return NULL;
+}
+
 static hd_status describe_tensors(hd_bundle *bundle) {
   const hd_variant *first = bundle->variants;
   bundle->info.input_count = (int)first->plan->input_count;
@@ -191,6 +215,7 @@ static hd_status read_bundle(hd_bundle *bundle, const void *bytes, size_t size) 
   bundle->info.variant_count = (int)head->variants.count;
   for (int at = 0; at < bundle->info.variant_count; at++)
     HD_TRY(read_variant(bundle, &index, &records[at], &bundle->variants[at]));
+  HD_TRY(read_pictures(bundle, &index));
   return describe_tensors(bundle);
 }
 

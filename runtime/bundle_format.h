@@ -1,7 +1,7 @@
 // A bundle's bytes, which docs/bundles.md describes. They are little-endian, and spans count from the start:
 //   header | variant records, and the names, plans, runs and values that they refer to | weights | checksums
 //
-// Every later release reads version 1, so none of this may change without a new version.
+// Later releases read every version, so none of this may change without a new one. Version 2 added pictures.
 #ifndef HEDDLE_RUNTIME_BUNDLE_FORMAT_H
 #define HEDDLE_RUNTIME_BUNDLE_FORMAT_H
 
@@ -11,7 +11,7 @@
 #define HD_BUNDLE_MAGIC "\x89HDB\r\n\x1a\n"
 
 enum {
-  HD_BUNDLE_VERSION = 1,
+  HD_BUNDLE_VERSION = 2,
   HD_BUNDLE_BLOCK_BYTES = 1 << 16, // the body is cut into these, and each has a CRC-32C after the body
   HD_BUNDLE_MOST_VARIANTS = 1024,
 };
@@ -24,6 +24,7 @@ typedef struct {
   uint64_t weights_offset; // they reach to the body's end. Both are multiples of HD_PLAN_ALIGNMENT.
   hd_span producer;        // text: the version of Heddle that wrote it
   hd_span variants;
+  hd_span pictures; // hd_picture_record: one for each input. A header of version 1 ends before this.
 } hd_bundle_header;
 
 // The network for one target and one set of input shapes.
@@ -48,8 +49,16 @@ typedef struct {
   uint64_t roles; // 0 where there is no value
 } hd_value_record;
 
-_Static_assert(sizeof(hd_bundle_header) == 64 && sizeof(hd_variant_record) == 64 &&
-                   sizeof(hd_value_record) == 24,
+// As hd_picture_info.
+typedef struct {
+  double scale, mean[3];
+  hd_span mean_file; // text, which is empty if there is none
+  int64_t height, width, crop;
+  uint32_t channels, is_bgr;
+} hd_picture_record;
+
+_Static_assert(sizeof(hd_bundle_header) == 80 && sizeof(hd_picture_record) == 80 &&
+                   sizeof(hd_variant_record) == 64 && sizeof(hd_value_record) == 24,
                "the records have no padding");
 
 static inline uint64_t hd_bundle_block_count(uint64_t body_bytes) {

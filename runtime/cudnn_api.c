@@ -48,7 +48,7 @@ static void start(void) {
 hd_status hd_cudnn_start(void) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, start);
-  return *failure ? hd_status_make(HD_UNAVAILABLE, HD_CUDNN_IS_ABSENT " (%s)", failure) : NULL;
+  return *failure ? hd_status_make(HD_UNAVAILABLE, "cuDNN cannot be loaded (%s)", failure) : NULL;
 }
 
 hd_status hd_cudnn_check(hd_cudnn_result result, const char *call) {

@@ -104,7 +104,6 @@ typedef struct {
 extern hd_cudnn_functions hd_cudnn;
 
 // How the message of a failed hd_cudnn_start begins.
-#define HD_CUDNN_IS_ABSENT "cuDNN cannot be loaded"
 
 hd_status hd_cudnn_start(void);
 

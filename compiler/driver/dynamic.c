@@ -19,7 +19,7 @@ typedef struct {
 } loaded;
 
 typedef struct {
-  hd_held *items;
+  hd_host_tensor *items;
   int count;
 } slot_list;
 
@@ -146,13 +146,13 @@ static hd_status reach_segment(dynamic_program *self, const hd_segment *previous
 // ---- Running ----
 
 static void release_slots(slot_list *slots) {
-  for (int at = 0; at < slots->count; at++) hd_held_release(&slots->items[at]);
+  for (int at = 0; at < slots->count; at++) hd_host_tensor_release(&slots->items[at]);
   free(slots->items);
   *slots = (slot_list){0};
 }
 
 static void grow_slots(hd_context *cx, slot_list *slots, int count) {
-  hd_held *items = realloc(slots->items, ((size_t)count + 1) * sizeof *items);
+  hd_host_tensor *items = realloc(slots->items, ((size_t)count + 1) * sizeof *items);
   if (!items) hd_raise(cx, HD_OUT_OF_MEMORY, "out of host memory");
   memset(items + slots->count, 0, (size_t)(count - slots->count) * sizeof *items);
   *slots = (slot_list){items, count};
@@ -185,7 +185,7 @@ static void run_segment(hd_context *cx, void *argument) {
   hd_subject_pop(cx);
   grow_slots(cx, &handed, segment->handed.count);
   for (int at = 0; at < handed.count; at++)
-    handed.items[at] = hd_held_share(&slots->items[segment->handed.items[at]]);
+    handed.items[at] = hd_host_tensor_retain(&slots->items[segment->handed.items[at]]);
   release_slots(slots);
   *slots = handed;
 }
@@ -195,8 +195,9 @@ static void keep_results(hd_context *cx, void *argument) {
   dynamic_program *self = ((const run_request *)argument)->self;
   HD_ASSERT(cx, self->slots.count == (int)self->base.outline.output_count);
   for (int at = 0; at < self->slots.count; at++) {
-    hd_held *slot = &self->slots.items[at], borrowed = *slot;
-    if (!slot->block) hd_held_create(cx, borrowed.tensor.type, &borrowed.tensor.shape, &borrowed, slot);
+    hd_host_tensor *slot = &self->slots.items[at], borrowed = *slot;
+    if (!slot->block)
+      hd_host_tensor_create(cx, borrowed.tensor.type, &borrowed.tensor.shape, &borrowed, slot);
     self->results[at] = slot->tensor;
   }
   self->base.outline.results = self->results;

@@ -1,4 +1,4 @@
-// The functions of heddle/heddle.h that load models.
+// Opening a model on one device, and describing it.
 #include "compiler/driver/model.h"
 
 #include "compiler/base/builtin.h"
@@ -9,7 +9,6 @@
 #include "compiler/driver/plan_cache.h"
 #include "compiler/engine/engine.h"
 #include "compiler/schedule/recipe.h"
-#include "compiler/share/team.h"
 #include "runtime/program.h"
 #include "runtime/system.h"
 
@@ -31,13 +30,6 @@ void hd_model_forget_compiler(hd_model *model) {
 }
 
 // ---- Loading ----
-
-typedef struct {
-  const char *path;
-  hd_model_options options;
-  hd_stopper stopper;
-  hd_model *model;
-} load_request;
 
 static void close_cache(void *cache) {
   hd_cache_close(cache);
@@ -63,11 +55,10 @@ static hd_device *device_of(hd_context *cx, void *model) {
   return ((hd_model *)model)->device;
 }
 
-static void load_for_one_device(hd_context *cx, const load_request *request) {
-  const hd_model_options *options = &request->options;
-  hd_model *model = request->model;
-  if (hd_path_is_bundle(request->path)) {
-    hd_model_open_bundle(cx, model, request->path, options);
+static void open_files_and_device(hd_context *cx, hd_model *model, const char *path,
+                                  const hd_model_options *options) {
+  if (hd_path_is_bundle(path)) {
+    hd_model_open_bundle(cx, model, path, options);
     return;
   }
   if (!options->no_cache) hd_check(cx, hd_cache_open(options->cache_dir, &model->cache));
@@ -82,15 +73,15 @@ static void load_for_one_device(hd_context *cx, const load_request *request) {
     add_sources(cx, &model->ops, options->op_paths, at, ".op");
   for (int at = options->schedule_path_count; at > 0; at--)
     add_sources(cx, &model->schedules, options->schedule_paths, at - 1, ".sched");
-  model->file = hd_model_file_open(cx, request->path, options->weights, model->cache);
+  model->file = hd_model_file_open(cx, path, options->weights, model->cache);
   if (model->file->foreign_layers.count) {
     const hd_library *library = hd_library_create(cx, model->ops.items, model->ops.count);
-    hd_subject_push(cx, request->path);
+    hd_subject_push(cx, path);
     hd_refuse_unknown_layers(cx, library, &model->file->foreign_layers);
     hd_subject_pop(cx);
   }
   if (model->file->has_random_weights && !options->allow_random_weights)
-    hd_raise(cx, HD_INVALID, "%s has no weights: name their file with --weights", request->path);
+    hd_raise(cx, HD_INVALID, "%s has no weights: name their file with --weights", path);
 
   hd_kernel_cache kernels = {model->cache, hd_compiler_identity(model->cache, &model->device->target)};
   model->kernels = kernels;
@@ -126,40 +117,20 @@ static void protect_files(hd_context *cx, hd_model *model) {
   HD_EACH (source, model->schedules) hd_check(cx, hd_model_protect_file(model, source->path));
 }
 
-static void load(hd_context *cx, void *argument) {
-  load_request *request = argument;
-  hd_model *model = request->model = HD_NEW(cx, hd_model);
+hd_model *hd_model_open(hd_context *cx, const char *path, const hd_model_options *options) {
+  if ((unsigned)options->precision >= HD_PRECISION_COUNT)
+    hd_raise(cx, HD_INVALID, "there is no precision number %d", options->precision);
+  if ((unsigned)options->engine >= HD_ENGINE_COUNT)
+    hd_raise(cx, HD_INVALID, "there is no engine number %d", options->engine);
+  if (options->max_programs < 0)
+    hd_raise(cx, HD_INVALID, "a model cannot keep %d programs", options->max_programs);
+  hd_model *model = HD_NEW(cx, hd_model);
   model->cx = cx;
-  model->stopper = request->stopper;
-  model->max_programs = request->options.max_programs;
-  model->team = hd_team_create(cx, model, request->path, &request->options);
-  request->options.device = model->team->members[0].text;
-  load_for_one_device(cx, request);
+  model->stopper = (hd_stopper){options->should_stop, options->stop_state};
+  model->max_programs = options->max_programs;
+  open_files_and_device(cx, model, path, options);
   protect_files(cx, model);
-  hd_team_open(cx, model->team);
-}
-
-hd_status hd_model_load(const char *path, const hd_model_options *options, hd_model **out_model) {
-  if (out_model) *out_model = NULL;
-  if (!path || !out_model)
-    return hd_status_make(HD_INVALID, "the model's path, or the place for the model, is NULL");
-  load_request request = {.path = path};
-  HD_TRY(hd_read_options(options, &request.options, sizeof request.options));
-  if ((unsigned)request.options.precision >= HD_PRECISION_COUNT)
-    return hd_status_make(HD_INVALID, "there is no precision number %d", request.options.precision);
-  if ((unsigned)request.options.engine >= HD_ENGINE_COUNT)
-    return hd_status_make(HD_INVALID, "there is no engine number %d", request.options.engine);
-  if (request.options.max_programs < 0)
-    return hd_status_make(HD_INVALID, "a model cannot keep %d programs", request.options.max_programs);
-  hd_context *cx = hd_context_create();
-  if (!cx) return hd_out_of_memory();
-  request.stopper = (hd_stopper){request.options.should_stop, request.options.stop_state};
-  hd_status status = hd_protect_stoppably(request.stopper, cx, load, &request);
-  if (status)
-    hd_context_destroy(cx);
-  else
-    *out_model = request.model;
-  return status;
+  return model;
 }
 
 void hd_model_destroy(hd_model *model) {

@@ -1,4 +1,4 @@
-// What the public functions that take a model share.
+// A model on one device. compiler/team builds models on several out of these.
 #ifndef HEDDLE_DRIVER_MODEL_H
 #define HEDDLE_DRIVER_MODEL_H
 
@@ -19,7 +19,10 @@ struct hd_model {
   hd_cache *cache;
   const char *cache_dir; // as it was asked for
   hd_device *device;
+  // The driver knows nothing of these but that it must call the second, unless that is NULL, to get a
+  // program.
   struct hd_team *team; // all of its devices, of which `device` is the first
+  hd_status (*compile_on_team)(struct hd_team *team, const hd_tensor *inputs, hd_program **out_program);
   hd_model_file *file;
   hd_bundle *bundle; // if the file is one; see bundle_model.h
   hd_sources ops, schedules;
@@ -38,6 +41,8 @@ struct hd_model {
   char *notes;     // from malloc, or NULL
 };
 
+// It takes over `cx` once that has returned without an error. `options` name one device at most.
+hd_model *hd_model_open(hd_context *cx, const char *path, const hd_model_options *options);
 // Drops the cache's note that the device's compiler can be loaded.
 void hd_model_forget_compiler(hd_model *model);
 // Runs `body` in a context of its own, and then frees all that the compiler used. It runs again

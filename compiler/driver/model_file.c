@@ -10,16 +10,16 @@
 
 // ---- The index: one cache entry for each path ----
 
-// One description of the entry serves for writing and reading: `transfer` copies in the stream's direction.
+// One description of the entry serves for writing and reading: `transfer` copies in either direction.
 // The key holds the build's digest, which versions the format, and the cache has checked the bytes.
 typedef struct {
   hd_context *cx;
   bool is_reading;
   char *bytes; // NULL to measure
   size_t size, at;
-} stream;
+} record;
 
-static void transfer(stream *s, void *value, size_t size) {
+static void transfer(record *s, void *value, size_t size) {
   HD_ASSERT(s->cx, !s->bytes || size <= s->size - s->at);
   if (s->is_reading)
     memcpy(value, s->bytes + s->at, size);
@@ -30,7 +30,7 @@ static void transfer(stream *s, void *value, size_t size) {
 
 #define TRANSFER(s, value) transfer(s, &(value), sizeof(value))
 
-static void transfer_text(stream *s, const char **text) {
+static void transfer_text(record *s, const char **text) {
   size_t size = *text ? strlen(*text) + 1 : 0;
   TRANSFER(s, size);
   if (size && s->is_reading) *text = HD_ARRAY(s->cx, char, size);
@@ -43,7 +43,7 @@ static void transfer_text(stream *s, const char **text) {
     if ((s)->is_reading) (vector).items = hd_alloc((s)->cx, (size_t)(vector).count, sizeof *(vector).items); \
   } while (0)
 
-static void transfer_tensor(stream *s, hd_tensor_info *tensor) {
+static void transfer_tensor(record *s, hd_tensor_info *tensor) {
   transfer_text(s, &tensor->name);
   TRANSFER(s, tensor->type);
   TRANSFER(s, tensor->has_shape);
@@ -65,7 +65,7 @@ static void transfer_tensor(stream *s, hd_tensor_info *tensor) {
   }
 }
 
-static void transfer_model(stream *s, hd_model_file *model) {
+static void transfer_model(record *s, hd_model_file *model) {
   TRANSFER(s, model->content);
   TRANSFER(s, model->has_random_weights);
   TRANSFER_COUNT(s, model->foreign_layers);
@@ -133,7 +133,7 @@ static void confirm_parts(hd_context *cx, void *argument) {
 }
 
 static bool read_index(hd_context *cx, hd_cache *cache, hd_digest key, hd_model_file *model) {
-  stream s = {.cx = cx, .is_reading = true};
+  record s = {.cx = cx, .is_reading = true};
   void *bytes;
   if (!hd_cache_read(cache, HD_ENTRY_MODEL, key, &bytes, &s.size)) return false;
   hd_defer(cx, free, bytes);
@@ -148,9 +148,9 @@ static bool read_index(hd_context *cx, hd_cache *cache, hd_digest key, hd_model_
 }
 
 static void write_index(hd_context *cx, hd_cache *cache, hd_digest key, hd_model_file *model) {
-  stream s = {.cx = cx};
+  record s = {.cx = cx};
   transfer_model(&s, model);
-  s = (stream){.cx = cx, .bytes = HD_ARRAY(cx, char, s.at), .size = s.at};
+  s = (record){.cx = cx, .bytes = HD_ARRAY(cx, char, s.at), .size = s.at};
   transfer_model(&s, model);
   hd_cache_write(cache, HD_ENTRY_MODEL, key, s.bytes, s.size);
 }

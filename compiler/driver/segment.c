@@ -28,9 +28,9 @@ static int slot_of(builder *b, hd_value *value) {
   if (!value->is_constant) return *slot;
   const void *data = hd_value_data(b->cx, value);
   HD_PUSH(segment->cx, segment->constants, (hd_segment_constant){.slot = *slot});
-  hd_held *held = &segment->constants.items[segment->constants.count - 1].held;
-  void *copy = hd_held_create(b->cx, value->type, &value->shape, NULL, held);
-  if (held->tensor.size) memcpy(copy, data, held->tensor.size);
+  hd_host_tensor *kept = &segment->constants.items[segment->constants.count - 1].value;
+  void *copy = hd_host_tensor_create(b->cx, value->type, &value->shape, NULL, kept);
+  if (kept->tensor.size) memcpy(copy, data, kept->tensor.size);
   return *slot;
 }
 
@@ -148,7 +148,7 @@ hd_segment *hd_segment_create(hd_context *cx, hd_model *model, hd_digest positio
 
 void hd_segment_destroy(hd_segment *segment) {
   if (!segment) return;
-  HD_EACH (constant, segment->constants) hd_held_release(&constant->held);
+  HD_EACH (constant, segment->constants) hd_host_tensor_release(&constant->value);
   hd_program_destroy(segment->program);
   hd_context_destroy(segment->cx);
 }
@@ -162,7 +162,7 @@ static bool is_met(const hd_need *need, const hd_tensor *given) {
   return !wanted->size || memcmp(given->data, wanted->data, wanted->size) == 0;
 }
 
-bool hd_segment_accepts(const hd_segment *segment, hd_digest position, const hd_held *inputs) {
+bool hd_segment_accepts(const hd_segment *segment, hd_digest position, const hd_host_tensor *inputs) {
   if (!hd_digest_equal(segment->position, position)) return false;
   for (int at = 0; at < segment->needs.count; at++)
     if (!is_met(&segment->needs.items[at], &inputs[at].tensor)) return false;
@@ -177,20 +177,20 @@ int hd_segment_launch_count(const hd_segment *segment) {
   return count_kernel_launches(segment) + segment->steps.count;
 }
 
-static hd_tensor *tensors_in(hd_context *cx, const hd_held *slots, hd_slot_numbers numbers) {
+static hd_tensor *tensors_in(hd_context *cx, const hd_host_tensor *slots, hd_slot_numbers numbers) {
   hd_tensor *tensors = HD_ARRAY(cx, hd_tensor, numbers.count);
   for (int at = 0; at < numbers.count; at++) tensors[at] = slots[numbers.items[at]].tensor;
   return tensors;
 }
 
-static void run_program(hd_context *cx, const hd_segment *segment, hd_held *slots, double *out_ms) {
+static void run_program(hd_context *cx, const hd_segment *segment, hd_host_tensor *slots, double *out_ms) {
   int input_count = segment->program_inputs.count, output_count = segment->program_outputs.count;
   const hd_tensor *inputs = tensors_in(cx, slots, segment->program_inputs);
   hd_buffer *outputs = HD_ARRAY(cx, hd_buffer, output_count);
   for (int at = 0; at < output_count; at++) {
     const hd_tensor_info *info = hd_program_output(segment->program, at);
-    hd_held *slot = &slots[segment->program_outputs.items[at]];
-    outputs[at] = (hd_buffer){hd_held_create(cx, info->type, &info->shape, NULL, slot), info->size};
+    hd_host_tensor *slot = &slots[segment->program_outputs.items[at]];
+    outputs[at] = (hd_buffer){hd_host_tensor_create(cx, info->type, &info->shape, NULL, slot), info->size};
   }
   if (!out_ms) {
     hd_check(cx, hd_program_run(segment->program, inputs, input_count, outputs, output_count));
@@ -204,17 +204,17 @@ static void run_program(hd_context *cx, const hd_segment *segment, hd_held *slot
 typedef struct {
   hd_host_call base;
   const hd_segment_step *step;
-  hd_held *slots;
+  hd_host_tensor *slots;
 } running_call;
 
 static void *make_result(hd_host_call *base, int index, hd_dtype type, const hd_shape *shape, bool extends) {
   running_call *call = (running_call *)base;
-  const hd_held *prefix = extends ? &call->slots[call->step->inputs.items[0]] : NULL;
-  return hd_held_create(base->cx, type, shape, prefix, &call->slots[call->step->results.items[index]]);
+  const hd_host_tensor *prefix = extends ? &call->slots[call->step->inputs.items[0]] : NULL;
+  return hd_host_tensor_create(base->cx, type, shape, prefix, &call->slots[call->step->results.items[index]]);
 }
 
-void hd_segment_run(hd_context *cx, const hd_segment *segment, hd_held *slots, double *out_ms) {
-  HD_EACH (constant, segment->constants) slots[constant->slot] = hd_held_share(&constant->held);
+void hd_segment_run(hd_context *cx, const hd_segment *segment, hd_host_tensor *slots, double *out_ms) {
+  HD_EACH (constant, segment->constants) slots[constant->slot] = hd_host_tensor_retain(&constant->value);
   if (segment->program) run_program(cx, segment, slots, out_ms);
   int launch = count_kernel_launches(segment);
   HD_EACH (step, segment->steps) {

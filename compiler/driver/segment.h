@@ -2,7 +2,7 @@
 #ifndef HEDDLE_DRIVER_SEGMENT_H
 #define HEDDLE_DRIVER_SEGMENT_H
 
-#include "compiler/driver/held.h"
+#include "compiler/driver/host_tensor.h"
 #include "compiler/driver/model.h"
 #include "compiler/import/host.h"
 
@@ -23,7 +23,7 @@ typedef struct {
 
 typedef struct {
   int slot;
-  hd_held held;
+  hd_host_tensor value;
 } hd_segment_constant;
 
 typedef struct {
@@ -48,11 +48,11 @@ hd_segment *hd_segment_create(hd_context *cx, hd_model *model, hd_digest positio
 // Tolerates NULL.
 void hd_segment_destroy(hd_segment *segment);
 
-bool hd_segment_accepts(const hd_segment *segment, hd_digest position, const hd_held *inputs);
+bool hd_segment_accepts(const hd_segment *segment, hd_digest position, const hd_host_tensor *inputs);
 // Those of its program, then one for each step.
 int hd_segment_launch_count(const hd_segment *segment);
 // Fills the slots that follow the inputs, which the caller releases, even after an error. With `out_ms`, it
 // adds the time of each launch there.
-void hd_segment_run(hd_context *cx, const hd_segment *segment, hd_held *slots, double *out_ms);
+void hd_segment_run(hd_context *cx, const hd_segment *segment, hd_host_tensor *slots, double *out_ms);
 
 #endif

@@ -88,12 +88,3 @@ const char *hd_engine_notes(hd_context *cx, const hd_network *network) {
   }
   return hd_text_string(&notes);
 }
-
-bool hd_engine_notes_are_stale(const char *notes) {
-  if (strstr(notes, HD_PROBE_LACKED_MEMORY)) return true;
-  if (!strstr(notes, HD_CUDNN_IS_ABSENT)) return false;
-  hd_status status = hd_cudnn_start();
-  bool is_present = !status;
-  hd_status_free(status);
-  return is_present;
-}

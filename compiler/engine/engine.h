@@ -10,14 +10,20 @@
 #include "runtime/cudnn_call.h"
 #include "runtime/device.h"
 
+// Why calls could not be tried, where the reason lies outside the model and may pass.
+typedef struct {
+  bool lacked_memory, lacked_cudnn;
+} hd_setbacks;
+
 typedef struct hd_engines {
   hd_engine asked; // for the whole model
   bool is_tried;   // each kernel's engine is a choice that the tuner may make
   // Gives the device that calls are tried on. If it is NULL, all that look possible are taken to be.
   hd_device *(*device)(hd_context *cx, void *state);
   void *state;
-  hd_context *owner; // of `verdicts`
-  hd_map verdicts;   // from the texts of calls that were tried, to why they failed, or ""
+  hd_context *owner;    // of `verdicts`
+  hd_map verdicts;      // from the texts of calls that were tried, to why they failed, or ""
+  hd_setbacks setbacks; // of all those calls
 } hd_engines;
 
 typedef struct hd_library_call {
@@ -31,8 +37,6 @@ typedef struct hd_library_call {
 void hd_choose_engines(hd_context *cx, hd_network *network);
 // A line for each reason for which layers did not get the engine that they asked for.
 const char *hd_engine_notes(hd_context *cx, const hd_network *network);
-// Whether notes give a reason that may have passed: a lack of memory, or the absence of a cuDNN now present.
-bool hd_engine_notes_are_stale(const char *notes);
 
 // ---- cudnn_layers.c ----
 
@@ -43,10 +47,10 @@ const char *hd_cudnn_describe(hd_context *cx, hd_network *network, const hd_node
 
 // ---- probe.c ----
 
-#define HD_PROBE_LACKED_MEMORY "the device had too little memory to try the call"
-
 // Runs the call once on the device, on zeros. Returns NULL, or why that failed.
 const char *hd_probe_call(hd_context *cx, hd_engines *engines, const hd_cudnn_call *call);
+// Whether memory was lacking, or a cuDNN that is now present.
+bool hd_setbacks_may_have_passed(hd_setbacks setbacks);
 
 // ---- lower.c ----
 

@@ -50,8 +50,12 @@ const char *hd_probe_call(hd_context *cx, hd_engines *engines, const hd_cudnn_ca
   hd_cudnn_text printed = hd_cudnn_call_print(call);
   if (!hd_map_get(&engines->verdicts, printed.text)) {
     hd_status status = hd_cudnn_start();
+    engines->setbacks.lacked_cudnn |= status != NULL;
     if (!status) status = load_alone(engines->device(cx, engines->state), call, printed.text);
-    if (hd_status_code(status) == HD_OUT_OF_MEMORY) status = hd_status_prefix(status, HD_PROBE_LACKED_MEMORY);
+    if (hd_status_code(status) == HD_OUT_OF_MEMORY) {
+      engines->setbacks.lacked_memory = true;
+      status = hd_status_prefix(status, "the device had too little memory to try the call");
+    }
     hd_status kept =
         hd_protect(engines->owner, remember, &(finding){engines, printed.text, hd_status_message(status)});
     hd_status_free(status);
@@ -59,4 +63,12 @@ const char *hd_probe_call(hd_context *cx, hd_engines *engines, const hd_cudnn_ca
   }
   const char *verdict = hd_map_get(&engines->verdicts, printed.text);
   return *verdict ? verdict : NULL;
+}
+
+bool hd_setbacks_may_have_passed(hd_setbacks setbacks) {
+  if (setbacks.lacked_memory || !setbacks.lacked_cudnn) return setbacks.lacked_memory;
+  hd_status status = hd_cudnn_start();
+  bool is_present = !status;
+  hd_status_free(status);
+  return is_present;
 }

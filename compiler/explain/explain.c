@@ -8,7 +8,7 @@
 #include "compiler/ir/print.h"
 #include "compiler/measure/cubin.h"
 #include "compiler/measure/values.h"
-#include "compiler/share/team.h"
+#include "compiler/team/team.h"
 
 #include <math.h>
 #include <string.h>

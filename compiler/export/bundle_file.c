@@ -38,12 +38,31 @@ static hd_span write_values(hd_context *cx, hd_span_writer *w, hd_map *written,
   return array;
 }
 
+static hd_span write_pictures(hd_span_writer *w, const hd_export_contents *contents) {
+  hd_span array =
+      hd_span_reserve(w, contents->variants.items[0]->plan->input_count, sizeof(hd_picture_record));
+  for (uint64_t at = 0; at < array.count; at++) {
+    const hd_picture_info *info = &contents->inputs[at].pictures;
+    hd_picture_record record = {info->scale,
+                                {info->mean[0], info->mean[1], info->mean[2]},
+                                hd_span_write_text(w, info->mean_file),
+                                info->height,
+                                info->width,
+                                info->crop,
+                                (uint32_t)info->channels,
+                                info->is_bgr};
+    hd_span_store(w, array, at, &record, sizeof record);
+  }
+  return array;
+}
+
 static hd_bundle_header write_index(hd_span_writer *w, const hd_export_contents *contents) {
   hd_bundle_header head = {.version = HD_BUNDLE_VERSION, .precision = contents->precision};
   memcpy(head.magic, HD_BUNDLE_MAGIC, sizeof head.magic);
   hd_span start = hd_span_reserve(w, 1, sizeof head);
   head.producer = hd_span_write_text(w, hd_version());
   head.variants = hd_span_reserve(w, (uint64_t)contents->variants.count, sizeof(hd_variant_record));
+  head.pictures = write_pictures(w, contents);
   hd_map written = {0};
   for (uint64_t at = 0; at < head.variants.count; at++) {
     const hd_export_variant *variant = contents->variants.items[at];

@@ -28,10 +28,11 @@ typedef struct {
   hd_export_value *values; // for each input, then each output. Variants of one shape share them.
 } hd_export_variant;
 
-// Start with the first two fields set. All else lives as long as `cx`.
+// Start with the first three fields set. All else lives as long as `cx`.
 typedef struct {
   hd_context *cx;
   hd_precision precision;
+  const hd_tensor_info *inputs; // the model's
   HD_VECTOR(hd_export_variant *) variants;
   HD_VECTOR(hd_export_weight *) weights;
   uint64_t weight_bytes, shared_bytes; // stored, and spared

@@ -4,12 +4,13 @@
 #include "compiler/codegen/codegen.h"
 #include "compiler/driver/bundle_model.h"
 #include "compiler/driver/compiler_identity.h"
+#include "compiler/driver/notes.h"
 #include "compiler/engine/engine.h"
 #include "compiler/export/interface.h"
 #include "compiler/export/target_list.h"
 #include "compiler/export/writers.h"
 #include "compiler/measure/values.h"
-#include "compiler/share/team.h"
+#include "compiler/team/team.h"
 #include "runtime/system.h"
 
 #include <errno.h>
@@ -30,6 +31,7 @@ typedef struct {
   hd_new_file *files[3];
   int file_count;
   hd_text notes;
+  hd_map noted; // its lines, each of which it has once
   hd_export_report *report;
 } exporter;
 
@@ -75,6 +77,15 @@ static void release_request(void *resource) {
   free(request->notes);
 }
 
+static void add_notes(hd_context *cx, exporter *ex, const char *lines) {
+  for (size_t length; *lines; lines += length + (lines[length] == '\n')) {
+    length = strcspn(lines, "\n");
+    const char *line = hd_format(cx, "%.*s", (int)length, lines);
+    if (!hd_map_get(&ex->noted, line)) hd_text_line(&ex->notes, "%s", line);
+    hd_map_put(cx, &ex->noted, line, line);
+  }
+}
+
 // Each plan is compiled in a context of its own, so that only its distinct weights stay in memory.
 static hd_export_variant *add_variant(hd_context *cx, exporter *ex, const hd_export_target *target,
                                       hd_given_input *given) {
@@ -86,8 +97,7 @@ static hd_export_variant *add_variant(hd_context *cx, exporter *ex, const hd_exp
   hd_context_destroy(inner);
   hd_check(cx, status);
   hd_plan_image_destroy(&request->image);
-  if (request->notes && !strstr(hd_text_string(&ex->notes), request->notes))
-    hd_text_add(&ex->notes, "%s", request->notes);
+  if (request->notes) add_notes(cx, ex, request->notes);
   return request->variant;
 }
 
@@ -272,8 +282,10 @@ static void export_model(hd_context *cx, void *argument) {
   hd_model_need_graph(cx, ex->model);
   if (ex->model->settings.engines->asked == HD_ENGINE_CUDNN)
     hd_raise(cx, HD_INVALID, "an export never calls cuDNN, so --engine cudnn cannot apply");
-  ex->contents = (hd_export_contents){.cx = cx, .precision = ex->model->settings.precision};
+  ex->contents = (hd_export_contents){
+      .cx = cx, .precision = ex->model->settings.precision, .inputs = ex->model->file->inputs.items};
   ex->notes.cx = cx;
+  ex->noted.by_text = true;
   choose_targets(cx, ex);
   open_files(cx, ex);
   for (int set = 0; set < ex->options.set_count; set++)
@@ -281,8 +293,7 @@ static void export_model(hd_context *cx, void *argument) {
   write_files(ex);
   make_report(cx, ex);
   hd_new_files_publish(ex->files, ex->file_count);
-  free(ex->model->notes);
-  ex->model->notes = strdup(hd_text_string(&ex->notes));
+  hd_model_set_notes(ex->model, hd_text_string(&ex->notes));
 }
 
 hd_status hd_model_export(hd_model *model, const hd_tensor *inputs, int input_count,

@@ -1,5 +1,5 @@
-// Deciding what is kept. Two whole plans run in turns, and each change is judged by the time of every kernel
-// that it touches: a chain with its links, and a layout with its neighbours.
+// Deciding what is kept. Two whole plans run alternately, and each change is judged by the time of every
+// kernel that it touches: a chain with its links, and a layout with its neighbours.
 #include <math.h>
 
 #include "compiler/measure/values.h"
@@ -98,7 +98,7 @@ void hd_hold(hd_tuner *t, const hd_place_timing *timings) {
   for (int i = 0; i < t->places.count; i++) t->is_live[i] = timings[i].is_live;
   HD_EACH (site, t->sites) {
     before += (*site)->before_ms;
-    after += (*site)->after_ms = t->held[(*site)->number]->ms * hd_live_places(t, *site);
+    after += (*site)->after_ms = t->accepted[(*site)->number]->ms * hd_live_places(t, *site);
   }
   t->report.tuned_ms = before > 0 ? t->report.default_ms * after / before : t->report.default_ms;
 }
@@ -126,7 +126,7 @@ static double saving_of(const hd_tuner *t, const hd_site *chain) {
   return best && links_ms > 0 ? links_ms - best->ms : 0;
 }
 
-// What would be gained by fusing a chain that is not held, or by splitting one that is, beyond a margin.
+// What would be gained by fusing a chain that is not accepted, or by splitting one that is, beyond a margin.
 static double gain_of_reform(const hd_tuner *t, const hd_site *chain) {
   double saving = saving_of(t, chain), gain = hd_live_places(t, chain) ? -saving : saving;
   if (saving == 0 || !chain->is_in_shard) return 0;
@@ -162,10 +162,10 @@ static void reform(hd_tuner *t, hd_config to, hd_site *chain, bool *is_settled) 
 }
 
 static hd_config choose_challengers(hd_tuner *t) {
-  hd_config to = hd_config_copy(t, t->held);
+  hd_config to = hd_config_copy(t, t->accepted);
   HD_EACH (site, t->sites) {
     if (!(*site)->is_in_shard || !hd_live_places(t, *site)) continue;
-    hd_trial *best = checked_best(t, *site, promise * t->held[(*site)->number]->ms);
+    hd_trial *best = checked_best(t, *site, promise * t->accepted[(*site)->number]->ms);
     if (best) to[(*site)->number] = best;
   }
   bool *is_settled = HD_ARRAY(t->cx, bool, t->sites.count);
@@ -202,7 +202,7 @@ static void strike(const hd_tuner *t, hd_trial *trial) {
 static void settle(hd_tuner *t, const comparison *c) {
   bool loses_whole = judge_whole(c).is_slower;
   hd_place_timing *timings = HD_COPY(t->cx, hd_place_timing, c->timing.places[0], t->places.count);
-  t->held = hd_config_copy(t, c->from);
+  t->accepted = hd_config_copy(t, c->from);
   HD_EACH (each, t->sites) {
     hd_site *site = *each;
     hd_trial *from = c->from[site->number], *to = c->to[site->number];
@@ -212,7 +212,7 @@ static void settle(hd_tuner *t, const comparison *c) {
       to->timings += SAMPLES;
     }
     if (v.is_faster && !loses_whole) {
-      t->held[site->number] = to;
+      t->accepted[site->number] = to;
       if (from != to) site->stale = (int)(site->stale * pow(v.ratio, 16));
       if (from != to) site->form_strikes = 0;
       HD_EACH (place, site->places) timings[*place] = c->timing.places[1][*place];
@@ -225,13 +225,13 @@ static void settle(hd_tuner *t, const comparison *c) {
 
 bool hd_confirm(hd_tuner *t) {
   t->progress.phase = "confirming";
-  comparison c = {.from = t->held, .to = choose_challengers(t)};
+  comparison c = {.from = t->accepted, .to = choose_challengers(t)};
   if (!count_changes(t, c.from, c.to)) return false;
   hd_answer answer = compare(t, &c, SAMPLES, fmin(SAMPLING_MS, (t->end_ms - t->start_ms) / 25), false);
   if (answer.outcome == HD_DONE) settle(t, &c);
   for (int i = 0; i < t->sites.count && answer.outcome != HD_DONE && answer.outcome != HD_LATE; i++)
     if (c.from[i] != c.to[i] && hd_random_below(t, 2)) strike(t, c.to[i]);
-  if (count_changes(t, c.from, t->held)) hd_output_write(t);
+  if (count_changes(t, c.from, t->accepted)) hd_output_write(t);
   return true;
 }
 
@@ -239,7 +239,7 @@ bool hd_confirm(hd_tuner *t) {
 
 static void give_up(hd_tuner *t, const char *why) {
   hd_report_event(t, NULL, hd_format(t->cx, "the defaults are kept, since the tuned network %s", why));
-  t->held = t->preset;
+  t->accepted = t->preset;
   t->report.tuned_ms = t->report.default_ms;
   HD_EACH (site, t->sites) (*site)->after_ms = (*site)->before_ms;
 }
@@ -260,12 +260,12 @@ static void take_figures(hd_tuner *t, const comparison *c) {
   }
 }
 
-// Runs a config in turns with the default, on real weights. Returns whether it ran, and gave the same
+// Runs a config alternately with the default, on real weights. Returns whether it ran, and gave the same
 // outputs.
 static bool confirm_whole(hd_tuner *t, comparison *c, double ms) {
   hd_answer answer = compare(t, c, HD_MAX_SAMPLES, fmax(ms - 2 * t->loading_ms, ms / 3), true);
   if (answer.outcome == HD_LATE) return false;
-  t->held = c->to;
+  t->accepted = c->to;
   t->report.is_confirmed = true;
   if (answer.outcome == HD_DONE) take_figures(t, c);
   if (answer.outcome == HD_DONE && !*c->timing.difference) return true;
@@ -277,7 +277,7 @@ static bool confirm_whole(hd_tuner *t, comparison *c, double ms) {
 void hd_confirm_finally(hd_tuner *t, double ms) {
   t->progress.phase = "confirming the whole network";
   double end_ms = hd_now_ms() + ms;
-  comparison c = {.from = t->preset, .to = t->held};
+  comparison c = {.from = t->preset, .to = t->accepted};
   t->report.is_confirmed = !count_changes(t, c.from, c.to);
   if (t->report.is_confirmed || !confirm_whole(t, &c, 0.6 * ms)) return;
   // Gains that were each measured against the last can add up to a loss. And one disturbed measurement should

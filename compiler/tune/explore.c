@@ -1,5 +1,6 @@
-// Rounds. A round is one plan with a candidate at as many places as have one, run in turns with the plan that
-// is held. Its timings are quick and rough: they steer the search, and confirm.c decides what is kept.
+// Rounds. A round is one plan with a candidate at as many places as have one, run alternately with the plan
+// that is accepted. Its timings are quick and rough: they steer the search, and confirm.c decides what is
+// kept.
 #include <math.h>
 
 #include "compiler/tune/tuner.h"
@@ -10,7 +11,7 @@ enum { ROUND_SAMPLES = 3, ROUND_MS = 500, HALF_LIFE = 40, MOST_TIMINGS = 3 };
 // ---- Sharing the budget out ----
 
 // What one more candidate may be worth: in proportion to the kernel's time, and less the longer that it has
-// not improved. The form of a chain that is not held gets less, and less again if it is far behind.
+// not improved. The form of a chain that is not accepted gets less, and less again if it is far behind.
 static double worth_of(const hd_tuner *t, const hd_site *site) {
   const hd_trial *best = hd_best_trial(site);
   if (hd_is_exhausted(site) || !best) return 0;
@@ -35,7 +36,7 @@ static int set_rates(hd_tuner *t) {
     candidates += site->rate;
     earliest = fmin(earliest, site->turn);
   }
-  // A site that waited long, or whose worth has risen, neither saves up turns nor pays for its old rate.
+  // A site that waited long, or whose worth has risen, neither saves up rounds nor pays for its old rate.
   HD_EACH (site, t->sites) (*site)->turn = fmin(fmax((*site)->turn - earliest - 1, 0), 1 / (*site)->rate);
   return (int)ceil(fmin(candidates, t->places.count));
 }
@@ -80,7 +81,7 @@ static void put_on_trial(hd_tuner *t, round_of_trials *r, int place, hd_trial *t
 }
 
 static round_of_trials gather_round(hd_tuner *t) {
-  round_of_trials r = {.plan = hd_plan_of(t, t->held)};
+  round_of_trials r = {.plan = hd_plan_of(t, t->accepted)};
   int first = hd_random_below(t, t->sites.count), direction = hd_random_below(t, 2) ? 1 : t->sites.count - 1;
   for (int i = 0; i < t->sites.count; i++) {
     hd_site *site = t->sites.items[(first + (int64_t)i * direction) % t->sites.count];
@@ -102,12 +103,12 @@ static double least_ms(const hd_timing *timing, int plan, int place) {
   return fmax(least, 1e-6);
 }
 
-// The machine's speed drifts, so a time is scaled by how the held plan fared beside it.
+// The machine's speed drifts, so a time is scaled by how the accepted plan fared beside it.
 static double drift_of(const hd_tuner *t, const hd_timing *timing, int only_place) {
   double known = 0, seen = 0;
   for (int i = 0; i < t->places.count; i++) {
     if (!timing->places[0][i].is_live || (only_place >= 0 && i != only_place)) continue;
-    known += t->held[t->site_of[i]->number]->ms;
+    known += t->accepted[t->site_of[i]->number]->ms;
     seen += least_ms(timing, 0, i);
   }
   return known > 0 ? known / seen : 0;
@@ -115,15 +116,15 @@ static double drift_of(const hd_tuner *t, const hd_timing *timing, int only_plac
 
 static void note_time(hd_tuner *t, hd_trial *trial, double ms) {
   hd_site *site = trial->site;
-  const hd_trial *best = hd_best_trial(site), *held = t->held[site->number];
+  const hd_trial *best = hd_best_trial(site), *accepted = t->accepted[site->number];
   if (!trial->timings) {
     t->report.trials++;
     site->stale++;
   }
   trial->ms += (ms - trial->ms) / ++trial->timings;
   // Among many rough timings the best is partly luck, so a leader is timed again.
-  bool leads = trial != held && (!best || trial->ms <= 1.01 * best->ms);
-  if (leads && trial->timings < MOST_TIMINGS && trial->ms > 0.85 * held->ms)
+  bool leads = trial != accepted && (!best || trial->ms <= 1.01 * best->ms);
+  if (leads && trial->timings < MOST_TIMINGS && trial->ms > 0.85 * accepted->ms)
     HD_PUSH(t->cx, site->ready, trial);
 }
 
@@ -157,10 +158,10 @@ static void run_round(hd_tuner *t) {
   if (!r.places.count) return;
   hd_timing timing;
   hd_answer answer = hd_time_plans(t, hd_timing_for(t, ROUND_SAMPLES, ROUND_MS),
-                                   (hd_trial * *[]){hd_plan_of(t, t->held), r.plan}, &timing);
+                                   (hd_trial * *[]){hd_plan_of(t, t->accepted), r.plan}, &timing);
   bool is_refused = answer.outcome == HD_REFUSED && answer.place >= 0;
   if (answer.outcome != HD_DONE && answer.outcome != HD_LATE && !is_refused) find_culprits(t, &r, answer);
-  // The refusal of a held kernel is the doing of a neighbour's layout.
+  // The refusal of an accepted kernel is the doing of a neighbour's layout.
   bool is_hopeless = is_refused && !r.plan[answer.place]->is_dismissed;
   HD_EACH (place, r.places) {
     hd_trial *trial = r.plan[*place];
@@ -180,12 +181,12 @@ bool hd_explore(hd_tuner *t) {
   int size = set_rates(t), wanted = size > t->builders.count ? size : t->builders.count;
   double enough_ms = hd_now_ms() + (t->end_ms - t->start_ms) / 20;
   t->backlog = overlaps ? 2 * wanted + t->builders.count : wanted;
-  while (hd_crew_is_busy(t) && !hd_is_out_of_time(t)) {
+  while (hd_builders_are_busy(t) && !hd_is_out_of_time(t)) {
     int ready = hd_count_ready(t);
     bool has_enough = ready >= wanted || (ready && hd_now_ms() > enough_ms);
     if (has_enough && overlaps) break;
     if (has_enough) t->backlog = 0;
-    hd_crew_work(t);
+    hd_dispatch(t);
   }
   if (!overlaps) t->backlog = 0;
   if (!hd_count_ready(t)) return false;

@@ -79,12 +79,12 @@ static const char *plain_text(hd_context *cx, const char *text) {
 }
 
 static bool has_record(const hd_tuner *t, const hd_site *site) {
-  return t->held[site->number] != site->preset;
+  return t->accepted[site->number] != site->preset;
 }
 
 static void add_record(hd_tuner *t, hd_text *text, const hd_site *site) {
   hd_context *cx = t->cx;
-  const hd_trial *trial = t->held[site->number];
+  const hd_trial *trial = t->accepted[site->number];
   const char *others = site->places.count > 1 ? hd_format(cx, " and %d more", site->places.count - 1) : "";
   const char *gain = trial == site->apart  ? "faster apart"
                      : site->after_ms == 0 ? "in a chain for now"

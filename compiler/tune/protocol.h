@@ -28,7 +28,7 @@ typedef enum {
 enum { HD_MAX_SAMPLES = 31 };
 
 typedef struct {
-  int plans;        // 1, or 2 to run in turns
+  int plans;        // 1, or 2 to run alternately
   int samples;      // of each plan, at most
   int repeats;      // a sample is the median of this many runs
   double most_ms;   // sampling ends early after this long

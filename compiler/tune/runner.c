@@ -62,7 +62,7 @@ hd_trial **hd_plan_of(hd_tuner *t, hd_config config) {
 
 hd_timing_request hd_timing_for(const hd_tuner *t, int samples, double ms) {
   double run_ms = t->report.tuned_ms > 0 ? t->report.tuned_ms : LONG_RUN_MS;
-  // Candidates may be as slow as the default however fast the held plan is, and a hang is waited for in
+  // Candidates may be as slow as the default however fast the accepted plan is, and a hang is waited for in
   // proportion.
   double wanted = fmin(SAMPLE_MS / run_ms, LONG_RUN_MS / t->network_ms);
   int repeats = run_ms >= LONG_RUN_MS ? 1 : (int)fmin(fmax(wanted, 3), MOST_REPEATS);
@@ -83,7 +83,7 @@ hd_answer hd_time_plans(hd_tuner *t, hd_timing_request request, hd_trial **const
   if (answer.outcome == HD_REFUSED && answer.place >= 0 && t->patience_ms > 0) {
     // It was lowered at the first of its places, and another has other neighbours.
     hd_trial *trial = plans[request.plans - 1][answer.place];
-    trial->is_dismissed |= trial != t->held[trial->site->number];
+    trial->is_dismissed |= trial != t->accepted[trial->site->number];
     t->report.pruned++;
   }
   if (answer.outcome != HD_DONE) return answer;

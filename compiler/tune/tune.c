@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "compiler/engine/engine.h"
-#include "compiler/share/team.h"
+#include "compiler/team/team.h"
 #include "compiler/tune/tuner.h"
 #include "runtime/cudnn_api.h"
 #include "runtime/system.h"
@@ -30,9 +30,9 @@ static _Noreturn void raise_too_soon(hd_tuner *t) {
 }
 
 static void build_orders(hd_tuner *t) {
-  while (hd_crew_is_busy(t)) {
+  while (hd_builders_are_busy(t)) {
     if (hd_is_out_of_time(t)) raise_too_soon(t);
-    hd_crew_work(t);
+    hd_dispatch(t);
   }
 }
 
@@ -61,7 +61,7 @@ static hd_config build_defaults(hd_tuner *t) {
     if (site->plain && !site->is_chain) site->plain->is_checked = true; // it is what checks compare with
     t->preset[site->number] = site->preset;
   }
-  t->held = t->preset;
+  t->accepted = t->preset;
   return start;
 }
 
@@ -100,7 +100,7 @@ static void time_defaults(hd_tuner *t) {
   hd_hold(t, timing.places[0]);
 }
 
-// Records from before are held from the start, once their values have been checked: they may have been
+// Records from before are accepted from the start, once their values have been checked: they may have been
 // edited.
 static void resume(hd_tuner *t, hd_config start) {
   bool has_any = false;
@@ -130,7 +130,7 @@ static void resume(hd_tuner *t, hd_config start) {
     if ((*site)->given && start[(*site)->number] != (*site)->preset) hd_output_drop(t, (*site)->given);
   }
   take_times(t, &timing, 1, start, seen_ms > 0 ? known_ms / seen_ms : 1);
-  t->held = start;
+  t->accepted = start;
   hd_hold(t, timing.places[1]);
 }
 
@@ -174,7 +174,7 @@ static void search(hd_tuner *t) {
     confirm(t, grace_ms, &confirm_ms);
     confirmed_ms = hd_now_ms();
   }
-  hd_crew_dismiss_builders(t);
+  hd_builders_stop(t);
   for (int i = 0; i < LAST_CONFIRMATIONS && (!i || confirm_ms < searching_left_ms(t)); i++)
     if (!confirm(t, grace_ms, &confirm_ms)) break;
 }
@@ -197,7 +197,7 @@ static void fill_report(hd_tuner *t) {
                              0,
                              site->before_ms,
                              site->after_ms,
-                             t->held[site->number] != site->preset};
+                             t->accepted[site->number] != site->preset};
     HD_EACH (trial, site->trials) kernel.trials += (*trial)->timings > 0;
     if (kernel.default_ms > 0 || kernel.tuned_ms > 0) HD_PUSH(t->cx, kernels, kernel);
   }
@@ -231,7 +231,7 @@ static void tune(hd_context *cx, void *tuner) {
   t->progress.phase = "building the defaults";
   hd_find_sites(t);
   t->options.tries_cudnn = t->model->settings.engines->is_tried = can_try_cudnn(t);
-  hd_crew_start(t);
+  hd_workers_start(t);
   hd_config start = build_defaults(t);
   time_defaults(t);
   resume(t, start);
@@ -296,10 +296,10 @@ static hd_status check_options(const hd_tune_options *options) {
 static hd_status find_group_limit(hd_model *model, const hd_tensor *inputs, int input_count) {
   const hd_target *target = &model->settings.target;
   if (target->api != HD_OPENCL || !target->is_gpu) return NULL;
-  int held = model->programs.count;
+  int known = model->programs.count;
   hd_program *program;
   HD_TRY(hd_model_compile(model, inputs, input_count, &program));
-  if (model->programs.count > held) hd_model_discard(model, program);
+  if (model->programs.count > known) hd_model_discard(model, program);
   return NULL;
 }
 

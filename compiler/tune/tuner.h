@@ -1,7 +1,7 @@
 // The tuner's own process. It decides what to try and what to keep; workers do the trying.
 //
 //   sites.c    which kernels there are           search.c   which candidate is worth building next
-//   crew.c     the workers, and building         predict.c  the cost model
+//   dispatch.c the workers, and building         predict.c  the cost model
 //   runner.c   asking for checks and timings     explore.c  rounds of candidates
 //   confirm.c  which of them are kept            output.c, history.c  what outlives a run
 #ifndef HEDDLE_TUNE_TUNER_H
@@ -95,15 +95,15 @@ typedef struct {
   hd_places places; // without their nodes
   hd_site **site_of;
   HD_VECTOR(hd_site *) sites;
-  hd_config preset, held; // `held` is the best that has been confirmed
-  bool *is_live;          // for each place, under `held`
+  hd_config preset, accepted; // `accepted` is the best that has been confirmed
+  bool *is_live;              // for each place, under `accepted`
 
   HD_VECTOR(hd_hand) builders;
   hd_hand runner;
   hd_message message;
   HD_VECTOR(hd_order) orders; // built before any proposal
   int backlog;                // proposals are built while fewer than this many wait to be timed
-  hd_map code;                // from entries; see crew.c
+  hd_map code;                // from entries; see dispatch.c
   HD_VECTOR(struct hd_compiled_entry *) compiled;
   size_t code_bytes;
   hd_predictor *predictor;
@@ -127,7 +127,7 @@ void hd_find_sites(hd_tuner *t);
 hd_config hd_config_copy(hd_tuner *t, hd_config config);
 // Whether two places share a kernel.
 bool hd_places_overlap(const hd_tuner *t, int a, int b);
-// How many of its places `held` runs.
+// How many of its places `accepted` runs.
 int hd_live_places(const hd_tuner *t, const hd_site *site);
 // The fastest trial that has been timed and not dismissed, or NULL.
 hd_trial *hd_best_trial(const hd_site *site);
@@ -155,17 +155,17 @@ bool hd_is_exhausted(const hd_site *site);
 // In [0, count).
 int hd_random_below(hd_tuner *t, int count);
 
-// ---- crew.c ----
+// ---- dispatch.c ----
 
-void hd_crew_start(hd_tuner *t);
-void hd_crew_dismiss_builders(hd_tuner *t);
+void hd_workers_start(hd_tuner *t);
+void hd_builders_stop(hd_tuner *t);
 // Starts a request in t->message.
 hd_message *hd_start_job(hd_tuner *t, hd_job_kind kind);
 // Keeps the builders at work until one of them or the runner answers, or a moment has passed. Returns whether
 // the runner did.
-bool hd_crew_work(hd_tuner *t);
+bool hd_dispatch(hd_tuner *t);
 // Whether any builder has work, or could be given some.
-bool hd_crew_is_busy(hd_tuner *t);
+bool hd_builders_are_busy(hd_tuner *t);
 int hd_count_ready(const hd_tuner *t);
 // Adds `code` for the trials, as far as it is still kept.
 void hd_put_code(hd_tuner *t, hd_trial *const *trials, int count);
@@ -214,8 +214,8 @@ hd_site *hd_site_due(hd_tuner *t);
 
 // ---- confirm.c ----
 
-// Checks each site's best trial, runs them in turns with `held`, and holds those that are faster. Returns
-// whether there was any to try.
+// Checks each site's best trial, runs them alternately with `accepted`, and accepts those that are faster.
+// Returns whether there was any to try.
 bool hd_confirm(hd_tuner *t);
 // Holds the whole network against the default, in about `ms`, and gives up whatever is slower or wrong.
 void hd_confirm_finally(hd_tuner *t, double ms);

@@ -1,6 +1,6 @@
 // The functions of heddle/inspect.h that verify.
 #include "compiler/driver/watch.h"
-#include "compiler/share/team.h"
+#include "compiler/team/team.h"
 #include "compiler/verify/verifier.h"
 #include "runtime/system.h"
 

@@ -128,7 +128,7 @@ typedef struct hd_tensor_info {
   // What a model suggests for an input with free axes, as a Caffe net does; else of rank 0.
   hd_shape usual_shape;
   bool needs_usual_size;    // its weights fit about that height and width alone, so resize pictures to them
-  hd_picture_info pictures; // of a model's input
+  hd_picture_info pictures; // of a model's or a bundle's input
 } hd_tensor_info;
 
 // ---- Devices ----

@@ -82,6 +82,23 @@ def test_a_mean_file(shell, has_shape):
     shell.refused("run", net, "--input", "in.png", saying=["nets/mean.binaryproto", "not one picture"])
 
 
+def test_a_bundle_keeps_the_convention(shell):
+    net = caffe_net(
+        shell, data("transform_param { crop_size: 4 scale: 2 mean_value: 9 mean_value: 5 mean_value: 1 }")
+    )
+    shell.call("export", net, "--shape", "x=1x3x4x4", "--output", "net.hdb")
+    means = np.float32([9, 5, 1]).reshape(3, 1, 1)
+    assert np.array_equal(result(shell, "net.hdb"), (BGR - means)[..., 1:5, 2:6] * 2)
+
+
+def test_a_bundle_asks_for_its_mean_file(shell):
+    net = caffe_net(shell, data("transform_param { crop_size: 4 mean_file: 'far/mean.binaryproto' }"))
+    shell.call("export", net, "--shape", "x=1x3x4x4", "--output", "net.hdb")
+    shell.refused("run", "net.hdb", "--input", "in.png", saying=["far/mean.binaryproto", "--mean"])
+    shell.file("mean.binaryproto", blob(np.ones(BGR.shape, np.float32)))
+    assert np.array_equal(result(shell, "net.hdb"), (BGR - 1)[..., 1:5, 2:6])
+
+
 def test_weights_keep_the_values_of_training_but_not_its_crop(shell):
     transform = field(1, 0.5) + field(3, 4) + b"".join(field(5, float(each)) for each in MEANS.ravel())
     shell.file("nets/net.caffemodel", field(100, field(1, "data") + field(100, transform)))

@@ -58,6 +58,8 @@ typedef struct {
   const char *note; // NULL for none
 } engine_case;
 
+static hd_setbacks latest_setbacks;
+
 static void check_case(hd_context *cx, void *state) {
   const engine_case *c = state;
   workbench bench = {.cx = context = cx};
@@ -69,6 +71,7 @@ static void check_case(hd_context *cx, void *state) {
   network.engines = &(hd_engines){c->asked, .device = device_of, .state = bench.device, .owner = cx};
   network.notes = &(hd_text){.cx = cx};
   check_network(cx, &bench, &network);
+  latest_setbacks = network.engines->setbacks;
   const char *notes = hd_text_string(network.notes);
   if (c->note ? !strstr(notes, c->note) || strchr(notes, '\n')[1] : *notes)
     fail_msg("the notes are \"%s\"", notes);
@@ -171,8 +174,9 @@ static void a_lack_of_memory_is_no_lasting_verdict(void **state) {
   *(int *)dlsym(cudnn, "fake_cudnn_lacks_memory") = 1;
   CHECK(ON_CUDNN(0, note, LAYER("relu", "f32[7]", "")));
   *(int *)dlsym(cudnn, "fake_cudnn_lacks_memory") = 0;
-  assert_true(hd_engine_notes_are_stale(note));
-  assert_false(hd_engine_notes_are_stale("cuDNN pads both ends of an axis alike"));
+  assert_true(hd_setbacks_may_have_passed(latest_setbacks));
+  CHECK(ON_CUDNN(1, NULL, LAYER("relu", "f32[7]", "")));
+  assert_false(hd_setbacks_may_have_passed(latest_setbacks));
 }
 
 static void a_rule_comes_before_the_flag(void **state) {

@@ -166,6 +166,27 @@ static void a_bundle_of_version_1_still_runs(void **state) {
   expect_ok(test_loaded());
 }
 
+// Release 0.1.0 exported it, with plans of versions 1 and 3. A layer's weights share a base in its OpenCL
+// kernel.
+static void a_released_bundle_runs(void **state) {
+  hd_bundle *bundle;
+  hd_bundle_context *context;
+  expect_ok(hd_bundle_open(HD_SOURCE_DIR "/tests/fixtures/plans_3.hdb", &bundle));
+  assert_true(hd_bundle_input(bundle, HD_ALL_VARIANTS, 0)->pictures.scale == 0);
+  setenv("HEDDLE_OPENCL_AS_GPU", "1", 1);
+  hd_bundle_options options = {sizeof options, .device = *state, .no_cache = true};
+  hd_status status = hd_bundle_context_create(bundle, &options, &context);
+  unsetenv("HEDDLE_OPENCL_AS_GPU");
+  bool is_absent = hd_status_code(status) == HD_UNAVAILABLE;
+  if (is_absent)
+    hd_status_free(status);
+  else
+    expect_ok(status ? status : hd_bundle_context_test(context, NULL));
+  hd_bundle_context_destroy(context);
+  hd_bundle_close(bundle);
+  if (is_absent) skip();
+}
+
 // ---- Choosing among GPUs' variants, with a driver that only loads ----
 
 static hd_status load_on_stand_in(hd_executable *executable) {
@@ -275,7 +296,7 @@ static void every_cut_and_every_changed_byte_is_refused(void **state) {
   }
   ((hd_bundle_header *)loaded.bytes)->version++;
   mend_checksums();
-  expect_error(test_loaded(), "format version 2");
+  expect_error(test_loaded(), "format version 3");
 }
 
 static void a_wrong_result_fails_the_test(void **state) {
@@ -314,6 +335,8 @@ int main(void) {
       IN_SCRATCH(an_open_bundle_outlives_its_file),
       IN_SCRATCH(inputs_that_decide_a_shape_choose_the_plan),
       cmocka_unit_test(a_bundle_of_version_1_still_runs),
+      cmocka_unit_test_prestate(a_released_bundle_runs, "cpu"),
+      cmocka_unit_test_prestate(a_released_bundle_runs, "opencl"),
       cmocka_unit_test(a_gpu_takes_its_cubins_and_else_ptx),
       cmocka_unit_test(an_opencl_device_needs_each_feature_of_a_plan),
       cmocka_unit_test(a_device_that_lacks_a_feature_takes_the_plan_for_any_gpu),

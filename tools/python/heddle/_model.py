@@ -55,7 +55,7 @@ def allocate_plain(_index: int, shape: Shape, code: int) -> object:
 class Model:
     """A network on a device. The first call with each set of shapes compiles it, or reads the cache.
 
-    Threads may share it. Their calls release the GIL and take turns.
+    Threads may share it. Their calls release the GIL and run one at a time.
     """
 
     def __init__(self, path: Path, **options: Unpack[Options]) -> None:

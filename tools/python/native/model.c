@@ -41,7 +41,7 @@ static PyObject *model_new(PyTypeObject *type, PyObject *arguments, PyObject *ke
   (void)keywords;
   model_object *self = (model_object *)PyType_GenericAlloc(type, 0);
   if (!self) return NULL;
-  bool ok = model_take_turn(self);
+  bool ok = model_lock(self);
   if (ok) {
     ok = load(arguments, self);
     model_leave(self);

@@ -74,7 +74,7 @@ typedef struct {
 
 bool add_model_type(PyObject *module);
 
-// ---- turns.c ----
+// ---- lock.c ----
 
 void watch_forks(void);
 // This thread's calls stop once the first byte of `flag`, a bytearray that outlives them, is set.
@@ -82,7 +82,7 @@ PyObject *stop_when(PyObject *module, PyObject *flag);
 // For hd_model_options. It is called without the GIL.
 bool model_should_stop(void *state);
 // Waits for other threads to finish with the model. False if a signal's handler raises meanwhile.
-bool model_take_turn(model_object *self);
+bool model_lock(model_object *self);
 // The same, and false if it is closed.
 bool model_enter(model_object *self);
 void model_leave(model_object *self);

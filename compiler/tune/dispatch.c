@@ -239,7 +239,7 @@ static void employ(hd_tuner *t, hd_hand *hand) {
   send_job(t, hand, t->loading_ms);
 }
 
-bool hd_crew_is_busy(hd_tuner *t) {
+bool hd_builders_are_busy(hd_tuner *t) {
   HD_EACH (hand, t->builders)
     if (hand->is_busy) return true;
   return t->orders.count || hd_site_due(t);
@@ -268,7 +268,7 @@ static struct pollfd watch(const hd_hand *hand) {
   return (struct pollfd){hand->is_busy ? hand->process.socket : -1, POLLIN, 0};
 }
 
-bool hd_crew_work(hd_tuner *t) {
+bool hd_dispatch(hd_tuner *t) {
   struct pollfd watched[MOST_BUILDERS + 1];
   int count = t->builders.count;
   bool is_waiting = t->runner.is_busy;
@@ -292,7 +292,7 @@ bool hd_crew_work(hd_tuner *t) {
 // ---- The runner ----
 
 static hd_answer await_runner(hd_tuner *t) {
-  while (!hd_crew_work(t)) {
+  while (!hd_dispatch(t)) {
     if (hd_is_out_of_time(t)) {
       end_worker(&t->runner);
       return (hd_answer){.outcome = HD_LATE};
@@ -316,16 +316,16 @@ hd_answer hd_runner_ask(hd_tuner *t, double expected_ms) {
   return await_runner(t);
 }
 
-// ---- The crew ----
+// ---- The workers ----
 
-void hd_crew_dismiss_builders(hd_tuner *t) {
+void hd_builders_stop(hd_tuner *t) {
   t->backlog = 0;
   HD_EACH (hand, t->builders) end_worker(hand);
 }
 
 static void dismiss_all(void *tuner) {
   hd_tuner *t = tuner;
-  hd_crew_dismiss_builders(t);
+  hd_builders_stop(t);
   end_worker(&t->runner);
   drop_code(t, 0);
 }
@@ -339,7 +339,7 @@ static int count_builders(const hd_tuner *t) {
   return (int)fmax(1, fmin(wanted, MOST_BUILDERS));
 }
 
-void hd_crew_start(hd_tuner *t) {
+void hd_workers_start(hd_tuner *t) {
   t->code.by_text = true;
   hd_defer(t->cx, dismiss_all, t);
   for (int left = count_builders(t); left > 0; left--) HD_PUSH(t->cx, t->builders, (hd_hand){0});

@@ -1,4 +1,4 @@
-#include "compiler/share/team.h"
+#include "compiler/team/team.h"
 
 #include <limits.h>
 #include <stdio.h>
@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "compiler/driver/notes.h"
 #include "heddle/stream.h"
 #include "runtime/system.h"
 
@@ -62,11 +63,10 @@ static void release(void *state) {
   free(team->said);
 }
 
-hd_team *hd_team_create(hd_context *cx, hd_model *model, const char *path, const hd_model_options *options) {
+hd_team *hd_team_create(hd_context *cx, const char *path, const hd_model_options *options) {
   hd_team *team = HD_NEW(cx, hd_team);
   char folder[PATH_MAX];
-  *team = (hd_team){.model = model,
-                    .given = copy_origin(cx, path, *options, copy_text),
+  *team = (hd_team){.given = copy_origin(cx, path, *options, copy_text),
                     .absolute = copy_origin(cx, path, *options, copy_absolute),
                     .folder = copy_text(cx, getcwd(folder, sizeof folder)),
                     .lock = PTHREAD_MUTEX_INITIALIZER};
@@ -125,7 +125,8 @@ static hd_status load_lane(hd_team *team, hd_member *member, int lane) {
   return NULL;
 }
 
-void hd_team_open(hd_context *cx, hd_team *team) {
+void hd_team_open(hd_context *cx, hd_team *team, hd_model *model) {
+  team->model = model;
   team->members[0].device = hd_model_device(team->model);
   for (int at = 1; at < team->count; at++) {
     hd_member *member = &team->members[at];
@@ -179,9 +180,8 @@ void hd_team_say(hd_team *team, const char *lines) {
 
 void hd_team_tell(hd_team *team) {
   pthread_mutex_lock(&team->lock);
-  free(team->model->notes);
-  team->model->notes = team->said && team->said[team->told] ? strdup(team->said + team->told) : NULL;
-  if (team->model->notes) team->told += strlen(team->model->notes);
+  hd_model_set_notes(team->model, team->said ? team->said + team->told : NULL);
+  team->told += strlen(hd_model_notes(team->model));
   pthread_mutex_unlock(&team->lock);
 }
 

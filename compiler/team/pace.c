@@ -1,4 +1,4 @@
-#include "compiler/share/pace.h"
+#include "compiler/team/pace.h"
 
 #include <math.h>
 

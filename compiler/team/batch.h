@@ -1,8 +1,8 @@
 // One run shared among a model's devices, by cutting its batch into pieces.
-#ifndef HEDDLE_SHARE_BATCH_H
-#define HEDDLE_SHARE_BATCH_H
+#ifndef HEDDLE_TEAM_BATCH_H
+#define HEDDLE_TEAM_BATCH_H
 
-#include "compiler/share/team.h"
+#include "compiler/team/team.h"
 #include "runtime/program.h"
 
 enum { HD_MAX_PIECES = HD_MAX_MEMBERS * HD_MAX_LANES, HD_MAX_BATCHED_INPUTS = 64 };

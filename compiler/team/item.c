@@ -1,4 +1,4 @@
-#include "compiler/share/item.h"
+#include "compiler/team/item.h"
 
 #include <stdlib.h>
 #include <string.h>

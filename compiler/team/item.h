@@ -1,8 +1,8 @@
 // One run's inputs and outputs, in memory of their own.
-#ifndef HEDDLE_SHARE_ITEM_H
-#define HEDDLE_SHARE_ITEM_H
+#ifndef HEDDLE_TEAM_ITEM_H
+#define HEDDLE_TEAM_ITEM_H
 
-#include "compiler/share/team.h"
+#include "compiler/team/team.h"
 
 typedef struct hd_item {
   struct hd_item *next;

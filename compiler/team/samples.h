@@ -3,8 +3,8 @@
 // Each tensor that depends on the batch must hold its samples along one axis, as
 //   index = (outer * samples + n) * inner + rest
 // and its elements for sample n may read only those for sample n of other such tensors.
-#ifndef HEDDLE_SHARE_SAMPLES_H
-#define HEDDLE_SHARE_SAMPLES_H
+#ifndef HEDDLE_TEAM_SAMPLES_H
+#define HEDDLE_TEAM_SAMPLES_H
 
 #include "compiler/graph/graph.h"
 

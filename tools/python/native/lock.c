@@ -1,4 +1,4 @@
-// How calls take turns at a model, and what stops them.
+// How calls wait for each other at a model, and what stops them.
 #include "native.h"
 
 #include <pthread.h>
@@ -56,7 +56,7 @@ static bool have_lock(model_object *self) {
   return true;
 }
 
-bool model_take_turn(model_object *self) {
+bool model_lock(model_object *self) {
   if (!have_lock(self)) return false;
   unsigned long thread_id = PyThread_get_thread_ident();
   for (bool is_taken = PyThread_acquire_lock(self->lock, NOWAIT_LOCK); !is_taken;) {
@@ -83,7 +83,7 @@ void model_leave(model_object *self) {
 }
 
 bool model_enter(model_object *self) {
-  if (!model_take_turn(self)) return false;
+  if (!model_lock(self)) return false;
   if (self->model) return true;
   model_leave(self);
   return refuse(HD_INVALID, "the model is closed");
@@ -95,7 +95,7 @@ PyObject *model_close(PyObject *object, PyObject *none) {
   model_object *self = (model_object *)object;
   if (!have_lock(self)) return NULL;
   bool waits = !is_abandoned(self) && self->owner != PyThread_get_thread_ident();
-  if (waits && !model_take_turn(self)) return NULL;
+  if (waits && !model_lock(self)) return NULL;
   self->is_closed = true;
   if (waits) model_leave(self);
   Py_RETURN_NONE;

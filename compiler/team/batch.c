@@ -1,4 +1,4 @@
-#include "compiler/share/batch.h"
+#include "compiler/team/batch.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -11,7 +11,7 @@ typedef struct {
   hd_context *cx; // owns this struct
   hd_batch batch;
   hd_division division;
-} shared_program;
+} team_program;
 
 // ---- Pieces ----
 
@@ -68,7 +68,7 @@ static hd_status run_piece(const errand *e, int number) {
                          e->ms + (size_t)number * (size_t)e->repeats);
 }
 
-static bool share_lane(const hd_piece *a, const hd_piece *b) {
+static bool have_one_lane(const hd_piece *a, const hd_piece *b) {
   return a->member == b->member && a->lane == b->lane;
 }
 
@@ -76,7 +76,7 @@ static void *run_errand(void *state) {
   const errand *e = state;
   *hd_work_of_this_thread() = e->work;
   for (int number = e->first; number < e->division->count; number++)
-    if (share_lane(&e->division->pieces[number], &e->division->pieces[e->first]))
+    if (have_one_lane(&e->division->pieces[number], &e->division->pieces[e->first]))
       e->statuses[number] = run_piece(e, number);
   return NULL;
 }
@@ -90,7 +90,7 @@ static void run_side_by_side(errand all) {
   all.work = *hd_work_of_this_thread();
   for (all.first = 0; all.first < all.division->count; all.first++) {
     int other = 0;
-    while (!share_lane(&all.division->pieces[other], &all.division->pieces[all.first])) other++;
+    while (!have_one_lane(&all.division->pieces[other], &all.division->pieces[all.first])) other++;
     if (other < all.first) continue;
     errands[count] = all;
     is_started[count] = count && pthread_create(&threads[count], NULL, run_errand, &errands[count]) == 0;
@@ -123,7 +123,7 @@ static hd_status first_of(hd_status earlier, hd_status later) {
 }
 
 // Runs again, elsewhere, the pieces whose device fails.
-static hd_status run_to_the_end(shared_program *self, const hd_tensor *inputs, const hd_buffer *outputs) {
+static hd_status run_to_the_end(team_program *self, const hd_tensor *inputs, const hd_buffer *outputs) {
   hd_team *team = self->batch.team;
   hd_status status = NULL;
   hand_over(team, &self->division);
@@ -150,7 +150,7 @@ static hd_status check_idle(const hd_team *team) {
 }
 
 // A batch with dynamic outputs stays whole.
-static hd_status pass_results_on(shared_program *self, const hd_tensor *inputs) {
+static hd_status pass_results_on(team_program *self, const hd_tensor *inputs) {
   hd_program_outline *outline = &self->base.outline;
   if (!outline->output_count || !outline->outputs[0].is_dynamic) return NULL;
   hd_program *program;
@@ -160,7 +160,7 @@ static hd_status pass_results_on(shared_program *self, const hd_tensor *inputs) 
 }
 
 static hd_status run(hd_composite *base, const hd_tensor *inputs, const hd_buffer *outputs) {
-  shared_program *self = (shared_program *)base;
+  team_program *self = (team_program *)base;
   HD_TRY(check_idle(self->batch.team));
   base->outline.results = NULL;
   hd_status status = run_to_the_end(self, inputs, outputs);
@@ -185,7 +185,7 @@ static hd_division join_lanes(hd_division division) {
 // A run takes as long as its slowest device, with all of them at work.
 static hd_status time_runs(hd_composite *base, const hd_tensor *inputs, const hd_buffer *outputs, int repeats,
                            double *out_ms) {
-  shared_program *self = (shared_program *)base;
+  team_program *self = (team_program *)base;
   HD_TRY(run(base, inputs, outputs));
   hd_division joined = join_lanes(self->division);
   hd_status status = NULL, statuses[HD_MAX_PIECES] = {0};
@@ -210,7 +210,7 @@ static hd_status time_runs(hd_composite *base, const hd_tensor *inputs, const hd
 static hd_status profile(hd_composite *base, const hd_tensor *inputs, const hd_buffer *outputs, int repeats,
                          double *out_ms) { // NOLINT(readability-non-const-parameter): the table's type
   (void)inputs, (void)outputs, (void)repeats, (void)out_ms;
-  return hd_team_check_alone(((shared_program *)base)->batch.team, "timing each launch");
+  return hd_team_check_alone(((team_program *)base)->batch.team, "timing each launch");
 }
 
 // ---- Compiling ----
@@ -223,7 +223,7 @@ static bool is_kept_for(const hd_model *model, const hd_tensor *inputs, hd_progr
 }
 
 // Pieces are looked up for each run, so another program that has the same ones gets them back from the cache.
-static void discard_pieces(shared_program *self) {
+static void discard_pieces(team_program *self) {
   const hd_program_outline *outline = &self->base.outline;
   hd_batch *batch = &self->batch;
   hd_tensor *forms = batch->inputs + (size_t)HD_MAX_PIECES * (size_t)batch->input_count;
@@ -239,12 +239,12 @@ static void discard_pieces(shared_program *self) {
 }
 
 static void destroy(hd_composite *base) {
-  shared_program *self = (shared_program *)base;
+  team_program *self = (team_program *)base;
   if (!self->batch.team->is_streaming) discard_pieces(self);
   hd_context_destroy(self->cx);
 }
 
-static void describe_ports(hd_context *cx, shared_program *self, const hd_tensor *inputs,
+static void describe_ports(hd_context *cx, team_program *self, const hd_tensor *inputs,
                            const hd_program *first) {
   hd_program_outline *outline = &self->base.outline;
   const hd_model *model = self->batch.team->model;
@@ -268,7 +268,7 @@ static void describe_ports(hd_context *cx, shared_program *self, const hd_tensor
   }
 }
 
-static void describe(hd_context *cx, shared_program *self, const hd_tensor *inputs) {
+static void describe(hd_context *cx, team_program *self, const hd_tensor *inputs) {
   hd_program_info *whole = &self->base.outline.info;
   HD_VECTOR(hd_launch_info) launches = {0};
   whole->from_cache = true;
@@ -300,13 +300,13 @@ typedef struct {
   hd_team *team;
   const hd_tensor *inputs;
   hd_context *lasting;
-  shared_program *self;
+  team_program *self;
 } request;
 
 static void create(hd_context *cx, void *state) {
   request *r = state;
   int inputs = hd_model_input_count(r->team->model), outputs = hd_model_output_count(r->team->model);
-  *(r->self = HD_NEW(cx, shared_program)) = (shared_program){
+  *(r->self = HD_NEW(cx, team_program)) = (team_program){
       .base = {.description = "this program runs on several devices",
                .use = &r->team->model->use,
                .run = run,

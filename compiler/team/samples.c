@@ -1,4 +1,4 @@
-#include "compiler/share/samples.h"
+#include "compiler/team/samples.h"
 
 #include <string.h>
 #include <xxhash.h>

@@ -7,8 +7,8 @@
 #include <string.h>
 #include <time.h>
 
-#include "compiler/share/item.h"
-#include "compiler/share/pace.h"
+#include "compiler/team/item.h"
+#include "compiler/team/pace.h"
 #include "runtime/system.h"
 
 enum { LEAST_DEPTH = 8, MOST_DEPTH = 1024, DEPTH_BYTES = 256 << 20, LEAST_SPELL_MS = 30 };

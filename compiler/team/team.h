@@ -1,6 +1,6 @@
 // The devices of one model. Each has models of its own, since distinct models may work at the same time.
-#ifndef HEDDLE_SHARE_TEAM_H
-#define HEDDLE_SHARE_TEAM_H
+#ifndef HEDDLE_TEAM_TEAM_H
+#define HEDDLE_TEAM_TEAM_H
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -39,10 +39,10 @@ typedef struct hd_team {
   size_t told;          // how much of that the caller has had
 } hd_team;
 
-// Reads the list of devices, and opens none. The first member's text is for `model` itself to open.
-hd_team *hd_team_create(hd_context *cx, hd_model *model, const char *path, const hd_model_options *options);
+// Reads the list of devices, and opens none. The first member's text is for the model itself to open.
+hd_team *hd_team_create(hd_context *cx, const char *path, const hd_model_options *options);
 // Once the model is loaded, opens the devices of a list.
-void hd_team_open(hd_context *cx, hd_team *team);
+void hd_team_open(hd_context *cx, hd_team *team, hd_model *model);
 
 // An error unless the model has one device. `what` is "tuning" or the like.
 hd_status hd_team_check_alone(const hd_team *team, const char *what);

@@ -1,6 +1,6 @@
 // Who gets which work. It is arithmetic on times that others measure.
-#ifndef HEDDLE_SHARE_PACE_H
-#define HEDDLE_SHARE_PACE_H
+#ifndef HEDDLE_TEAM_PACE_H
+#define HEDDLE_TEAM_PACE_H
 
 #include <stdbool.h>
 #include <stdint.h>

@@ -7,9 +7,9 @@
 
 #include "compiler/graph/network.h"
 #include "compiler/measure/values.h"
-#include "compiler/share/batch.h"
-#include "compiler/share/pace.h"
-#include "compiler/share/samples.h"
+#include "compiler/team/batch.h"
+#include "compiler/team/pace.h"
+#include "compiler/team/samples.h"
 #include "runtime/system.h"
 
 enum { MOST_RUNS = 15, LEAST_RUNS = 3, TIMING_MS = 60, LONG_RUN_MS = 200 };

@@ -1,5 +1,5 @@
 // The arithmetic of sharing work, on made-up times.
-#include "compiler/share/pace.h"
+#include "compiler/team/pace.h"
 
 #include <math.h>
 
