@@ -5,6 +5,8 @@
 
 #include <string.h>
 
+enum { MAX_HEADS = 64 };
+
 // ---- Parsing ----
 
 static hd_commands parse_block(hd_parser *p);
@@ -153,19 +155,39 @@ static hd_commands parse_block(hd_parser *p) {
   return commands;
 }
 
-// * | layer STRING | [NAME :] NAME [> [NAME :] NAME]...
-static void parse_subject(hd_parser *p, hd_rule *rule) {
-  if (hd_parser_accept(p, "*")) return;
+typedef HD_VECTOR(hd_rule) rule_heads;
+
+// Adds a link to each of the heads, once for each op that it may be. It has one name, whichever that is.
+static rule_heads with_link(hd_context *cx, rule_heads heads, const char *name, hd_syntaxes ops) {
+  rule_heads longer = {0};
+  HD_EACH (op, ops)
+    HD_EACH (head, heads) {
+      if (longer.count == MAX_HEADS) hd_raise_at(cx, (*op)->where, "this makes over %d rules", MAX_HEADS);
+      hd_rule copy = *head;
+      if (ops.count > 1) copy.chain.capacity = copy.chain.count; // so that it grows apart
+      HD_PUSH(cx, copy.chain, (hd_link){name, (*op)->text, (*op)->where});
+      HD_PUSH(cx, longer, copy);
+    }
+  return longer;
+}
+
+// * | layer STRING | link [> link]..., where a link is [NAME :] NAME [or NAME]...
+static rule_heads parse_subject(hd_parser *p) {
+  rule_heads heads = {HD_NEW(p->cx, hd_rule), 1, 1};
+  if (hd_parser_accept(p, "*")) return heads;
   if (hd_token_is(p->next, "layer") && p->next[1].kind == HD_TOKEN_STRING) {
-    rule->layer = p->next[1].text;
+    heads.items[0].layer = p->next[1].text;
     p->next += 2;
-    return;
+    return heads;
   }
   do {
     const hd_syntax *name = hd_parse_name(p, "an op's name, '*' or 'layer \"NAME\"'");
-    const hd_syntax *op = hd_parser_accept(p, ":") ? hd_parse_name(p, "an op's name") : name;
-    HD_PUSH(p->cx, rule->chain, (hd_link){name->text, op->text, op->where});
+    hd_syntaxes ops = {0};
+    HD_PUSH(p->cx, ops, hd_parser_accept(p, ":") ? hd_parse_name(p, "an op's name") : name);
+    while (p->version > 1 && hd_parser_accept(p, "or")) HD_PUSH(p->cx, ops, hd_parse_name(p, "an op's name"));
+    heads = with_link(p->cx, heads, name->text, ops);
   } while (hd_parser_accept(p, ">"));
+  return heads;
 }
 
 static bool is_word(const hd_syntax *syntax, hd_syntax_kind kind, const char *text) {
@@ -181,11 +203,11 @@ static void parse_condition(hd_parser *p, hd_rule *rule) {
 }
 
 // subject [as NAME] on DEVICE, ... [when condition] block
-static hd_rule *parse_rule(hd_parser *p, hd_location where) {
+static void parse_rule(hd_parser *p, hd_location where, hd_schedule_file *file) {
   static const char devices[] = "a device (cpu, cuda or opencl)";
   hd_rule *rule = HD_NEW(p->cx, hd_rule);
   *rule = (hd_rule){.where = where, .version = p->version};
-  parse_subject(p, rule);
+  rule_heads heads = parse_subject(p);
   if (hd_parser_accept_below(p, "as")) rule->name = hd_parse_name(p, "a name for the rule")->text;
   if (!hd_parser_accept_below(p, "on")) hd_parser_fail(p, "'on' and a device");
   do {
@@ -195,7 +217,11 @@ static hd_rule *parse_rule(hd_parser *p, hd_location where) {
   } while (hd_parser_accept(p, ","));
   if (hd_parser_accept_below(p, "when")) parse_condition(p, rule);
   rule->commands = parse_block(p);
-  return rule;
+  HD_EACH (head, heads) {
+    rule->chain = head->chain;
+    rule->layer = head->layer;
+    HD_PUSH(p->cx, file->rules, HD_COPY(p->cx, hd_rule, rule, 1));
+  }
 }
 
 // { (let NAME = expression)... return expression }
@@ -254,7 +280,7 @@ static void parse_item(hd_parser *p, hd_schedule_file *file) {
   if (kind < HD_COUNT(definition_keywords))
     HD_PUSH(p->cx, file->definitions, parse_definition(p, (hd_definition_kind)kind));
   else if (hd_parser_accept(p, "schedule"))
-    HD_PUSH(p->cx, file->rules, parse_rule(p, first->where));
+    parse_rule(p, first->where, file);
   else if (hd_parser_accept(p, "from"))
     parse_imports(p, file);
   else if (hd_parser_accept(p, "tuned"))

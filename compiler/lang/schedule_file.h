@@ -40,6 +40,7 @@ typedef struct {
 
 // schedule (* | layer "NAME" | LINK [> LINK]...) [as NAME] on DEVICE [, DEVICE]...
 //     [when CONDITION] { commands }
+// A link that is `OP or OP` makes a rule for each.
 typedef struct {
   hd_location where;
   HD_VECTOR(hd_link) chain; // empty for * and for a layer

@@ -66,7 +66,7 @@ def examples():
             yield pytest.param(example, id=f"{page}-{number}")
 
 
-@pytest.mark.parametrize("example", examples())
+@pytest.mark.parametrize("example", list(examples()))
 def test_each_example_applies(heddle, example):
     net = Net()
     x = net.node("Conv", net.input(1, 3, 20, 20), net.weight(8, 3, 3, 3))

@@ -125,6 +125,20 @@ def test_finds_a_rule_and_a_nested_param(bench, device):
     assert bench.run() == ([], 0)
 
 
+def test_a_rule_that_does_not_fit_is_no_default_to_tune_from(bench):
+    too_large = """version 2
+schedule relu on cpu when fits {
+  acc.rfactor(k, all_steps)
+  all_steps.compute_at(y, n).store_in(register)
+}
+version 1
+"""
+    bench.shell.file("own.sched", (too_large + RULES).encode())
+    assert bench.tune("--own-rules", "--device=cpu")["is_confirmed"]
+    assert bench.file.read_text().startswith("version 2\n")
+    assert 'relu: rule = "own turned"' in bench.file.read_text()
+
+
 def test_a_second_run_goes_on_and_keeps_other_records(bench):
     bench.write(device='"another device"')
     first = bench.tune()

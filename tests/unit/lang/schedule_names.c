@@ -51,6 +51,9 @@ CONTEXT_TEST(functions_give_values_in_rules_and_conditions) {
       "function f(A, B = 2) = A / B\nschedule conv on cpu when f(C) == 8 " SPLIT("f(B = 3, A = 33)"),
       "function f() {\n let HALF = P[1] / 2\n return HALF\n}\nschedule conv on cpu " SPLIT("f()"),
       "let HALF = P[1] / 2\nschedule conv on cpu " SPLIT("HALF"),
+      "schedule dense or conv on cpu " SPLIT("11"),
+      "define d() " SPLIT(
+          "11") "schedule conv > p: average_pool or max_pool on cpu when p_C == 16 { use d() on conv }",
       "let K = 11\nschedule conv on cpu " SPLIT("K"),
       "let A = 5\ndefine d(A) " SPLIT("A") "schedule conv on cpu { use d(11) }",
       "let half = 11\ndefine d(A) " SPLIT("A") "schedule conv on cpu { use d(half) }",
@@ -77,6 +80,8 @@ CONTEXT_TEST(mistakes_in_names_are_located) {
       {"version 2\ndefine a {}\nlet a = 1", "3:1: 'a' is already defined, at test.sched:2"},
       {"version 2\nfrom \"cpu/generic\" import spread as a\ndefine a {}", "'a' is already defined"},
       {"function f() = 1", "1:1: 'function' can stand here only in a file that starts with 'version 2'"},
+      {"version 2\nschedule a or b or c > a or b or c > a or b or c > a or b or c on cpu {}",
+       "over 64 rules"},
       {"version 3", "this file has version 3, and this Heddle reads versions 1 to 2"},
       {"version 2\nfunction f() { let A = 1 }", "expected 'let' or 'return'"},
       {"version 2\nfunction f() = f()\nschedule conv on cpu when f() {}", "nests too deeply"},
