@@ -35,6 +35,7 @@ typedef struct {
   hd_phase phase;
   const char *name;
   unsigned targets;
+  unsigned ensures; // the hd_routine_invariants that hold from here on
   // A pass has one of these functions, according to what it works on.
   void (*graph)(hd_context *, hd_graph *);
   void (*ruled)(hd_context *, hd_graph *, const hd_schedules *);
@@ -42,7 +43,6 @@ typedef struct {
   hd_stmt (*body)(hd_context *, hd_stmt);                       // of each launch
   void (*launch)(hd_context *, const hd_target *, hd_launch *); // each
   void (*state)(hd_context *, hd_pass_state *);
-  unsigned ensures; // the hd_routine_invariants that hold from here on
 } pass;
 
 static void load_rules(hd_context *cx, hd_pass_state *s) {
@@ -125,8 +125,8 @@ static const pass passes[] = {
 
   {HD_KERNEL_PHASE,  "schedule",         ALL,        .state = schedule},
   {HD_KERNEL_PHASE,  "build_loops",      ALL,        .state = build_loops},
-  {HD_KERNEL_PHASE,  "drop_self_copies", ALL,        .body = hd_drop_self_copies},
   {HD_KERNEL_PHASE,  "vectorize",        ALL,        .body = hd_vectorize_loops, .ensures = HD_NO_VECTORIZED_LOOPS},
+  {HD_KERNEL_PHASE,  "drop_self_copies", ALL,        .body = hd_drop_self_copies}, // the lanes are known
   {HD_KERNEL_PHASE,  "unroll",           ALL,        .body = hd_unroll_loops, .ensures = HD_NO_UNROLLED_LOOPS},
   {HD_KERNEL_PHASE,  "fold_tables",      ALL,        .body = hd_fold_tables}, // their indices are constant now
   {HD_KERNEL_PHASE,  "contract",         ALL,        .body = hd_contract_products}, // tables have become products

@@ -19,7 +19,8 @@ hd_stmt hd_prefetch_reads(hd_context *cx, hd_stmt body, hd_array *array, const h
 
 // ---- Applied to the whole nest ----
 
-// Removes y[i] = y[i], which is how an update in place starts.
+// Removes the stores of an update in place that would change nothing:
+//   y[i] = y[i]; y[j] = select(c, a, y[j])   =>   y[j if c] = a
 hd_stmt hd_drop_self_copies(hd_context *cx, hd_stmt s);
 
 // Moves each vectorized loop onto the stores inside it, and gives the arrays there an element for each lane:

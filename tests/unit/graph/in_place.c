@@ -46,7 +46,7 @@ static test_network random_network(hd_context *cx, uint64_t seed) {
     int other = (int)random_between(&seed, -3, known - 1);
     const char *g = other < 0 ? square : hd_format(cx, "#%d", squares[other]);
     test_layer layer = {.operands = hd_format(cx, "%s; %s", x, g)};
-    switch (random_between(&seed, 0, 7)) {
+    switch (random_between(&seed, 0, 8)) {
     case 0:
       layer =
           (test_layer){"scatter_rows", hd_format(cx, "%s; i64[%d]; %s", x, size, g), "how = \"add\"", false};
@@ -56,6 +56,10 @@ static test_network random_network(hd_context *cx, uint64_t seed) {
           (test_layer){"scatter_elements", hd_format(cx, "%s; i64[2, 3]; f32[2, 3]", x), "axis = 1", false};
       break;
     case 2: layer = (test_layer){"transpose", x, "order = [1, 0], inverse = [1, 0]", false}; break;
+    case 4:
+      layer = (test_layer){"overwrite_run", hd_format(cx, "%s; f32[%d, 1]; i64[%d]", x, size, size),
+                           "axis = 1, circular = 0", false};
+      break;
     case 3:
       network.layers[++last] = (test_layer){"concat", layer.operands, "axis = 0", false};
       layer = (test_layer){"top", "^", NULL, false};
