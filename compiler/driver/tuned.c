@@ -164,6 +164,11 @@ static const char *notes_of(hd_context *cx, const lowering *l) {
       end++;
     note_file(&notes, l, &keys, &records.items[first], end - first);
   }
+  HD_EACH (old, *l->schedules->outdated)
+    hd_text_line(&notes,
+                 "%s:%d: this rule of version 1 needs '%s', which has changed since, so the built-in rules "
+                 "are used in its place",
+                 old->rule->where.source->path, old->rule->where.line, old->name);
   return hd_text_string(&notes);
 }
 

@@ -48,8 +48,9 @@ static hd_ring *create_ring(hd_context *cx, hd_nester *nester, hd_frames produce
   hd_routine *routine = &nester->launch->routine;
   hd_ring *r = HD_NEW(cx, hd_ring);
   *r = (hd_ring){producers, HD_ARRAY(cx, hd_tile_map, producers.count), .slot = first->storage.slot,
-                 .wraps = hd_turns_of(first) > first->stage->pipeline_depth, .is_needed = hd_bool(cx, true)};
-  if (hd_turns_of(first) > INT32_MAX) return NULL;
+                 .wraps = hd_times_computed(first) > first->stage->pipeline_depth,
+                 .is_needed = hd_bool(cx, true)};
+  if (hd_times_computed(first) > INT32_MAX) return NULL;
   for (int i = 0; i < producers.count; i++)
     if (!hd_find_tile_map(cx, nester, producers.items[i], &r->tiles[i])) return NULL;
   for (int i = 0; i < producers.count; i++) {

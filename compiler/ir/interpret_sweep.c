@@ -101,10 +101,10 @@ static hd_status run_item(void *state, int64_t item) {
   int64_t *counters = calloc((size_t)s->loops.count, sizeof(int64_t));
   bool has_memory = registers && counters;
   if (has_memory) {
-    int64_t share = hd_ceil_divide(s->tasks, s->items), task = item * share, rest = task * s->rounds;
+    int64_t each = hd_ceil_divide(s->tasks, s->items), task = item * each, rest = task * s->rounds;
     for (int level = s->loops.count; level-- > 0; rest /= s->loops.extents[level])
       counters[level] = rest % s->loops.extents[level];
-    for (int moved = -1; task < (item + 1) * share && task < s->tasks; task++) {
+    for (int moved = -1; task < (item + 1) * each && task < s->tasks; task++) {
       for (int64_t round = 0; round < s->rounds && !hd_work_is_cancelled(); round++) {
         hd_tape_run(&s->tape, registers, counters, moved);
         s->finish_row(s, registers, task, round, points_in_row(s, counters[s->pieces_loop]));
@@ -160,7 +160,7 @@ static void finish_pure(const sweep *s, hd_scalar *registers, int64_t task, int6
   store_row(s, task, registers + s->value, count);
 }
 
-// Each lane has its own total. Two rows take turns, as an operator's result may not overlap its operands.
+// Each lane has its own total. Two rows alternate, as an operator's result may not overlap its operands.
 static void finish_totals(const sweep *s, hd_scalar *registers, int64_t task, int64_t round, int count) {
   hd_scalar *so_far = registers + (round % 2 ? s->spare : s->total);
   hd_scalar *next = registers + (round % 2 ? s->total : s->spare);

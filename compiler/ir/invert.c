@@ -12,7 +12,7 @@ static bool is_by_constant(hd_expr e, hd_expr_kind kind) {
   return e->kind == kind && e->args[1]->kind == HD_CONST && e->args[1]->integer > 0;
 }
 
-// `atom`, which is a digit of some number, has this value: add its share to that number's.
+// `atom`, which is a digit of some number, has this value: add its part to that number's.
 static void add_digit(hd_context *cx, equations *numbers, hd_expr atom, hd_expr value) {
   if (is_by_constant(atom, HD_MOD)) atom = atom->args[0];
   if (is_by_constant(atom, HD_DIV)) {

@@ -317,12 +317,12 @@ static int swizzle_width(hd_context *cx, const hd_frame *frame, bool is_shared) 
   return row < 128 ? (int)row : 128;
 }
 
-int64_t hd_turns_of(const hd_frame *frame) {
-  int64_t turns = 1;
+int64_t hd_times_computed(const hd_frame *frame) {
+  int64_t times = 1;
   HD_EACH (outer, frame->path)
-    if (outer->loop->kind <= HD_UNROLLED && __builtin_mul_overflow(turns, outer->var->hi + 1, &turns))
+    if (outer->loop->kind <= HD_UNROLLED && __builtin_mul_overflow(times, outer->var->hi + 1, &times))
       return INT64_MAX;
-  return turns;
+  return times;
 }
 
 static hd_expr rounded_to_tf32(hd_context *cx, hd_expr value) {
@@ -355,8 +355,8 @@ static void allocate(hd_context *cx, const placer *p, hd_frame *frame, bool is_s
     int copies = p->hooks->pipeline_copies(target, stage->pipeline_depth);
     hd_expr copy = hd_remainder(cx, frame->path.items[frame->path.count - 1].var, copies);
     if (stage->is_streamed) {
-      int64_t turns = hd_turns_of(frame);
-      copy = storage->slot = hd_var(cx, "slot", turns < copies ? turns : copies);
+      int64_t times = hd_times_computed(frame);
+      copy = storage->slot = hd_var(cx, "slot", times < copies ? times : copies);
     }
     storage->offset = hd_times(cx, copy, elements);
     elements *= copy->hi + 1;

@@ -72,7 +72,7 @@ typedef HD_VECTOR(const hd_frame *) hd_frames;
 hd_map hd_frames_create(hd_context *cx, hd_kernel *kernel, const hd_lowering_hooks *hooks);
 
 // How many times a block computes the stage.
-int64_t hd_turns_of(const hd_frame *frame);
+int64_t hd_times_computed(const hd_frame *frame);
 
 // ---- Storage ----
 

@@ -23,7 +23,7 @@ hd_stmt hd_build_nest(hd_context *cx, hd_nester *nester, const hd_frame *frame);
 // The stage's loops from `depth` inward, without the steps, around `body`.
 hd_stmt hd_over_axes(hd_context *cx, hd_nester *nester, const hd_frame *frame, int depth, hd_stmt body);
 
-// A loop's share of `id`, which counts through all of the stage's loops of its kind, innermost fastest.
+// A loop's digit of `id`, which counts through all of the stage's loops of its kind, innermost fastest.
 hd_expr hd_digit_of(hd_context *cx, const hd_frame *frame, int depth, hd_expr id);
 
 // ---- The innermost statements ----

@@ -6,6 +6,7 @@
 #include "compiler/lang/schedule_names.h"
 #include "compiler/schedule/choices.h"
 #include "compiler/schedule/misfits.h"
+#include "compiler/schedule/outdated.h"
 
 // The rules for one device, in order of precedence.
 typedef struct hd_schedules {
@@ -17,8 +18,9 @@ typedef struct hd_schedules {
   const hd_source *user_files;
   int user_file_count;
   hd_misfits *misfits;
-  hd_choosing *choosing;      // NULL when every choice has its default
-  struct hd_engines *engines; // as in hd_compile_settings
+  hd_outdated_rules *outdated; // those met so far
+  hd_choosing *choosing;       // NULL when every choice has its default
+  struct hd_engines *engines;  // as in hd_compile_settings
 } hd_schedules;
 
 // The user's files, then the built-in ones. Names that can be checked without a network are checked here.

@@ -67,7 +67,8 @@ hd_schedules *hd_schedules_create(hd_context *cx, const hd_library *library, con
   *schedules = (hd_schedules){.target = target,
                               .user_files = user_files,
                               .user_file_count = count,
-                              .misfits = HD_NEW(cx, hd_misfits)};
+                              .misfits = HD_NEW(cx, hd_misfits),
+                              .outdated = HD_NEW(cx, hd_outdated_rules)};
   // The first rule that fits wins, and those for OpenCL on CPUs are exceptions to those for GPUs.
   static const char *const folders[][4] = {
       [HD_CPU] = {"cpu/", ""}, [HD_CUDA] = {"gpu/", ""}, [HD_OPENCL] = {"opencl/", "gpu/", ""}};
@@ -323,7 +324,8 @@ const hd_rule *hd_match_rule(hd_context *cx, const hd_schedules *schedules, hd_i
   rule_list rules = {0};
   hd_bindings values = {0};
   HD_EACH (rule, schedules->rules) {
-    if (!names_fit(*rule, instance, layer, links) || hd_is_misfit(cx, schedules->misfits, *rule, instance))
+    if (!names_fit(*rule, instance, layer, links) || hd_is_misfit(cx, schedules->misfits, *rule, instance) ||
+        hd_is_outdated(cx, *rule, instance, schedules->outdated))
       continue;
     if (links || !values.count) values = hd_instance_facts(cx, schedules, instance); // a rule names its links
     if (fits(cx, *rule, instance, &values)) HD_PUSH(cx, rules, *rule);

@@ -41,7 +41,7 @@ void blank_rows(hd_context *cx, test_network *network, attention_sizes s) {
 }
 
 static bool is_online(const char *loops) {
-  return strstr(loops, "private state:");
+  return strstr(loops, "private sums_acc_mixed:");
 }
 
 bool is_joined(hd_context *cx, const workbench *bench, const test_network *network) {

@@ -56,8 +56,9 @@ BACK_END_TEST(threads_combine_their_partial_results) {
   const char *loops =
       check(cx, bench, (test_layer){"arg_extreme", "i32[3, 150]", "axis = 1, last = true", false},
             "y.gpu_blocks(a)\n"
-            "best.compute_at(y, a).distribute(32)\n"
-            "best.acc.split(c, step, t, 32).rfactor(t, part)\n"
+            "acc.copy(winner)\n"
+            "winner.compute_at(y, a).distribute(32)\n"
+            "winner.acc.split(c, step, t, 32).rfactor(t, part)\n"
             "part.compute_at(y, a).gpu_threads(t).distribute()");
   assert_int_equal(strstr(loops, "shared part_at") != NULL, bench->target.api == HD_OPENCL);
 }

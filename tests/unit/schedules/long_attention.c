@@ -52,7 +52,7 @@ BACK_END_TEST(long_rows_take_one_launch_by_default) {
 }
 
 BACK_END_TEST(both_algorithms_agree_with_no_schedule) {
-  static const char *const algorithms[] = {"whole", "online", "online(PART = 7, SETS = 3, RUN = 5)"};
+  static const char *const algorithms[] = {"whole", "online", "online(PART = 7)"};
   for (int i = 0; i < HD_COUNT(algorithms); i++) {
     test_network network = {
         .layers = {{"hide", "f32[2, 7, 290]", "blanks = true", false},
