@@ -69,18 +69,12 @@ static const hd_source *find_built_in(hd_context *cx, const char *name) {
   return NULL;
 }
 
-// A built-in file never imports from the user's, whatever those are called.
-static const hd_source *find_source(const loader *l, const hd_import *import, const hd_source *importer,
-                                    bool *is_built_in) {
-  const char *ending = hd_format(l->cx, "%s.sched", import->file);
-  for (int i = 0; i < l->user_file_count && !*is_built_in; i++)
-    if (&l->user_files[i] != importer && is_called(l->user_files[i].path, ending)) return &l->user_files[i];
-  *is_built_in = true;
-  const hd_source *source = find_built_in(l->cx, import->file);
-  if (!source)
-    hd_raise_at(l->cx, import->where, "%s is neither among the schedules that were given nor built in",
-                ending);
-  return source;
+const hd_source *hd_find_imported(hd_context *cx, const hd_source *user_files, int count,
+                                  const hd_source *importer, const hd_import *import) {
+  const char *ending = hd_format(cx, "%s.sched", import->file);
+  for (int i = 0; i < count; i++)
+    if (&user_files[i] != importer && is_called(user_files[i].path, ending)) return &user_files[i];
+  return NULL;
 }
 
 static void add_name(hd_context *cx, hd_names *names, const char *name, const hd_definition *definition,
@@ -104,10 +98,14 @@ static loaded_file *load(loader *l, const hd_source *source, bool is_built_in) {
     if ((*each)->version > 1 || !hd_map_get(&own->names.definitions, (*each)->name))
       add_name(cx, &own->names, (*each)->name, *each, (*each)->where);
   HD_EACH (import, own->file->imports) {
-    bool is_from_built_in = is_built_in;
-    const hd_source *from = find_source(l, import, source, &is_from_built_in);
-    const hd_definition *found =
-        hd_map_get(&load(l, from, is_from_built_in)->names.definitions, import->name);
+    // A built-in file never imports from the user's, whatever those are called.
+    const hd_source *given =
+        is_built_in ? NULL : hd_find_imported(cx, l->user_files, l->user_file_count, source, import);
+    const hd_source *from = given ? given : find_built_in(cx, import->file);
+    if (!from)
+      hd_raise_at(cx, import->where, "%s.sched is neither among the schedules that were given nor built in",
+                  import->file);
+    const hd_definition *found = hd_map_get(&load(l, from, !given)->names.definitions, import->name);
     if (!found) hd_raise_at(cx, import->where, "%s does not define '%s'", from->path, import->name);
     add_name(cx, &own->names, import->alias, found, import->where);
   }

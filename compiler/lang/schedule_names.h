@@ -19,6 +19,10 @@ typedef struct hd_names {
 hd_schedule_files hd_schedule_files_load(hd_context *cx, const hd_source *user_files, int count,
                                          const char *const *folders);
 
+// The one of `user_files` that another of them imports from, or NULL if it must be a built-in file.
+const hd_source *hd_find_imported(hd_context *cx, const hd_source *user_files, int count,
+                                  const hd_source *importer, const hd_import *import);
+
 // The `define` of that name, or NULL.
 const hd_definition *hd_find_define(const hd_names *names, const char *name);
 // The `function` or `let` of that name, or NULL. In a chain the name may be LINK_NAME, and `out_skipped` is

@@ -254,6 +254,6 @@ hd_translation hd_translate_opencv(hd_context *cx, const hd_source *source, cons
   const char *definition = "\n# Keeps a called op from taking its own rule.\ndefine as_defined() {\n}\n";
   result.rules =
       (hd_source){hd_format(cx, "%s (translated)", source->path),
-                  hd_format(cx, "version 1\n%s%s", strstr(rules, "as_defined") ? definition : "", rules)};
+                  hd_format(cx, "version 2\n%s%s", strstr(rules, "as_defined") ? definition : "", rules)};
   return result;
 }

@@ -49,6 +49,18 @@ static void write_npy(hd_context *cx, hd_new_file *file, const hd_tensor *tensor
   hd_new_file_add(file, views[0].bytes, size);
 }
 
+// The text of the schedule that is saved under this number. They are numbered from the last, and import from
+// each other by those numbers.
+static const char *with_new_imports(hd_context *cx, hd_sources schedules, int number) {
+  const hd_source *last = &schedules.items[schedules.count - 1], *own = last - number;
+  hd_schedule_file *file = hd_schedule_file_parse(cx, own);
+  HD_EACH (import, file->imports) {
+    const hd_source *from = hd_find_imported(cx, schedules.items, schedules.count, own, import);
+    if (from) import->file = hd_format(cx, STEM "-%d", (int)(last - from));
+  }
+  return hd_schedule_file_print(cx, file);
+}
+
 void hd_write_reproducer(hd_context *cx, hd_verifier *v, hd_fault *fault) {
   folder f = {v->model, v->options->reproducer, .command = {.cx = cx}};
   if (mkdir(f.directory, 0777) != 0 && errno != EEXIST)
@@ -66,7 +78,7 @@ void hd_write_reproducer(hd_context *cx, hd_verifier *v, hd_fault *fault) {
                          v->model->ops.items[i].text);
   for (int i = 0; i < cut.schedules.count; i++)
     hd_new_file_add_text(add_file(cx, &f, "--schedule ", hd_format(cx, STEM "-%d.sched", i)),
-                         cut.schedules.items[cut.schedules.count - 1 - i].text);
+                         with_new_imports(cx, cut.schedules, i));
 
   const hd_device *device = v->model->device;
   hd_text_add(&f.command, " --device %s", device->info.id);

@@ -69,10 +69,12 @@ def verify(heddle, net, *flags, device="cpu"):
 
 def plant(heddle, head):
     (heddle.folder / "wrong.op").write_text(WRONG_OP)
-    rules = f"schedule {head} on cpu, cuda, opencl {{\n  algorithm late\n}}\n"
+    (heddle.folder / "parts.sched").write_text("version 2\ndefine be_late() { algorithm late }\n")
+    rules = 'version 2\nfrom "parts" import be_late\n'
+    rules += f"schedule {head} on cpu, cuda, opencl {{\n  use be_late()\n}}\n"
     rules += 'schedule layer "fc2" on cpu, cuda, opencl {\n}\n'
     (heddle.folder / "wrong.sched").write_text(rules)
-    return "--ops", "wrong.op", "--schedule", "wrong.sched"
+    return "--ops", "wrong.op", "--schedule", "parts.sched", "--schedule", "wrong.sched"
 
 
 def framework_tensors(net, *layers):

@@ -64,6 +64,21 @@ CONTEXT_TEST(algorithms_get_the_settings_that_they_once_worked_out) {
   }
 }
 
+CONTEXT_TEST(a_stored_conv_whose_algorithm_has_no_settings_still_takes_the_built_in_rule) {
+  hd_target target;
+  hd_check(cx, hd_target_parse("cuda:sm_90", &(hd_target){.api = HD_OPENCL}, &target));
+  test_network network = {.layers = {{"conv", "f16[1, 3, 9]; const f16[4, 3, 1]", NULL, false}},
+                          .ops = "op conv(x[N, C, I...], w[K, C, R...]; dilation = 1) -> y[N, K, I...] {\n"
+                                 "  G = 1\n"
+                                 "  algorithm direct { y[n, k, i] = sum(c) x[n, c, i] * w[k, c, 0] }\n"
+                                 "  algorithm runs {\n"
+                                 "    wide[n, i, c] = x[n, c, i]\n"
+                                 "    y[n, k, i] = sum(c) wide[n, i, c] * w[k, c, 0]\n"
+                                 "  }\n"
+                                 "}"};
+  assert_non_null(strstr(network_loops(cx, &target, &network), "[wide]"));
+}
+
 CONTEXT_TEST(records_follow_built_in_rules_and_params_to_their_new_names) {
 #define OWN_PARAM "schedule conv on cuda { param TURNS = 1 }\n"
   static const struct {
@@ -91,6 +106,7 @@ int main(void) {
       cmocka_unit_test(every_definition_still_takes_its_arguments),
       cmocka_unit_test(conv_still_has_its_sizes),
       cmocka_unit_test(algorithms_get_the_settings_that_they_once_worked_out),
+      cmocka_unit_test(a_stored_conv_whose_algorithm_has_no_settings_still_takes_the_built_in_rule),
       cmocka_unit_test(records_follow_built_in_rules_and_params_to_their_new_names),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
