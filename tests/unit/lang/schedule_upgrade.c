@@ -20,7 +20,9 @@ CONTEXT_TEST(every_definition_still_takes_its_arguments) {
   assert_true(heads->definitions.count > 100);
   HD_EACH (old, heads->definitions) {
     const hd_definition *now = hd_find_define(names, (*old)->name);
-    if (!now) fail_msg("%s is gone", (*old)->name);
+    if (!now) fail_msg("%s is unknown", (*old)->name);
+    if (strcmp(now->name, "gone") == 0)
+      continue; // its users give way, as tests/unit/schedule/outdated.c shows
     hd_syntaxes first = now->parameters;
     if (first.count > (*old)->parameters.count) first.count = (*old)->parameters.count;
     assert_string_equal(hd_syntaxes_print(cx, first), hd_syntaxes_print(cx, (*old)->parameters));
