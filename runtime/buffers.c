@@ -7,7 +7,6 @@
 #include <search.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 // What tells a buffer from the device's others.
 typedef struct {
@@ -24,8 +23,8 @@ typedef struct {
 typedef struct hd_block {
   struct hd_block *next;
   void *memory;
-  uint64_t size;
-  uint64_t users; // arguments of bound plans
+  uint64_t size, used; // bytes, with and without the gaps between items
+  uint64_t users;      // arguments of bound plans
   bool is_constant, is_filled;
   void *tree; // the items, for tfind
   uint32_t count;
@@ -127,8 +126,11 @@ static hd_block *choose_block(binder *b, group g) {
 
 static const item *add_item(const binder *b, hd_block *block, group g, uint32_t index) {
   const hd_plan_buffer *buffer = &b->plan->buffers[index];
-  uint64_t page = hd_round_up(block->size, (uint64_t)sysconf(_SC_PAGESIZE));
-  if (b->source->fill && buffer->size >= HD_LARGE_BUFFER_BYTES && fits(b, block, page, g)) block->size = page;
+  const hd_buffer_source *source = b->source;
+  uint64_t aligned =
+      hd_round_up(block->size, source->alignment ? source->alignment(source->state, b->plan, index) : 1);
+  if (fits(b, block, aligned, g)) block->size = aligned;
+  block->used += hd_plan_buffer_room(buffer);
   item *added = &block->items[block->count++];
   *added = (item){b->ids[index], block->size, buffer->size, index};
   block->size += hd_plan_buffer_room(buffer);
@@ -294,6 +296,6 @@ hd_status hd_buffer_write(hd_device *device, const hd_plan_buffer *buffer, uint6
 uint64_t hd_constant_bytes(const hd_device *device) {
   uint64_t bytes = 0;
   for (const hd_block *block = device->blocks; block; block = block->next)
-    if (block->is_constant) bytes += block->size;
+    if (block->is_constant) bytes += block->used;
   return bytes;
 }

@@ -11,10 +11,7 @@
 
 struct hd_device;
 
-enum { HD_LARGE_BUFFER_BYTES = 128 << 10 };
-
-// A buffer that the device lacks, and zeroed host memory for its first contents. A large one starts on a page
-// where the device's limits allow, so that a file can be mapped there.
+// A buffer that the device lacks, and zeroed host memory for its first contents.
 typedef struct {
   uint32_t index; // in the plan's table
   void *data;
@@ -29,6 +26,9 @@ typedef struct {
   hd_status (*fill)(void *state, const hd_plan *plan, const hd_buffer_request *requests, uint32_t count);
   void *state;
   uint64_t session; // the plans that are loaded with one number share their state
+  // May be NULL. The alignment that `fill` would like for a buffer, such as a page's to map a file there. It
+  // is granted where the device's limits allow.
+  uint64_t (*alignment)(void *state, const hd_plan *plan, uint32_t index);
 } hd_buffer_source;
 
 // Where an argument lies. All zero for one that is no buffer.
@@ -55,7 +55,7 @@ hd_status hd_buffer_read(struct hd_device *device, const hd_plan_buffer *buffer,
 hd_status hd_buffer_write(struct hd_device *device, const hd_plan_buffer *buffer, uint64_t session,
                           const void *data);
 
-// Of all the blocks of constants.
+// The room of all the constants that the device has.
 uint64_t hd_constant_bytes(const struct hd_device *device);
 
 #endif

@@ -12,8 +12,6 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { HUGE_PAGE_BYTES = 2 << 20 };
-
 const char *hd_version(void) {
   return HD_VERSION;
 }
@@ -35,7 +33,7 @@ hd_status hd_cancelled(void) {
 hd_status hd_pages_map(uint64_t size, const char *purpose, void **out_pages) {
   HD_TRY(hd_host_check_memory(size, purpose));
   // A huge page starts at a multiple of its size, so map more than is needed and trim both ends.
-  size_t slack = size >= HUGE_PAGE_BYTES ? HUGE_PAGE_BYTES : 0;
+  size_t slack = size >= HD_HUGE_PAGE_BYTES ? HD_HUGE_PAGE_BYTES : 0;
   size_t length = hd_round_up(size ? size : 1, (uint64_t)sysconf(_SC_PAGESIZE));
   char *pages = size > SIZE_MAX / 2
                     ? MAP_FAILED

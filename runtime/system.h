@@ -14,6 +14,8 @@ double hd_now_ms(void);
 hd_status hd_out_of_memory(void);
 hd_status hd_cancelled(void);
 
+enum { HD_HUGE_PAGE_BYTES = 2 << 20 };
+
 // Zeroed, writable pages; huge ones are advised for a large size. `purpose` goes into the error.
 hd_status hd_pages_map(uint64_t size, const char *purpose, void **out_pages);
 // Tolerates NULL.

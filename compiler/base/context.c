@@ -32,7 +32,7 @@ enum { GUARD_BYTES = 0 };
 
 enum {
   SMALL_CHUNK_BYTES = 1 << 18,
-  LARGE_CHUNK_BYTES = (2 << 20) - 64, // a huge page, with its header
+  LARGE_CHUNK_BYTES = HD_HUGE_PAGE_BYTES - 64, // which leaves room for its header
   ALIGNMENT = 16,
   CHECKED_BYTES = 1 << 27,
   SHOWN_COLUMNS = 200,

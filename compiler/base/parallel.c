@@ -5,7 +5,11 @@
 #include <pthread.h>
 #include <sched.h>
 
-enum { MAX_WORKERS = 32, STACK_BYTES = 16 << 20 };
+enum { MAX_WORKERS = 32, STACK_BYTES = 16 << 20, LEAST_NESTED_ITEMS = 8 };
+
+// This thread has an item of a loop that runs on several. The cores are then busy, and only a long inner loop
+// is worth more threads.
+static _Thread_local bool is_nested;
 
 typedef struct {
   hd_status (*work)(void *, int64_t);
@@ -14,6 +18,7 @@ typedef struct {
   int64_t next, count, failed_item;
   hd_status failure;
   hd_work callers;
+  bool is_spread; // over several threads
 } queue;
 
 int hd_parallel_width(void) {
@@ -25,6 +30,8 @@ int hd_parallel_width(void) {
 static void *drain(void *argument) {
   queue *q = argument;
   *hd_work_of_this_thread() = q->callers;
+  bool was_nested = is_nested;
+  is_nested |= q->is_spread;
   pthread_mutex_lock(&q->lock);
   while (q->next < q->count && !q->failure) {
     int64_t item = q->next++;
@@ -41,6 +48,7 @@ static void *drain(void *argument) {
     }
   }
   pthread_mutex_unlock(&q->lock);
+  is_nested = was_nested;
   return NULL;
 }
 
@@ -54,7 +62,8 @@ hd_status hd_parallel_for(int64_t count, hd_status (*work)(void *, int64_t), voi
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);
   pthread_attr_setstacksize(&attributes, STACK_BYTES);
-  int started = 0, width = count > 1 ? hd_parallel_width() : 1;
+  int started = 0, width = count >= (is_nested ? LEAST_NESTED_ITEMS : 2) ? hd_parallel_width() : 1;
+  q.is_spread = width > 1;
   // A thread that cannot start only leaves more for the others.
   while (started + 1 < width && started + 1 < count &&
          !pthread_create(&workers[started], &attributes, drain, &q))

@@ -72,7 +72,7 @@ def spread(net, x):
             lambda net, x: net.node(
                 "Add", net.node("ReduceSum", x), net.node("Cast", counting(net, 2**39), to=TensorProto.FLOAT)
             ),
-            "bytes were needed for the plan and its weights",
+            "bytes were needed for the weights",
         ),
     ],
     ids=["rank", "elements", "shape", "steps of a shape", "steps of a weight", "output", "arena", "weights"],

@@ -145,8 +145,8 @@ static int load_filling(fixture *f, uint64_t session, hd_program **out_program) 
   hd_plan_image image;
   int filled = 0;
   expect_ok(hd_plan_image_create(&f->plan, &image));
-  expect_ok(hd_program_load(f->device, &image, &(hd_buffer_source){NULL, fill_buffers, &filled, session},
-                            out_program));
+  expect_ok(hd_program_load(f->device, &image,
+                            &(hd_buffer_source){NULL, fill_buffers, &filled, session, NULL}, out_program));
   return filled;
 }
 
