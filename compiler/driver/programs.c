@@ -8,6 +8,8 @@
 #include "runtime/bundle.h"
 #include "runtime/program.h"
 
+#include <malloc.h>
+
 typedef struct {
   hd_model *model;
   const hd_tensor *inputs;
@@ -90,6 +92,9 @@ static hd_status add_program(hd_model *model, const hd_tensor *inputs, hd_progra
   if (!model->bundle && !model->compile_on_team)
     hd_program_set_origin(request.program, hd_now_ms() - start, request.compiled.kernels_compiled,
                           request.from_cache);
+  // LLVM and NVRTC leave freed memory in the heap of each thread that they ran on, which adds up over many
+  // shapes.
+  if (request.compiled.kernels_compiled && model->programs.count > 1) malloc_trim(0);
   hd_model_add_device_note(model);
   *out_program = request.program;
   return NULL;
