@@ -37,7 +37,7 @@ static const char *spell_mma(hd_c_emitter *e, const hd_product *p) {
 static const char *spell_descriptor(hd_c_emitter *e, const hd_instruction *instruction, int place,
                                     const char *name) {
   enum { UNIT_BYTES = 16, BLOCK_ROWS = 8 };
-  const hd_operand *operand = &instruction->operands.items[place];
+  const hd_instruction_operand *operand = &instruction->operands.items[place];
   const hd_array *array = operand->element->buffer;
   // In units: the address, the distance between pieces, and that between blocks of rows. Then the swizzle.
   int unit = UNIT_BYTES / (int)hd_dtype_size(array->type);
@@ -171,7 +171,7 @@ static const char *shared_address(hd_c_emitter *e, const hd_array *buffer, hd_ex
 
 // The operand with its constraint.
 static const char *constrained(hd_c_emitter *e, const hd_instruction *instruction,
-                               const hd_operand *operand) {
+                               const hd_instruction_operand *operand) {
   hd_expr x = operand->element;
   if (operand->use == HD_MAP) return hd_format(e->cx, "\"l\"(&map%d)", instruction->number);
   if (operand->use == HD_NUMBER) return hd_format(e->cx, "\"r\"((int)(%s))", hd_c_emit_expr(e, x).text);

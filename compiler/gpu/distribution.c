@@ -8,26 +8,27 @@ enum { MAX_REGISTERS = 256 };
 // Where an element is.
 typedef struct {
   hd_expr thread, index;
-  hd_expr is_held; // `index` is one of the thread's registers
-} holding;
+  hd_expr is_in_range; // `index` is one of the thread's registers
+} owner;
 
-static holding holding_of(hd_context *cx, const hd_loop_values *extents, hd_loops coordinates,
-                          const hd_expr *positions) {
+static owner owner_of(hd_context *cx, const hd_loop_values *extents, hd_loops coordinates,
+                      const hd_expr *positions) {
   hd_loop_values known = hd_without_values(extents);
   for (int i = 0; i < coordinates.count; i++) hd_set_value(cx, &known, coordinates.items[i], positions[i]);
   hd_derive_values(cx, &known);
-  holding h = {hd_index(cx, 0), hd_index(cx, 0), hd_bool(cx, true)};
+  owner o = {hd_index(cx, 0), hd_index(cx, 0), hd_bool(cx, true)};
   HD_EACH (loop, known.stage->nest) {
-    hd_expr at = hd_value_of(&known, *loop), *sum = (*loop)->kind == HD_GPU_THREAD ? &h.thread : &h.index;
+    hd_expr at = hd_value_of(&known, *loop), *sum = (*loop)->kind == HD_GPU_THREAD ? &o.thread : &o.index;
     *sum = hd_add(cx, hd_times(cx, *sum, hd_extent_of(&known, *loop)), at);
-    if (sum == &h.index) h.is_held = hd_and(cx, h.is_held, hd_within(cx, at, hd_extent_of(&known, *loop)));
+    if (sum == &o.index)
+      o.is_in_range = hd_and(cx, o.is_in_range, hd_within(cx, at, hd_extent_of(&known, *loop)));
   }
-  return h;
+  return o;
 }
 
-static holding holding_for(hd_context *cx, const hd_frame *frame, hd_expr call) {
+static owner owner_for(hd_context *cx, const hd_frame *frame, hd_expr call) {
   const hd_storage *storage = &frame->storage;
-  return holding_of(cx, &frame->local, storage->coordinates, hd_storage_positions(cx, storage, call->args));
+  return owner_of(cx, &frame->local, storage->coordinates, hd_storage_positions(cx, storage, call->args));
 }
 
 static int64_t registers_of(const hd_frame *frame) {
@@ -75,7 +76,7 @@ static bool is_neighbour(hd_context *cx, hd_expr holder, const runner *r, int64_
 }
 
 // By the intrinsic's map, neighbouring threads have successive runs of the steps.
-static bool is_first_factor(hd_context *cx, holding h, const runner *r, const hd_frame *reader, int depth) {
+static bool is_first_factor(hd_context *cx, owner o, const runner *r, const hd_frame *reader, int depth) {
   const hd_intrinsic *intrinsic = reader->stage->nest.items[depth]->intrinsic;
   hd_expr step = reader->vars[depth];
   if ((step->hi + 1) % intrinsic->depth) return false;
@@ -83,11 +84,11 @@ static bool is_first_factor(hd_context *cx, holding h, const runner *r, const hd
   hd_expr parts[] = {hd_var(cx, "block", (step->hi + 1) / (members * run)), hd_var(cx, "member", members),
                      hd_var(cx, "element", run)};
   hd_expr value = hd_sum(cx, parts, (int64_t[]){members * run, run, 1}, 3, 0);
-  return is_neighbour(cx, hd_substitute(cx, h.thread, &step, &value, 1), r, members, parts[1]) &&
-         !hd_depends(cx, hd_substitute(cx, h.index, &step, &value, 1), parts[1]);
+  return is_neighbour(cx, hd_substitute(cx, o.thread, &step, &value, 1), r, members, parts[1]) &&
+         !hd_depends(cx, hd_substitute(cx, o.index, &step, &value, 1), parts[1]);
 }
 
-static bool combines_neighbours(hd_context *cx, holding h, const runner *r, const hd_frame *reader,
+static bool combines_neighbours(hd_context *cx, owner o, const runner *r, const hd_frame *reader,
                                 hd_expr call) {
   int last = reader->stage->nest.count - 1;
   HD_EACH (inner, reader->inside)
@@ -99,8 +100,8 @@ static bool combines_neighbours(hd_context *cx, holding h, const runner *r, cons
       !hd_is_true(reader->step_guard) || r->is_vectorized || r->count % HD_WARP)
     return false;
   hd_expr step = reader->vars[last];
-  return step->hi > 0 && HD_WARP % (step->hi + 1) == 0 && !hd_depends(cx, h.index, step) &&
-         is_neighbour(cx, h.thread, r, step->hi + 1, step);
+  return step->hi > 0 && HD_WARP % (step->hi + 1) == 0 && !hd_depends(cx, o.index, step) &&
+         is_neighbour(cx, o.thread, r, step->hi + 1, step);
 }
 
 bool hd_registers_serve(hd_context *cx, const hd_target *target, const hd_frame *frame,
@@ -110,16 +111,16 @@ bool hd_registers_serve(hd_context *cx, const hd_target *target, const hd_frame 
   if (stage->func->kind != HD_FUNC_PURE || frame->excess || stage->store_at || stage->pipeline_depth ||
       r.count != frame->threads || registers_of(frame) > MAX_REGISTERS || !registers_of(frame))
     return false;
-  holding h = holding_for(cx, frame, call);
+  owner o = owner_for(cx, frame, call);
   HD_EACH (var, r.vars)
-    if (hd_depends(cx, h.index, *var)) return false;
+    if (hd_depends(cx, o.index, *var)) return false;
   for (int depth = 0; depth < reader->stage->nest.count; depth++) {
     const hd_intrinsic *intrinsic = reader->stage->nest.items[depth]->intrinsic;
-    if (intrinsic && intrinsic->scope != HD_LANE) return is_first_factor(cx, h, &r, reader, depth);
+    if (intrinsic && intrinsic->scope != HD_LANE) return is_first_factor(cx, o, &r, reader, depth);
   }
   int64_t copies = stage->copies ? hd_extent_of(&frame->local, stage->copies) : 1;
-  return is_neighbour(cx, h.thread, &r, copies, hd_index(cx, 0)) ||
-         (hd_target_can(target, HD_HAS_SHUFFLES) && combines_neighbours(cx, h, &r, reader, call));
+  return is_neighbour(cx, o.thread, &r, copies, hd_index(cx, 0)) ||
+         (hd_target_can(target, HD_HAS_SHUFFLES) && combines_neighbours(cx, o, &r, reader, call));
 }
 
 // ---- Storage ----
@@ -135,9 +136,9 @@ void hd_distribute(hd_frame *frame) {
 
 hd_expr hd_register_index(hd_context *cx, const hd_storage *storage, const hd_expr *positions,
                           hd_expr *out_inside) {
-  holding h = holding_of(cx, &storage->stored, storage->coordinates, positions);
-  *out_inside = h.is_held;
-  return h.index;
+  owner o = owner_of(cx, &storage->stored, storage->coordinates, positions);
+  *out_inside = o.is_in_range;
+  return o.index;
 }
 
 // ---- Shuffles ----
@@ -159,21 +160,21 @@ hd_stmt hd_combine_threads(hd_context *cx, hd_nester *nester, const hd_frame *fr
   const hd_stage *stage = hd_map_get(&nester->kernel->stage_of, func->body->func);
   const hd_frame *source = stage ? hd_map_get(nester->frames, stage) : NULL;
   if (!source || !source->storage.array || !source->storage.array->is_distributed ||
-      !hd_depends(cx, holding_for(cx, source, func->body).thread, frame->vars[depth]))
+      !hd_depends(cx, owner_for(cx, source, func->body).thread, frame->vars[depth]))
     return NULL;
-  holding h = holding_for(cx, source, func->body);
+  owner o = owner_for(cx, source, func->body);
   int count = hd_member_count(func);
   hd_expr ours = new_registers(cx, func, "ours");
   hd_expr theirs = new_registers(cx, func, "theirs");
   hd_stmt all = hd_nothing();
   for (int member = 0; member < count; member++) {
-    hd_expr own = hd_load(cx, hd_member_array(&source->storage, member), h.index, h.is_held);
+    hd_expr own = hd_load(cx, hd_member_array(&source->storage, member), o.index, o.is_in_range);
     all = hd_then(cx, all, hd_assign(cx, hd_member_of(cx, func, ours, member), own));
   }
   for (int distance = 1; distance <= frame->vars[depth]->hi; distance *= 2) {
     for (int member = 0; member < count; member++) {
       hd_expr to = hd_member_of(cx, func, theirs, member), from = hd_member_of(cx, func, ours, member);
-      hd_operand operands[] = {{HD_WRITES, .element = to}, {HD_READS, .element = from}};
+      hd_instruction_operand operands[] = {{HD_WRITES, .element = to}, {HD_READS, .element = from}};
       all = hd_then(cx, all, hd_instruction_of(cx, HD_SHUFFLE_XOR, distance, operands, 2));
     }
     all = hd_then(cx, all, hd_assign_members(cx, func, ours, hd_combine(cx, func, ours, theirs)));

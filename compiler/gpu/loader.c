@@ -7,9 +7,9 @@
 
 // ---- Copies ----
 
-static hd_operand map_operand(hd_context *cx, const hd_routine *routine, int map) {
+static hd_instruction_operand map_operand(hd_context *cx, const hd_routine *routine, int map) {
   hd_array *source = routine->arguments.items[routine->maps.items[map].argument];
-  return (hd_operand){HD_MAP, .element = hd_load(cx, source, hd_index(cx, 0), hd_bool(cx, true))};
+  return (hd_instruction_operand){HD_MAP, .element = hd_load(cx, source, hd_index(cx, 0), hd_bool(cx, true))};
 }
 
 static hd_stmt copy_tile(hd_context *cx, const hd_routine *routine, const hd_ring *r, int which) {
@@ -29,12 +29,13 @@ static hd_stmt copy_tile(hd_context *cx, const hd_routine *routine, const hd_rin
 static hd_stmt set_up(hd_context *cx, const hd_routine *routine, const hd_ring *r) {
   hd_stmts all = {0};
   for (int map = 0; map < routine->maps.count; map++) {
-    hd_operand operand = map_operand(cx, routine, map);
+    hd_instruction_operand operand = map_operand(cx, routine, map);
     HD_PUSH(cx, all, hd_instruction_of(cx, HD_PREFETCH_MAP, map, &operand, 1));
   }
   for (int i = 0; i < 2 * (r->slot->hi + 1); i++) {
-    hd_operand operands[] = {hd_address_operand(cx, i % 2 ? r->free : r->full, hd_index(cx, i / 2)),
-                             hd_number_operand(hd_index(cx, i % 2 ? routine->threads / HD_WARP : 1))};
+    hd_instruction_operand operands[] = {
+        hd_address_operand(cx, i % 2 ? r->free : r->full, hd_index(cx, i / 2)),
+        hd_number_operand(hd_index(cx, i % 2 ? routine->threads / HD_WARP : 1))};
     HD_PUSH(cx, all, hd_instruction_of(cx, HD_MBARRIER_INIT, 0, operands, 2));
   }
   HD_PUSH(cx, all, hd_instruction_of(cx, HD_ASYNC_FENCE, 0, NULL, 0));
@@ -69,7 +70,8 @@ static hd_stmt load(hd_context *cx, const hd_nester *nester, const hd_ring *r) {
     *kind = hd_then(cx, *kind, hd_with_slot(cx, r->stages, r->slot, copy_tile(cx, routine, r, i)));
     bytes += r->tiles[i].bytes;
   }
-  hd_operand expected[] = {hd_address_operand(cx, r->full, r->slot), hd_number_operand(hd_index(cx, bytes))};
+  hd_instruction_operand expected[] = {hd_address_operand(cx, r->full, r->slot),
+                                       hd_number_operand(hd_index(cx, bytes))};
   weights = hd_then(cx, hd_instruction_of(cx, HD_MBARRIER_EXPECT, 0, expected, 2), weights);
 
   hd_expr *values = HD_ARRAY(cx, hd_expr, r->loops.count);
@@ -115,17 +117,19 @@ static hd_stmt set_registers(hd_context *cx, hd_register_budget budget, bool is_
 
 // Binds `var` to what an instruction makes of `operand`.
 static hd_stmt let_by(hd_context *cx, hd_expr var, hd_opcode opcode, hd_expr operand, hd_stmt body) {
-  hd_array *saved = hd_array_create(cx, hd_format(cx, "%s_held", var->name), HD_U32, HD_PRIVATE, 1);
+  hd_array *saved = hd_array_create(cx, hd_format(cx, "%s_saved", var->name), HD_U32, HD_PRIVATE, 1);
   hd_expr value = hd_load(cx, saved, hd_index(cx, 0), hd_bool(cx, true));
   hd_stmt made = hd_instruction_of(
-      cx, opcode, 0, (hd_operand[]){{HD_WRITES, .element = value}, hd_number_operand(operand)}, 2);
+      cx, opcode, 0, (hd_instruction_operand[]){{HD_WRITES, .element = value}, hd_number_operand(operand)},
+      2);
   return hd_allocate(cx, saved, hd_then(cx, made, hd_let(cx, var, hd_cast(cx, HD_INDEX, value), body)));
 }
 
 // After an election, the assembler knows that one thread runs, and gives each copy no loop over threads.
 static hd_stmt by_one_thread(hd_context *cx, hd_stmt body) {
   hd_array *saved = hd_array_create(cx, "is_elected", HD_U32, HD_PRIVATE, 1);
-  hd_operand flag = {HD_WRITES, .element = hd_load(cx, saved, hd_index(cx, 0), hd_bool(cx, true))};
+  hd_instruction_operand flag = {HD_WRITES,
+                                 .element = hd_load(cx, saved, hd_index(cx, 0), hd_bool(cx, true))};
   hd_stmt election = hd_instruction_of(cx, HD_ELECT, 0, &flag, 1);
   return hd_allocate(
       cx, saved, hd_then(cx, election, hd_if(cx, hd_cast(cx, HD_BOOL, flag.element), body, hd_nothing())));

@@ -35,7 +35,7 @@ static void add_sums(hd_context *cx, hd_instruction *instruction, const hd_matri
       }
       hd_expr sum = hd_substitute(cx, p->sum, (hd_expr[]){p->m, p->n},
                                   (hd_expr[]){hd_index(cx, at[HD_ALONG_M]), hd_index(cx, at[HD_ALONG_N])}, 2);
-      HD_PUSH(cx, instruction->operands, (hd_operand){HD_UPDATES, .element = sum});
+      HD_PUSH(cx, instruction->operands, (hd_instruction_operand){HD_UPDATES, .element = sum});
     }
   }
 }
@@ -112,9 +112,11 @@ static hd_stmt load_blocks(hd_context *cx, const hd_matrix_product *p, const hd_
       row = hd_add(cx, row, run);
     hd_instruction load = {.opcode = opcode};
     for (int i = first; i < first + count; i++)
-      HD_PUSH(cx, load.operands, (hd_operand){HD_WRITES, .element = element(cx, registers, hd_index(cx, i))});
+      HD_PUSH(cx, load.operands,
+              (hd_instruction_operand){HD_WRITES, .element = element(cx, registers, hd_index(cx, i))});
     HD_PUSH(cx, load.operands,
-            (hd_operand){HD_ADDRESS, .element = element(cx, factor->array, index_at(cx, factor, row, step))});
+            (hd_instruction_operand){HD_ADDRESS,
+                                     .element = element(cx, factor->array, index_at(cx, factor, row, step))});
     HD_PUSH(cx, all, hd_instruction_stmt(cx, load));
   }
   return hd_block(cx, all.items, all.count);
@@ -123,8 +125,9 @@ static hd_stmt load_blocks(hd_context *cx, const hd_matrix_product *p, const hd_
 static hd_stmt pack_register(hd_context *cx, hd_expr to, const hd_expr *values, int count) {
   if (!hd_is_float(values[0]->type)) return hd_assign(cx, to, hd_pack_word(cx, values, count));
   hd_instruction pack = {.opcode = count == 2 ? HD_PACK_HALVES : HD_ROUND_TO_TF32};
-  HD_PUSH(cx, pack.operands, (hd_operand){HD_WRITES, .element = to});
-  for (int i = 0; i < count; i++) HD_PUSH(cx, pack.operands, (hd_operand){HD_READS, .element = values[i]});
+  HD_PUSH(cx, pack.operands, (hd_instruction_operand){HD_WRITES, .element = to});
+  for (int i = 0; i < count; i++)
+    HD_PUSH(cx, pack.operands, (hd_instruction_operand){HD_READS, .element = values[i]});
   return hd_instruction_stmt(cx, pack);
 }
 
@@ -159,7 +162,8 @@ static int add_registers(hd_context *cx, hd_instruction *instruction, const hd_f
   int count = registers_per_tile(factor);
   for (int i = 0; i < count; i++)
     HD_PUSH(cx, instruction->operands,
-            (hd_operand){HD_READS, .element = element(cx, registers, hd_index(cx, tile * count + i))});
+            (hd_instruction_operand){HD_READS,
+                                     .element = element(cx, registers, hd_index(cx, tile * count + i))});
   return count;
 }
 
@@ -226,9 +230,10 @@ static void add_descriptor(hd_context *cx, hd_instruction *instruction, const hd
                            const hd_factor *factor, int first_row, int rows, int step) {
   tile_place tile = find_tile(cx, p, factor, first_row, rows, step);
   int64_t constant = hd_linear_of(&tile.start).constant > 0 ? hd_linear_of(&tile.start).constant : 0;
-  hd_operand operand = {HD_DESCRIPTOR,
-                        element(cx, factor->array, hd_plus(cx, tile.start, -constant)),
-                        {(int32_t)constant, (int32_t)tile.between_pieces, lies_across(cx, p, factor)}};
+  hd_instruction_operand operand = {
+      HD_DESCRIPTOR,
+      element(cx, factor->array, hd_plus(cx, tile.start, -constant)),
+      {(int32_t)constant, (int32_t)tile.between_pieces, lies_across(cx, p, factor)}};
   HD_PUSH(cx, instruction->operands, operand);
 }
 

@@ -23,7 +23,7 @@ static hd_stmt *split_store(hd_context *cx, splitter *p, hd_store store) {
   }
   hd_array *saved = HD_NEW(cx, hd_array);
   int64_t lanes = store.lane ? store.lane->hi + 1 : 1;
-  *saved = (hd_array){hd_format(cx, "%s_held", store.buffer->name), store.buffer->type, HD_PRIVATE,
+  *saved = (hd_array){hd_format(cx, "%s_saved", store.buffer->name), store.buffer->type, HD_PRIVATE,
                       lanes * (p->set->hi + 1), .alignment = 16};
   HD_PUSH(cx, p->registers, saved);
   hd_expr at = hd_add(cx, hd_times(cx, p->set, lanes), store.lane ? store.lane : hd_index(cx, 0));

@@ -1,11 +1,12 @@
 #include "compiler/gpu/ring.h"
 
-hd_operand hd_address_operand(hd_context *cx, hd_array *array, hd_expr index) {
-  return (hd_operand){.use = HD_TILE_ADDRESS, .element = hd_load(cx, array, index, hd_bool(cx, true))};
+hd_instruction_operand hd_address_operand(hd_context *cx, hd_array *array, hd_expr index) {
+  return (hd_instruction_operand){.use = HD_TILE_ADDRESS,
+                                  .element = hd_load(cx, array, index, hd_bool(cx, true))};
 }
 
-hd_operand hd_number_operand(hd_expr value) {
-  return (hd_operand){.use = HD_NUMBER, .element = value};
+hd_instruction_operand hd_number_operand(hd_expr value) {
+  return (hd_instruction_operand){.use = HD_NUMBER, .element = value};
 }
 
 hd_array *hd_array_create(hd_context *cx, const char *name, hd_dtype type, hd_space space, int64_t count) {
@@ -49,8 +50,9 @@ hd_stmt hd_ring_advance(hd_context *cx, const hd_ring *r, hd_stmt body) {
 
 hd_stmt hd_ring_await(hd_context *cx, const hd_ring *r, hd_array *barriers, bool in_last_lap) {
   hd_expr lap = hd_add(cx, counter(cx, r, LAP), hd_integer(cx, HD_I32, in_last_lap));
-  hd_operand operands[] = {hd_address_operand(cx, barriers, r->slot),
-                           hd_number_operand(hd_binary(cx, HD_BIT_AND, lap, hd_integer(cx, HD_I32, 1)))};
+  hd_instruction_operand operands[] = {
+      hd_address_operand(cx, barriers, r->slot),
+      hd_number_operand(hd_binary(cx, HD_BIT_AND, lap, hd_integer(cx, HD_I32, 1)))};
   return hd_instruction_of(cx, HD_MBARRIER_AWAIT, 0, operands, 2);
 }
 

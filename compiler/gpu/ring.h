@@ -31,8 +31,8 @@ hd_expr hd_ring_has_wrapped(hd_context *cx, const hd_ring *r);
 // The copy of the last iteration that has ended.
 hd_expr hd_ring_last_slot(hd_context *cx, const hd_ring *r);
 
-hd_operand hd_address_operand(hd_context *cx, hd_array *array, hd_expr index);
-hd_operand hd_number_operand(hd_expr value);
+hd_instruction_operand hd_address_operand(hd_context *cx, hd_array *array, hd_expr index);
+hd_instruction_operand hd_number_operand(hd_expr value);
 hd_array *hd_array_create(hd_context *cx, const char *name, hd_dtype type, hd_space space, int64_t count);
 
 #endif

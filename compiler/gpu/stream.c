@@ -72,7 +72,7 @@ static hd_ring *create_ring(hd_context *cx, hd_nester *nester, hd_frames produce
 static hd_stmt release(hd_context *cx, const hd_routine *routine, const hd_ring *r, hd_expr when) {
   if (!r->wraps) return hd_nothing();
   hd_expr last = hd_var(cx, "last", r->slot->hi + 1);
-  hd_operand barrier = hd_address_operand(cx, r->free, last);
+  hd_instruction_operand barrier = hd_address_operand(cx, r->free, last);
   hd_stmt arrival = hd_if(cx, hd_and(cx, when, hd_below(cx, hd_remainder(cx, routine->thread, HD_WARP), 1)),
                           hd_instruction_of(cx, HD_MBARRIER_ARRIVE, 0, &barrier, 1), hd_nothing());
   return hd_let(cx, last, hd_ring_last_slot(cx, r), arrival);

@@ -70,9 +70,9 @@ typedef struct {
   } use;
   hd_expr element; // a LOAD, but for a number
   hd_tile_descriptor tile;
-} hd_operand;
+} hd_instruction_operand;
 
-static inline bool hd_is_address(const hd_operand *operand) {
+static inline bool hd_is_address(const hd_instruction_operand *operand) {
   return operand->use == HD_ADDRESS || operand->use == HD_TILE_ADDRESS || operand->use == HD_DESCRIPTOR;
 }
 
@@ -88,15 +88,15 @@ typedef struct {
 
 typedef struct {
   hd_opcode opcode;
-  int number;                     // as HD_OPCODES says
-  HD_VECTOR(hd_operand) operands; // those that it writes come first
-  const hd_product *product;      // of HD_PRODUCT
-  hd_expr lane;                   // or NULL; as a store's, for a product whose scope is a lane
+  int number;                                 // as HD_OPCODES says
+  HD_VECTOR(hd_instruction_operand) operands; // those that it writes come first
+  const hd_product *product;                  // of HD_PRODUCT
+  hd_expr lane;                               // or NULL; as a store's, for a product whose scope is a lane
 } hd_instruction;
 
 // The first operand of one part of a product.
-static inline const hd_operand *hd_product_part(const hd_instruction *instruction, int part) {
-  const hd_operand *first = instruction->operands.items;
+static inline const hd_instruction_operand *hd_product_part(const hd_instruction *instruction, int part) {
+  const hd_instruction_operand *first = instruction->operands.items;
   for (int before = 0; before < part; before++) first += instruction->product->counts[before];
   return first;
 }

@@ -141,7 +141,7 @@ static void print_store(printer *p, const hd_store *store) {
   hd_text_line(&p->text, "%s%s%s = %s", store->is_async ? "async " : "", lanes, target, value);
 }
 
-static const char *instruction_operand_text(printer *p, const hd_operand *operand) {
+static const char *instruction_operand_text(printer *p, const hd_instruction_operand *operand) {
   hd_expr e = operand->element;
   if (operand->use == HD_MAP) return name_of(p, e->buffer, e->buffer->name);
   const char *text = expr_text(p, e);
@@ -152,7 +152,7 @@ static const char *instruction_operand_text(printer *p, const hd_operand *operan
                    tile.between_pieces ? hd_format(p->cx, ", pieces %d apart", tile.between_pieces) : "");
 }
 
-static const char *operands_text(printer *p, const hd_operand *operands, int count) {
+static const char *operands_text(printer *p, const hd_instruction_operand *operands, int count) {
   hd_text list = {.cx = p->cx};
   for (int i = 0; i < count; i++) hd_text_item(&list, instruction_operand_text(p, &operands[i]));
   return hd_text_string(&list);

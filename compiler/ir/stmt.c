@@ -67,8 +67,8 @@ hd_stmt hd_instruction_stmt(hd_context *cx, hd_instruction instruction) {
   return hd_stmt_create(cx, (struct hd_stmt_node){.kind = HD_INSTRUCTION, .instruction = instruction});
 }
 
-hd_stmt hd_instruction_of(hd_context *cx, hd_opcode opcode, int number, const hd_operand *operands,
-                          int count) {
+hd_stmt hd_instruction_of(hd_context *cx, hd_opcode opcode, int number,
+                          const hd_instruction_operand *operands, int count) {
   hd_instruction made = {.opcode = opcode, .number = number};
   for (int i = 0; i < count; i++) HD_PUSH(cx, made.operands, operands[i]);
   return hd_instruction_stmt(cx, made);
@@ -146,7 +146,7 @@ static hd_stmt rewrite_stmt(hd_context *cx, hd_stmt s, void *rewriter) {
   if (node.kind != s->kind || s->kind == HD_BLOCK) return hd_stmt_create(cx, node);
   if (s->kind == HD_INSTRUCTION) {
     node.instruction.operands.items =
-        HD_COPY(cx, hd_operand, s->instruction.operands.items, s->instruction.operands.count);
+        HD_COPY(cx, hd_instruction_operand, s->instruction.operands.items, s->instruction.operands.count);
     HD_EACH (operand, node.instruction.operands)
       operand->element = hd_rewrite(cx, rewriter, operand->element);
   }

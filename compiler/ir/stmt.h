@@ -129,8 +129,8 @@ hd_stmt hd_store_stmt(hd_context *cx, hd_store store);
 // Stores `value` where the load `to` reads. One whose predicate was false is a constant, and takes nothing.
 hd_stmt hd_assign(hd_context *cx, hd_expr to, hd_expr value);
 hd_stmt hd_instruction_stmt(hd_context *cx, hd_instruction instruction);
-hd_stmt hd_instruction_of(hd_context *cx, hd_opcode opcode, int number, const hd_operand *operands,
-                          int count);
+hd_stmt hd_instruction_of(hd_context *cx, hd_opcode opcode, int number,
+                          const hd_instruction_operand *operands, int count);
 // Any other statement, copied into the arena.
 hd_stmt hd_stmt_create(hd_context *cx, struct hd_stmt_node node);
 

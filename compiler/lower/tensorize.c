@@ -142,7 +142,7 @@ static hd_stmt dot_products(hd_context *cx, const inner_loops *loops, update u) 
   hd_product product = {
       intrinsic, {u.factors[0]->type, u.factors[1]->type}, {1, intrinsic->depth, intrinsic->depth}};
   hd_instruction made = {HD_PRODUCT, .product = HD_COPY(cx, hd_product, &product, 1)};
-  HD_PUSH(cx, made.operands, (hd_operand){HD_UPDATES, .element = u.sum});
+  HD_PUSH(cx, made.operands, (hd_instruction_operand){HD_UPDATES, .element = u.sum});
   hd_expr run = hd_var(cx, loops->step->name, (loops->step->hi + 1) / intrinsic->depth);
   for (int side = 0; side < 2; side++) {
     const hd_digit *digits = (side ? &intrinsic->b : &intrinsic->a)->element;
@@ -150,8 +150,9 @@ static hd_stmt dot_products(hd_context *cx, const inner_loops *loops, update u) 
     for (int i = 0; i < intrinsic->depth; i++) {
       hd_expr step = hd_add(cx, hd_times(cx, run, intrinsic->depth),
                             hd_digits_place(cx, digits, hd_index(cx, i), HD_ALONG_K));
-      HD_PUSH(cx, made.operands,
-              (hd_operand){HD_NUMBER, .element = hd_substitute(cx, factor, &loops->step, &step, 1)});
+      HD_PUSH(
+          cx, made.operands,
+          (hd_instruction_operand){HD_NUMBER, .element = hd_substitute(cx, factor, &loops->step, &step, 1)});
     }
   }
   return hd_for(cx, run, HD_UNROLLED, hd_instruction_stmt(cx, made));

@@ -11,7 +11,7 @@ enum { MAX_PIPELINE_DEPTH = 16, MAX_RESIDENT = 16, MAX_COPIES = 1024, MAX_PADDIN
 typedef struct {
   hd_context *cx;
   hd_kernel *kernel;
-  const hd_scope *scope;
+  const hd_rule_scope *scope;
   hd_stage *stage;
   const hd_syntax *call;
   hd_location where;
@@ -411,7 +411,7 @@ void hd_directive_check(hd_context *cx, const hd_syntax *call) {
   find(cx, call);
 }
 
-void hd_directive_apply(hd_context *cx, hd_kernel *kernel, const hd_scope *scope, hd_stage *stage,
+void hd_directive_apply(hd_context *cx, hd_kernel *kernel, const hd_rule_scope *scope, hd_stage *stage,
                         const hd_syntax *call) {
   if (stage->where.source == stage->func->where.source) stage->where = call->where;
   const struct directive *directive = find(cx, call);

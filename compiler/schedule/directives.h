@@ -8,7 +8,7 @@
 void hd_directive_check(hd_context *cx, const hd_syntax *call);
 
 // Checks what can be known before lowering, then records the directive in `stage`.
-void hd_directive_apply(hd_context *cx, hd_kernel *kernel, const hd_scope *scope, hd_stage *stage,
+void hd_directive_apply(hd_context *cx, hd_kernel *kernel, const hd_rule_scope *scope, hd_stage *stage,
                         const hd_syntax *call);
 
 #endif

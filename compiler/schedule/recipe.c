@@ -13,7 +13,7 @@ enum { MAX_USE_DEPTH = 32, MAX_COMMANDS = 100000, DENSE_RANGE = 64, STEPS_IN_AN_
 // `use DEFINITION(...) on CHILD`, seen before the child was expanded.
 typedef struct hd_delegation {
   const hd_command *use;
-  hd_scope caller;
+  hd_rule_scope caller;
   bool is_taken;
 } hd_delegation;
 
@@ -60,7 +60,7 @@ typedef struct {
   const char *name; // of the stage, in that instance
 } meaning;
 
-static meaning resolve(hd_context *cx, const hd_kernel *kernel, const hd_scope *scope,
+static meaning resolve(hd_context *cx, const hd_kernel *kernel, const hd_rule_scope *scope,
                        const hd_syntax *path) {
   if (path->kind != HD_SYNTAX_NAME && path->kind != HD_SYNTAX_PATH)
     hd_raise_at(cx, path->where, "expected the name of a stage");
@@ -82,7 +82,7 @@ static meaning resolve(hd_context *cx, const hd_kernel *kernel, const hd_scope *
   return (meaning){NULL, child, NULL};
 }
 
-hd_stage *hd_resolve_stage(hd_context *cx, const hd_kernel *kernel, const hd_scope *scope,
+hd_stage *hd_resolve_stage(hd_context *cx, const hd_kernel *kernel, const hd_rule_scope *scope,
                            const hd_syntax *path) {
   meaning found = resolve(cx, kernel, scope, path);
   return found.stage ? found.stage : find_stage(cx, kernel, found.instance, "out");
@@ -90,14 +90,14 @@ hd_stage *hd_resolve_stage(hd_context *cx, const hd_kernel *kernel, const hd_sco
 
 // ---- Definitions ----
 
-static hd_scope scope_of(hd_context *cx, const hd_schedules *schedules, hd_instance *instance,
-                         const hd_names *names) {
+static hd_rule_scope scope_of(hd_context *cx, const hd_schedules *schedules, hd_instance *instance,
+                              const hd_names *names) {
   hd_bindings facts = hd_instance_facts(cx, schedules, instance);
-  return (hd_scope){.instance = instance, .values = {names, facts, facts.count}};
+  return (hd_rule_scope){.instance = instance, .values = {names, facts, facts.count}};
 }
 
 // A stage's name starts in lower case, which tells it from a mistyped size or parameter.
-static bool names_stage(const hd_scope *scope, const hd_syntax *argument) {
+static bool names_stage(const hd_rule_scope *scope, const hd_syntax *argument) {
   return argument->kind == HD_SYNTAX_PATH ||
          (argument->kind == HD_SYNTAX_NAME && argument->text[0] >= 'a' &&
           strcmp(argument->text, "true") != 0 && strcmp(argument->text, "false") != 0 &&
@@ -105,18 +105,18 @@ static bool names_stage(const hd_scope *scope, const hd_syntax *argument) {
 }
 
 // The scope in which `use` runs its definition on `instance`.
-static hd_scope enter(hd_context *cx, const hd_schedules *schedules, const hd_command *use,
-                      const hd_scope *caller, hd_instance *instance) {
+static hd_rule_scope enter(hd_context *cx, const hd_schedules *schedules, const hd_command *use,
+                           const hd_rule_scope *caller, hd_instance *instance) {
   const hd_definition *definition = use->definition;
   const hd_syntax **arguments = hd_match_arguments(cx, definition, use->items, use->where);
   if (caller->depth == MAX_USE_DEPTH) hd_raise_at(cx, use->where, "definitions use each other without end");
-  hd_scope scope = scope_of(cx, schedules, instance, definition->names);
+  hd_rule_scope scope = scope_of(cx, schedules, instance, definition->names);
   scope.depth = caller->depth + 1;
   for (int i = 0; i < definition->parameters.count; i++) {
     const hd_syntax *parameter = definition->parameters.items[i], *argument = arguments[i];
     if (argument && names_stage(caller, argument))
       HD_PUSH(cx, scope.stages,
-              (hd_stage_argument){parameter->text, argument, HD_COPY(cx, hd_scope, caller, 1)});
+              (hd_stage_argument){parameter->text, argument, HD_COPY(cx, hd_rule_scope, caller, 1)});
     else
       HD_PUSH(cx, scope.values.bindings,
               (hd_binding){parameter->text, argument
@@ -143,7 +143,8 @@ static void add_range(hd_context *cx, hd_space_of_values *space, int64_t first, 
   }
 }
 
-static hd_constant param_value(hd_context *cx, runner *r, const hd_scope *scope, const hd_command *param) {
+static hd_constant param_value(hd_context *cx, runner *r, const hd_rule_scope *scope,
+                               const hd_command *param) {
   hd_constant preset = hd_rule_value(cx, &scope->values, param->value);
   hd_choices *choices = hd_choices_for(r->schedules->choosing, scope->instance);
   if (!choices) return preset;
@@ -166,7 +167,7 @@ static hd_constant param_value(hd_context *cx, runner *r, const hd_scope *scope,
 
 // ---- Commands ----
 
-static void run(hd_context *cx, runner *r, hd_scope *scope, const hd_commands *commands);
+static void run(hd_context *cx, runner *r, hd_rule_scope *scope, const hd_commands *commands);
 
 static void apply_children(hd_context *cx, const hd_schedules *schedules, hd_kernel *kernel,
                            hd_instance *instance) {
@@ -175,7 +176,7 @@ static void apply_children(hd_context *cx, const hd_schedules *schedules, hd_ker
       hd_recipe_apply(cx, schedules, kernel, *child);
 }
 
-static void run_use(hd_context *cx, runner *r, hd_scope *scope, const hd_command *use) {
+static void run_use(hd_context *cx, runner *r, hd_rule_scope *scope, const hd_command *use) {
   hd_instance *instance = scope->instance;
   if (use->value && use->value->kind != HD_SYNTAX_NAME)
     hd_raise_at(cx, use->value->where, "'on' takes an op that this one calls itself");
@@ -189,7 +190,7 @@ static void run_use(hd_context *cx, runner *r, hd_scope *scope, const hd_command
     if (!instance) no_such_stage(cx, scope->instance, use->value);
     apply_children(cx, r->schedules, r->kernel, instance);
   }
-  hd_scope inner = enter(cx, r->schedules, use, scope, instance);
+  hd_rule_scope inner = enter(cx, r->schedules, use, scope, instance);
   run(cx, r, &inner, &use->definition->commands);
 }
 
@@ -206,7 +207,7 @@ static bool has_setting(const hd_op *op, const char *algorithm, const char *name
 }
 
 // A user's op that replaces a built-in one is given only those of the built-in rules' settings that it has.
-static void read_algorithm(hd_context *cx, runner *r, const hd_scope *scope, const hd_command *command) {
+static void read_algorithm(hd_context *cx, runner *r, const hd_rule_scope *scope, const hd_command *command) {
   hd_recipe *recipe = r->reading;
   const hd_op *op = scope->instance->op;
   hd_suspect user = suspect_at(r->schedules, command->where);
@@ -218,7 +219,7 @@ static void read_algorithm(hd_context *cx, runner *r, const hd_scope *scope, con
                           hd_format(cx, "%s_%s_settings", hd_op_name(op), command->name))
          : NULL;
   if (supply) {
-    hd_scope own = scope_of(cx, r->schedules, scope->instance, supply->names);
+    hd_rule_scope own = scope_of(cx, r->schedules, scope->instance, supply->names);
     run(cx, r, &own, &supply->commands);
   }
   recipe->algorithm = command->name;
@@ -229,7 +230,8 @@ static void read_algorithm(hd_context *cx, runner *r, const hd_scope *scope, con
               (hd_binding){(*setting)->text, hd_rule_value(cx, &scope->values, (*setting)->items[0])});
 }
 
-static void read_layout(hd_context *cx, hd_recipe *recipe, const hd_scope *scope, const hd_command *command) {
+static void read_layout(hd_context *cx, hd_recipe *recipe, const hd_rule_scope *scope,
+                        const hd_command *command) {
   const hd_syntax *order = command->value;
   bool is_word = order->kind == HD_SYNTAX_NAME && !hd_rule_has_value(&scope->values, order->text);
   hd_constant value = is_word ? hd_constant_word(cx, order->text) : hd_rule_value(cx, &scope->values, order);
@@ -240,7 +242,7 @@ static void read_layout(hd_context *cx, hd_recipe *recipe, const hd_scope *scope
 
 // An error is put down to the user's command that is running; or else, to the first of their rules or
 // commands that had a part in the kernel.
-static void run(hd_context *cx, runner *r, hd_scope *scope, const hd_commands *commands) {
+static void run(hd_context *cx, runner *r, hd_rule_scope *scope, const hd_commands *commands) {
   HD_EACH (each, *commands) {
     const hd_command *command = *each;
     hd_suspect own = suspect_at(r->schedules, command->where), outer = hd_suspect_get(cx);
@@ -283,7 +285,7 @@ static void run(hd_context *cx, runner *r, hd_scope *scope, const hd_commands *c
 }
 
 // A scope that can grow without changing `scope`.
-static hd_scope branch(hd_context *cx, hd_scope scope) {
+static hd_rule_scope branch(hd_context *cx, hd_rule_scope scope) {
   hd_bindings *bindings = &scope.values.bindings;
   bindings->items = HD_COPY(cx, hd_binding, bindings->items, bindings->count);
   bindings->capacity = bindings->count;
@@ -319,14 +321,14 @@ hd_recipe *hd_recipe_read(hd_context *cx, const hd_schedules *schedules, hd_inst
                           .scope = scope_of(cx, schedules, instance, rule->names)};
   else
     return recipe;
-  hd_scope scope = branch(cx, recipe->scope);
+  hd_rule_scope scope = branch(cx, recipe->scope);
   run(cx, &(runner){.schedules = schedules, .reading = recipe}, &scope, recipe->commands);
   return recipe;
 }
 
 void hd_rule_apply(hd_context *cx, const hd_schedules *schedules, hd_kernel *kernel, hd_instance *instance,
                    const hd_rule *rule) {
-  hd_scope scope = scope_of(cx, schedules, instance, rule->names);
+  hd_rule_scope scope = scope_of(cx, schedules, instance, rule->names);
   hd_put_on_trial(cx, schedules->misfits, kernel, rule, instance);
   run(cx, &(runner){.schedules = schedules, .kernel = kernel}, &scope, &rule->commands);
 }
@@ -339,6 +341,6 @@ void hd_recipe_apply(hd_context *cx, const hd_schedules *schedules, hd_kernel *k
   if (recipe->rule) HD_PUSH(cx, kernel->rules, (hd_applied_rule){recipe->rule, NULL});
   if (recipe->rule) hd_put_on_trial(cx, schedules->misfits, kernel, recipe->rule, instance);
   if (!recipe->commands) return;
-  hd_scope scope = branch(cx, recipe->scope);
+  hd_rule_scope scope = branch(cx, recipe->scope);
   run(cx, &(runner){.schedules = schedules, .kernel = kernel}, &scope, recipe->commands);
 }

@@ -34,16 +34,16 @@ hd_bindings hd_device_facts(hd_context *cx, const hd_target *target, hd_dtype ty
 typedef struct {
   const char *name;
   const hd_syntax *path;
-  const struct hd_scope *scope;
+  const struct hd_rule_scope *scope;
 } hd_stage_argument;
 
 // What names mean while commands run.
-typedef struct hd_scope {
+typedef struct hd_rule_scope {
   hd_instance *instance;
   hd_rule_values values;
   HD_VECTOR(hd_stage_argument) stages;
   int depth; // of definitions that use definitions
-} hd_scope;
+} hd_rule_scope;
 
 typedef struct {
   const char *tensor; // a parameter or result of the op
@@ -55,7 +55,7 @@ typedef struct {
 typedef struct hd_recipe {
   const hd_commands *commands; // NULL when no rule applies
   hd_location where;
-  hd_scope scope;
+  hd_rule_scope scope;
   const hd_rule *rule;    // NULL also for a definition
   bool is_used_by_caller; // it runs where its caller's rule says `use ... on`, and not before that rule
   const char *algorithm;
@@ -100,7 +100,7 @@ void hd_rule_apply(hd_context *cx, const hd_schedules *schedules, hd_kernel *ker
                    const hd_rule *rule);
 
 // The stage that a NAME or PATH means in `scope`.
-hd_stage *hd_resolve_stage(hd_context *cx, const hd_kernel *kernel, const hd_scope *scope,
+hd_stage *hd_resolve_stage(hd_context *cx, const hd_kernel *kernel, const hd_rule_scope *scope,
                            const hd_syntax *path);
 
 #endif

@@ -138,8 +138,8 @@ static double factor_value(const hd_intrinsic *intrinsic, hd_dtype type, const c
 }
 
 // Where an element of a described tile is. `start` is the operand's address.
-static const char *described(const block *b, const hd_operand *operand, const char *start, long row,
-                             long step) {
+static const char *described(const block *b, const hd_instruction_operand *operand, const char *start,
+                             long row, long step) {
   hd_tile_descriptor tile = operand->tile;
   long bytes = (long)hd_dtype_size(operand->element->type), swizzle = operand->element->buffer->swizzle;
   long width = swizzle / bytes;
@@ -153,7 +153,7 @@ static const char *described(const block *b, const hd_operand *operand, const ch
 static double *gather_factor(const block *b, const issued *i, int part, int first) {
   const hd_product *product = i->instruction->product;
   const hd_intrinsic *intrinsic = product->intrinsic;
-  const hd_operand *operand = hd_product_part(i->instruction, part);
+  const hd_instruction_operand *operand = hd_product_part(i->instruction, part);
   bool is_a = part == HD_FACTOR_A;
   const hd_lane_map *map = is_a ? &intrinsic->a : &intrinsic->b;
   hd_dtype type = product->types[!is_a];
@@ -257,7 +257,7 @@ static void run_instruction(block *b, const hd_instruction *instruction, const b
   int count = instruction->operands.count;
   issued i = {instruction, HD_ARRAY(b->cx, given, count * b->threads), active, b->product_groups};
   for (int at = 0; at < count * b->threads; at++) {
-    const hd_operand *operand = &instruction->operands.items[at % count];
+    const hd_instruction_operand *operand = &instruction->operands.items[at % count];
     hd_expr e = operand->element;
     int thread = at / count;
     if (!active[thread]) continue;
