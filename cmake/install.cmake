@@ -69,7 +69,7 @@ install(FILES LICENSE RENAME copyright TYPE DOC)
 if(NOT HEDDLE_RUNTIME_ONLY)
   install(FILES tools/completion/heddle.bash RENAME heddle
     DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
-  install(FILES README.md TYPE DOC)
+  install(FILES README.md CHANGELOG.md TYPE DOC)
   install(DIRECTORY docs examples TYPE DOC PATTERN __pycache__ EXCLUDE PATTERN build EXCLUDE)
   # The example programs need these, and a system may leave out documentation.
   install(DIRECTORY examples/denoise examples/lenet DESTINATION share/heddle/examples
