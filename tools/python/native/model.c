@@ -2,7 +2,7 @@
 #include "native.h"
 
 // A call asks for its program anew, so the model may discard any. The cache still has their plans.
-enum { MAX_PROGRAMS = 128 };
+enum { MAX_PROGRAMS = 64 };
 
 static bool load(PyObject *arguments, model_object *self) {
   hd_model_options options = {.struct_size = sizeof options,
