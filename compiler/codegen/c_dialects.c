@@ -103,8 +103,8 @@ const hd_c_dialect hd_cuda_dialect = {
 const hd_c_dialect hd_opencl_dialect = {
     .prelude = "",
     .features[HD_C_F64] = "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n\n",
-    // Guarded, because many units make one program. PoCL converts a single half in software, with branches that
-    // take long to compile, where Clang's own functions give the processor's instruction.
+    // Guarded, because many units make one program. PoCL converts a single half in software, with branches
+    // that take long to compile, where Clang's own functions give the processor's instruction.
     .features[HD_C_F16] =
         "#ifndef HD_F16_DEFINED\n"
         "#define HD_F16_DEFINED\n"

@@ -30,8 +30,8 @@ static hd_value *operand(hd_context *cx, built *b, const char *text) {
   if (*text == '^') return b->results.items[b->results.count - 1];
   if (*text == '#') return b->results.items[strtol(text + 1, NULL, 10)];
   bool is_constant = strncmp(text, "const ", 6) == 0;
-  const hd_func *data = (b->purpose == TO_LOWER ? hollow_tensor_from_text
-                                                : tensor_from_text)(cx, is_constant ? text + 6 : text);
+  const hd_func *data =
+      (b->purpose == TO_LOWER ? zero_tensor_from_text : tensor_from_text)(cx, is_constant ? text + 6 : text);
   hd_shape shape = {.rank = data->axes.count};
   for (int axis = 0; axis < shape.rank; axis++) shape.dims[axis] = data->axes.extents[axis];
   if (is_constant || b->purpose == TO_FOLD) return hd_value_constant(cx, data->type, &shape, data->data);

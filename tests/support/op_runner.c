@@ -28,9 +28,9 @@ static hd_func *read_header(hd_context *cx, const char **at) {
                         hd_domain_create(cx, "i", extents.items, extents.count));
 }
 
-hd_func *hollow_tensor_from_text(hd_context *cx, const char *text) {
+hd_func *zero_tensor_from_text(hd_context *cx, const char *text) {
   hd_func *func = read_header(cx, &text);
-  func->data = HD_NEW(cx, uint64_t);
+  func->data = hd_alloc(cx, (size_t)hd_domain_points(&func->axes), hd_dtype_size(func->type));
   return func;
 }
 

@@ -10,8 +10,8 @@ hd_library *library_with(hd_context *cx, const char *text);
 // A DATA func from "f32[2, 2] 1 2 3 4". With no elements given, they are seeded random numbers in [-1, 1), or
 // for integers in [0, 4).
 hd_func *tensor_from_text(hd_context *cx, const char *text);
-// Likewise, with room for one element alone, for what needs only its shape.
-hd_func *hollow_tensor_from_text(hd_context *cx, const char *text);
+// Likewise, but all zeros, so that a large one takes no time to fill.
+hd_func *zero_tensor_from_text(hd_context *cx, const char *text);
 // The same form, with six significant digits.
 const char *tensor_to_text(hd_context *cx, hd_func *func);
 // The func's elements, from the interpreter.
