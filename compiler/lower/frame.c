@@ -341,8 +341,8 @@ static void allocate(hd_context *cx, const placer *p, hd_frame *frame, bool is_s
   const hd_target *target = p->kernel->target;
   const hd_stage *stage = frame->stage;
   hd_storage *storage = &frame->storage;
-  int64_t size = 0, alignment = target->api == HD_CPU ? 64 : 16;
-  for (int member = 0; member < hd_member_count(stage->func); member++)
+  int64_t size = (int64_t)hd_dtype_size(stage->func->type), alignment = target->api == HD_CPU ? 64 : 16;
+  for (int member = 1; member < hd_member_count(stage->func); member++)
     size += (int64_t)hd_dtype_size(hd_member_type(stage->func, member));
   int swizzle = stage->is_swizzled ? swizzle_width(cx, frame, is_shared) : 0;
   if (swizzle) alignment = SWIZZLE_PERIOD;

@@ -8,7 +8,7 @@
 #include "compiler/lower/passes.h"
 #include "compiler/schedule/misfits.h"
 
-enum { MAX_UNROLLED_ROUNDS = 32 };
+enum { MAX_UNROLLED_TRIPS = 32 };
 
 static hd_stmt barrier(hd_context *cx) {
   return hd_stmt_create(cx, (struct hd_stmt_node){.kind = HD_BARRIER});
@@ -34,14 +34,14 @@ static hd_stmt thread_loop(hd_context *cx, const hd_routine *routine, const hd_f
 
 static hd_stmt cooperative_loop(hd_context *cx, const hd_routine *routine, const hd_frame *frame, hd_expr var,
                                 hd_stmt body) {
-  int64_t extent = var->hi + 1, rounds = hd_ceil_divide(extent, routine->threads);
-  hd_expr round = hd_var(cx, "round", rounds),
-          item = hd_add(cx, hd_times(cx, round, routine->threads), routine->thread);
+  int64_t extent = var->hi + 1, trips = hd_ceil_divide(extent, routine->threads);
+  hd_expr trip = hd_var(cx, "trip", trips),
+          item = hd_add(cx, hd_times(cx, trip, routine->threads), routine->thread);
   hd_rewriter substitution =
       hd_substitution(cx, (hd_expr[]){var, frame->excess},
                       (hd_expr[]){hd_remainder(cx, item, extent), hd_quotient(cx, item, extent)}, 2);
-  bool unrolls = rounds <= MAX_UNROLLED_ROUNDS && (frame->stage->pipeline_depth > 1 || !frame->inside.count);
-  return hd_for(cx, round, unrolls ? HD_UNROLLED : HD_SERIAL, hd_rewrite_stmt(cx, &substitution, body));
+  bool unrolls = trips <= MAX_UNROLLED_TRIPS && (frame->stage->pipeline_depth > 1 || !frame->inside.count);
+  return hd_for(cx, trip, unrolls ? HD_UNROLLED : HD_SERIAL, hd_rewrite_stmt(cx, &substitution, body));
 }
 
 static hd_stmt make_loop(hd_context *cx, const hd_routine *routine, const hd_frame *frame, int depth,

@@ -159,11 +159,10 @@ static hd_division by_costs(hd_context *cx, divider *d, const hd_cost *costs, co
 
 static hd_division by_shares(hd_context *cx, divider *d) {
   hd_cost costs[HD_MAX_MEMBERS];
-  bool has_lanes[HD_MAX_MEMBERS];
+  bool has_lanes[HD_MAX_MEMBERS] = {false};
   for (int at = 0; at < d->team->count; at++) {
     const hd_member *member = &d->team->members[at];
     costs[at] = (hd_cost){0, d->whole.each_ms[at] = member->share ? 1.0 / member->share : 1};
-    has_lanes[at] = false;
   }
   double ms;
   hd_division division = d->can_cut ? by_costs(cx, d, costs, has_lanes, &ms) : d->whole;
