@@ -84,9 +84,10 @@ hd_launches hd_build_launches(hd_context *cx, hd_network *network, hd_nodes node
     hd_launch *launch = *each;
     launch->label = launch->label ? hd_format(cx, "%s [%s]", layers, launch->label) : layers;
     launch->layer = name_of(main);
-    if (choices && choices->record)
-      launch->rules =
-          hd_format(cx, "%s%s", launch->rules, hd_rule_line(cx, "tuned record", choices->record->where));
+    if (!choices || !choices->record) continue;
+    launch->has_users_rule = true;
+    launch->rules =
+        hd_format(cx, "%s%s", launch->rules, hd_rule_line(cx, "tuned record", choices->record->where));
   }
   return launches;
 }

@@ -57,19 +57,16 @@ static void create_unit(hd_context *cx, void *argument) {
 }
 
 // A back end knows nothing of schedules, but what it refuses may come from one of the user's.
-static hd_status blame_rules(const hd_compile_settings *settings, const job *j, hd_status status) {
-  bool may_be_theirs = status && hd_status_code(status) != HD_UNAVAILABLE && j->launch->rules;
-  for (int i = 0; may_be_theirs && i < settings->schedule_count; i++)
-    if (strstr(j->launch->rules, settings->schedules[i].path))
-      return hd_status_under_rules(status, j->launch->rules);
-  return status;
+static hd_status blame_rules(const job *j, hd_status status) {
+  bool may_be_theirs = status && hd_status_code(status) != HD_UNAVAILABLE && j->launch->has_users_rule;
+  return may_be_theirs ? hd_status_under_rules(status, j->launch->rules) : status;
 }
 
 static hd_status compile_job(void *state, int64_t item) {
   workshop *w = state;
   const hd_compile_settings *settings = w->settings;
   job *j = w->pending.items[item];
-  HD_TRY(blame_rules(settings, j, hd_unit_compile(j->unit, &j->code, &j->size)));
+  HD_TRY(blame_rules(j, hd_unit_compile(j->unit, &j->code, &j->size)));
   if (settings->store) settings->store->put(settings->store->state, key_of(j), j->code, j->size);
   pthread_mutex_lock(&w->lock);
   if (settings->progress)
@@ -109,7 +106,7 @@ hd_modules hd_compile_modules(hd_context *cx, hd_launches launches, const hd_com
       if (!store || !store->get(store->state, key_of(j), &j->code, &j->size)) {
         hd_check(cx, hd_work_check());
         hd_check(cx, hd_fork_check_compilers());
-        hd_check(cx, blame_rules(settings, j, hd_protect(cx, create_unit, j)));
+        hd_check(cx, blame_rules(j, hd_protect(cx, create_unit, j)));
         HD_PUSH(cx, w.pending, j);
       }
     }

@@ -47,6 +47,7 @@ static void describe(hd_context *cx, hd_launch *all, hd_launches members) {
     if (member->operations > busiest->operations) busiest = member;
     all->operations += member->operations;
     all->bytes += member->bytes;
+    all->has_users_rule |= member->has_users_rule;
     hd_text_add(&label, "%s%s", label.length ? " | " : "", member->label);
   }
   add_new_lines(&rules, busiest->rules);

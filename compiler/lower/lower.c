@@ -79,12 +79,13 @@ const char *hd_rule_line(hd_context *cx, const char *name, hd_location where) {
   return hd_format(cx, "%d\t%s\t%.*s\n", where.line, name, (int)strcspn(path, "\n"), path);
 }
 
-static const char *list_rules(hd_context *cx, const hd_nester *nester, const hd_frame *root) {
+static void list_rules(hd_context *cx, const hd_nester *nester, hd_launch *launch) {
   hd_text own = {.cx = cx}, generic = {.cx = cx};
   for (int i = nester->kernel->rules.count; i-- > 0;) {
     hd_applied_rule applied = nester->kernel->rules.items[i];
     const hd_rule *rule = applied.rule;
-    if (applied.stage && applied.stage != root->stage) continue;
+    if (applied.stage && applied.stage != nester->root->stage) continue;
+    launch->has_users_rule |= !rule->is_built_in;
     hd_text name = {.cx = cx};
     HD_EACH (link, rule->chain) hd_text_add(&name, "%s%s", name.length ? " > " : "", link->op);
     if (!name.length) hd_text_add(&name, "%s", rule->layer ? "layer" : "*");
@@ -92,7 +93,7 @@ static const char *list_rules(hd_context *cx, const hd_nester *nester, const hd_
     const char *line = hd_rule_line(cx, hd_text_string(&name), rule->where);
     if (!strstr(hd_text_string(&own), line)) hd_text_add(applied.stage ? &generic : &own, "%s", line);
   }
-  return hd_format(cx, "%s%s", hd_text_string(&own), hd_text_string(&generic));
+  launch->rules = hd_format(cx, "%s%s", hd_text_string(&own), hd_text_string(&generic));
 }
 
 // ---- Memory ----
@@ -122,7 +123,7 @@ static hd_launch *lower_root(hd_context *cx, hd_nester *nester) {
   launch->nester = nester;
   measure(cx, nester, nester->root);
   count_bytes(cx, nester, nester->root);
-  launch->rules = list_rules(cx, nester, nester->root);
+  list_rules(cx, nester, launch);
   launch->routine.may_flush = nester->kernel->may_flush;
   launch->routine.body = hd_build_nest(cx, nester, nester->root);
   return launch;

@@ -15,6 +15,7 @@ typedef struct {
   uint64_t bytes;           // of the tensors that it reads and writes, each element once
   const char *layer;        // of its anchor; lowering gives NULL
   const char *rules;        // those that shaped it, callers first, as hd_rule_line writes them
+  bool has_users_rule;      // one of those, or a tuned record, is the user's
   const char *label;        // lowering gives the stage's name, or NULL for the kernel's result
   struct hd_nester *nester; // what its nest was built from; NULL for a library's call or a joined launch
 } hd_launch;
