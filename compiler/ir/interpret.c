@@ -2,6 +2,7 @@
 #include "compiler/ir/interpret.h"
 
 #include "compiler/ir/interpret_sweep.h"
+#include "runtime/system.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -10,8 +11,9 @@
 
 enum {
   CONSTANT_STEP_BITS = 36,
-  MAX_INLINED_NODES = 200, // which also bounds the depth of expressions, however long a chain of funcs is
-  REUSE_WORTH_KEEPING = 4, // reads of each element
+  MAX_INLINED_NODES = 200,   // which also bounds the depth of expressions, however long a chain of funcs is
+  REUSE_WORTH_KEEPING = 4,   // reads of each element
+  MOST_HEAP_BYTES = 1 << 18, // freeing more has malloc keep twice as much in each thread's heap from then on
 };
 
 typedef struct {
@@ -23,6 +25,7 @@ typedef struct {
   hd_exprs calls;
   hd_elements elements;
   void *owned;
+  size_t owned_bytes;
 } plan;
 
 typedef struct {
@@ -104,8 +107,20 @@ static void count_readers(hd_context *cx, interpretation *in) {
 // ---- Computing ----
 
 static void release(plan *p) {
-  free(p->owned);
+  if (p->owned_bytes > MOST_HEAP_BYTES)
+    hd_pages_unmap(p->owned, p->owned_bytes);
+  else
+    free(p->owned);
   p->owned = NULL;
+}
+
+// Leaves `owned` NULL when out of memory.
+static void allocate(plan *p, size_t bytes) {
+  p->owned_bytes = bytes;
+  if (bytes > MOST_HEAP_BYTES)
+    hd_status_free(hd_pages_map(bytes, p->func->name, &p->owned));
+  else
+    p->owned = malloc(bytes);
 }
 
 static void compute_in_memory(hd_context *cx, interpretation *in, plan *p) {
@@ -114,7 +129,7 @@ static void compute_in_memory(hd_context *cx, interpretation *in, plan *p) {
   if (!__builtin_mul_overflow(elements->count, sizeof(hd_scalar) * (size_t)hd_member_count(p->func),
                               &bytes) &&
       bytes < SIZE_MAX / 4)
-    p->owned = malloc(bytes);
+    allocate(p, bytes);
   if (!p->owned)
     hd_raise(cx, HD_OUT_OF_MEMORY, "out of host memory: '%s' needs %" PRId64 " elements of 8 bytes",
              p->func->name, elements->count);
