@@ -1,5 +1,6 @@
 // Each kernel's reference is given the very inputs that the kernel had, so one fault blames one kernel.
 #include "compiler/driver/watch.h"
+#include "compiler/graph/in_place.h"
 #include "compiler/graph/precision.h"
 #include "compiler/graph/traits.h"
 #include "compiler/verify/verifier.h"
@@ -220,6 +221,14 @@ hd_check_results hd_judge_kernels(hd_context *cx, hd_verifier *v) {
   return results;
 }
 
+// Captured values cannot be written over, so only the second run has the kernels that do that.
+static bool may_update_in_place(hd_context *cx, const hd_graph *graph) {
+  HD_EACH (node, graph->nodes)
+    for (int i = 0; i < (*node)->outputs.count; i++)
+      if (hd_replaceable_input(cx, *node, i)) return true;
+  return false;
+}
+
 // The report would be about other code than the user's, were the two not the same. On an OpenCL GPU their
 // parameters differ, since captured tensors have buffers of their own and so share no bases.
 static void check_same_code(hd_context *cx, const hd_target *target, const hd_program *captured,
@@ -236,7 +245,7 @@ static void check_same_code(hd_context *cx, const hd_target *target, const hd_pr
 hd_check_results hd_judge_outputs(hd_context *cx, hd_verifier *v, hd_program *shipped,
                                   const hd_tensor *inputs) {
   const hd_graph *graph = v->lowered.network->graph;
-  check_same_code(cx, &v->settings.target, v->program, shipped);
+  if (!may_update_in_place(cx, graph)) check_same_code(cx, &v->settings.target, v->program, shipped);
   hd_buffer *outputs = hd_output_buffers(cx, shipped);
   hd_check(cx, hd_program_run(shipped, inputs, graph->inputs.count, outputs, graph->outputs.count));
   hd_check_results results = {0};
