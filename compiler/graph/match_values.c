@@ -344,8 +344,10 @@ static hd_constant binding_of(const hd_match *match, const hd_syntax *path) {
 bool hd_match_evaluate(const hd_scope *scope, const hd_syntax *syntax, hd_operand *out_value) {
   const hd_match *match = (const hd_match *)scope;
   if (syntax->kind == HD_SYNTAX_NAME && hd_match_find(match, syntax->text))
-    hd_raise_at(scope->cx, syntax->where, "'%s' is a tensor; ask for its shape(), typeof() or value()",
-                syntax->text);
+    hd_raise_at(
+        scope->cx, syntax->where,
+        "'%s' is a tensor; ask for its shape(), typeof() or value(), or pass it to an op such as mul()",
+        syntax->text);
   hd_query query = syntax->kind == HD_SYNTAX_CALL ? hd_query_called(syntax->text) : HD_NO_QUERY;
   if (query == HD_NO_QUERY && syntax->kind != HD_SYNTAX_PATH) return false;
   hd_constant value = query == HD_NO_QUERY ? binding_of(match, syntax) : answer(match, syntax, query);

@@ -42,6 +42,7 @@ typedef struct {
   hd_expr identity; // a TUPLE of constants, which also gives the members' number and types
   hd_expr a, b;     // calls that stand for the two sets
   hd_expr combined; // a TUPLE in terms of those
+  bool *is_firm;    // false for a member of numbers and indices alone, which takes the type of what it meets
 } hd_reducer;
 
 // driver/constant_keys.c digests every field that decides a func's values.

@@ -282,7 +282,7 @@ static hd_operand evaluate_form(const hd_scope *scope, const hd_syntax *syntax) 
 
 hd_operand hd_evaluate(const hd_scope *scope, const hd_syntax *syntax) {
   if (++scope->effort->depth > MAX_DEPTH)
-    hd_raise_at(scope->cx, syntax->where, "this nests too deeply; does an op call itself?");
+    hd_raise_at(scope->cx, syntax->where, "this nests too deeply; does an op or a function call itself?");
   hd_operand value;
   if (!scope->extension || !scope->extension(scope, syntax, &value)) value = evaluate_form(scope, syntax);
   scope->effort->depth--;

@@ -35,6 +35,12 @@ static const char *print_definition(hd_context *cx, const hd_op *op) {
   return hd_op_print(cx, &defined);
 }
 
+// A later file may replace a definition. Within one file, a name that comes twice is a slip.
+static void refuse_repeat(hd_context *cx, const char *name, hd_location where, hd_location earlier) {
+  if (where.source == earlier.source && where.line > earlier.line)
+    hd_raise_at(cx, where, "'%s' is defined already, on line %d", name, earlier.line);
+}
+
 static void add_op(hd_context *cx, hd_library *library, hd_op *op) {
   const hd_op *ours = library->built_in ? hd_library_find(library->built_in, op->name) : NULL;
   op->is_users = library->built_in != NULL;
@@ -42,6 +48,7 @@ static void add_op(hd_context *cx, hd_library *library, hd_op *op) {
   op->role = ours ? ours->role : NULL;
   library->has_changed_op |= ours && !op->is_built_in;
   const hd_op *replaced = hd_library_find(library, op->name);
+  if (replaced && op->identities.count) refuse_repeat(cx, op->name, op->where, replaced->where);
   hd_map_put(cx, &library->by_name, op->name, op);
   if (!replaced) {
     HD_PUSH(cx, library->ops, op);
@@ -104,6 +111,7 @@ static void add_rewrite(hd_context *cx, hd_library *library, hd_graph_rewrite *r
   rewrite->is_built_in =
       !library->built_in || (ours && !strcmp(hd_rewrite_print(cx, rewrite), hd_rewrite_print(cx, *ours)));
   const hd_graph_rewrite **replaced = find_rewrite(library, rewrite->name);
+  if (replaced) refuse_repeat(cx, rewrite->name, rewrite->where, (*replaced)->where);
   if (replaced)
     *replaced = rewrite;
   else

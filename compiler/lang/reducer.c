@@ -21,7 +21,8 @@ hd_term hd_pick_member(const hd_site *site, hd_location where, hd_expr tuple, co
   hd_context *cx = site->scope.cx;
   const hd_func *func = tuple->func;
   for (int i = 0; i < hd_member_count(func); i++)
-    if (strcmp(func->tuple->names[i], name) == 0) return hd_term_expr(hd_member_of(cx, func, tuple, i), true);
+    if (strcmp(func->tuple->names[i], name) == 0)
+      return hd_term_expr(hd_member_of(cx, func, tuple, i), func->tuple->is_firm[i]);
   hd_raise_at(cx, where, "there is no member '%s'; there are %s", name, list_members(cx, func));
 }
 
@@ -82,6 +83,21 @@ static bool widen_terms(const hd_scope *scope, hd_term *terms, const hd_term *re
   return has_changed;
 }
 
+// A count whose term is 1 is an integer, so a weight such as `b.count / count` would be 0 without a word.
+static void check_quotients(hd_context *cx, hd_location where, const hd_reducer *reducer) {
+  hd_exprs quotients = {0}, members = {0};
+  hd_collect(cx, reducer->combined, HD_DIV, &quotients);
+  HD_EACH (quotient, quotients)
+    if (!hd_is_float((*quotient)->type)) hd_collect(cx, (*quotient)->args[1], HD_MEMBER, &members);
+  HD_EACH (member, members)
+    if (!reducer->is_firm[(*member)->integer] && !hd_is_float((*member)->type))
+      hd_raise_at(
+          cx, where,
+          "'%s' is an integer here, so dividing by it drops the fraction; write its term as a real, such "
+          "as 1.0, or as cast(1, i64) if that is meant",
+          reducer->names[(*member)->integer]);
+}
+
 // `terms` get the members' types.
 static const hd_reducer *make_reducer(const hd_site *site, const hd_op *declaration, hd_location where,
                                       const hd_bindings *attributes, hd_term *terms) {
@@ -96,7 +112,9 @@ static const hd_reducer *make_reducer(const hd_site *site, const hd_op *declarat
   hd_bind_defaults(&inner.scope, declaration, &bindings);
 
   hd_reducer *reducer = HD_NEW(cx, hd_reducer);
-  *reducer = (hd_reducer){HD_ARRAY(cx, const char *, count), NULL, new_operand(cx, reducer), NULL, NULL};
+  *reducer = (hd_reducer){.names = HD_ARRAY(cx, const char *, count),
+                          .a = new_operand(cx, reducer),
+                          .is_firm = HD_ARRAY(cx, bool, count)};
   reducer->b = new_operand(cx, reducer);
   for (int i = 0; i < count; i++) reducer->names[i] = declaration->identities.items[i]->text;
   hd_term *results = run_combiner(inner, reducer, terms);
@@ -112,9 +130,11 @@ static const hd_reducer *make_reducer(const hd_site *site, const hd_op *declarat
     if (identities[i]->kind != HD_CONST)
       hd_raise_at(cx, member->where, "'%s' must start as a number", member->text);
     combined[i] = hd_term_adapt(&inner.scope, member->where, results[i], type);
+    reducer->is_firm[i] = terms[i].is_firm || results[i].is_firm;
   }
   reducer->identity = hd_tuple(cx, identities, count);
   reducer->combined = hd_tuple(cx, combined, count);
+  check_quotients(cx, where, reducer);
   return reducer;
 }
 

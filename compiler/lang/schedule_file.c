@@ -194,12 +194,20 @@ static bool is_word(const hd_syntax *syntax, hd_syntax_kind kind, const char *te
   return syntax->kind == kind && strcmp(syntax->text, text) == 0;
 }
 
+static void refuse_fits(hd_context *cx, const hd_syntax *syntax) {
+  if (!syntax) return;
+  if (is_word(syntax, HD_SYNTAX_NAME, "fits"))
+    hd_raise_at(cx, syntax->where, "'fits' can only end a rule's condition, as in 'when (A or B) and fits'");
+  for (int i = 0; i < syntax->count; i++) refuse_fits(cx, syntax->items[i]);
+}
+
 // expression [and fits] | fits
 static void parse_condition(hd_parser *p, hd_rule *rule) {
   const hd_syntax *whole = hd_parse_expression(p);
   bool has_more = is_word(whole, HD_SYNTAX_BINARY, "and");
   rule->says_fits = p->version > 1 && is_word(has_more ? whole->items[1] : whole, HD_SYNTAX_NAME, "fits");
   rule->condition = !rule->says_fits ? whole : has_more ? whole->items[0] : NULL;
+  if (p->version > 1) refuse_fits(p->cx, rule->condition);
 }
 
 // subject [as NAME] on DEVICE, ... [when condition] block

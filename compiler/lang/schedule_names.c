@@ -72,9 +72,15 @@ static const hd_source *find_built_in(hd_context *cx, const char *name) {
 const hd_source *hd_find_imported(hd_context *cx, const hd_source *user_files, int count,
                                   const hd_source *importer, const hd_import *import) {
   const char *ending = hd_format(cx, "%s.sched", import->file);
-  for (int i = 0; i < count; i++)
-    if (&user_files[i] != importer && is_called(user_files[i].path, ending)) return &user_files[i];
-  return NULL;
+  const hd_source *found = NULL;
+  for (const hd_source *file = user_files; file < user_files + count; file++) {
+    if (file == importer || !is_called(file->path, ending)) continue;
+    if (found && strcmp(found->text, file->text) != 0)
+      hd_raise_at(cx, import->where, "\"%s\" could be %s or %s; write more of its path", import->file,
+                  found->path, file->path);
+    if (!found) found = file;
+  }
+  return found;
 }
 
 static void add_name(hd_context *cx, hd_names *names, const char *name, const hd_definition *definition,
@@ -103,8 +109,11 @@ static loaded_file *load(loader *l, const hd_source *source, bool is_built_in) {
         is_built_in ? NULL : hd_find_imported(cx, l->user_files, l->user_file_count, source, import);
     const hd_source *from = given ? given : find_built_in(cx, import->file);
     if (!from)
-      hd_raise_at(cx, import->where, "%s.sched is neither among the schedules that were given nor built in",
-                  import->file);
+      hd_raise_at(
+          cx, import->where,
+          "%s.sched is neither among the schedules that were given nor built in. Give your file with "
+          "--schedule too, and import it by the end of its path, with no \"./\", \"../\" or \".sched\"",
+          import->file);
     const hd_definition *found = hd_map_get(&load(l, from, !given)->names.definitions, import->name);
     if (!found) hd_raise_at(cx, import->where, "%s does not define '%s'", from->path, import->name);
     add_name(cx, &own->names, import->alias, found, import->where);

@@ -74,11 +74,23 @@ static hd_expr confine(const hd_site *site, hd_location where, const hd_tensor_n
                             tensor->name, place, axis, extent));
 }
 
-// `fallback` is what `outside` gives, or NULL.
+static bool is_tuple(hd_term term) {
+  return term.kind == HD_TERM_EXPR && term.expr->type == HD_TUPLE_TYPE;
+}
+
+// term.member
+static hd_term member_of(const hd_site *site, const hd_syntax *path, hd_term term) {
+  if (!is_tuple(term))
+    hd_raise_at(site->scope.cx, path->where, "this is a single value, and has no member '%s'", path->text);
+  return hd_pick_member(site, path->where, term.expr, path->text);
+}
+
+// `fallback` is what `outside` gives, and `path` picks a member before that. Either may be NULL.
 static hd_term read_tensor(const hd_site *site, hd_location where, hd_tensor_name *tensor,
-                           const hd_syntax *const *items, int count, const hd_syntax *fallback) {
+                           const hd_syntax *const *items, int count, const hd_syntax *path,
+                           const hd_syntax *fallback) {
   hd_context *cx = site->scope.cx;
-  if (fallback) hd_need_single_values(cx, where, tensor->func);
+  if (fallback && !path) hd_need_single_values(cx, where, tensor->func);
   hd_expr *indices = hd_evaluate_subscripts(site, where, tensor, items, count), inside = hd_bool(cx, true);
   if (site->is_probe && tensor == site->holder) return tensor->value;
   const hd_domain *axes = &tensor->func->axes;
@@ -90,6 +102,7 @@ static hd_term read_tensor(const hd_site *site, hd_location where, hd_tensor_nam
   }
   if (tensor != site->holder) tensor->is_read = true;
   hd_term element = hd_term_expr(hd_call(cx, tensor->func, indices), tensor->is_firm);
+  if (path) element = member_of(site, path, element);
   element.is_present = presence_at(cx, tensor->func, indices);
   if (fallback && inside->reads) element.is_present = NULL;
   if (fallback)
@@ -110,14 +123,16 @@ static hd_tensor_name *tensor_of(const hd_site *site, const hd_syntax *syntax) {
   return hd_call_op(site->expansion, syntax, NULL, 1);
 }
 
-// tensor[indices] [outside fallback]
+// tensor[indices] [[.member] outside fallback]
 static bool evaluate_read(const hd_site *site, const hd_syntax *syntax, hd_term *out_term) {
   hd_context *cx = site->scope.cx;
   const hd_syntax *fallback = syntax->kind == HD_SYNTAX_OUTSIDE ? syntax->items[1] : NULL;
   const hd_syntax *read = fallback ? syntax->items[0] : syntax;
+  const hd_syntax *path = read->kind == HD_SYNTAX_PATH ? read : NULL;
+  if (path) read = path->items[0];
   hd_tensor_name *tensor = read->kind == HD_SYNTAX_INDEX ? tensor_of(site, read->items[0]) : NULL;
   if (tensor) {
-    *out_term = read_tensor(site, read->where, tensor, read->items + 1, read->count - 1, fallback);
+    *out_term = read_tensor(site, read->where, tensor, read->items + 1, read->count - 1, path, fallback);
     return true;
   }
   if (read->kind == HD_SYNTAX_INDEX && read->items[0]->kind == HD_SYNTAX_NAME && !site->formula) {
@@ -137,7 +152,7 @@ static bool evaluate_name(const hd_site *site, const hd_syntax *name, hd_term *o
     return false;
   hd_tensor_name *tensor = tensor_of(site, name);
   if (tensor) {
-    *out_term = read_tensor(site, name->where, tensor, NULL, 0, NULL);
+    *out_term = read_tensor(site, name->where, tensor, NULL, 0, NULL, NULL);
     return true;
   }
   *out_term = hd_term_integer(0);
@@ -294,19 +309,13 @@ static bool evaluate_element(const hd_site *site, const hd_syntax *syntax, hd_te
   return true;
 }
 
-static bool is_tuple(hd_term term) {
-  return term.kind == HD_TERM_EXPR && term.expr->type == HD_TUPLE_TYPE;
-}
-
 static bool evaluate_at_site(const hd_scope *scope, const hd_syntax *syntax, hd_operand *out_value) {
   const hd_site *site = (const hd_site *)scope;
   hd_term term;
   if (syntax->kind == HD_SYNTAX_CALL) return evaluate_call(site, syntax, out_value);
   if (syntax->kind == HD_SYNTAX_PATH) {
     if (!evaluate_element(site, syntax->items[0], &term)) return false;
-    if (!is_tuple(term))
-      hd_raise_at(scope->cx, syntax->where, "this is a single value, and has no member '%s'", syntax->text);
-    term = hd_pick_member(site, syntax->where, term.expr, syntax->text);
+    term = member_of(site, syntax, term);
   } else if (!evaluate_element(site, syntax, &term)) {
     return false;
   }

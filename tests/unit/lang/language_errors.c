@@ -84,7 +84,7 @@ static const mistake op_mistakes[] = {
     {BODY("y = matmul(x)"), "2:5: matmul takes 2 tensors, not 1"},
     {BODY("y = cast_to(x)"), "2:5: cast_to needs the attribute 'to'"},
     {BODY("y = f(x)"), "2:5: calls nest more than 32 deep; does an op call itself?"},
-    {"op f(x) = f(x)", "1:13: this nests too deeply; does an op call itself?"},
+    {"op f(x) = f(x)", "1:13: this nests too deeply; does an op or a function call itself?"},
     {"op f(x; n = 40) = n ? f(x, n = n - 1) + f(x, n = n - 1) : x", "this takes too many steps to evaluate"},
     {"op f(x; n = 12) = n ? f(f(x, n = n - 1), n = n - 1) : exp(x)", "this expands to more than 1000 levels"},
     {BODY("table T = [[1, 2], [3]]"), "2:20: this row of the table differs in shape from the first"},

@@ -82,6 +82,8 @@ CONTEXT_TEST(mistakes_in_names_are_located) {
       {"function f() = 1", "1:1: 'function' can stand here only in a file that starts with 'version 2'"},
       {"version 2\nschedule a or b or c > a or b or c > a or b or c > a or b or c on cpu {}",
        "over 64 rules"},
+      {"version 2\nschedule conv on cpu when fits and true {}",
+       "2:27: 'fits' can only end a rule's condition"},
       {"version 3", "this file has version 3, and this Heddle reads versions 1 to 2"},
       {"version 2\nfunction f() { let A = 1 }", "expected 'let' or 'return'"},
       {"version 2\nfunction f() = f()\nschedule conv on cpu when f() {}", "nests too deeply"},
