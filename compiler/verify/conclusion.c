@@ -73,10 +73,7 @@ static void tell_of_drift(hd_text *text, const hd_verifier *v, const hd_findings
 static bool tell_of_outputs(hd_text *text, const hd_findings *f) {
   HD_EACH (output, f->outputs) {
     if (output->verdict != HD_DEPARTS) continue;
-    hd_text_line(text,
-                 "Output %s changes once the kernels share memory, so one may read or write out of its "
-                 "place, or race: %s.",
-                 hd_string_print(text->cx, output->name), output->details);
+    hd_text_line(text, "Output %s departs, as %s.", hd_string_print(text->cx, output->name), output->details);
     return false;
   }
   return true;

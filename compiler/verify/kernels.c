@@ -242,6 +242,21 @@ static void check_same_code(hd_context *cx, const hd_target *target, const hd_pr
   }
 }
 
+// A rewrite may put another tensor in an output's place, and then no kernel is compared with the model's own.
+static void judge_replacement(hd_context *cx, hd_verifier *v, hd_value *own, hd_value *twin,
+                              hd_check_result *result) {
+  if (own == twin || own->type != twin->type) return;
+  const void *expected = hd_kept_reference_of(cx, v->whole, own);
+  hd_difference difference = hd_difference_of(cx, own, expected, hd_kept_reference_of(cx, v->whole, twin),
+                                              hd_drift_limit(v, own->type), own->type);
+  if (!difference.comparison.differing) return;
+  result->verdict = HD_DEPARTS;
+  result->layer = hd_layer_of(own->producer);
+  result->error = result->drift = difference.error;
+  result->details = hd_format(cx, "a rewrite has replaced it by other values: %s",
+                              hd_difference_print(cx, own, difference));
+}
+
 hd_check_results hd_judge_outputs(hd_context *cx, hd_verifier *v, hd_program *shipped,
                                   const hd_tensor *inputs) {
   const hd_graph *graph = v->lowered.network->graph;
@@ -262,7 +277,13 @@ hd_check_results hd_judge_outputs(hd_context *cx, hd_verifier *v, hd_program *sh
                               .verdict = departs ? HD_DEPARTS : HD_AGREES,
                               .error = difference.error,
                               .drift = drift_of(cx, v, twin, outputs[i].data),
-                              .details = departs ? hd_difference_print(cx, twin, difference) : ""});
+                              .details = departs
+                                             ? hd_format(cx,
+                                                         "it changes once the kernels share memory, so one "
+                                                         "may read or write out of its place, or race: %s",
+                                                         hd_difference_print(cx, twin, difference))
+                                             : ""});
+    judge_replacement(cx, v, v->original.graph->outputs.items[i].value, twin, &results.items[i]);
   }
   return results;
 }

@@ -73,6 +73,14 @@ def test_a_model_with_an_update_in_place_can_be_verified(heddle):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+@pytest.mark.parametrize(("op", "status"), [("relu", 0), ("tanh", 1)])
+@pytest.mark.parametrize("operand", ["x", "softmax(x, axis = 1)"])
+def test_verify_sees_a_rewrite_that_drops_the_last_layer(heddle, op, status, operand):
+    ops = f"rewrite drop {{\n  match y = {op}(x)\n  replace x\n}}\n"
+    done = heddle("verify", *model(heddle, ops, f"{op}({operand})"))
+    assert done.returncode == status and ("a rewrite has replaced it" in done.stdout) == bool(status)
+
+
 def test_an_import_that_fits_two_files_is_refused(heddle):
     for folder, width in ("one", 2), ("two", 3):
         (heddle.folder / folder).mkdir()
