@@ -41,6 +41,7 @@ static double count_in_expr(hd_context *cx, hd_expr e) {
 }
 
 static double count_afresh(hd_context *cx, hd_map *known, hd_stmt s) {
+  if (s->kind == HD_STORE && s->store.buffer->may_flush) return 0;
   if (s->kind == HD_STORE)
     return count_in_expr(cx, s->store.index) + count_in_expr(cx, s->store.predicate) +
            (adds_product(cx, &s->store) ? 1 : count_in_expr(cx, s->store.value));

@@ -10,9 +10,9 @@
 
 #include "compiler/ir/stmt.h"
 
-// How many statements, from the first on, do nothing with floats but copy them and sum their products. 0
-// unless the first has a product, or if they have too few products to pay for a change of the mode. `known`
-// remembers statements from call to call.
+// How many statements, from the first on, do nothing with floats but copy them, sum their products, and fill
+// arrays that allow flushing. 0 unless the first has a product, or if they have too few products to pay for a
+// change of the mode. `known` remembers statements from call to call.
 int hd_flushing_run(hd_context *cx, hd_map *known, const hd_stmt *items, int count);
 
 #endif

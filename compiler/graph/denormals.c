@@ -84,25 +84,36 @@ static soundness of_expr(hd_context *cx, hd_map *known, hd_expr e) {
   return earlier ? *earlier : remember(cx, known, e, of_operator(cx, known, e));
 }
 
-bool hd_may_flush_throughout(hd_context *cx, hd_nodes nodes) {
+// Adds what is known of the node's results, under their funcs in the graph and in the kernel.
+static bool study(hd_context *cx, hd_map *known, const hd_node *node, const hd_map *funcs) {
+  const bool *is_factor = hd_factors_of(cx, node);
+  for (int i = 0; i < node->inputs.count; i++) {
+    const hd_value *input = node->inputs.items[i];
+    bool is_bias = input->is_constant && hd_is_float(input->type) && !(is_factor && is_factor[i]);
+    if (!hd_map_get(known, input->func))
+      remember(cx, known, input->func, is_bias ? of_constant(cx, input) : COPIED);
+  }
+  bool is_sound = true;
+  for (int i = 0; i < node->outputs.count; i++) {
+    const hd_value *output = node->outputs.items[i];
+    soundness result = of_func(cx, known, node->definition->outputs.items[i].func);
+    remember(cx, known, output->func, result);
+    remember(cx, known, hd_map_get(funcs, output), result);
+    is_sound &= result != SPOILT;
+  }
+  return is_sound;
+}
+
+void hd_allow_flushing(hd_context *cx, hd_kernel *kernel, hd_nodes nodes, const hd_map *funcs) {
   bool has_product = false;
   HD_EACH (node, nodes) has_product |= hd_factors_of(cx, *node) != NULL;
-  if (!has_product) return false;
+  if (!has_product) return;
   hd_map known = {0};
-  HD_EACH (each, nodes) {
-    const hd_node *node = *each;
-    const bool *is_factor = hd_factors_of(cx, node);
-    for (int i = 0; i < node->inputs.count; i++) {
-      const hd_value *input = node->inputs.items[i];
-      bool is_bias = input->is_constant && hd_is_float(input->type) && !(is_factor && is_factor[i]);
-      if (!hd_map_get(&known, input->func))
-        remember(cx, &known, input->func, is_bias ? of_constant(cx, input) : COPIED);
-    }
-    for (int i = 0; i < node->outputs.count; i++) {
-      soundness result = of_func(cx, &known, node->definition->outputs.items[i].func);
-      if (result == SPOILT) return false;
-      remember(cx, &known, node->outputs.items[i]->func, result);
-    }
+  kernel->may_flush = true;
+  HD_EACH (node, nodes) kernel->may_flush &= study(cx, &known, *node, funcs);
+  HD_EACH (stage, kernel->stages) {
+    const hd_func *func = (*stage)->func;
+    (*stage)->may_flush =
+        !kernel->may_flush && func->kind == HD_FUNC_PURE && of_func(cx, &known, func) >= NORMAL;
   }
-  return true;
 }

@@ -158,7 +158,6 @@ static hd_instance *expand(hd_context *cx, builder *b, const hd_node *node) {
 static builder build(hd_context *cx, hd_network *network, hd_nodes nodes, bool saves_inputs) {
   hd_kernel *kernel = HD_NEW(cx, hd_kernel);
   *kernel = (hd_kernel){.target = network->schedules->target, .weights = &network->weights};
-  kernel->may_flush = kernel->target->api == HD_CPU && hd_may_flush_throughout(cx, nodes);
   builder b = {.network = network, .kernel = kernel, .saves_inputs = saves_inputs};
   HD_VECTOR(hd_instance *) instances = {0};
   HD_EACH (node, nodes) {
@@ -168,6 +167,7 @@ static builder build(hd_context *cx, hd_network *network, hd_nodes nodes, bool s
   if (b.chain) HD_PUSH(cx, instances, b.chain);
   HD_EACH (value, nodes.items[nodes.count - 1]->outputs)
     make_output(cx, kernel, hd_map_get(&b.funcs, *value), hd_facts_of_value(cx, network, *value)->slot);
+  if (kernel->target->api == HD_CPU) hd_allow_flushing(cx, kernel, nodes, &b.funcs);
   HD_EACH (instance, instances) hd_recipe_apply(cx, network->schedules, kernel, *instance);
   hd_place_stages(cx, network->schedules, kernel);
   // Several threads that each compute an element would each update it.

@@ -122,9 +122,10 @@ static const char *range_text(printer *p, hd_expr var) {
 
 static void print_buffer(printer *p, const char *role, const hd_array *buffer) {
   bool is_placed = buffer->space == HD_SHARED || buffer->space == HD_SCRATCH;
-  hd_text_line(&p->text, "%s %s: %s[%" PRId64 "] align %" PRId64 "%s", role, name_of(p, buffer, buffer->name),
-               hd_type_name(buffer->type), buffer->elements, buffer->alignment,
-               is_placed ? hd_format(p->cx, " at %" PRId64, buffer->offset) : "");
+  hd_text_line(&p->text, "%s %s: %s[%" PRId64 "] align %" PRId64 "%s%s", role,
+               name_of(p, buffer, buffer->name), hd_type_name(buffer->type), buffer->elements,
+               buffer->alignment, is_placed ? hd_format(p->cx, " at %" PRId64, buffer->offset) : "",
+               buffer->may_flush ? ", flushing denormals" : "");
 }
 
 static const char *lanes_text(printer *p, hd_expr lane) {

@@ -24,6 +24,7 @@ typedef struct hd_array {
   bool is_written;     // GLOBAL: by this launch. Arguments that are written overlap no others.
   bool is_constant;    // GLOBAL: weights, which no launch writes
   bool is_distributed; // PRIVATE: each thread's part of a stage that the block computes together
+  bool may_flush;      // CPU: denormals, while its elements are computed; see graph/denormals.h
   int swizzle; // SHARED: 0, or the bytes of a row whose 16-byte pieces are permuted; see hd_swizzle_arrays
   const void *table; // GLOBAL: its elements, if it holds a table of an op file
 } hd_array;

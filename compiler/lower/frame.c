@@ -369,8 +369,10 @@ static void allocate(hd_context *cx, const placer *p, hd_frame *frame, bool is_s
                     "%s needs %lld bytes for each thread, and at most %d can be private", stage->path,
                     (long long)elements * size, MAX_PRIVATE_BYTES);
   storage->array = HD_NEW(cx, hd_array);
-  *storage->array = (hd_array){stage->func->name, stage->func->type,      space,
-                               elements,          .alignment = alignment, .swizzle = swizzle};
+  *storage->array =
+      (hd_array){stage->func->name, stage->func->type,      space,
+                 elements,          .alignment = alignment, .may_flush = stage->result->may_flush,
+                 .swizzle = swizzle};
 }
 
 static bool settle_sharing(hd_context *cx, hd_stage *stage) {

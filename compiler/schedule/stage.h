@@ -100,6 +100,7 @@ typedef struct hd_stage {
   hd_loop *compute_at, *store_at; // for HD_INSIDE; store_at may be NULL
   hd_location where;              // the directive that last placed it, else its first, else its definition
   bool is_distributed;
+  bool may_flush;  // as an array's
   hd_loop *copies; // see hd_add_copies; or NULL
   bool has_space;
   hd_space space;

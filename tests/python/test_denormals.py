@@ -62,3 +62,18 @@ def test_products_on_the_cpu_flush_denormals_which_would_slow_them(heddle, kind,
     net = Net()
     output = net.check(after, product(net, kind, net.feed(np.full((1, 16, 16, 16), TINY / 256))))
     assert not heddle.run(net)[output].any()
+
+
+@pytest.mark.parametrize("bias", [np.float32(0.5), TINY])
+def test_a_stage_between_two_products_flushes_only_if_its_values_allow(heddle, bias):
+    net = Net()
+    x = net.feed(np.zeros((1, 32, 256, 256), np.float32))
+    grown = net.node(
+        "ConvTranspose", x, net.values(32, 32, 4, 4), np.full(32, bias), strides=[2, 2], pads=[1] * 4
+    )
+    scaled = net.node("Relu", grown) if bias > TINY else net.node("Mul", net.node("Relu", grown), 1e38)
+    summed = net.node("Conv", scaled, np.ones((1, 32, 3, 3), np.float32), pads=[1] * 4)
+    output = net.node("Mul", summed, TINY / 256)
+    net.output(output)
+    want = (bias if bias > TINY else bias * np.float32(1e38)) * 288 * (TINY / 256)
+    np.testing.assert_allclose(heddle.run(net)[output][0, 0, 1:-1, 1:-1], want, rtol=1e-4)
