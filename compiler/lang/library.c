@@ -65,8 +65,8 @@ static bool calls_keep_meaning(const hd_library *library, const hd_op *caller, c
     const hd_op *op = hd_library_find(library, syntax->text);
     if (op != caller && !hd_has_built_in_meaning(library, op)) return false;
   }
-  if (syntax->kind == HD_SYNTAX_REDUCTION && hd_library_find_reduction(library->built_in, syntax->text) &&
-      !hd_has_built_in_meaning(library, hd_library_find_reduction(library, syntax->text)))
+  if (syntax->kind == HD_SYNTAX_REDUCTION && hd_library_find_reduction(library->built_in, syntax) &&
+      !hd_has_built_in_meaning(library, hd_library_find_reduction(library, syntax)))
     return false;
   for (int i = 0; i < syntax->count; i++)
     if (!calls_keep_meaning(library, caller, syntax->items[i])) return false;
@@ -203,9 +203,12 @@ const hd_op *hd_library_find(const hd_library *library, const char *name) {
   return hd_map_get(&library->by_name, name);
 }
 
-const hd_op *hd_library_find_reduction(const hd_library *library, const char *name) {
+const hd_op *hd_library_find_reduction(const hd_library *library, const hd_syntax *use) {
+  const hd_op *ours = library->built_in ? hd_library_find_reduction(library->built_in, use) : NULL;
+  if (ours && ours->where.source == use->where.source) return ours;
   HD_EACH (op, library->ops)
-    if ((*op)->identities.count && strcmp((*op)->name + strlen(HD_REDUCTION_PREFIX), name) == 0) return *op;
+    if ((*op)->identities.count && strcmp((*op)->name + strlen(HD_REDUCTION_PREFIX), use->text) == 0)
+      return *op;
   return NULL;
 }
 

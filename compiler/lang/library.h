@@ -26,7 +26,7 @@ bool hd_calls_keep_meaning(const hd_library *library, const hd_syntax *syntax);
 // The built-in op with that role, even if a user's op has taken its name.
 const hd_op *hd_op_for_role(const hd_library *library, const char *role);
 
-// NULL when absent.
-const hd_op *hd_library_find_reduction(const hd_library *library, const char *name);
+// The declaration that a use means, or NULL. A built-in file keeps its own, whatever the user declares.
+const hd_op *hd_library_find_reduction(const hd_library *library, const hd_syntax *use);
 
 #endif

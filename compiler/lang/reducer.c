@@ -142,7 +142,7 @@ static const hd_reducer *make_reducer(const hd_site *site, const hd_op *declarat
 
 hd_expr hd_evaluate_declared_reduction(const hd_site *site, const hd_syntax *use) {
   hd_context *cx = site->scope.cx;
-  const hd_op *declaration = hd_library_find_reduction(site->expansion->library, use->text);
+  const hd_op *declaration = hd_library_find_reduction(site->expansion->library, use);
   if (!declaration) hd_raise_at(cx, use->where, "no op file has 'reduction %s'", use->text);
   const hd_syntax *given = use->items[0];
   int count = declaration->identities.count, number = ++site->holder->reductions, first_attribute = 1;

@@ -91,3 +91,9 @@ def test_an_import_that_fits_two_files_is_refused(heddle):
     assert "could be two/sizes.sched or one/sizes.sched" in refusal(heddle, *arguments)
     rules.write_text('version 2\nfrom "two/sizes" import WIDTH\n')
     np.testing.assert_array_equal(result(heddle, *arguments), X)
+
+
+def test_a_reduction_with_a_built_in_name_changes_no_built_in_op(heddle):
+    ops = TOTALS.replace("totals", "below_and_level").replace("+", "*")
+    got = result(heddle, *model(heddle, ops, "log_softmax(x, axis = 1)"))
+    np.testing.assert_allclose(got, X - np.log(np.exp(X).sum(1, keepdims=True)), rtol=1e-5)
