@@ -10,6 +10,7 @@
 #include "compiler/codegen/llvm_module.h"
 #include "compiler/codegen/nvrtc_compile.h"
 #include "compiler/codegen/nvrtc_library.h"
+#include "runtime/process.h"
 #include "runtime/system.h"
 
 struct hd_unit {
@@ -68,9 +69,11 @@ hd_status hd_unit_compile(hd_unit *unit, void **out_code, size_t *out_size) {
   if (unit->is_compiled) return hd_status_make(HD_INTERNAL, "internal error: a unit was compiled twice");
   unit->is_compiled = true;
   if (unit->is_call) return copy_source(unit->source, out_code, out_size);
-  if (unit->module) return hd_llvm_module_compile(unit->module, out_code, out_size);
-  if (unit->target.api == HD_CUDA) return hd_nvrtc_compile(&unit->target, unit->source, out_code, out_size);
-  return copy_source(unit->source, out_code, out_size);
+  if (!unit->module && unit->target.api != HD_CUDA) return copy_source(unit->source, out_code, out_size);
+  hd_status status = unit->module ? hd_llvm_module_compile(unit->module, out_code, out_size)
+                                  : hd_nvrtc_compile(&unit->target, unit->source, out_code, out_size);
+  hd_work_guard_exit();
+  return status;
 }
 
 // OpenCL's compiler is part of its driver, which the runtime loads.

@@ -58,6 +58,7 @@ static bool try_path(const char *path) {
     return false;
   }
   register_targets(library);
+  hd_work_guard_exit();
   failure[0] = '\0';
   return true;
 }

@@ -10,6 +10,7 @@
 
 #include "compiler/base/context.h"
 #include "compiler/codegen/codegen.h"
+#include "runtime/process.h"
 #include "runtime/system.h"
 
 enum { MAX_LIBRARIES = 16 };
@@ -59,6 +60,7 @@ static void search_folder(const char *folder, bool is_named) {
     // NVRTC asks for this by name alone, which off the library path finds only what is loaded already.
     snprintf(path, sizeof path, "%slibnvrtc-builtins.so.%d.%d", folder, found.major, found.minor);
     if (*folder) dlopen(path, RTLD_LAZY | RTLD_LOCAL);
+    hd_work_guard_exit();
     keep(found);
   }
 }

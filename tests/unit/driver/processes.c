@@ -17,8 +17,20 @@ static const hd_tensor input = {HD_F32, {2, {1, 4}}, x, sizeof x};
 // While `holds` is set, a compile stays in its first report of progress, until it is cancelled.
 static atomic_bool holds, is_held, wants_stop, was_released;
 
+// It stands for a destructor that LLVM adds in the middle of a compile.
+static void destroy_static_object(void) {
+  _exit(!was_released);
+}
+
+// With this, it adds that destructor there instead, and stays after its first kernel.
+static bool holds_later;
+
 static void hold(void *state, const char *phase, int done, int total) {
-  (void)state, (void)phase, (void)done, (void)total;
+  (void)state, (void)done, (void)total;
+  if (holds_later && strcmp(phase, "compiling kernels") != 0) {
+    if (strcmp(phase, "scheduling layers") == 0) atexit(destroy_static_object);
+    return;
+  }
   for (is_held = holds; holds && !hd_work_is_cancelled();) usleep(1000);
   was_released = true;
 }
@@ -119,25 +131,32 @@ static void a_child_refuses_what_the_fork_cut_short(void **state) {
   hd_model_destroy(streaming);
 }
 
-// It stands for a destructor that LLVM adds in the middle of a compile.
-static void destroy_static_object(void) {
-  _exit(!was_released);
+static void expect_clean_exit(char *thread) {
+  pid_t child;
+  assert_int_equal(
+      posix_spawn(&child, "/proc/self/exe", NULL, NULL, (char *[]){"test", thread, NULL}, environ), 0);
+  expect_success(child);
 }
 
 static void exit_waits_until_the_compiler_has_stopped(void **state) {
   (void)state;
-  pid_t child;
-  assert_int_equal(
-      posix_spawn(&child, "/proc/self/exe", NULL, NULL, (char *[]){"test", "exit", NULL}, environ), 0);
-  expect_success(child);
+  expect_clean_exit("main");
+  expect_clean_exit("other");
+}
+
+static void *call_exit(void *unused) {
+  (void)unused;
+  exit(1);
 }
 
 #define IN_SCRATCH(test) cmocka_unit_test_setup_teardown(test, enter_scratch, leave_scratch)
 
 int main(int argc, char **argv) {
-  (void)argv;
   if (argc > 1) {
+    holds_later = strcmp(argv[1], "other") == 0;
     start_held_compile(load());
+    pthread_t other;
+    if (holds_later && pthread_create(&other, NULL, call_exit, NULL) == 0) pthread_join(other, NULL);
     atexit(destroy_static_object);
     return 1;
   }
