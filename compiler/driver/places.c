@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "compiler/lang/library.h"
 #include "compiler/lang/op_file.h"
 
 const char *hd_record_device(hd_context *cx, const hd_target *target, hd_precision precision) {
@@ -51,14 +52,17 @@ static const char *signature_of(hd_context *cx, const hd_node *node) {
   return hd_format(cx, "%s(%s)", hd_op_name(node->op), hd_text_string(&arguments));
 }
 
-// What inlines into an anchor's loads depends on layouts, which a record may change, so it is left out.
+// What inlines into an anchor's loads depends on layouts, which a record may change, so it is left out. So
+// are fused copies, which change no code.
 static const char *key_of(hd_context *cx, const hd_network *network, hd_nodes nodes, const hd_node *main) {
   const hd_node_facts *facts = hd_facts_of_node(network, main);
   const hd_node *first = facts->is_anchor ? main : nodes.items[0];
   hd_text key = {.cx = cx};
   hd_text_add(&key, "%s", signature_of(cx, first));
+  const hd_op *copy = hd_op_for_role(network->graph->library, HD_ROLE_COPY);
   HD_EACH (node, nodes)
-    if (*node != first && (!facts->is_anchor || hd_facts_of_node(network, *node)->is_attached))
+    if (*node != first && (*node)->op != copy &&
+        (!facts->is_anchor || hd_facts_of_node(network, *node)->is_attached))
       hd_text_add(&key, " + %s", hd_op_name((*node)->op));
   hd_dtype type = nodes.items[nodes.count - 1]->outputs.items[0]->type;
   if (!first->inputs.count || type != first->inputs.items[0]->type)

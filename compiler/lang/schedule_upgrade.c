@@ -76,10 +76,22 @@ static void upgrade_setting(hd_context *cx, hd_setting *setting, const hd_record
     }
 }
 
+// A key no longer lists the copies that are fused into its kernel.
+static const char *upgraded_key(hd_context *cx, const char *key) {
+  static const char copy[] = " + identity";
+  for (const char *at = key; (at = strstr(at, copy));) {
+    const char *rest = at + strlen(copy);
+    if (!*rest || *rest == ' ') return hd_format(cx, "%.*s%s", (int)(at - key), key, upgraded_key(cx, rest));
+    at = rest;
+  }
+  return key;
+}
+
 void hd_upgrade_records(hd_context *cx, hd_records records, hd_schedule_files user_files) {
   HD_EACH (record, records) {
     if ((*record)->version > 1) continue;
     HD_EACH (setting, (*record)->settings) upgrade_setting(cx, setting, *record, user_files);
+    (*record)->key = upgraded_key(cx, (*record)->key);
     (*record)->version = HD_SCHEDULE_VERSION;
   }
 }

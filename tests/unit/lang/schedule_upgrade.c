@@ -103,6 +103,12 @@ CONTEXT_TEST(records_follow_built_in_rules_and_params_to_their_new_names) {
   }
 }
 
+CONTEXT_TEST(stored_keys_lose_their_fused_copies) {
+  const char *text =
+      "tuned on \"d\" { kernel \"f() + identity + identity_2 > g() + identity\" { f: A = 1 } }";
+  assert_string_equal(loaded(cx, text)->records.items[0]->key, "f() + identity_2 > g()");
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(every_definition_still_takes_its_arguments),
@@ -110,6 +116,7 @@ int main(void) {
       cmocka_unit_test(algorithms_get_the_settings_that_they_once_worked_out),
       cmocka_unit_test(a_stored_conv_whose_algorithm_has_no_settings_still_takes_the_built_in_rule),
       cmocka_unit_test(records_follow_built_in_rules_and_params_to_their_new_names),
+      cmocka_unit_test(stored_keys_lose_their_fused_copies),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
