@@ -205,6 +205,14 @@ def test_a_later_version_is_refused(heddle):
 # ---- Printing ----
 
 
+@pytest.mark.parametrize("name", ["m.npz", "m.npy", "m.txt"])
+def test_saved_weights_read_back_under_any_name(heddle, name):
+    net = Net()
+    net.check("MatMul", net.input(2, 30), net.weight(30, 5))
+    shown = heddle("show", "graph", net.save(heddle.folder / "m.onnx"), "--save-weights", name)
+    assert_close(heddle.run(write(heddle, "m.net", shown.stdout), net.feeds), net.expected())
+
+
 def test_a_printed_graph_reads_back(heddle):
     net = Net()
     shared = net.weight(4, 4, 1, 1)

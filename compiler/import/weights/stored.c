@@ -85,10 +85,12 @@ static hd_weights_file decode_raw(hd_context *cx, const char *bytes, size_t size
 
 hd_weights_file hd_weights_decode(hd_context *cx, const char *path, const char *bytes, size_t size) {
   hd_refuse_failed_download(cx, bytes, size);
-  if (starts_with(bytes, size, HD_NPY_MAGIC) || hd_has_extension(path, ".npy"))
+  bool is_safetensors = hd_looks_like_safetensors(bytes, size); // as --save-weights writes, under any name
+  if (starts_with(bytes, size, HD_NPY_MAGIC) || (!is_safetensors && hd_has_extension(path, ".npy")))
     return single(cx, decode_npy(cx, bytes, size));
-  if (hd_looks_like_zip(bytes, size) || hd_has_extension(path, ".npz")) return decode_npz(cx, bytes, size);
-  if (hd_looks_like_safetensors(bytes, size) || hd_has_extension(path, ".safetensors"))
+  if (hd_looks_like_zip(bytes, size) || (!is_safetensors && hd_has_extension(path, ".npz")))
+    return decode_npz(cx, bytes, size);
+  if (is_safetensors || hd_has_extension(path, ".safetensors"))
     return (hd_weights_file){.kind = HD_STORED_BY_NAME, .tensors = hd_safetensors_decode(cx, bytes, size)};
   bool may_be_text = size >= SURELY_TEXT || !hd_has_extension(path, ".bin .raw .f32");
   if (hd_has_extension(path, ".txt .csv .tsv") || (may_be_text && hd_looks_like_text(bytes, size)))
