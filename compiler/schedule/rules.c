@@ -196,13 +196,23 @@ static void try_condition(hd_context *cx, void *state) {
   t->holds = holds(cx, t->rule, t->values);
 }
 
-// A user's op need not have the sizes of the built-in one of its name, and a rule of ours that asks for them
-// is then not for it.
+static bool has_algorithm(const hd_op *op, const char *name) {
+  HD_EACH (statement, op->body)
+    if ((*statement)->kind == HD_STATEMENT_ALGORITHM && strcmp((*statement)->name, name) == 0) return true;
+  return false;
+}
+
+// A user's op need not have the sizes or the algorithms of the built-in one of its name, and a rule of ours
+// that asks for them is then not for it.
 static bool fits(hd_context *cx, const hd_rule *rule, const hd_instance *instance,
                  const hd_bindings *values) {
   bool has_own_op = instance->op && !instance->op->is_built_in;
   HD_EACH (link, instance->children) has_own_op |= !instance->op && !(*link)->op->is_built_in;
   if (!rule->is_built_in || !has_own_op) return holds(cx, rule, values);
+  HD_EACH (command, rule->commands)
+    if ((*command)->kind == HD_COMMAND_ALGORITHM && instance->op &&
+        !has_algorithm(instance->op, (*command)->name))
+      return false;
   trial t = {rule, values, false};
   hd_status status = hd_protect(cx, try_condition, &t);
   if (hd_status_code(status) != HD_INVALID) hd_check(cx, status);

@@ -45,6 +45,15 @@ def test_the_replacement_is_what_runs(heddle, name):
     assert_close({"y": np.load(shell.folder / "y.npy")}, {"y": expected})
 
 
+def test_a_built_in_rule_is_not_for_an_op_that_lacks_its_algorithm(heddle):
+    shell = Shell(heddle)
+    x = np.arange(300, dtype=np.float32)
+    net = shell.file("a.net", b"x: f32[300] = input\ny = cumulative_sum(x)\noutput y\n")
+    ops = shell.file("own.op", b"op cumulative_sum(x[T]) -> y[T] { y[t] = sum(u < T) (u <= t ? x[u] : 0) }\n")
+    shell.call("run", net, "--ops", ops, "--input", shell.array(x), "--output", "y.npy")
+    assert np.array_equal(np.load(shell.folder / "y.npy"), x.cumsum())
+
+
 def test_a_users_op_keeps_a_name_that_a_function_has(heddle):
     (heddle.folder / "own.op").write_text(
         "op rounded(x; step) = round(x / step) * step\nop log1p(x) = 2 * log1p(x)\n"
