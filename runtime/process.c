@@ -10,7 +10,7 @@
 enum {
   EXIT_WAIT_MS = 60000, // a driver that hangs must not keep the process for ever
   EXIT_PAUSE_MS = 2000,
-  MOST_EXIT_HANDLERS = 4096,
+  MOST_EXIT_HANDLERS = 128,
 };
 
 static _Thread_local hd_work here;

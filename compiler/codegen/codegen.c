@@ -72,7 +72,9 @@ hd_status hd_unit_compile(hd_unit *unit, void **out_code, size_t *out_size) {
   if (!unit->module && unit->target.api != HD_CUDA) return copy_source(unit->source, out_code, out_size);
   hd_status status = unit->module ? hd_llvm_module_compile(unit->module, out_code, out_size)
                                   : hd_nvrtc_compile(&unit->target, unit->source, out_code, out_size);
-  hd_work_guard_exit();
+  enum { GUARDED_UNITS = 24 };    // by then a compiler has made its static objects
+  static atomic_long compiled[2]; // by LLVM, and by NVRTC
+  if (compiled[!unit->module]++ < GUARDED_UNITS) hd_work_guard_exit();
   return status;
 }
 
