@@ -205,17 +205,13 @@ static void memory_stays_flat(void **state) {
   enum { RUNS = 100000, LOADS = 1000, COMPILES = 20 };
   write_models();
   need_device(*state);
-  hd_model *kept; // or each load would make CUDA's context anew, which takes a good part of a second
-  expect_ok(hd_model_load(
-      paths[0], &(hd_model_options){sizeof(hd_model_options), .device = *state, .no_cache = true}, &kept));
   live(*state, 100, 50, COMPILES / 2);
   holdings before = measure();
   live(*state, RUNS, 0, 0);
   holdings after_runs = measure();
   live(*state, 1, LOADS, COMPILES);
   holdings after = measure();
-  bool is_cuda = hd_model_device(kept)->api == HD_CUDA;
-  hd_model_destroy(kept);
+  bool is_cuda = strcmp(*state, "cuda") == 0;
   // The least block of the heap has 32 bytes, so a leak of one in each load would show. NVIDIA's driver keeps
   // about 290 bytes of each, so executor.c checks CUDA's loads, against a stand-in that counts what is live.
   holdings *own = is_cuda ? &after_runs : &after;
