@@ -203,6 +203,7 @@ static void memory_stays_flat(void **state) {
   skip(); // they hold freed memory back
 #endif
   enum { RUNS = 100000, LOADS = 1000, COMPILES = 20 };
+  bool is_cuda = strcmp(*state, "cuda") == 0;
   write_models();
   need_device(*state);
   live(*state, 100, 50, COMPILES / 2);
@@ -211,7 +212,6 @@ static void memory_stays_flat(void **state) {
   holdings after_runs = measure();
   live(*state, 1, LOADS, COMPILES);
   holdings after = measure();
-  bool is_cuda = strcmp(*state, "cuda") == 0;
   // The least block of the heap has 32 bytes, so a leak of one in each load would show. NVIDIA's driver keeps
   // about 290 bytes of each, so executor.c checks CUDA's loads, against a stand-in that counts what is live.
   holdings *own = is_cuda ? &after_runs : &after;
