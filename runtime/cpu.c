@@ -156,30 +156,39 @@ static void unload(hd_executable *base) {
   hd_status_free(fit_memory(place));
 }
 
-static void *locate(const executable *self, const hd_plan_argument *argument, const hd_tensor *inputs,
-                    const hd_buffer *outputs) {
+static const char *start_of_port(const hd_ports *ports, uint32_t port, const void *given) {
+  const hd_buffer_place *place = hd_port_place(ports, port);
+  return place ? (const char *)place->memory + place->offset : given;
+}
+
+static void *locate(const executable *self, const hd_plan_argument *argument, const hd_ports *ports) {
   const char *start = NULL; // and stays so for an empty tensor with no buffer
+  uint32_t index = argument->index;
   switch ((hd_region)argument->region) {
-  case HD_REGION_INPUT: start = inputs[argument->index].data; break;
-  case HD_REGION_OUTPUT: start = outputs[argument->index].data; break;
+  case HD_REGION_INPUT: start = start_of_port(ports, index, ports->inputs[index].data); break;
+  case HD_REGION_OUTPUT:
+    start = start_of_port(ports, self->base.plan->input_count + index, ports->outputs[index].data);
+    break;
   case HD_REGION_ARENA: start = ((const workplace *)self->base.device->state)->memory; break;
   case HD_REGION_FAULTS: start = (const char *)self->base.faults; break;
+  case HD_REGION_SIZES: start = (const char *)self->base.live->sizes; break;
   case HD_REGION_WEIGHTS:
   case HD_REGION_VARIABLE: break; // found once, at loading
   }
   return start ? (void *)(start + argument->offset) : NULL;
 }
 
-static hd_status bind(hd_executable *base, const hd_tensor *inputs, const hd_buffer *outputs) {
+static hd_status bind(hd_executable *base, const hd_ports *ports) {
   executable *self = (executable *)base;
   void **pointer = self->arguments;
   char *scratch = ((workplace *)base->device->state)->memory + self->arena_bytes;
   for (uint32_t at = 0; at < base->plan->launch_count; at++) {
     const hd_plan_launch *launch = &base->plan->launches[at];
     if (self->jobs[at].scratch != scratch) self->jobs[at].scratch = scratch;
+    if (launch->live_tasks) self->jobs[at].tasks = (int64_t)hd_live_tasks(base->live, launch);
     for (uint32_t index = 0; index < launch->argument_count; index++, pointer++) {
       if (hd_is_buffer(&launch->arguments[index])) continue;
-      void *address = locate(self, &launch->arguments[index], inputs, outputs);
+      void *address = locate(self, &launch->arguments[index], ports);
       if (*pointer != address) *pointer = address; // a needless store would evict it from the workers' caches
     }
   }
@@ -190,7 +199,8 @@ static void run_jobs(const executable *self, uint32_t begin, uint32_t end, doubl
   double start = out_ms ? hd_now_ms() : 0;
   uint64_t float_state = hd_float_state_enter();
   const workplace *place = self->base.device->state;
-  for (uint32_t at = begin; at < end; at++) hd_pool_run(place->pool, &self->jobs[at]);
+  for (uint32_t at = begin; at < end; at++)
+    if (self->jobs[at].tasks) hd_pool_run(place->pool, &self->jobs[at]);
   hd_float_state_restore(float_state);
   if (out_ms) *out_ms = hd_now_ms() - start;
 }
@@ -206,8 +216,8 @@ static hd_status profile(hd_executable *base, double *out_ms) {
   return NULL;
 }
 
-static hd_status finish(hd_executable *base, const hd_buffer *outputs) {
-  (void)base, (void)outputs;
+static hd_status finish(hd_executable *base, const hd_ports *ports) {
+  (void)base, (void)ports;
   return NULL;
 }
 

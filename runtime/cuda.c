@@ -182,13 +182,6 @@ static hd_status read_memory(hd_device *device, void *memory, void *out, uint64_
 
 // ---- Loading ----
 
-// Of the inputs, the outputs or the arena.
-static uint64_t offset_of(const executable *self, hd_region region, uint32_t index) {
-  const hd_plan *plan = self->base.plan;
-  if (region == HD_REGION_ARENA) return self->offsets[plan->input_count + plan->output_count];
-  return self->offsets[region == HD_REGION_INPUT ? index : plan->input_count + index];
-}
-
 static hd_status allocate_pinned(uint64_t size, void **out_memory) {
   return hd_status_prefix(HD_CUDA(cuMemHostAlloc, out_memory, size ? size : 1, 0),
                           "%" PRIu64 " bytes of pinned host memory were needed", size);
@@ -220,9 +213,12 @@ static hd_status allocate_memory(executable *self) {
     append_region(&end, hd_plan_tensor_bytes(&plan->inputs[at]));
   for (uint32_t at = 0; at < plan->output_count; at++)
     append_region(&end, hd_plan_tensor_bytes(&plan->outputs[at]));
-  uint64_t staged = *end, total = staged + hd_round_up(plan->arena_bytes, HD_PLAN_ALIGNMENT);
+  uint64_t staged = *end, sizes = staged + hd_round_up(plan->arena_bytes, HD_PLAN_ALIGNMENT);
+  uint64_t total = sizes + plan->size_count * sizeof(int32_t);
   HD_TRY(allocate_entered(total, &self->memory));
-  HD_TRY(grow_staging(self->base.device->state, staged));
+  self->sizes = self->memory + sizes;
+  // Pinned memory is scarce, so a plan with a range takes what its runs turn out to need.
+  if (!plan->size_count) HD_TRY(grow_staging(self->base.device->state, staged));
   if (total) HD_TRY(HD_CUDA(cuMemsetD8Async, self->memory, 0, total, self->stream));
   if (!plan->fault_count) return NULL;
   // Kernels reach pinned memory at the host's own address. The words for faults lie there, where reading them
@@ -237,14 +233,10 @@ static size_t region_count(const hd_plan *plan) {
   return (size_t)plan->input_count + plan->output_count + 1;
 }
 
-static void use_own_memory(executable *self) {
-  for (size_t at = 0; at < region_count(self->base.plan); at++)
-    self->addresses[at] = self->memory + self->offsets[at];
-}
-
 static hd_status load_entered(executable *self) {
   HD_TRY(allocate_memory(self));
-  use_own_memory(self);
+  for (size_t at = 0; at < region_count(self->base.plan); at++)
+    self->addresses[at] = self->memory + self->offsets[at];
   if (!self->sequence->done)
     HD_TRY(HD_CUDA(cuEventCreate, &self->sequence->done, HD_CU_EVENT_DISABLE_TIMING));
   HD_TRY(hd_cuda_graph_create(self));
@@ -263,7 +255,8 @@ static hd_status load(hd_executable *base) {
   self->offsets = calloc(region_count(plan), sizeof(uint64_t));
   self->addresses = calloc(region_count(plan), sizeof(hd_cu_pointer));
   self->events = calloc((size_t)plan->launch_count + 2, sizeof(hd_cu_event));
-  if (!self->offsets || !self->addresses || !self->events) return hd_out_of_memory();
+  self->sent = calloc((size_t)plan->size_count + 1, sizeof *self->sent);
+  if (!self->offsets || !self->addresses || !self->events || !self->sent) return hd_out_of_memory();
   unsigned mode;
   HD_TRY(enter(base->device, &mode));
   return leave(mode, load_entered(self));
@@ -284,51 +277,105 @@ static void unload(hd_executable *base) {
   if (self->memory) hd_cuda.cuMemFree_v2(self->memory);
   if (!status) leave(mode, NULL);
   hd_status_free(status);
+  free(self->sent);
   free(self->events);
   free(self->addresses);
   free(self->offsets);
 }
 
-// ---- Running on host memory ----
+// ---- Running ----
 
-static hd_status upload(executable *self, const hd_tensor *inputs) {
-  const hd_plan *plan = self->base.plan;
-  use_own_memory(self);
-  HD_TRY(hd_cuda_graph_update(self));
-  HD_TRY(follow_last_run(self->sequence, self->stream));
-  for (uint32_t at = 0; at < plan->input_count; at++) {
-    uint64_t size = hd_plan_tensor_bytes(&plan->inputs[at]);
-    for (uint64_t done = 0; done < size; done += STAGING_PIECE_BYTES) {
-      uint64_t piece = size - done < STAGING_PIECE_BYTES ? size - done : STAGING_PIECE_BYTES;
-      uint64_t offset = offset_of(self, HD_REGION_INPUT, at) + done;
-      memcpy(staging_of(self) + offset, (const char *)inputs[at].data + done, piece);
-      HD_TRY(HD_CUDA(cuMemcpyHtoDAsync_v2, self->memory + offset, staging_of(self) + offset, piece,
-                     self->stream));
-    }
+static uint32_t port_count(const executable *self) {
+  return self->base.plan->input_count + self->base.plan->output_count;
+}
+
+// The port's place if it has one, and else its room in the plan's own memory.
+static hd_cu_pointer usual_address(const executable *self, const hd_ports *ports, uint32_t port) {
+  const hd_buffer_place *place = hd_port_place(ports, port);
+  return place ? (uintptr_t)place->memory + place->offset : self->memory + self->offsets[port];
+}
+
+// How many of the port's bytes are in the caller's buffer.
+static uint64_t given_bytes(const executable *self, const hd_ports *ports, uint32_t port) {
+  return hd_port_place(ports, port) ? 0 : hd_live_bytes(self->base.live, hd_plan_port(self->base.plan, port));
+}
+
+// A fill takes its value when it is queued, so runs at other sizes may follow at once. A captured run sets
+// every word, and once there is one, which may be replayed at any time, so does every other run.
+static hd_status send_sizes(executable *self, hd_cu_stream stream, bool is_captured) {
+  for (uint32_t at = 0; at < self->base.plan->size_count; at++) {
+    int32_t size = self->base.live->sizes[at];
+    if (size != self->sent[at])
+      self->replay_ms = 0;
+    else if (!is_captured && !self->base.captures)
+      continue;
+    self->sent[at] = -1;
+    HD_TRY(HD_CUDA(cuMemsetD32Async, self->sizes + at * sizeof size, (unsigned)size, 1, stream));
+    if (!is_captured) self->sent[at] = size;
   }
   return NULL;
 }
 
-static hd_status download(executable *self, const hd_buffer *outputs) {
+// ---- Running on host memory. The staging holds the live bytes of one port after another. ----
+
+static uint64_t staged_before(const executable *self, const hd_ports *ports, uint32_t port) {
+  uint64_t bytes = 0;
+  for (uint32_t at = 0; at < port; at++)
+    bytes += hd_round_up(given_bytes(self, ports, at), HD_PLAN_ALIGNMENT);
+  return bytes;
+}
+
+static hd_status upload(executable *self, const hd_ports *ports) {
+  connection *link = self->base.device->state;
+  uint64_t needed = staged_before(self, ports, port_count(self)), staged = 0;
+  if (needed > link->staging_bytes) HD_TRY(grow_staging(link, needed + needed / 2));
+  for (uint32_t at = 0; at < port_count(self); at++) self->addresses[at] = usual_address(self, ports, at);
+  HD_TRY(hd_cuda_graph_update(self));
+  HD_TRY(follow_last_run(self->sequence, self->stream));
+  HD_TRY(send_sizes(self, self->stream, false));
+  for (uint32_t at = 0; at < self->base.plan->input_count; at++) {
+    uint64_t size = given_bytes(self, ports, at);
+    for (uint64_t done = 0; done < size; done += STAGING_PIECE_BYTES) {
+      uint64_t piece = size - done < STAGING_PIECE_BYTES ? size - done : STAGING_PIECE_BYTES;
+      char *copy = memcpy(link->staging + staged + done, (const char *)ports->inputs[at].data + done, piece);
+      HD_TRY(HD_CUDA(cuMemcpyHtoDAsync_v2, self->addresses[at] + done, copy, piece, self->stream));
+    }
+    staged += hd_round_up(size, HD_PLAN_ALIGNMENT);
+  }
+  return NULL;
+}
+
+// Outputs that fill their room lie end to end, and take one copy.
+static hd_status stage_outputs(executable *self, const hd_ports *ports, char *staging) {
+  for (uint32_t at = self->base.plan->input_count; at < port_count(self);) {
+    hd_cu_pointer start = self->addresses[at];
+    uint64_t size = 0;
+    for (; at < port_count(self) && self->addresses[at] == start + size; at++)
+      size += hd_round_up(given_bytes(self, ports, at), HD_PLAN_ALIGNMENT);
+    if (size) HD_TRY(HD_CUDA(cuMemcpyDtoHAsync_v2, staging, start, size, self->stream));
+    staging += size;
+  }
+  return NULL;
+}
+
+static hd_status download(executable *self, const hd_ports *ports) {
   const hd_plan *plan = self->base.plan;
-  uint64_t begin = offset_of(self, HD_REGION_OUTPUT, 0), end = offset_of(self, HD_REGION_ARENA, 0);
-  if (begin < end)
-    HD_TRY(HD_CUDA(cuMemcpyDtoHAsync_v2, staging_of(self) + begin, self->memory + begin, end - begin,
-                   self->stream));
+  char *staging = staging_of(self) + staged_before(self, ports, plan->input_count);
+  HD_TRY(stage_outputs(self, ports, staging));
   HD_TRY(HD_CUDA(cuStreamSynchronize, self->stream));
   self->sequence->is_pending = false;
   for (uint32_t at = 0; at < plan->output_count; at++) {
-    uint64_t size = hd_plan_tensor_bytes(&plan->outputs[at]);
-    if (size) memcpy(outputs[at].data, staging_of(self) + offset_of(self, HD_REGION_OUTPUT, at), size);
+    uint64_t size = given_bytes(self, ports, plan->input_count + at);
+    if (size) memcpy(ports->outputs[at].data, staging, size);
+    staging += hd_round_up(size, HD_PLAN_ALIGNMENT);
   }
   return NULL;
 }
 
-static hd_status bind(hd_executable *base, const hd_tensor *inputs, const hd_buffer *outputs) {
-  (void)outputs;
+static hd_status bind(hd_executable *base, const hd_ports *ports) {
   unsigned mode;
   HD_TRY(enter(base->device, &mode));
-  return leave(mode, upload((executable *)base, inputs));
+  return leave(mode, upload((executable *)base, ports));
 }
 
 static hd_status launch(hd_executable *base, double *out_ms) {
@@ -344,10 +391,10 @@ static hd_status profile(hd_executable *base, double *out_ms) {
   return leave(mode, hd_cuda_time_launches((executable *)base, out_ms));
 }
 
-static hd_status finish(hd_executable *base, const hd_buffer *outputs) {
+static hd_status finish(hd_executable *base, const hd_ports *ports) {
   unsigned mode;
   HD_TRY(enter(base->device, &mode));
-  return leave(mode, download((executable *)base, outputs));
+  return leave(mode, download((executable *)base, ports));
 }
 
 // ---- Running on the caller's device memory ----
@@ -363,18 +410,16 @@ static hd_status check_pointer(const char *role, const hd_plan_tensor *tensor, h
                         tensor->name);
 }
 
-// Has the kernels use the caller's buffer for input or output number `at`, if it is aligned well enough.
-static hd_status choose_address(executable *self, uint32_t at, const void *data) {
+// Has the kernels use the caller's buffer for a port, if it is aligned well enough.
+static hd_status choose_address(executable *self, const hd_ports *ports, uint32_t port, const void *data) {
   const hd_plan *plan = self->base.plan;
-  bool is_input = at < plan->input_count;
-  const hd_plan_tensor *tensor = is_input ? &plan->inputs[at] : &plan->outputs[at - plan->input_count];
   hd_cu_pointer pointer = (uintptr_t)data;
-  bool is_used = data && hd_plan_tensor_bytes(tensor);
-  if (is_used && pointer != self->addresses[at])
-    HD_TRY(check_pointer(is_input ? "input" : "output", tensor, pointer));
-  self->addresses[at] = is_used && !self->has_calls && pointer % HD_PLAN_ALIGNMENT == 0
-                            ? pointer
-                            : self->memory + self->offsets[at];
+  bool is_used = data && given_bytes(self, ports, port);
+  if (is_used && pointer != self->addresses[port])
+    HD_TRY(check_pointer(port < plan->input_count ? "input" : "output", hd_plan_port(plan, port), pointer));
+  self->addresses[port] = is_used && !self->has_calls && pointer % HD_PLAN_ALIGNMENT == 0
+                              ? pointer
+                              : usual_address(self, ports, port);
   return NULL;
 }
 
@@ -384,25 +429,27 @@ static hd_status copy_if_apart(hd_cu_pointer to, hd_cu_pointer from, uint64_t si
 
 static hd_status queue_run(executable *self, const hd_device_run *run, bool is_captured) {
   const hd_plan *plan = self->base.plan;
+  const hd_ports *ports = &run->ports;
+  HD_TRY(send_sizes(self, run->stream, is_captured));
   for (uint32_t at = 0; at < plan->input_count; at++) {
-    uint64_t size = hd_plan_tensor_bytes(&plan->inputs[at]);
+    uint64_t size = given_bytes(self, ports, at);
     HD_TRY(run->pinned[at]
                ? HD_CUDA(cuMemcpyHtoDAsync_v2, self->addresses[at], run->pinned[at], size, run->stream)
-               : copy_if_apart(self->addresses[at], (uintptr_t)run->inputs[at].data, size, run->stream));
+               : copy_if_apart(self->addresses[at], (uintptr_t)ports->inputs[at].data, size, run->stream));
   }
   HD_TRY(is_captured ? hd_cuda_capture_graph(self, run->stream) : hd_cuda_graph_replay(self, run->stream));
   for (uint32_t at = 0; at < plan->output_count; at++)
-    HD_TRY(copy_if_apart((uintptr_t)run->outputs[at].data, self->addresses[plan->input_count + at],
-                         hd_plan_tensor_bytes(&plan->outputs[at]), run->stream));
+    HD_TRY(copy_if_apart((uintptr_t)ports->outputs[at].data, self->addresses[plan->input_count + at],
+                         given_bytes(self, ports, plan->input_count + at), run->stream));
   return NULL;
 }
 
 static hd_status enqueue_entered(executable *self, const hd_device_run *run) {
   const hd_plan *plan = self->base.plan;
   for (uint32_t at = 0; at < plan->input_count; at++)
-    HD_TRY(choose_address(self, at, run->pinned[at] ? NULL : run->inputs[at].data));
+    HD_TRY(choose_address(self, &run->ports, at, run->pinned[at] ? NULL : run->ports.inputs[at].data));
   for (uint32_t at = 0; at < plan->output_count; at++)
-    HD_TRY(choose_address(self, plan->input_count + at, run->outputs[at].data));
+    HD_TRY(choose_address(self, &run->ports, plan->input_count + at, run->ports.outputs[at].data));
   HD_TRY(hd_cuda_graph_update(self));
   hd_cuda_capture capture = {0};
   HD_TRY(hd_cuda_capture_of(run->stream, &capture));

@@ -109,6 +109,7 @@ enum { HD_CUDA_CONSTANTS(HD_CUDA_ENUMERATOR) };
   X(cuMemHostAlloc, void **, size_t, unsigned) \
   X(cuMemFreeHost, void *) \
   X(cuMemsetD8Async, hd_cu_pointer, unsigned char, size_t, hd_cu_stream) \
+  X(cuMemsetD32Async, hd_cu_pointer, unsigned, size_t, hd_cu_stream) \
   X(cuMemcpyHtoDAsync_v2, hd_cu_pointer, const void *, size_t, hd_cu_stream) \
   X(cuMemcpyDtoHAsync_v2, void *, hd_cu_pointer, size_t, hd_cu_stream) \
   X(cuMemcpyDtoDAsync_v2, hd_cu_pointer, hd_cu_pointer, size_t, hd_cu_stream) \

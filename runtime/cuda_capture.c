@@ -55,6 +55,6 @@ hd_status hd_cuda_capture_end_run(hd_cuda_executable *self, hd_cu_stream stream,
   HD_TRY(HD_CUDA(cuEventRecordWithFlags, self->sequence->done, stream, HD_CU_EVENT_RECORD_EXTERNAL));
   HD_TRY(HD_CUDA(cuEventRecord, self->sequence->captured_end, stream));
   self->sequence->last_capture = capture;
-  self->base.is_captured = true;
+  self->base.captures++;
   return NULL;
 }

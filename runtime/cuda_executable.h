@@ -7,8 +7,9 @@
 
 typedef struct {
   hd_cu_kernel_node kernel;
-  hd_cu_pointer *arguments; // what kernel.arguments points at,
-  hd_cu_map *maps;          // and then at these
+  hd_cu_pointer *arguments;         // what kernel.arguments points at,
+  hd_cu_map *maps;                  // and then at these
+  uint64_t (*extents)[HD_MAP_RANK]; // of each map, as it was last encoded
   hd_cu_node node;
   bool starts_early; // it waits for those before it by itself, and so may start while they run
   // A call of cuDNN has these in place of a kernel.
@@ -37,8 +38,9 @@ typedef struct {
   hd_cu_stream stream;
   hd_cudnn_handle *cudnn; // the device's, which is NULL until a plan needs it
   bool has_calls;         // of cuDNN. They keep the addresses that they were captured with.
-  // The memory holds the inputs, outputs and arena. The device's pinned staging mirrors the first two.
-  hd_cu_pointer memory;
+  // The memory holds the inputs, the outputs, the arena, and at `sizes` the words of the sizes.
+  hd_cu_pointer memory, sizes;
+  int32_t *sent; // what those words hold once the queued runs have ended, or -1
   // Both have an entry for each input, each output and the arena.
   uint64_t *offsets;        // in `memory`
   hd_cu_pointer *addresses; // where the kernels are to find them
@@ -49,7 +51,7 @@ typedef struct {
   hd_cu_replay replay; // NULL with no launches
 
   hd_cu_event *events; // before each launch, and after the last; made when first needed
-  double replay_ms;    // as last measured
+  double replay_ms;    // as last measured, or 0
 
   hd_cuda_sequence *sequence; // `own`, or the device's for a plan that has parameters or state
   hd_cuda_sequence own;
@@ -60,7 +62,8 @@ typedef struct {
 // Loads the kernels, and makes their graph at the present `addresses`.
 hd_status hd_cuda_graph_create(hd_cuda_executable *self);
 void hd_cuda_graph_destroy(hd_cuda_executable *self);
-// Brings the graph up to date with `addresses`. Replays that are queued already are not affected.
+// Brings the graph up to date with `addresses` and the live sizes. Replays that are queued already are not
+// affected.
 hd_status hd_cuda_graph_update(hd_cuda_executable *self);
 hd_status hd_cuda_graph_replay(const hd_cuda_executable *self, hd_cu_stream stream);
 // Queues one kernel, apart from the graph.
@@ -78,7 +81,9 @@ hd_status hd_cuda_capture_end_run(hd_cuda_executable *self, hd_cu_stream stream,
 
 // ---- cuda_maps.c ----
 
-// Fills the launch's `maps` for its present arguments.
+// Gives the launch's `extents` their live values, and returns whether any changed.
+bool hd_cuda_set_extents(const hd_live *live, const hd_plan_launch *planned, hd_cuda_launch *launch);
+// Fills the launch's `maps` for its present arguments and extents.
 hd_status hd_cuda_encode_maps(const hd_plan_launch *planned, hd_cuda_launch *launch);
 
 // ---- cudnn_capture.c ----

@@ -75,21 +75,28 @@ static hd_cu_pointer address_of(const hd_cuda_executable *self, const hd_plan_ar
   case HD_REGION_OUTPUT: return self->addresses[plan->input_count + argument->index] + argument->offset;
   case HD_REGION_ARENA: return self->addresses[plan->input_count + plan->output_count] + argument->offset;
   case HD_REGION_FAULTS: return (uintptr_t)self->base.faults + argument->offset;
+  case HD_REGION_SIZES: return self->sizes + argument->offset;
   case HD_REGION_WEIGHTS:
   case HD_REGION_VARIABLE: break;
   }
   return (uintptr_t)place->memory + place->offset;
 }
 
-// Returns whether any changed.
-static bool set_arguments(hd_cuda_executable *self, uint32_t index) {
+// Sets the launch's grid, extents and arguments, and returns whether any changed. A node must have a block,
+// so with no live tasks it gets one, which finds that it has no work.
+static bool set_parameters(hd_cuda_executable *self, uint32_t index) {
   const hd_plan *plan = self->base.plan;
-  bool has_changed = false;
+  hd_cuda_launch *launch = &self->launches[index];
+  unsigned blocks = (unsigned)hd_live_tasks(self->base.live, &plan->launches[index]);
+  if (!blocks) blocks = 1;
+  bool has_changed = blocks != launch->kernel.grid[0];
+  launch->kernel.grid[0] = blocks;
+  if (launch->maps) has_changed |= hd_cuda_set_extents(self->base.live, &plan->launches[index], launch);
   for (uint32_t at = 0; at < plan->launches[index].argument_count; at++) {
     hd_cu_pointer address =
         address_of(self, &plan->launches[index].arguments[at], &self->base.places[index][at]);
-    has_changed |= address != self->launches[index].arguments[at];
-    self->launches[index].arguments[at] = address;
+    has_changed |= address != launch->arguments[at];
+    launch->arguments[at] = address;
   }
   return has_changed;
 }
@@ -108,19 +115,21 @@ static hd_status prepare_launch(hd_cuda_executable *self, uint32_t index, overla
   hd_cuda_launch *launch = &self->launches[index];
   hd_cu_kernel_node *kernel = &launch->kernel;
   *kernel = (hd_cu_kernel_node){
-      .grid = {(unsigned)planned->tasks, 1, 1},
+      .grid = {1, 1, 1},
       .block = {planned->threads, 1, 1},
       .shared_bytes = planned->shared_bytes,
       .arguments = calloc((size_t)planned->argument_count + planned->map_count + 1, sizeof(void *))};
   launch->arguments = calloc(planned->argument_count + 1, sizeof(hd_cu_pointer));
-  if (planned->map_count)
+  if (planned->map_count) {
     launch->maps = aligned_alloc(_Alignof(hd_cu_map), planned->map_count * sizeof(hd_cu_map));
-  if (!kernel->arguments || !launch->arguments || (planned->map_count && !launch->maps))
+    launch->extents = calloc(planned->map_count, sizeof *launch->extents);
+  }
+  if (!kernel->arguments || !launch->arguments || (planned->map_count && !(launch->maps && launch->extents)))
     return hd_out_of_memory();
   for (uint32_t at = 0; at < planned->argument_count; at++) kernel->arguments[at] = &launch->arguments[at];
   for (uint32_t at = 0; at < planned->map_count; at++)
     kernel->arguments[planned->argument_count + at] = &launch->maps[at];
-  set_arguments(self, index);
+  set_parameters(self, index);
   HD_TRY(hd_cuda_encode_maps(planned, launch));
   if (!self->modules[planned->module]) {
     self->has_calls = true;
@@ -192,6 +201,7 @@ void hd_cuda_graph_destroy(hd_cuda_executable *self) {
     free(launch->kernel.arguments);
     free(launch->arguments);
     free(launch->maps);
+    free(launch->extents);
   }
   if (self->replay) hd_cuda.cuGraphExecDestroy(self->replay);
   if (self->graph) hd_cuda.cuGraphDestroy(self->graph);
@@ -201,16 +211,22 @@ void hd_cuda_graph_destroy(hd_cuda_executable *self) {
   free(self->modules);
 }
 
+static hd_status update_node(hd_cuda_executable *self, uint32_t index) {
+  hd_cuda_launch *launch = &self->launches[index];
+  if (launch->captured)
+    return hd_status_make(HD_UNSUPPORTED, "a call of cuDNN cannot change its buffers or its sizes");
+  if (launch->series) hd_cuda.cuGraphExecDestroy(launch->series);
+  launch->series = NULL;
+  HD_TRY(hd_cuda_encode_maps(&self->base.plan->launches[index], launch));
+  return HD_CUDA(cuGraphExecKernelNodeSetParams, self->replay, launch->node, &launch->kernel);
+}
+
 hd_status hd_cuda_graph_update(hd_cuda_executable *self) {
   for (uint32_t at = 0; at < self->base.plan->launch_count; at++) {
-    hd_cuda_launch *launch = &self->launches[at];
-    if (!set_arguments(self, at)) continue;
-    hd_status status = hd_cuda_encode_maps(&self->base.plan->launches[at], launch);
-    if (!status)
-      status = HD_CUDA(cuGraphExecKernelNodeSetParams, self->replay, launch->node, &launch->kernel);
+    hd_status status = set_parameters(self, at) ? update_node(self, at) : NULL;
     if (!status) continue;
-    launch->arguments[0] = 0; // so that the next update tries again
-    return status;
+    self->launches[at].kernel.grid[0] = 0; // so that the next update tries again
+    return hd_status_of_launch(status, &self->base.plan->launches[at]);
   }
   return NULL;
 }

@@ -61,7 +61,9 @@ hd_status hd_cuda_time_launches(executable *self, double *out_ms) {
   uint32_t count = self->base.plan->launch_count;
   if (!count) return NULL;
   HD_TRY(make_events(self, count));
-  if (!self->launches[count - 1].series) HD_TRY(time_each(self, out_ms));
+  uint32_t ready = 0;
+  while (ready < count && self->launches[ready].series) ready++;
+  if (ready < count) HD_TRY(time_each(self, out_ms));
   for (uint32_t at = 0; at < count; at++) {
     hd_cuda_launch *launch = &self->launches[at];
     if (launch->series) continue;

@@ -3,6 +3,7 @@
 #define HEDDLE_RUNTIME_DEVICE_H
 
 #include "runtime/buffers.h"
+#include "runtime/live.h"
 
 #include <limits.h>
 
@@ -54,17 +55,31 @@ typedef struct {
   hd_device *device;
   const hd_plan *plan;
   hd_buffer_place *const *places; // as hd_buffers_bind gives them
-  bool is_captured;               // by a graph of the caller's, which may run it at any time
+  const hd_live *live;            // set for the run before `bind` or `enqueue`
+  uint64_t captures;              // by graphs of the caller's, which may run it at any time
   // The plan's, in the driver's host memory. They are up to date after `finish` and `wait`, and are cleared
   // by whoever reports them.
   volatile int64_t *faults;
 } hd_executable;
 
-// A run on the caller's device memory.
+// Where a run finds its inputs and outputs.
 typedef struct {
   const hd_tensor *inputs;
-  void *const *pinned; // for each input, NULL or its values on the host, which stand in for it
   const hd_buffer *outputs;
+  // NULL, or a place for each input and then each output. One that has `memory` stands in for the port's
+  // buffer: kernels work there, and nothing is copied. Its offset is a multiple of HD_PLAN_ALIGNMENT.
+  const hd_buffer_place *places;
+} hd_ports;
+
+// NULL for a port that is in the caller's buffer.
+static inline const hd_buffer_place *hd_port_place(const hd_ports *ports, uint32_t port) {
+  return ports->places && ports->places[port].memory ? &ports->places[port] : NULL;
+}
+
+// A run on the caller's device memory.
+typedef struct {
+  hd_ports ports;
+  void *const *pinned; // for each input, NULL or its values on the host, which stand in for it
   void *stream;
 } hd_device_run;
 
@@ -87,12 +102,12 @@ typedef struct hd_driver {
   hd_status (*read)(hd_device *device, void *memory, void *out, uint64_t size);
 
   // A run is `bind`, any number of `launch` or `profile`, then `finish`, which waits and writes the outputs.
-  hd_status (*bind)(hd_executable *executable, const hd_tensor *inputs, const hd_buffer *outputs);
+  hd_status (*bind)(hd_executable *executable, const hd_ports *ports);
   // Runs every launch. With `out_ms` it waits, and gives the time taken.
   hd_status (*launch)(hd_executable *executable, double *out_ms);
   // Likewise, with one time for each launch.
   hd_status (*profile)(hd_executable *executable, double *out_ms);
-  hd_status (*finish)(hd_executable *executable, const hd_buffer *outputs);
+  hd_status (*finish)(hd_executable *executable, const hd_ports *ports);
 
   // A whole run, which does not wait. NULL for a driver that has no such thing.
   hd_status (*enqueue)(hd_executable *executable, const hd_device_run *run);

@@ -47,9 +47,10 @@ static hd_status build_program(executable *self, const char *source, hd_cl_progr
   return NULL;
 }
 
-static hd_status enqueue_kernel(hd_cl_queue queue, const hd_plan_launch *launch, hd_cl_kernel kernel,
-                                hd_cl_event *out_event) {
-  size_t local = launch->threads, global = launch->tasks * local;
+static hd_status enqueue_kernel(const executable *self, hd_cl_queue queue, const hd_plan_launch *launch,
+                                hd_cl_kernel kernel, hd_cl_event *out_event) {
+  size_t tasks = hd_live_tasks(self->base.live, launch);
+  size_t local = launch->threads, global = (tasks ? tasks : 1) * local;
   return HD_CL(clEnqueueNDRangeKernel, queue, kernel, 1, NULL, &global, &local, 0, NULL, out_event);
 }
 
@@ -61,7 +62,7 @@ static hd_status check_group_size(const executable *self, const hd_plan_launch *
   HD_TRY(HD_CL(clGetKernelWorkGroupInfo, kernel, self->base.device->handle, HD_CL_KERNEL_WORK_GROUP_SIZE,
                sizeof most, &most, NULL));
   if (launch->threads <= most || hd_launch_has_variables(launch)) return NULL;
-  hd_status failure = enqueue_kernel(self->link.queue, launch, kernel, NULL);
+  hd_status failure = enqueue_kernel(self, self->link.queue, launch, kernel, NULL);
   if (!failure) failure = HD_CL(clFinish, self->link.queue);
   if (!failure || hd_status_code(failure) == HD_OUT_OF_MEMORY) return failure;
   self->base.device->group_limit = (int)most;
@@ -72,26 +73,54 @@ static hd_status check_group_size(const executable *self, const hd_plan_launch *
   return refusal;
 }
 
-static hd_buffer_place place_of(const executable *self, uint32_t launch, uint32_t at) {
-  const hd_plan_argument *argument = &self->base.plan->launches[launch].arguments[at];
+static hd_buffer_place place_of(const executable *self, const hd_ports *ports, uint32_t launch, uint32_t at) {
+  const hd_plan *plan = self->base.plan;
+  const hd_plan_argument *argument = &plan->launches[launch].arguments[at];
   if (hd_is_buffer(argument)) return self->base.places[launch][at];
+  const hd_buffer_place *place = argument->region == HD_REGION_INPUT ? hd_port_place(ports, argument->index)
+                                 : argument->region == HD_REGION_OUTPUT
+                                     ? hd_port_place(ports, plan->input_count + argument->index)
+                                     : NULL;
+  if (place) return (hd_buffer_place){.memory = place->memory, .offset = place->offset + argument->offset};
   const hd_opencl_buffer *buffer = &self->buffers[argument->region][argument->index];
   return (hd_buffer_place){.memory = buffer->handle, .offset = argument->offset - buffer->start};
+}
+
+// Sets those that lie in regions up to `last`.
+static hd_status set_arguments(const executable *self, const hd_ports *ports, uint32_t index,
+                               hd_region last) {
+  const hd_plan_launch *launch = &self->base.plan->launches[index];
+  hd_cl_kernel kernel = self->kernels[index];
+  for (uint32_t at = 0, parameter = 0; at < launch->argument_count; at++, parameter++) {
+    bool has_buffer = !launch->bases || launch->bases[at] == at;
+    parameter += has_buffer;
+    if (launch->arguments[at].region > last) continue;
+    hd_buffer_place place = place_of(self, ports, index, at);
+    if (has_buffer) HD_TRY(HD_CL(clSetKernelArg, kernel, parameter - 1, sizeof(hd_cl_buffer), &place.memory));
+    HD_TRY(HD_CL(clSetKernelArg, kernel, parameter, sizeof place.offset, &place.offset));
+  }
+  return NULL;
 }
 
 static hd_status create_kernel(executable *self, uint32_t index) {
   const hd_plan_launch *launch = &self->base.plan->launches[index];
   int32_t result;
-  hd_cl_kernel kernel = self->kernels[index] =
-      hd_opencl.clCreateKernel(self->programs[launch->module], launch->entry, &result);
+  self->kernels[index] = hd_opencl.clCreateKernel(self->programs[launch->module], launch->entry, &result);
   HD_TRY(hd_opencl_check(result, "clCreateKernel"));
-  for (uint32_t at = 0, parameter = 0; at < launch->argument_count; at++) {
-    hd_buffer_place place = place_of(self, index, at);
-    if (!launch->bases || launch->bases[at] == at)
-      HD_TRY(HD_CL(clSetKernelArg, kernel, parameter++, sizeof(hd_cl_buffer), &place.memory));
-    HD_TRY(HD_CL(clSetKernelArg, kernel, parameter++, sizeof place.offset, &place.offset));
-  }
-  return check_group_size(self, launch, kernel);
+  HD_TRY(set_arguments(self, &(hd_ports){0}, index, HD_REGION_SIZES));
+  return check_group_size(self, launch, self->kernels[index]);
+}
+
+// The sizes do not change until the queue is empty.
+static hd_status send_sizes(executable *self) {
+  const hd_live *live = self->base.live;
+  size_t size = self->base.plan->size_count * sizeof *live->sizes;
+  if (size)
+    HD_TRY(HD_CL(clEnqueueWriteBuffer, self->link.queue, self->buffers[HD_REGION_SIZES][0].handle, false, 0,
+                 size, live->sizes, 0, NULL, NULL));
+  self->sent_version = live->version;
+  self->pass_ms = 0;
+  return NULL;
 }
 
 static hd_status load(hd_executable *base) {
@@ -105,6 +134,8 @@ static hd_status load(hd_executable *base) {
   base->faults = calloc(plan->fault_count + 1, sizeof *base->faults);
   if (!base->faults || !self->programs || !self->kernels || !self->events) return hd_out_of_memory();
   HD_TRY(hd_opencl_buffers_create(self));
+  HD_TRY(send_sizes(self));
+  HD_TRY(HD_CL(clFinish, self->link.queue));
   for (uint32_t at = 0; at < plan->module_count && plan->launch_count; at++)
     HD_TRY(build_program(self, plan->modules[at].code, &self->programs[at]));
   for (uint32_t at = 0; at < plan->launch_count; at++)
@@ -134,15 +165,26 @@ static hd_status settled(executable *self, hd_status status) {
   return status;
 }
 
-static hd_status bind(hd_executable *base, const hd_tensor *inputs, const hd_buffer *outputs) {
+// A place's handle may be that of a buffer which has since been released, so places are set for every run.
+static hd_status use_places(executable *self, const hd_ports *ports) {
+  if (!ports->places && !self->has_places) return NULL;
+  self->has_places = true;
+  for (uint32_t at = 0; at < self->base.plan->launch_count; at++)
+    HD_TRY(set_arguments(self, ports, at, HD_REGION_OUTPUT));
+  self->has_places = ports->places;
+  return NULL;
+}
+
+static hd_status bind(hd_executable *base, const hd_ports *ports) {
   executable *self = (executable *)base;
-  (void)outputs;
+  HD_TRY(use_places(self, ports));
+  if (self->sent_version != base->live->version) HD_TRY(settled(self, send_sizes(self)));
   for (uint32_t at = 0; at < base->plan->input_count; at++) {
-    size_t size = hd_plan_tensor_bytes(&base->plan->inputs[at]);
-    if (size)
+    size_t size = hd_live_bytes(base->live, &base->plan->inputs[at]);
+    if (size && !hd_port_place(ports, at))
       HD_TRY(settled(self,
                      HD_CL(clEnqueueWriteBuffer, self->link.queue, self->buffers[HD_REGION_INPUT][at].handle,
-                           false, 0, size, inputs[at].data, 0, NULL, NULL)));
+                           false, 0, size, ports->inputs[at].data, 0, NULL, NULL)));
   }
   return NULL;
 }
@@ -150,7 +192,7 @@ static hd_status bind(hd_executable *base, const hd_tensor *inputs, const hd_buf
 hd_status hd_opencl_enqueue(const executable *self, hd_cl_queue queue, uint32_t launch,
                             hd_cl_event *out_event) {
   const hd_plan_launch *it = &self->base.plan->launches[launch];
-  hd_status status = hd_status_prefix(enqueue_kernel(queue, it, self->kernels[launch], out_event),
+  hd_status status = hd_status_prefix(enqueue_kernel(self, queue, it, self->kernels[launch], out_event),
                                       "the kernel of %s, with %" PRIu64 " groups of %u threads", it->label,
                                       it->tasks, it->threads);
   return hd_status_under_rules(status, it->rules);
@@ -160,7 +202,8 @@ static hd_status launch(hd_executable *base, double *out_ms) {
   executable *self = (executable *)base;
   if (out_ms) return hd_opencl_time_pass(self, out_ms);
   for (uint32_t at = 0; at < base->plan->launch_count; at++)
-    HD_TRY(settled(self, hd_opencl_enqueue(self, self->link.queue, at, NULL)));
+    if (hd_live_tasks(base->live, &base->plan->launches[at]))
+      HD_TRY(settled(self, hd_opencl_enqueue(self, self->link.queue, at, NULL)));
   return NULL;
 }
 
@@ -174,18 +217,18 @@ static hd_status clear_faults(const executable *self) {
   return NULL;
 }
 
-static hd_status finish(hd_executable *base, const hd_buffer *outputs) {
+static hd_status finish(hd_executable *base, const hd_ports *ports) {
   executable *self = (executable *)base;
   if (base->plan->fault_count)
     HD_TRY(settled(
         self, HD_CL(clEnqueueReadBuffer, self->link.queue, self->buffers[HD_REGION_FAULTS][0].handle, false,
                     0, base->plan->fault_count * sizeof(int64_t), (void *)base->faults, 0, NULL, NULL)));
   for (uint32_t at = 0; at < base->plan->output_count; at++) {
-    size_t size = hd_plan_tensor_bytes(&base->plan->outputs[at]);
-    if (size)
+    size_t size = hd_live_bytes(base->live, &base->plan->outputs[at]);
+    if (size && !hd_port_place(ports, base->plan->input_count + at))
       HD_TRY(settled(self,
                      HD_CL(clEnqueueReadBuffer, self->link.queue, self->buffers[HD_REGION_OUTPUT][at].handle,
-                           true, 0, size, outputs[at].data, 0, NULL, NULL)));
+                           true, 0, size, ports->outputs[at].data, 0, NULL, NULL)));
   }
   HD_TRY(HD_CL(clFinish, self->link.queue));
   return clear_faults(self);

@@ -94,6 +94,7 @@ static uint64_t end_of(const executable *self, hd_region region, uint32_t index)
   if (is_port(region))
     return hd_plan_tensor_bytes(&(region == HD_REGION_INPUT ? plan->inputs : plan->outputs)[index]);
   if (index + 1 < self->buffer_counts[region]) return self->buffers[region][index + 1].start;
+  if (region == HD_REGION_SIZES) return plan->size_count * sizeof(int32_t);
   return region == HD_REGION_FAULTS ? plan->fault_count * sizeof(int64_t) : plan->arena_bytes;
 }
 
@@ -108,8 +109,9 @@ hd_status hd_opencl_buffer_clear(const executable *self, hd_region region, uint3
 }
 
 static hd_status create_buffer(executable *self, hd_region region, uint32_t index) {
-  static const char *const purposes[] = {"an input", "an output",
-                                         "intermediate tensors", [HD_REGION_FAULTS] = "reports of faults"};
+  static const char *const purposes[] = {
+      "an input", "an output",
+      "intermediate tensors", [HD_REGION_FAULTS] = "reports of faults", [HD_REGION_SIZES] = "the sizes"};
   hd_opencl_buffer *buffer = &self->buffers[region][index];
   uint64_t end = end_of(self, region, index), size = end - buffer->start;
   if (end < buffer->start || end == UINT64_MAX) return misplaced();
@@ -124,14 +126,15 @@ hd_status hd_opencl_buffers_create(executable *self) {
   HD_TRY(add_buffers(self, HD_REGION_INPUT, plan->input_count));
   HD_TRY(add_buffers(self, HD_REGION_OUTPUT, plan->output_count));
   HD_TRY(add_buffers(self, HD_REGION_FAULTS, plan->fault_count > 0));
+  HD_TRY(add_buffers(self, HD_REGION_SIZES, plan->size_count > 0));
   for (uint32_t at = 0; at < plan->launch_count; at++) HD_TRY(find_parts(self, &plan->launches[at]));
-  for (hd_region region = HD_REGION_INPUT; region <= HD_REGION_FAULTS; region++)
+  for (hd_region region = HD_REGION_INPUT; region <= HD_REGION_SIZES; region++)
     for (uint32_t at = 0; at < self->buffer_counts[region]; at++) HD_TRY(create_buffer(self, region, at));
   return NULL;
 }
 
 void hd_opencl_buffers_release(executable *self) {
-  for (hd_region region = HD_REGION_INPUT; region <= HD_REGION_FAULTS; region++) {
+  for (hd_region region = HD_REGION_INPUT; region <= HD_REGION_SIZES; region++) {
     for (uint32_t at = 0; at < self->buffer_counts[region]; at++)
       if (self->buffers[region][at].handle) hd_opencl.clReleaseMemObject(self->buffers[region][at].handle);
     free(self->buffers[region]);

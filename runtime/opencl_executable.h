@@ -19,7 +19,7 @@ typedef struct {
   double rounds_per_ms; // 0 until all of this is ready
 } hd_opencl_delay;
 
-// An input, an output, the words for faults, or a part of the arena.
+// An input, an output, the words for faults or sizes, or a part of the arena.
 typedef struct {
   hd_cl_buffer handle;
   uint64_t start; // in its region
@@ -28,12 +28,14 @@ typedef struct {
 typedef struct {
   hd_executable base;
   hd_opencl_link link;
-  hd_opencl_buffer *buffers[HD_REGION_FAULTS + 1]; // by an argument's region and index
-  uint32_t buffer_counts[HD_REGION_FAULTS + 1];
+  hd_opencl_buffer *buffers[HD_REGION_SIZES + 1]; // by an argument's region and index
+  uint32_t buffer_counts[HD_REGION_SIZES + 1];
   hd_cl_program *programs; // one a module
   hd_cl_kernel *kernels;   // one a launch
   hd_cl_event *events;     // one a launch, while it is being timed
   double pass_ms;          // as last timed, or 0
+  uint64_t sent_version;   // of the live sizes that the device has
+  bool has_places;         // the kernels' arguments point at some of the last run's
   hd_opencl_delay delay;
 } hd_opencl_executable;
 
@@ -60,7 +62,7 @@ void hd_opencl_buffers_release(hd_opencl_executable *self);
 
 // ---- opencl.c ----
 
-// `out_event` may be NULL.
+// `out_event` may be NULL. A launch with no live tasks gets one, which finds that it has no work.
 hd_status hd_opencl_enqueue(const hd_opencl_executable *self, hd_cl_queue queue, uint32_t launch,
                             hd_cl_event *out_event);
 

@@ -3,7 +3,7 @@
 //
 // Bundles hold these images, and later releases must read them. So fields are only ever added, at the end of
 // hd_target and of launch_record. The header has the sizes of both, and what an image lacks reads as zero.
-// Version 2 added maps, 3 bases, and 4 faults and buffers.
+// Version 2 added maps, 3 bases, 4 faults and buffers, and 5 sizes that vary.
 #include "runtime/plan.h"
 
 #include "runtime/plan_upgrade.h"
@@ -13,7 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { FIRST_VERSION = 1, VERSION = 4 };
+enum { FIRST_VERSION = 1, VERSION = 5 };
 static const char magic[8] = "HDPLAN\r\n";
 // Far above any real size, and low enough that sums and products with thread counts cannot overflow.
 static const uint64_t max_bytes = (uint64_t)1 << 48;
@@ -25,7 +25,9 @@ typedef struct {
   hd_span target;        // counts bytes
   hd_span inputs, outputs, modules, launches;
   hd_span old_weights;     // before version 4: the bytes of all the weights, which were one region
-  hd_span faults, buffers; // from version 4. Earlier headers end before these.
+  hd_span faults, buffers; // from version 4. Earlier headers end before these,
+  hd_span formulas, sizes, conditions; // and those of version 4 before these.
+  hd_span port_formulas; // HD_MAX_RANK for each input and then each output, or none if there are no formulas
 } header;
 
 typedef struct {
@@ -41,11 +43,17 @@ typedef struct {
   hd_span rules, layer, maps;
   uint64_t uses_tensor_cores;
   hd_span bases;
+  uint64_t live_tasks;
 } launch_record;
 
-_Static_assert(offsetof(header, faults) == 136 && sizeof(tensor_record) == 120 &&
-                   sizeof(hd_plan_map) == 176 && offsetof(launch_record, operations) == 96 &&
-                   offsetof(hd_target, l2_bytes) == 320,
+typedef struct {
+  hd_span message;
+  uint64_t formula;
+} condition_record;
+
+_Static_assert(offsetof(header, faults) == 136 && sizeof(tensor_record) == 120 && HD_OLD_MAP_BYTES == 176 &&
+                   sizeof(hd_plan_map) == 200 && sizeof(hd_plan_formula) == 24 &&
+                   offsetof(launch_record, operations) == 96 && offsetof(hd_target, l2_bytes) == 320,
                "bundles that exist have their fields at these places");
 
 uint64_t hd_plan_tensor_bytes(const hd_plan_tensor *tensor) {
@@ -102,6 +110,7 @@ static hd_span write_launches(hd_span_writer *w, const hd_plan *plan) {
                             .tasks = launch->tasks,
                             .operations = launch->operations,
                             .bytes = launch->bytes,
+                            .live_tasks = launch->live_tasks,
                             .uses_tensor_cores = launch->uses_tensor_cores};
     record.label = hd_span_write_text(w, launch->label);
     record.entry = hd_span_write_text(w, launch->entry);
@@ -127,6 +136,37 @@ static hd_span write_faults(hd_span_writer *w, const hd_plan *plan) {
   return array;
 }
 
+static hd_span write_formulas(hd_span_writer *w, const hd_plan *plan) {
+  hd_span array = hd_span_reserve(w, plan->formula_count, sizeof(hd_plan_formula));
+  for (uint32_t at = 0; at < plan->formula_count; at++) {
+    const hd_plan_formula *it = &plan->formulas[at];
+    const struct {
+      uint32_t kind, a, b, padding;
+      int64_t value;
+    } record = {it->kind, it->a, it->b, 0, it->value};
+    hd_span_store(w, array, at, &record, sizeof record);
+  }
+  return array;
+}
+
+static hd_span write_conditions(hd_span_writer *w, const hd_plan *plan) {
+  hd_span array = hd_span_reserve(w, plan->condition_count, sizeof(condition_record));
+  for (uint32_t at = 0; at < plan->condition_count; at++) {
+    condition_record record = {hd_span_write_text(w, plan->conditions[at].message),
+                               plan->conditions[at].formula};
+    hd_span_store(w, array, at, &record, sizeof record);
+  }
+  return array;
+}
+
+static hd_span write_port_formulas(hd_span_writer *w, const hd_plan *plan) {
+  uint32_t count = plan->formula_count ? plan->input_count + plan->output_count : 0;
+  hd_span array = hd_span_reserve(w, count, sizeof plan->inputs->formulas);
+  for (uint32_t at = 0; at < count; at++)
+    hd_span_store(w, array, at, hd_plan_port(plan, at)->formulas, sizeof plan->inputs->formulas);
+  return array;
+}
+
 static header write_plan(hd_span_writer *w, const hd_plan *plan) {
   header head = {.version = VERSION, .arena_bytes = plan->arena_bytes, .launch_bytes = sizeof(launch_record)};
   memcpy(head.magic, magic, sizeof magic);
@@ -138,6 +178,10 @@ static header write_plan(hd_span_writer *w, const hd_plan *plan) {
   head.launches = write_launches(w, plan);
   head.faults = write_faults(w, plan);
   head.buffers = hd_span_write(w, plan->buffers, plan->buffer_count, sizeof *plan->buffers);
+  head.formulas = write_formulas(w, plan);
+  head.sizes = hd_span_write(w, plan->sizes, plan->size_count, sizeof *plan->sizes);
+  head.conditions = write_conditions(w, plan);
+  head.port_formulas = write_port_formulas(w, plan);
   head.size = hd_round_up(w->size, HD_PLAN_ALIGNMENT);
   hd_span_store(w, start, 0, &head, sizeof head);
   return head;
@@ -169,7 +213,8 @@ static hd_status read_header(const hd_plan_image *image, header *head) {
   if (image->size < sizeof *head || memcmp(image->bytes, magic, sizeof magic) != 0)
     return hd_status_make(HD_INVALID, "this is not a Heddle plan");
   memcpy(head, image->bytes, sizeof *head);
-  if (head->version < VERSION) head->faults = head->buffers = (hd_span){0};
+  if (head->version < 4) head->faults = head->buffers = (hd_span){0};
+  if (head->version < 5) head->formulas = head->sizes = head->conditions = head->port_formulas = (hd_span){0};
   if (head->version < FIRST_VERSION || head->version > VERSION)
     return hd_status_make(HD_UNSUPPORTED,
                           "the plan has format version %llu, and this Heddle reads versions up to %d",
@@ -181,6 +226,10 @@ static hd_status read_header(const hd_plan_image *image, header *head) {
       !hd_span_find(image, head->modules, sizeof(hd_span)) ||
       !hd_span_find(image, head->faults, sizeof(hd_span)) ||
       !hd_span_find(image, head->buffers, sizeof(hd_plan_buffer)) ||
+      !hd_span_find(image, head->formulas, sizeof(hd_plan_formula)) ||
+      !hd_span_find(image, head->sizes, sizeof(hd_plan_size)) ||
+      !hd_span_find(image, head->conditions, sizeof(condition_record)) ||
+      !hd_span_find(image, head->port_formulas, sizeof(uint32_t[HD_MAX_RANK])) ||
       !hd_span_find(image, head->launches, head->launch_bytes))
     return damaged("a table lies outside it");
   if (head->old_weights.offset || head->old_weights.count > max_bytes)
@@ -240,6 +289,59 @@ static hd_status read_faults(const hd_plan_image *image, hd_span array, const ch
   return NULL;
 }
 
+static hd_status read_conditions(const hd_plan_image *image, const header *head,
+                                 hd_plan_condition *conditions) {
+  const condition_record *records = hd_span_find(image, head->conditions, sizeof *records);
+  for (uint64_t at = 0; at < head->conditions.count; at++) {
+    conditions[at] =
+        (hd_plan_condition){(uint32_t)records[at].formula, hd_span_find_text(image, records[at].message)};
+    if (!conditions[at].message || !records[at].formula || records[at].formula > head->formulas.count)
+      return damaged("a condition is malformed");
+  }
+  return NULL;
+}
+
+// `ports` has the inputs, and then the outputs.
+static hd_status read_port_formulas(const hd_plan_image *image, const header *head, hd_plan_tensor *ports) {
+  const uint32_t *formulas = hd_span_find(image, head->port_formulas, sizeof ports->formulas);
+  if (head->port_formulas.count > head->inputs.count + head->outputs.count)
+    return damaged("it has formulas for too many tensors");
+  for (uint64_t at = 0; at < head->port_formulas.count; at++) {
+    for (int axis = 0; axis < ports[at].shape.rank; axis++) {
+      ports[at].formulas[axis] = formulas[at * HD_MAX_RANK + (uint64_t)axis];
+      if (ports[at].formulas[axis] > head->formulas.count) return damaged("a tensor names no formula");
+    }
+  }
+  return NULL;
+}
+
+static bool is_formula(const hd_plan *plan, const hd_plan_formula *it, uint32_t number) {
+  if (it->kind > HD_FORMULA_EQUAL || it->a >= number || it->b >= number) return false;
+  if (it->kind == HD_FORMULA_SIZE) return (uint64_t)it->value < plan->size_count;
+  return it->kind == HD_FORMULA_CONSTANT || (it->a && it->b);
+}
+
+static bool is_size(const hd_plan *plan, const hd_plan_size *it) {
+  if (it->least < 0 || it->least > it->most || it->most > INT32_MAX || it->input >= plan->input_count)
+    return false;
+  const hd_plan_tensor *input = &plan->inputs[it->input];
+  return it->axis < (uint32_t)input->shape.rank && it->most <= input->shape.dims[it->axis];
+}
+
+static hd_status check_sizes(const hd_plan *plan) {
+  for (uint32_t at = 0; at < plan->formula_count; at++)
+    if (!is_formula(plan, &plan->formulas[at], at + 1)) return damaged("a formula is malformed");
+  for (uint32_t at = 0; at < plan->size_count; at++)
+    if (!is_size(plan, &plan->sizes[at])) return damaged("a size is malformed");
+  return NULL;
+}
+
+static bool is_map(const hd_plan *plan, const hd_plan_launch *launch, const hd_plan_map *map) {
+  for (int axis = 0; axis < HD_MAP_RANK; axis++)
+    if (map->live_extents[axis] > plan->formula_count) return false;
+  return map->argument < launch->argument_count && map->rank <= HD_MAP_RANK && plan->target.api == HD_CUDA;
+}
+
 static bool is_in_region(const hd_plan *plan, const hd_plan_argument *argument) {
   uint32_t index = argument->index;
   switch (argument->region) {
@@ -253,6 +355,9 @@ static bool is_in_region(const hd_plan *plan, const hd_plan_argument *argument) 
     return index < plan->buffer_count && argument->offset <= plan->buffers[index].size &&
            (argument->region == HD_REGION_WEIGHTS) == (plan->buffers[index].kind == HD_BUFFER_CONSTANT);
   case HD_REGION_FAULTS: return !index && argument->offset / sizeof(int64_t) < plan->fault_count;
+  case HD_REGION_SIZES:
+    return !index && argument->offset % sizeof(int32_t) == 0 &&
+           argument->offset / sizeof(int32_t) < plan->size_count;
   default: return false;
   }
 }
@@ -282,12 +387,14 @@ static hd_status check_arguments(const hd_plan *plan) {
       if (launch->bases && !may_share_base(launch, at))
         return damaged("an argument lies outside its base's buffer");
     }
+    for (uint32_t at = 0; at < launch->map_count; at++)
+      if (!is_map(plan, launch, &launch->maps[at])) return damaged("a map is malformed");
   }
   return NULL;
 }
 
 static hd_status read_launch(const hd_plan_image *image, const hd_plan *plan, const launch_record *record,
-                             uint32_t index, hd_plan_launch *launch) {
+                             uint32_t index, size_t map_bytes, hd_plan_launch *launch) {
   *launch = (hd_plan_launch){.label = hd_span_find_text(image, record->label),
                              .entry = hd_span_find_text(image, record->entry),
                              .module = record->module,
@@ -305,7 +412,8 @@ static hd_status read_launch(const hd_plan_image *image, const hd_plan *plan, co
                              .arguments = hd_span_find(image, record->arguments, sizeof(hd_plan_argument)),
                              .dependencies = hd_span_find(image, record->dependencies, sizeof(uint32_t)),
                              .map_count = (uint32_t)record->maps.count,
-                             .maps = hd_span_find(image, record->maps, sizeof(hd_plan_map))};
+                             .maps = hd_span_find(image, record->maps, map_bytes),
+                             .live_tasks = (uint32_t)record->live_tasks};
   if (!launch->label || !launch->entry || !launch->layer || !launch->rules || !launch->arguments ||
       !launch->dependencies || !launch->maps)
     return damaged("a part of a launch lies outside it");
@@ -313,9 +421,7 @@ static hd_status read_launch(const hd_plan_image *image, const hd_plan *plan, co
   if (!launch->tasks || launch->tasks > max_bytes || launch->scratch_bytes > max_bytes ||
       record->shared_bytes > INT32_MAX || (plan->target.api != HD_CPU && !launch->threads))
     return damaged("a launch has an impossible size");
-  for (const hd_plan_map *map = launch->maps; map < launch->maps + launch->map_count; map++)
-    if (map->argument >= launch->argument_count || map->rank > HD_MAP_RANK || plan->target.api != HD_CUDA)
-      return damaged("a map is malformed");
+  if (record->live_tasks > plan->formula_count) return damaged("a launch names no formula");
   for (uint32_t at = 0; at < launch->dependency_count; at++)
     if (launch->dependencies[at] >= index) return damaged("a launch waits for a later one");
   return read_bases(image, plan->target.api, record->bases, launch);
@@ -326,7 +432,8 @@ static hd_status read_plan(const hd_plan_image *image, const header *head, hd_pl
   hd_plan_tensor *inputs = (hd_plan_tensor *)(plan + 1), *outputs = inputs + head->inputs.count;
   hd_plan_module *modules = (hd_plan_module *)(outputs + head->outputs.count);
   hd_plan_launch *launches = (hd_plan_launch *)(modules + head->modules.count);
-  const char **messages = (const char **)(launches + head->launches.count);
+  hd_plan_condition *conditions = (hd_plan_condition *)(launches + head->launches.count);
+  const char **messages = (const char **)(conditions + head->conditions.count);
   *plan = (hd_plan){.input_count = (uint32_t)head->inputs.count,
                     .output_count = (uint32_t)head->outputs.count,
                     .module_count = (uint32_t)head->modules.count,
@@ -339,18 +446,28 @@ static hd_status read_plan(const hd_plan_image *image, const header *head, hd_pl
                     .buffer_count = (uint32_t)head->buffers.count,
                     .buffers = hd_span_find(image, head->buffers, sizeof(hd_plan_buffer)),
                     .fault_count = (uint32_t)head->faults.count,
-                    .fault_messages = messages};
+                    .fault_messages = messages,
+                    .formula_count = (uint32_t)head->formulas.count,
+                    .size_count = (uint32_t)head->sizes.count,
+                    .condition_count = (uint32_t)head->conditions.count,
+                    .formulas = hd_span_find(image, head->formulas, sizeof(hd_plan_formula)),
+                    .sizes = hd_span_find(image, head->sizes, sizeof(hd_plan_size)),
+                    .conditions = conditions};
+  HD_TRY(read_conditions(image, head, conditions));
   HD_TRY(read_faults(image, head->faults, messages));
   HD_TRY(read_target(image, head->target, &plan->target));
   HD_TRY(read_tensors(image, head->inputs, inputs));
   HD_TRY(read_tensors(image, head->outputs, outputs));
+  HD_TRY(read_port_formulas(image, head, inputs));
+  HD_TRY(check_sizes(plan));
   HD_TRY(read_modules(image, head, plan->target.api, modules));
   const char *records = hd_span_find(image, head->launches, head->launch_bytes);
+  size_t map_bytes = head->version < 5 ? HD_OLD_MAP_BYTES : sizeof(hd_plan_map);
   for (uint32_t at = 0; at < plan->launch_count; at++) {
     launch_record record = {0};
     memcpy(&record, records + at * head->launch_bytes,
            head->launch_bytes < sizeof record ? head->launch_bytes : sizeof record);
-    HD_TRY(read_launch(image, plan, &record, at, &launches[at]));
+    HD_TRY(read_launch(image, plan, &record, at, map_bytes, &launches[at]));
   }
   return NULL;
 }
@@ -358,7 +475,7 @@ static hd_status read_plan(const hd_plan_image *image, const header *head, hd_pl
 static size_t bytes_of_tables(const header *head) {
   return sizeof(hd_plan) + (head->inputs.count + head->outputs.count) * sizeof(hd_plan_tensor) +
          head->modules.count * sizeof(hd_plan_module) + head->launches.count * sizeof(hd_plan_launch) +
-         head->faults.count * sizeof(char *);
+         head->conditions.count * sizeof(hd_plan_condition) + head->faults.count * sizeof(char *);
 }
 
 hd_status hd_plan_image_read(const hd_plan_image *image, hd_plan **out_plan) {
@@ -367,7 +484,8 @@ hd_status hd_plan_image_read(const hd_plan_image *image, hd_plan **out_plan) {
   hd_plan *plan = calloc(1, bytes_of_tables(&head));
   if (!plan) return hd_out_of_memory();
   hd_status status = read_plan(image, &head, plan);
-  if (!status && head.version < VERSION) status = hd_plan_upgrade(&plan, head.old_weights.count);
+  if (!status && head.version < VERSION)
+    status = hd_plan_upgrade(&plan, head.version, head.old_weights.count);
   if (!status) status = check_arguments(plan);
   if (status)
     free(plan);

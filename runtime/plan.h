@@ -27,6 +27,7 @@ typedef enum {
   HD_REGION_WEIGHTS, // a constant. A kernel may read these, and nothing else, before its dependencies end.
   HD_REGION_FAULTS,
   HD_REGION_VARIABLE, // a parameter or a piece of state
+  HD_REGION_SIZES,    // an i32 for each of the plan's sizes, which holds its live value
 } hd_region;
 
 typedef struct {
@@ -60,6 +61,39 @@ typedef struct {
   uint64_t kind; // hd_buffer_kind
 } hd_plan_buffer;
 
+// A plan may serve a range of sizes. Its shapes, tasks and extents are then capacities, and formulas give the
+// live ones. Formulas are numbered from 1, so number n is formulas[n - 1], and 0 means none.
+typedef enum {
+  HD_FORMULA_CONSTANT, // `value`
+  HD_FORMULA_SIZE,     // the size whose number, from 0, is `value`
+  HD_FORMULA_ADD,      // this and the rest take `a` and `b`, which are earlier formulas
+  HD_FORMULA_MUL,
+  HD_FORMULA_DIV, // rounds down, and x / 0 is 0
+  HD_FORMULA_MOD, // what that leaves, and x % 0 is 0
+  HD_FORMULA_MIN,
+  HD_FORMULA_MAX,
+  HD_FORMULA_LESS, // 1 or 0, as is the next
+  HD_FORMULA_EQUAL,
+} hd_formula_kind;
+
+typedef struct {
+  uint32_t kind; // hd_formula_kind
+  uint32_t a, b;
+  int64_t value;
+} hd_plan_formula;
+
+// A size that varies. Its value is that axis of that input.
+typedef struct {
+  uint32_t input, axis;
+  int64_t least, most;
+} hd_plan_size;
+
+// The plan is right only for sizes at which the formula is not 0.
+typedef struct {
+  uint32_t formula;
+  const char *message; // the error where it is
+} hd_plan_condition;
+
 #define HD_MAP_RANK 5
 
 // How Hopper's copy engine (TMA) takes tiles from an argument. Axes are innermost first. What lies outside
@@ -75,12 +109,15 @@ typedef struct {
   // then on to the next element of the last axis.
   uint32_t pixels, box[HD_MAP_RANK], steps[HD_MAP_RANK];
   int32_t lower[HD_MAP_RANK - 2], upper[HD_MAP_RANK - 2];
+  uint32_t live_extents[HD_MAP_RANK]; // formulas
+  uint32_t unused;                    // 0, in place of padding
 } hd_plan_map;
 
 typedef struct {
   const char *name;
   hd_dtype type;
-  hd_shape shape; // dense, last axis fastest
+  hd_shape shape;                 // capacities. It is dense at its live shape, with the last axis fastest.
+  uint32_t formulas[HD_MAX_RANK]; // 0 for a fixed axis. An input's axis must equal its formula.
 } hd_plan_tensor;
 
 // cpu: a relocatable ELF object; cuda: a cubin, or PTX with its final NUL; opencl: source with its final NUL.
@@ -110,6 +147,8 @@ typedef struct {
   // OpenCL: NULL, or for each argument the one whose buffer it uses. Where that is an earlier one, the kernel
   // takes only its offset. Constants that share a base are placed in one allocation.
   const uint32_t *bases;
+  // A formula for how many of its tasks have work, which may be none. It is right to run more, up to `tasks`.
+  uint32_t live_tasks;
 } hd_plan_launch;
 
 typedef struct {
@@ -125,9 +164,18 @@ typedef struct {
   const char *const *fault_messages;
   uint32_t buffer_count;
   const hd_plan_buffer *buffers;
+  uint32_t formula_count, size_count, condition_count;
+  const hd_plan_formula *formulas;
+  const hd_plan_size *sizes;
+  const hd_plan_condition *conditions;
 } hd_plan;
 
-// The error for such a word. It holds a negative value as it is, and any other plus 1.
+// Ports are the inputs, and then the outputs.
+static inline const hd_plan_tensor *hd_plan_port(const hd_plan *plan, uint32_t port) {
+  return port < plan->input_count ? &plan->inputs[port] : &plan->outputs[port - plan->input_count];
+}
+
+// The error for a fault's word. It holds a negative value as it is, and any other plus 1.
 hd_status hd_fault_status(const char *message, int64_t word);
 
 // The bytes of a plan: a mapping, anonymous or of a file.
@@ -143,7 +191,7 @@ void hd_plan_image_destroy(hd_plan_image *image);
 // Checks an image and gives its plan, which points into the image and which the caller frees with free().
 hd_status hd_plan_image_read(const hd_plan_image *image, hd_plan **out_plan);
 
-// UINT64_MAX if it overflows.
+// At its capacities. UINT64_MAX if it overflows.
 uint64_t hd_plan_tensor_bytes(const hd_plan_tensor *tensor);
 // The bytes that it takes with its padding, which are never 0.
 uint64_t hd_plan_buffer_room(const hd_plan_buffer *buffer);

@@ -42,13 +42,27 @@ static void cut_weights(hd_plan *plan, uint64_t weight_bytes, hd_plan_argument *
   plan->buffer_count = (uint32_t)distinct;
 }
 
-hd_status hd_plan_upgrade(hd_plan **plan, uint64_t weight_bytes) {
+// The memory at `*next` is zero.
+static void lengthen_maps(char **next, hd_plan_launch *launch) {
+  hd_plan_map *maps = (hd_plan_map *)*next;
+  for (uint32_t at = 0; at < launch->map_count; at++)
+    memcpy(&maps[at], (const char *)launch->maps + at * HD_OLD_MAP_BYTES, HD_OLD_MAP_BYTES);
+  launch->maps = maps;
+  *next += launch->map_count * sizeof *maps;
+}
+
+hd_status hd_plan_upgrade(hd_plan **plan, uint64_t version, uint64_t weight_bytes) {
   const hd_plan *old = *plan;
-  size_t count = 0;
-  for (uint32_t at = 0; at < old->launch_count; at++) count += old->launches[at].argument_count;
-  char *next = malloc(sizeof *old + ((size_t)old->input_count + old->output_count) * sizeof *old->inputs +
-                      old->module_count * sizeof *old->modules + old->launch_count * sizeof *old->launches +
-                      (count + 1) * (sizeof(hd_plan_argument) + sizeof(hd_plan_buffer) + sizeof(uint64_t)));
+  size_t count = 0, map_count = 0;
+  for (uint32_t at = 0; at < old->launch_count; at++) {
+    count += old->launches[at].argument_count;
+    map_count += old->launches[at].map_count;
+  }
+  char *next =
+      calloc(1, sizeof *old + old->fault_count * sizeof(char *) + map_count * sizeof(hd_plan_map) +
+                    ((size_t)old->input_count + old->output_count) * sizeof *old->inputs +
+                    old->module_count * sizeof *old->modules + old->launch_count * sizeof *old->launches +
+                    (count + 1) * (sizeof(hd_plan_argument) + sizeof(hd_plan_buffer) + sizeof(uint64_t)));
   if (!next) return hd_out_of_memory();
   hd_plan *upgraded = APPEND(&next, old, 1);
   upgraded->inputs = APPEND(&next, old->inputs, old->input_count);
@@ -56,12 +70,15 @@ hd_status hd_plan_upgrade(hd_plan **plan, uint64_t weight_bytes) {
   upgraded->modules = APPEND(&next, old->modules, old->module_count);
   hd_plan_launch *launches = APPEND(&next, old->launches, old->launch_count);
   upgraded->launches = launches;
-  upgraded->fault_messages = NULL;
+  upgraded->fault_messages = APPEND(&next, old->fault_messages, old->fault_count);
+  upgraded->conditions = (const hd_plan_condition *)next;
+  for (uint32_t at = 0; at < old->launch_count; at++) lengthen_maps(&next, &launches[at]);
   hd_plan_argument *arguments = (hd_plan_argument *)next;
   for (uint32_t at = 0; at < old->launch_count; at++)
     launches[at].arguments = APPEND(&next, launches[at].arguments, launches[at].argument_count);
   uint64_t *starts = (uint64_t *)next;
-  cut_weights(upgraded, weight_bytes, arguments, count, starts, (hd_plan_buffer *)(starts + count + 1));
+  if (version < 4)
+    cut_weights(upgraded, weight_bytes, arguments, count, starts, (hd_plan_buffer *)(starts + count + 1));
   free(*plan);
   *plan = upgraded;
   return NULL;

@@ -13,16 +13,22 @@ struct hd_program {
   hd_program_outline *outline; // `own`, or the composite's
   hd_program_outline own;
   hd_composite *composite; // in place of the plan and its executable
-  hd_plan_image image;     // zero where it is borrowed
+  hd_program *owner;       // of the plan: the program itself, unless it is a view
+  uint64_t last_use;
+  bool is_captured; // by a graph of the caller's, which may run it at any time
+  // A view borrows these from its owner,
   hd_plan *plan;
   hd_device *device;
   const hd_driver *driver;
+  void **pinned; // for each input, its values or NULL
+  // and has none of these.
+  int holders;         // its maker and its views
+  hd_plan_image image; // zero where it is borrowed
+  hd_live live;
   hd_buffer_place **places;
   hd_executable *executable; // NULL while it is unloaded
   hd_program *next_loaded;   // on its device
-  uint64_t last_use;
-  hd_status unreported; // the fault of a queued run, found when it was unloaded
-  void **pinned;        // for each input, its values or NULL
+  hd_status unreported;      // the fault of a queued run, found when it was unloaded
 };
 
 // These surround every call of a composite or a driver. Leaving passes the call's status on.
@@ -60,11 +66,11 @@ static hd_status wait_for_runs(hd_program *program) {
 
 static void mark_use(hd_program *program) {
   static _Atomic uint64_t clock;
-  program->last_use = atomic_fetch_add_explicit(&clock, 1, memory_order_relaxed);
+  program->last_use = program->owner->last_use = atomic_fetch_add_explicit(&clock, 1, memory_order_relaxed);
 }
 
 static hd_program *older_of(hd_program *oldest, hd_program *other) {
-  if (other->executable && other->executable->is_captured) return oldest;
+  if (other->is_captured) return oldest;
   return oldest && oldest->last_use < other->last_use ? oldest : other;
 }
 
@@ -118,7 +124,8 @@ static hd_status create_executable(hd_program *program) {
   hd_device *device = program->device;
   program->executable = calloc(1, program->driver->executable_size);
   if (!program->executable) return hd_out_of_memory();
-  *program->executable = (hd_executable){.device = device, .plan = program->plan, .places = program->places};
+  *program->executable = (hd_executable){
+      .device = device, .plan = program->plan, .places = program->places, .live = &program->live};
   program->next_loaded = device->loaded;
   device->loaded = program;
   hd_status status = program->driver->load(program->executable);
@@ -128,20 +135,12 @@ static hd_status create_executable(hd_program *program) {
 }
 
 static hd_status make_ready(hd_program *program) {
-  mark_use(program);
   if (program->composite || program->executable) return NULL;
   make_room(program, program->device->info.memory_bytes / 4);
   hd_status status = create_executable(program);
   if (hd_status_code(status) != HD_OUT_OF_MEMORY || !make_room(program, 0)) return status;
   hd_status_free(status);
   return create_executable(program);
-}
-
-// As `enter`, for a run.
-static hd_status enter_run(hd_program *program) {
-  HD_TRY(enter(program));
-  hd_status status = make_ready(program);
-  return status ? leave(program, status) : NULL;
 }
 
 // ---- Loading ----
@@ -190,6 +189,7 @@ static hd_status load(hd_program *program, hd_device *device, const hd_plan_imag
   HD_TRY(hd_plan_image_read(image, &program->plan));
   const hd_plan *plan = program->plan;
   HD_TRY(check_target(device, &plan->target));
+  HD_TRY(hd_live_create(plan, &program->live));
   program->own.info = (hd_program_info){.device = &device->info,
                                         .launch_count = (int)plan->launch_count,
                                         .arena_bytes = plan->arena_bytes,
@@ -221,7 +221,10 @@ static hd_status create(hd_device *device, const hd_plan_image *image, hd_plan_i
     return hd_out_of_memory();
   }
   program->outline = &program->own;
+  program->owner = program;
+  program->holders = 1;
   program->image = owned;
+  mark_use(program);
   hd_status status = load(program, device, image, source);
   if (status)
     hd_program_destroy(program);
@@ -252,7 +255,11 @@ hd_status hd_program_compose(hd_composite *composite, hd_program **out_program) 
     composite->destroy(composite);
     return hd_out_of_memory();
   }
-  *program = (hd_program){.outline = &composite->outline, .composite = composite, .pinned = pinned};
+  *program = (hd_program){.outline = &composite->outline,
+                          .composite = composite,
+                          .owner = program,
+                          .pinned = pinned,
+                          .holders = 1};
   mark_use(program);
   *out_program = program;
   return NULL;
@@ -266,8 +273,14 @@ static hd_status release_device(hd_program *program) {
   return leave(program, NULL);
 }
 
-void hd_program_destroy(hd_program *program) {
-  if (!program) return;
+static void free_program(hd_program *program) {
+  free(program->own.launches);
+  free(program->own.outputs);
+  free(program->own.inputs);
+  free(program);
+}
+
+static void destroy_owner(hd_program *program) {
   if (program->places) hd_status_free(release_device(program));
   if (program->executable) forget_executable(program); // the driver is out of reach, as after a fork
   free(program->places);
@@ -276,12 +289,17 @@ void hd_program_destroy(hd_program *program) {
     free(program->pinned[at]);
   free(program->pinned);
   if (program->composite) program->composite->destroy(program->composite);
-  free(program->own.launches);
-  free(program->own.outputs);
-  free(program->own.inputs);
+  hd_live_destroy(&program->live);
   free(program->plan);
   hd_plan_image_destroy(&program->image);
-  free(program);
+  free_program(program);
+}
+
+void hd_program_destroy(hd_program *program) {
+  if (!program) return;
+  hd_program *owner = program->owner;
+  if (program != owner) free_program(program);
+  if (!--owner->holders) destroy_owner(owner);
 }
 
 hd_status hd_program_pin(hd_program *program, int input, const void *data) {
@@ -388,18 +406,25 @@ static hd_status check_memory(const char *role, const hd_tensor_info *info, cons
   return NULL;
 }
 
-static hd_status check_input(const hd_program *program, uint32_t index, const hd_tensor *given) {
-  const hd_tensor_info *info = &program->outline->inputs[index];
-  if (!has_form(given, info))
-    return hd_status_make(HD_INVALID, "input '%s' is %s, but the program was compiled for %s", info->name,
-                          format_form(given->type, &given->shape).text,
-                          format_form(info->type, &info->shape).text);
-  HD_TRY(check_memory("input", info, given->data, given->size));
-  if (has_pinned_values(program, index, given)) return NULL;
+static hd_status other_form(const hd_tensor *given, const hd_tensor_info *info) {
+  return hd_status_make(HD_INVALID, "input '%s' is %s, but the program was compiled for %s", info->name,
+                        format_form(given->type, &given->shape).text,
+                        format_form(info->type, &info->shape).text);
+}
+
+static hd_status other_values(const hd_tensor_info *info) {
   return hd_status_make(HD_INVALID,
                         "the values of input '%s' decide a shape, and the program was compiled for others: "
                         "compile the model for these",
                         info->name);
+}
+
+static hd_status check_input(const hd_program *program, uint32_t index, const hd_ports *ports) {
+  const hd_tensor_info *info = &program->outline->inputs[index];
+  const hd_tensor *given = &ports->inputs[index];
+  if (!has_form(given, info)) return other_form(given, info);
+  if (!hd_port_place(ports, index)) HD_TRY(check_memory("input", info, given->data, given->size));
+  return has_pinned_values(program, index, given) ? NULL : other_values(info);
 }
 
 static bool overlap(const void *a, size_t a_size, const void *b, size_t b_size) {
@@ -407,79 +432,189 @@ static bool overlap(const void *a, size_t a_size, const void *b, size_t b_size) 
 }
 
 // CPU kernels work in the caller's buffers. Other devices refuse too, so that a caller can change device.
-static hd_status check_output(const hd_program *program, uint32_t index, const hd_tensor *inputs,
-                              const hd_buffer *outputs) {
-  const hd_tensor_info *info = &program->outline->outputs[index];
-  const void *data = outputs[index].data;
-  HD_TRY(check_memory("output", info, data, outputs[index].size));
-  for (uint32_t at = 0; at < program->outline->input_count; at++)
-    if (overlap(data, info->size, inputs[at].data, program->outline->inputs[at].size))
+static hd_status check_output(const hd_program *program, uint32_t index, const hd_ports *ports) {
+  const hd_program_outline *outline = program->outline;
+  const hd_tensor_info *info = &outline->outputs[index];
+  if (hd_port_place(ports, outline->input_count + index)) return NULL;
+  const void *data = ports->outputs[index].data;
+  HD_TRY(check_memory("output", info, data, ports->outputs[index].size));
+  for (uint32_t at = 0; at < outline->input_count; at++)
+    if (overlap(data, info->size, ports->inputs[at].data, outline->inputs[at].size))
       return hd_status_make(HD_INVALID, "output '%s' overlaps input '%s'", info->name,
-                            program->outline->inputs[at].name);
+                            outline->inputs[at].name);
   for (uint32_t at = 0; at < index; at++)
-    if (overlap(data, info->size, outputs[at].data, program->outline->outputs[at].size))
+    if (overlap(data, info->size, ports->outputs[at].data, outline->outputs[at].size))
       return hd_status_make(HD_INVALID, "output '%s' overlaps output '%s'", info->name,
-                            program->outline->outputs[at].name);
+                            outline->outputs[at].name);
   return NULL;
 }
 
-static hd_status check_run(const hd_program *program, const hd_tensor *inputs, int input_count,
-                           const hd_buffer *outputs, int output_count) {
+static hd_status check_counts(const hd_program *program, const hd_tensor *inputs, int input_count,
+                              const hd_buffer *outputs, int output_count) {
   if (!program || (input_count && !inputs) || (output_count && !outputs))
     return hd_status_make(HD_INVALID, "the program, its inputs or its outputs are NULL");
   const hd_program_outline *outline = program->outline;
-  if (input_count != (int)outline->input_count || output_count != (int)outline->output_count)
-    return hd_status_make(HD_INVALID, "the program has %u inputs and %u outputs, but was given %d and %d",
-                          outline->input_count, outline->output_count, input_count, output_count);
-  for (int at = 0; at < input_count; at++) HD_TRY(check_input(program, (uint32_t)at, &inputs[at]));
-  for (int at = 0; at < output_count; at++) HD_TRY(check_output(program, (uint32_t)at, inputs, outputs));
+  if (input_count == (int)outline->input_count && output_count == (int)outline->output_count) return NULL;
+  return hd_status_make(HD_INVALID, "the program has %u inputs and %u outputs, but was given %d and %d",
+                        outline->input_count, outline->output_count, input_count, output_count);
+}
+
+static hd_status check_ports(const hd_program *program, const hd_ports *ports) {
+  for (uint32_t at = 0; at < program->outline->input_count; at++) HD_TRY(check_input(program, at, ports));
+  for (uint32_t at = 0; at < program->outline->output_count; at++) HD_TRY(check_output(program, at, ports));
   return NULL;
+}
+
+// ---- Views ----
+
+// As hd_live_set, for the plan's owner, with types and pinned values too.
+static bool set_inputs(hd_program *owner, const hd_tensor *inputs, hd_status *out_why) {
+  if (!hd_live_set(&owner->live, inputs, out_why)) return false;
+  for (uint32_t at = 0; at < owner->own.input_count; at++) {
+    const hd_tensor_info *info = &owner->own.inputs[at];
+    bool has_type = inputs[at].type == info->type;
+    if (has_type && has_pinned_values(owner, at, &inputs[at])) continue;
+    if (out_why) *out_why = has_type ? other_values(info) : other_form(&inputs[at], info);
+    return false;
+  }
+  return true;
+}
+
+bool hd_program_can_view(hd_program *program, const hd_tensor *inputs) {
+  return set_inputs(program->owner, inputs, NULL);
+}
+
+static void reshape_ports(const hd_live *live, const hd_plan_tensor *ports, hd_tensor_info *infos,
+                          uint32_t count) {
+  for (uint32_t at = 0; at < count; at++) {
+    infos[at].shape = hd_live_shape(live, &ports[at]);
+    infos[at].size = hd_live_bytes(live, &ports[at]);
+  }
+}
+
+hd_status hd_view_reshape(hd_program *view, const hd_tensor *inputs) {
+  const hd_live *live = &view->owner->live;
+  const hd_plan *plan = view->plan;
+  hd_status why = NULL;
+  if (!set_inputs(view->owner, inputs, &why)) return why;
+  reshape_ports(live, plan->inputs, view->own.inputs, plan->input_count);
+  reshape_ports(live, plan->outputs, view->own.outputs, plan->output_count);
+  for (uint32_t at = 0; at < plan->launch_count; at++) {
+    const hd_plan_launch *launch = &plan->launches[at];
+    if (!launch->live_tasks) continue;
+    hd_launch_info *info = &view->own.launches[at];
+    info->tasks = hd_live_tasks(live, launch);
+    // Each task counts for as much as it does at the capacities.
+    double share = (double)info->tasks / (double)launch->tasks;
+    info->operations = share < 1 ? (uint64_t)(share * (double)launch->operations) : launch->operations;
+    info->bytes = share < 1 ? (uint64_t)(share * (double)launch->bytes) : launch->bytes;
+  }
+  return NULL;
+}
+
+// The tables of an outline have one item to spare.
+static void *copy_table(const void *items, size_t count, size_t item_size) {
+  void *copy = malloc((count + 1) * item_size);
+  return copy ? memcpy(copy, items, (count + 1) * item_size) : NULL;
+}
+
+hd_status hd_program_view(hd_program *program, const hd_tensor *inputs, hd_program **out_view) {
+  hd_program *owner = program->owner, *view = malloc(sizeof *view);
+  *out_view = NULL;
+  if (!view) return hd_out_of_memory();
+  *view = (hd_program){.outline = &view->own,
+                       .own = owner->own,
+                       .owner = owner,
+                       .plan = owner->plan,
+                       .device = owner->device,
+                       .driver = owner->driver,
+                       .pinned = owner->pinned};
+  owner->holders++;
+  mark_use(view);
+  hd_program_outline *own = &view->own;
+  own->inputs = copy_table(own->inputs, own->input_count, sizeof *own->inputs);
+  own->outputs = copy_table(own->outputs, own->output_count, sizeof *own->outputs);
+  own->launches = copy_table(own->launches, owner->plan->launch_count, sizeof *own->launches);
+  hd_status status =
+      own->inputs && own->outputs && own->launches ? hd_view_reshape(view, inputs) : hd_out_of_memory();
+  if (status)
+    hd_program_destroy(view);
+  else
+    *out_view = view;
+  return status;
 }
 
 // ---- Running ----
 
-static hd_status finish(hd_program *program, const hd_buffer *outputs) {
-  HD_TRY(program->driver->finish(program->executable, outputs));
-  return take_fault(program);
+// As `enter`, for a run on these ports.
+static hd_status enter_run(hd_program *program, const hd_ports *ports) {
+  hd_program *owner = program->owner;
+  HD_TRY(enter(program));
+  mark_use(program);
+  hd_status status = make_ready(owner);
+  if (!status && owner->plan && owner->plan->formula_count) hd_live_set(&owner->live, ports->inputs, &status);
+  return status ? leave(program, status) : NULL;
+}
+
+static hd_status finish(hd_program *owner, const hd_ports *ports) {
+  HD_TRY(owner->driver->finish(owner->executable, ports));
+  return take_fault(owner);
 }
 
 // Without `out_ms`, the launches are not timed.
-static hd_status run_plan(hd_program *program, const hd_tensor *inputs, const hd_buffer *outputs, int repeats,
-                          double *out_ms) {
-  HD_TRY(program->driver->bind(program->executable, inputs, outputs));
+static hd_status run_plan(hd_program *owner, const hd_ports *ports, int repeats, double *out_ms) {
+  HD_TRY(owner->driver->bind(owner->executable, ports));
   for (int at = 0; at < repeats; at++)
-    HD_TRY(program->driver->launch(program->executable, out_ms ? &out_ms[at] : NULL));
-  return finish(program, outputs);
+    HD_TRY(owner->driver->launch(owner->executable, out_ms ? &out_ms[at] : NULL));
+  return finish(owner, ports);
+}
+
+hd_status hd_program_run_ports(hd_program *program, const hd_ports *ports) {
+  HD_TRY(check_ports(program, ports));
+  HD_TRY(enter_run(program, ports));
+  return leave(program, program->composite
+                            ? program->composite->run(program->composite, ports->inputs, ports->outputs)
+                            : run_plan(program->owner, ports, 1, NULL));
 }
 
 hd_status hd_program_run(hd_program *program, const hd_tensor *inputs, int input_count,
                          const hd_buffer *outputs, int output_count) {
-  HD_TRY(check_run(program, inputs, input_count, outputs, output_count));
-  HD_TRY(enter_run(program));
-  return leave(program, program->composite ? program->composite->run(program->composite, inputs, outputs)
-                                           : run_plan(program, inputs, outputs, 1, NULL));
+  HD_TRY(check_counts(program, inputs, input_count, outputs, output_count));
+  return hd_program_run_ports(program, &(hd_ports){inputs, outputs, NULL});
 }
 
-hd_status hd_program_enqueue(hd_program *program, const hd_tensor *inputs, int input_count,
-                             const hd_buffer *outputs, int output_count, void *stream) {
-  HD_TRY(check_run(program, inputs, input_count, outputs, output_count));
+static hd_status enqueue_plan(hd_program *program, const hd_device_run *run) {
+  hd_program *owner = program->owner;
+  HD_TRY(hd_status_prefix(take_fault(owner), "an earlier run"));
+  uint64_t captures = owner->executable->captures;
+  hd_status status = owner->driver->enqueue(owner->executable, run);
+  if (owner->executable->captures != captures) program->is_captured = owner->is_captured = true;
+  return status;
+}
+
+hd_status hd_program_enqueue_ports(hd_program *program, const hd_ports *ports, void *stream) {
+  HD_TRY(check_ports(program, ports));
   if (program->composite)
     return hd_status_make(HD_UNSUPPORTED, "hd_program_enqueue takes one plan on one device, and %s",
                           program->composite->description);
   if (!program->driver->enqueue)
     return hd_status_make(HD_UNSUPPORTED, "hd_program_enqueue is for cuda devices, and the program is on %s",
                           program->outline->info.device->id);
-  HD_TRY(enter_run(program));
-  hd_device_run run = {inputs, program->pinned, outputs, stream};
-  hd_status status = hd_status_prefix(take_fault(program), "an earlier run");
-  return leave(program, status ? status : program->driver->enqueue(program->executable, &run));
+  HD_TRY(enter_run(program, ports));
+  return leave(program, enqueue_plan(program, &(hd_device_run){*ports, program->pinned, stream}));
+}
+
+hd_status hd_program_enqueue(hd_program *program, const hd_tensor *inputs, int input_count,
+                             const hd_buffer *outputs, int output_count, void *stream) {
+  HD_TRY(check_counts(program, inputs, input_count, outputs, output_count));
+  return hd_program_enqueue_ports(program, &(hd_ports){inputs, outputs, NULL}, stream);
 }
 
 hd_status hd_program_wait(hd_program *program) {
   if (!program) return hd_status_make(HD_INVALID, "the program is NULL");
   if (program->composite || !program->driver->wait) return NULL;
   HD_TRY(enter(program));
-  return leave(program, wait_for_runs(program));
+  return leave(program, wait_for_runs(program->owner));
 }
 
 static hd_status check_repeats(int repeats, const double *out_ms) {
@@ -490,11 +625,13 @@ static hd_status check_repeats(int repeats, const double *out_ms) {
 hd_status hd_program_time(hd_program *program, const hd_tensor *inputs, int input_count,
                           const hd_buffer *outputs, int output_count, int repeats, double *out_ms) {
   HD_TRY(check_repeats(repeats, out_ms));
-  HD_TRY(check_run(program, inputs, input_count, outputs, output_count));
-  HD_TRY(enter_run(program));
+  HD_TRY(check_counts(program, inputs, input_count, outputs, output_count));
+  const hd_ports ports = {inputs, outputs, NULL};
+  HD_TRY(check_ports(program, &ports));
+  HD_TRY(enter_run(program, &ports));
   return leave(program, program->composite
                             ? program->composite->time(program->composite, inputs, outputs, repeats, out_ms)
-                            : run_plan(program, inputs, outputs, repeats, out_ms));
+                            : run_plan(program->owner, &ports, repeats, out_ms));
 }
 
 static int compare_times(const void *a, const void *b) {
@@ -517,22 +654,23 @@ static hd_status take_medians(hd_program *program, size_t repeats, double *sampl
   return NULL;
 }
 
-static hd_status profile_plan(hd_program *program, const hd_tensor *inputs, const hd_buffer *outputs,
-                              int repeats, double *out_ms) {
+static hd_status profile_plan(hd_program *program, const hd_ports *ports, int repeats, double *out_ms) {
   double *samples = calloc((size_t)repeats * program->plan->launch_count + 1, sizeof *samples);
   if (!samples) return hd_out_of_memory();
-  hd_status status = program->driver->bind(program->executable, inputs, outputs);
+  hd_status status = program->driver->bind(program->executable, ports);
   if (!status) status = take_medians(program, (size_t)repeats, samples, out_ms);
   free(samples);
-  return status ? status : finish(program, outputs);
+  return status ? status : finish(program, ports);
 }
 
 hd_status hd_program_profile(hd_program *program, const hd_tensor *inputs, int input_count,
                              const hd_buffer *outputs, int output_count, int repeats, double *out_ms) {
   HD_TRY(check_repeats(repeats, out_ms));
-  HD_TRY(check_run(program, inputs, input_count, outputs, output_count));
-  HD_TRY(enter_run(program));
+  HD_TRY(check_counts(program, inputs, input_count, outputs, output_count));
+  const hd_ports ports = {inputs, outputs, NULL};
+  HD_TRY(check_ports(program, &ports));
+  HD_TRY(enter_run(program, &ports));
   return leave(program, program->composite ? program->composite->profile(program->composite, inputs, outputs,
                                                                          repeats, out_ms)
-                                           : profile_plan(program, inputs, outputs, repeats, out_ms));
+                                           : profile_plan(program->owner, &ports, repeats, out_ms));
 }

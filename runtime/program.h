@@ -16,8 +16,24 @@ hd_status hd_program_load(hd_device *device, hd_plan_image *image, const hd_buff
 // Likewise, but the image stays the caller's, and must outlive the program.
 hd_status hd_program_load_borrowed(hd_device *device, const hd_plan_image *image,
                                    const hd_buffer_source *source, hd_program **out_program);
-// Tolerates NULL.
+// Tolerates NULL. A plan stays loaded until its last view is destroyed too.
 void hd_program_destroy(hd_program *program);
+
+// A program that is loaded from a plan with a range of sizes has its capacities for shapes. A view is a
+// program for one set of shapes in that range, which shares the plan, its executable and its pinned values.
+// Making one costs microseconds. `program` may be exact, or a view, but no composite. Inputs that
+// hd_program_can_view refuses give an error that names the cause.
+hd_status hd_program_view(hd_program *program, const hd_tensor *inputs, hd_program **out_view);
+// Whether the inputs have its types and pinned values, and sizes that lie in its ranges and meet its
+// conditions.
+bool hd_program_can_view(hd_program *program, const hd_tensor *inputs);
+// Gives a view the shapes of these inputs, and allocates nothing. After a failure it is as it was.
+hd_status hd_view_reshape(hd_program *view, const hd_tensor *inputs);
+
+// As hd_program_run and hd_program_enqueue, with some ports in the device's own memory. Those need a type and
+// a shape, but no buffer, and may overlap. The caller makes sure that they have room.
+hd_status hd_program_run_ports(hd_program *program, const hd_ports *ports);
+hd_status hd_program_enqueue_ports(hd_program *program, const hd_ports *ports, void *stream);
 
 // What a program says of itself, and checks a run's buffers against.
 typedef struct {

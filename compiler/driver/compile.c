@@ -26,7 +26,7 @@ static hd_launches lower_graph(hd_context *cx, hd_graph *graph, const hd_compile
 // ---- The plan ----
 
 static hd_plan_tensor tensor_of(const hd_port *port) {
-  return (hd_plan_tensor){port->name, port->value->type, port->value->shape};
+  return (hd_plan_tensor){port->name, port->value->type, port->value->shape, {0}};
 }
 
 void hd_add_ports(hd_context *cx, const hd_graph *graph, hd_plan_parts *parts) {

@@ -12,7 +12,7 @@ hd_status hd_check_input(const char *name, const hd_tensor *input) {
   for (int axis = 0; axis < input->shape.rank; axis++)
     if (input->shape.dims[axis] < 0)
       return hd_status_make(HD_INVALID, "input '%s' has a negative extent on axis %d", name, axis);
-  uint64_t size = hd_plan_tensor_bytes(&(hd_plan_tensor){name, input->type, input->shape});
+  uint64_t size = hd_plan_tensor_bytes(&(hd_plan_tensor){name, input->type, input->shape, {0}});
   if (size >> 48) return hd_status_make(HD_INVALID, "input '%s' is larger than any memory", name);
   if (!input->data || !size) return NULL;
   if (input->size < size)

@@ -55,7 +55,7 @@ static hd_plan_tensor make_port(hd_context *cx, hd_network *network, const hd_va
   facts->slot = HD_COPY(cx, hd_slot, facts->slot, 1);
   hd_memory *memory = facts->slot->memory = HD_COPY(cx, hd_memory, facts->slot->memory, 1);
   memory->place = (hd_plan_argument){region, (uint32_t)index, 0};
-  return (hd_plan_tensor){"", memory->type, {1, {memory->elements}}};
+  return (hd_plan_tensor){"", memory->type, {1, {memory->elements}}, {0}};
 }
 
 static side load_side(hd_context *cx, hd_worker *w, const cut *c, hd_network *network, hd_plan_parts parts) {

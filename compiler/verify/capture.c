@@ -11,7 +11,8 @@ static void expose_values(hd_context *cx, hd_network *network, hd_plan_parts *pa
       const hd_slot *slot = hd_facts_of_value(cx, network, *value)->slot;
       if (!slot || slot->memory->place.region != HD_REGION_ARENA) continue;
       slot->memory->place = (hd_plan_argument){HD_REGION_OUTPUT, (uint32_t)parts->outputs.count, 0};
-      HD_PUSH(cx, parts->outputs, (hd_plan_tensor){"", slot->memory->type, {1, {slot->memory->elements}}});
+      HD_PUSH(cx, parts->outputs,
+              (hd_plan_tensor){"", slot->memory->type, {1, {slot->memory->elements}}, {0}});
     }
   }
 }

@@ -181,7 +181,7 @@ void run_module(workbench *bench, hd_plan_module module) {
   hd_buffer *buffers = HD_ARRAY(bench->cx, hd_buffer, count);
   for (int i = 0; i < count; i++) {
     const hd_array *array = routine->arguments.items[i];
-    hd_plan_tensor tensor = {array->name, array->type, {1, {array->elements}}};
+    hd_plan_tensor tensor = {array->name, array->type, {1, {array->elements}}, {0}};
     size_t bytes = hd_plan_tensor_bytes(&tensor);
     if (array->is_written) {
       arguments[i] = (hd_plan_argument){HD_REGION_OUTPUT, (uint32_t)outputs, 0};

@@ -36,8 +36,9 @@ typedef struct {
 } fixture;
 
 static fixture *set_up(void **state) {
-  static const hd_plan_tensor inputs[] = {{"x", HD_F32, {1, {COUNT}}}, {"none", HD_I64, {2, {3, 0}}}};
-  static const hd_plan_tensor outputs[] = {{"empty", HD_U8, {1, {0}}}, {"y", HD_F32, {1, {COUNT}}}};
+  static const hd_plan_tensor inputs[] = {{"x", HD_F32, {1, {COUNT}}, {0}},
+                                          {"none", HD_I64, {2, {3, 0}}, {0}}};
+  static const hd_plan_tensor outputs[] = {{"empty", HD_U8, {1, {0}}, {0}}, {"y", HD_F32, {1, {COUNT}}, {0}}};
   static const hd_plan_argument arguments[2][3] = {
       {{HD_REGION_INPUT, 0, 0}, {HD_REGION_WEIGHTS, 0, 256}, {HD_REGION_ARENA, 0, 512}},
       {{HD_REGION_ARENA, 0, 512}, {HD_REGION_INPUT, 0, 0}, {HD_REGION_OUTPUT, 1, 0}}};

@@ -17,6 +17,7 @@
 #undef cuGraphKernelNodeSetParams
 #undef cuEventElapsedTime
 #undef cuMemsetD8Async
+#undef cuMemsetD32Async
 #undef cuDeviceGetUuid
 #undef cuStreamGetCaptureInfo
 

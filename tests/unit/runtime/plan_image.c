@@ -10,10 +10,13 @@ static uint32_t dependency;
 static hd_plan_buffer buffer;
 static hd_plan_module module;
 static hd_plan_launch launches[2];
+static hd_plan_formula formulas[3];
+static hd_plan_size size;
+static hd_plan_condition condition;
 
 static hd_plan sample(void) {
-  input = (hd_plan_tensor){"in", HD_F32, {2, {3, 5}}};
-  output = (hd_plan_tensor){"out", HD_BOOL, {0, {0}}};
+  input = (hd_plan_tensor){"in", HD_F32, {2, {3, 5}}, {1, 0}};
+  output = (hd_plan_tensor){"out", HD_BOOL, {0, {0}}, {0}};
   arguments[0] = (hd_plan_argument){HD_REGION_INPUT, 0, 4};
   arguments[1] = (hd_plan_argument){HD_REGION_WEIGHTS, 0, 256};
   arguments[2] = (hd_plan_argument){HD_REGION_ARENA, 0, 512};
@@ -26,6 +29,7 @@ static hd_plan sample(void) {
                                  .shared_bytes = 16,
                                  .scratch_bytes = 32,
                                  .tasks = 9,
+                                 .live_tasks = 1,
                                  .operations = 1000,
                                  .argument_count = 3,
                                  .arguments = arguments};
@@ -37,6 +41,11 @@ static hd_plan sample(void) {
                                  .dependency_count = 1,
                                  .arguments = arguments,
                                  .dependencies = &dependency};
+  formulas[0] = (hd_plan_formula){.kind = HD_FORMULA_SIZE};
+  formulas[1] = (hd_plan_formula){.kind = HD_FORMULA_CONSTANT, .value = 2};
+  formulas[2] = (hd_plan_formula){HD_FORMULA_MOD, 1, 2, 0};
+  size = (hd_plan_size){0, 0, 1, 3};
+  condition = (hd_plan_condition){3, "it must be odd"};
   static const char *const messages[] = {"an index must be 0"};
   return (hd_plan){{.api = HD_OPENCL, .arch = "opencl"},
                    1,
@@ -51,7 +60,13 @@ static hd_plan sample(void) {
                    1,
                    messages,
                    1,
-                   &buffer};
+                   &buffer,
+                   3,
+                   1,
+                   1,
+                   formulas,
+                   &size,
+                   &condition};
 }
 
 static hd_plan_image create(const hd_plan *plan) {
@@ -73,6 +88,9 @@ static void a_plan_reads_back_and_gives_the_same_bytes(void **state) {
   assert_string_equal(read->launches[1].label, "relu");
   assert_string_equal(read->fault_messages[0], "an index must be 0");
   assert_memory_equal(read->launches[0].arguments, arguments, sizeof arguments);
+  assert_true(read->inputs[0].formulas[0] == 1 && read->launches[0].live_tasks == 1);
+  assert_true(read->formulas[1].value == 2 && read->sizes[0].most == 3);
+  assert_string_equal(read->conditions[0].message, "it must be odd");
   hd_plan_image again = create(read);
   assert_int_equal(again.size, image.size);
   assert_memory_equal(again.bytes, image.bytes, image.size);
@@ -100,7 +118,7 @@ static void impossible_plans_are_refused(void **state) {
   EXPECT_REFUSED_AFTER(arguments[0].index = 1, "an argument lies outside");
   EXPECT_REFUSED_AFTER(arguments[1].offset = 512, "an argument lies outside");
   EXPECT_REFUSED_AFTER(arguments[2].region = HD_REGION_FAULTS, "an argument lies outside");
-  EXPECT_REFUSED_AFTER(arguments[2].region = 6, "an argument lies outside");
+  EXPECT_REFUSED_AFTER(arguments[2].region = 7, "an argument lies outside");
   EXPECT_REFUSED_AFTER(arguments[1].index = 1, "an argument lies outside");
   EXPECT_REFUSED_AFTER(buffer.kind = HD_BUFFER_STATE, "an argument lies outside");
   EXPECT_REFUSED_AFTER(buffer.kind = 3, "a buffer is malformed");
@@ -110,6 +128,18 @@ static void impossible_plans_are_refused(void **state) {
   EXPECT_REFUSED_AFTER(module.size = 6, "neither an object nor text");
   EXPECT_REFUSED_AFTER(input.shape.dims[0] = -3, "negative extent");
   EXPECT_REFUSED_AFTER(input.shape.dims[0] = INT64_MAX, "too large");
+  EXPECT_REFUSED_AFTER(arguments[2].region = HD_REGION_SIZES, "an argument lies outside");
+  EXPECT_REFUSED_AFTER(formulas[0].value = 1, "a formula is malformed");
+  EXPECT_REFUSED_AFTER(formulas[2].b = 3, "a formula is malformed");
+  EXPECT_REFUSED_AFTER(formulas[2].a = 0, "a formula is malformed");
+  EXPECT_REFUSED_AFTER(formulas[2].kind = 10, "a formula is malformed");
+  EXPECT_REFUSED_AFTER(size.input = 1, "a size is malformed");
+  EXPECT_REFUSED_AFTER(size.axis = 2, "a size is malformed");
+  EXPECT_REFUSED_AFTER(size.least = -1, "a size is malformed");
+  EXPECT_REFUSED_AFTER(size.most = 4, "a size is malformed");
+  EXPECT_REFUSED_AFTER(condition.formula = 4, "a condition is malformed");
+  EXPECT_REFUSED_AFTER(input.formulas[1] = 4, "a tensor names no formula");
+  EXPECT_REFUSED_AFTER(launches[1].live_tasks = 4, "a launch names no formula");
 }
 
 static void other_versions_and_lengths_are_refused(void **state) {
@@ -118,8 +148,8 @@ static void other_versions_and_lengths_are_refused(void **state) {
   hd_plan_image image = create(&plan);
   expect_refusal(&(hd_plan_image){image.bytes, image.size - 1}, "its length");
   expect_refusal(&(hd_plan_image){image.bytes, 20}, "not a Heddle plan");
-  ((char *)image.bytes)[8] = 5;
-  expect_refusal(&image, "format version 5");
+  ((char *)image.bytes)[8] = 6;
+  expect_refusal(&image, "format version 6");
   hd_plan_image_destroy(&image);
 }
 
@@ -127,6 +157,7 @@ static void other_versions_and_lengths_are_refused(void **state) {
 static void earlier_versions_are_upgraded(void **state) {
   (void)state;
   hd_plan plan = sample(), *read;
+  launches[0].live_tasks = 0;
   arguments[0] = (hd_plan_argument){HD_REGION_WEIGHTS, 1, 512};
   arguments[1] = (hd_plan_argument){HD_REGION_WEIGHTS, 0, 0};
   hd_plan_image image = create(&plan);
@@ -147,10 +178,34 @@ static void earlier_versions_are_upgraded(void **state) {
   hd_plan_image_destroy(&image);
 }
 
+// Its maps are shorter, and other bytes lie where the header has the formulas now.
+static void version_4_is_upgraded(void **state) {
+  (void)state;
+  hd_plan plan = sample(), *read;
+  const hd_plan_map maps[2] = {{.rank = 1, .extents = {5}, .upper = {1, 2, 3}}, {.argument = 2, .rank = 2}};
+  hd_plan_map packed[2] = {maps[0]};
+  memcpy((char *)packed + 176, &maps[1], 176);
+  plan.target.api = HD_CUDA;
+  launches[0].live_tasks = 0;
+  launches[0].map_count = 2;
+  launches[0].maps = packed;
+  hd_plan_image image = create(&plan);
+  ((char *)image.bytes)[8] = 4;
+  memset((char *)image.bytes + 168, 0xFF, 64);
+  expect_ok(hd_plan_image_read(&image, &read));
+  assert_true(!read->formula_count && !read->size_count && !read->inputs[0].formulas[0]);
+  assert_memory_equal(read->launches[0].maps, maps, sizeof maps);
+  assert_memory_equal(read->launches[0].arguments, arguments, sizeof arguments);
+  assert_memory_equal(read->buffers, &buffer, sizeof buffer);
+  assert_string_equal(read->fault_messages[0], "an index must be 0");
+  free(read);
+  hd_plan_image_destroy(&image);
+}
+
 static void maps_read_back_and_are_checked(void **state) {
   (void)state;
   hd_plan plan = sample(), *read;
-  hd_plan_map map = {.argument = 2, .rank = 2, .extents = {64, 9}, .lower = {-1}};
+  hd_plan_map map = {.argument = 2, .rank = 2, .extents = {64, 9}, .lower = {-1}, .live_extents = {0, 1}};
   plan.target.api = HD_CUDA;
   launches[0].map_count = 1;
   launches[0].maps = &map;
@@ -217,6 +272,8 @@ static void no_flipped_bit_leads_outside_the_image(void **state) {
     bytes[bit / 8] ^= 1 << bit % 8;
     hd_status_free(hd_plan_image_read(&copy, &read));
     if (read) expect_all_inside(&copy, read);
+    if (read) expect_inside(&copy, read->formulas, read->formula_count * sizeof *read->formulas);
+    if (read) expect_inside(&copy, read->sizes, read->size_count * sizeof *read->sizes);
     if (read) expect_inside(&copy, read->buffers, read->buffer_count * sizeof *read->buffers);
     free(read);
     bytes[bit / 8] ^= 1 << bit % 8;
@@ -231,6 +288,7 @@ int main(void) {
       cmocka_unit_test(impossible_plans_are_refused),
       cmocka_unit_test(other_versions_and_lengths_are_refused),
       cmocka_unit_test(earlier_versions_are_upgraded),
+      cmocka_unit_test(version_4_is_upgraded),
       cmocka_unit_test(maps_read_back_and_are_checked),
       cmocka_unit_test(bases_stay_in_their_buffers),
       cmocka_unit_test(no_flipped_bit_leads_outside_the_image),

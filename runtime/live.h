@@ -1,0 +1,40 @@
+// The live sizes of one run of a plan, and the values that they give its formulas.
+#ifndef HEDDLE_RUNTIME_LIVE_H
+#define HEDDLE_RUNTIME_LIVE_H
+
+#include "runtime/plan.h"
+
+typedef struct {
+  const hd_plan *plan;
+  int32_t *sizes;   // the words of HD_REGION_SIZES, which start at their largest
+  int64_t *values;  // by a formula's number
+  uint64_t version; // 0 until it is first set, and then raised whenever a size changes
+} hd_live;
+
+// The plan must outlive it.
+hd_status hd_live_create(const hd_plan *plan, hd_live *out_live);
+// Tolerates one that is all zero.
+void hd_live_destroy(hd_live *live);
+
+// Takes the sizes from the inputs' shapes, and returns whether the plan can run at those. If it cannot, and
+// `out_why` is not NULL, that gets an error which names the cause. Types and values are not looked at.
+bool hd_live_set(hd_live *live, const hd_tensor *inputs, hd_status *out_why);
+// Whether each input has the plan's rank, its fixed extents, and sizes within its ranges.
+bool hd_plan_covers(const hd_plan *plan, const hd_tensor *inputs);
+
+// The formula's value, kept within 0 and `capacity`. With no formula, or before it is set, that is
+// `capacity`.
+static inline uint64_t hd_live_value(const hd_live *live, uint32_t formula, uint64_t capacity) {
+  if (!formula || !live->version) return capacity;
+  int64_t value = live->values[formula];
+  return value < 0 ? 0 : (uint64_t)value < capacity ? (uint64_t)value : capacity;
+}
+
+static inline uint64_t hd_live_tasks(const hd_live *live, const hd_plan_launch *launch) {
+  return hd_live_value(live, launch->live_tasks, launch->tasks);
+}
+
+hd_shape hd_live_shape(const hd_live *live, const hd_plan_tensor *tensor);
+uint64_t hd_live_bytes(const hd_live *live, const hd_plan_tensor *tensor);
+
+#endif
