@@ -1,6 +1,6 @@
 // The cpu device. Kernels work in the caller's own inputs and outputs. Plans run one at a time, and so share
 // their working memory.
-#include "runtime/device.h"
+#include "runtime/flow.h"
 #include "runtime/host.h"
 #include "runtime/object.h"
 #include "runtime/pool.h"
@@ -195,25 +195,36 @@ static hd_status bind(hd_executable *base, const hd_ports *ports) {
   return NULL;
 }
 
-static void run_jobs(const executable *self, uint32_t begin, uint32_t end, double *out_ms) {
-  double start = out_ms ? hd_now_ms() : 0;
+static hd_status run_jobs(void *state, uint32_t run, uint32_t begin, uint32_t end) {
+  (void)run;
+  const executable *self = state;
   uint64_t float_state = hd_float_state_enter();
   const workplace *place = self->base.device->state;
   for (uint32_t at = begin; at < end; at++)
     if (self->jobs[at].tasks) hd_pool_run(place->pool, &self->jobs[at]);
   hd_float_state_restore(float_state);
-  if (out_ms) *out_ms = hd_now_ms() - start;
+  return NULL;
 }
 
 static hd_status launch(hd_executable *base, double *out_ms) {
-  run_jobs((executable *)base, 0, base->plan->launch_count, out_ms);
+  double start = out_ms ? hd_now_ms() : 0;
+  HD_TRY(hd_flow_run(base, &(hd_flow_driver){run_jobs, NULL, base}));
+  if (out_ms) *out_ms = hd_now_ms() - start;
+  return NULL;
+}
+
+static hd_status time_jobs(void *state, uint32_t run, uint32_t begin, uint32_t end) {
+  const hd_flow_profile *times = state;
+  for (uint32_t at = begin; at < end; at++) {
+    double start = hd_now_ms();
+    HD_TRY(run_jobs(times->executable, run, at, at + 1));
+    times->ms[at] += hd_now_ms() - start;
+  }
   return NULL;
 }
 
 static hd_status profile(hd_executable *base, double *out_ms) {
-  for (uint32_t at = 0; at < base->plan->launch_count; at++)
-    run_jobs((executable *)base, at, at + 1, &out_ms[at]);
-  return NULL;
+  return hd_flow_time_launches(base, time_jobs, NULL, out_ms);
 }
 
 static hd_status finish(hd_executable *base, const hd_ports *ports) {

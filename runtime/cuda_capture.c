@@ -15,6 +15,8 @@ hd_status hd_cuda_capture_of(hd_cu_stream stream, hd_cuda_capture *out_capture) 
 
 // Within one graph only an edge orders two runs: on parallel branches, both would find `done` passed.
 hd_status hd_cuda_capture_begin_run(hd_cuda_executable *self, hd_cu_stream stream, hd_cuda_capture capture) {
+  if (self->base.plan->step_count)
+    return hd_status_make(HD_UNSUPPORTED, "a graph cannot capture a program that has branches or loops");
   if (!self->sequence->captured_end)
     HD_TRY(HD_CUDA(cuEventCreate, &self->sequence->captured_end, HD_CU_EVENT_DISABLE_TIMING));
   if (self->sequence->last_capture.is_active && self->sequence->last_capture.id == capture.id)
@@ -33,7 +35,7 @@ static hd_status capture_kernels(const hd_cuda_executable *self, hd_cu_stream st
 }
 
 hd_status hd_cuda_capture_graph(const hd_cuda_executable *self, hd_cu_stream stream) {
-  if (!self->graph) return NULL;
+  if (!self->graphs) return NULL;
   if (!hd_cuda.cuStreamGetCaptureInfo_v2 || !hd_cuda.cuStreamUpdateCaptureDependencies)
     return capture_kernels(self, stream);
   // Updates go to the replay alone, so the graph still has the addresses of its last use.
@@ -47,7 +49,7 @@ hd_status hd_cuda_capture_graph(const hd_cuda_executable *self, hd_cu_stream str
   size_t end_count = 0;
   hd_cu_node ours;
   HD_TRY(HD_CUDA(cuStreamGetCaptureInfo_v2, stream, &state, NULL, &theirs, &ends, &end_count));
-  HD_TRY(HD_CUDA(cuGraphAddChildGraphNode, &ours, theirs, ends, end_count, self->graph));
+  HD_TRY(HD_CUDA(cuGraphAddChildGraphNode, &ours, theirs, ends, end_count, self->graphs->graph));
   return HD_CUDA(cuStreamUpdateCaptureDependencies, stream, &ours, 1, HD_CU_STREAM_SET_CAPTURE_DEPENDENCIES);
 }
 

@@ -3,13 +3,20 @@
 #define HEDDLE_RUNTIME_CUDA_EXECUTABLE_H
 
 #include "runtime/cudnn_api.h"
-#include "runtime/device.h"
+#include "runtime/flow.h"
+
+// Both are NULL for a run of no launches.
+typedef struct {
+  hd_cu_graph graph;
+  hd_cu_replay replay;
+} hd_cuda_graph;
 
 typedef struct {
   hd_cu_kernel_node kernel;
   hd_cu_pointer *arguments;         // what kernel.arguments points at,
   hd_cu_map *maps;                  // and then at these
   uint64_t (*extents)[HD_MAP_RANK]; // of each map, as it was last encoded
+  const hd_cuda_graph *graph;       // that has its node
   hd_cu_node node;
   bool starts_early; // it waits for those before it by itself, and so may start while they run
   // A call of cuDNN has these in place of a kernel.
@@ -47,8 +54,7 @@ typedef struct {
 
   hd_cu_module *modules;
   hd_cuda_launch *launches;
-  hd_cu_graph graph;
-  hd_cu_replay replay; // NULL with no launches
+  hd_cuda_graph *graphs; // for each run of launches between the plan's steps; NULL with no launches
 
   hd_cu_event *events; // before each launch, and after the last; made when first needed
   double replay_ms;    // as last measured, or 0
@@ -65,6 +71,7 @@ void hd_cuda_graph_destroy(hd_cuda_executable *self);
 // Brings the graph up to date with `addresses` and the live sizes. Replays that are queued already are not
 // affected.
 hd_status hd_cuda_graph_update(hd_cuda_executable *self);
+// Waits for the stream wherever a step needs what a kernel has written.
 hd_status hd_cuda_graph_replay(const hd_cuda_executable *self, hd_cu_stream stream);
 // Queues one kernel, apart from the graph.
 hd_status hd_cuda_launch_kernel(const hd_cu_kernel_node *kernel, hd_cu_stream stream);

@@ -1,4 +1,4 @@
-// A plan's launches as a CUDA graph.
+// A plan's launches as a CUDA graph, or as one for each run of launches between its steps.
 //
 // From sm_90 on, the edges into short or streamed kernels are programmatic: such a kernel may start while
 // those that it depends on still run. Every thread waits for them to end before it touches anything but
@@ -159,20 +159,36 @@ static hd_status add_work(hd_cu_graph graph, const hd_cuda_launch *launch, hd_cu
                           : HD_CUDA(cuGraphAddKernelNode, out_node, graph, NULL, 0, &launch->kernel);
 }
 
-static hd_status add_node(hd_cuda_executable *self, uint32_t index, overlap allowed) {
+// The launches before `begin` are in other graphs, which end before this one starts.
+static hd_status add_node(hd_cuda_executable *self, uint32_t begin, uint32_t index, overlap allowed) {
   const hd_plan_launch *planned = &self->base.plan->launches[index];
   hd_cuda_launch *launch = &self->launches[index];
+  hd_cu_graph graph = launch->graph->graph;
   HD_TRY(prepare_launch(self, index, allowed));
-  HD_TRY(add_work(self->graph, launch, &launch->node));
+  HD_TRY(add_work(graph, launch, &launch->node));
   if (!allowed.branches)
-    return index ? add_edge(self->graph, launch[-1].node, launch->node, launch->starts_early) : NULL;
+    return index > begin ? add_edge(graph, launch[-1].node, launch->node, launch->starts_early) : NULL;
   for (uint32_t at = 0; at < planned->dependency_count; at++) {
     uint32_t earlier = planned->dependencies[at], first = 0;
     while (planned->dependencies[first] != earlier) first++;
-    if (first == at) // the driver refuses a repeated edge
-      HD_TRY(add_edge(self->graph, self->launches[earlier].node, launch->node, launch->starts_early));
+    if (first == at && earlier >= begin) // the driver refuses a repeated edge
+      HD_TRY(add_edge(graph, self->launches[earlier].node, launch->node, launch->starts_early));
   }
   return NULL;
+}
+
+static hd_status add_graph(hd_cuda_executable *self, uint32_t run, overlap allowed) {
+  const hd_plan *plan = self->base.plan;
+  hd_cuda_graph *graph = &self->graphs[run];
+  uint32_t begin = hd_run_begin(plan, run), end = hd_run_end(plan, run);
+  if (begin == end) return NULL;
+  HD_TRY(HD_CUDA(cuGraphCreate, &graph->graph, 0));
+  for (uint32_t at = begin; at < end; at++) {
+    self->launches[at].graph = graph;
+    HD_TRY(hd_status_of_launch(add_node(self, begin, at, allowed), &plan->launches[at]));
+  }
+  HD_TRY(hd_cuda_instantiate(graph->graph, &graph->replay));
+  return HD_CUDA(cuGraphUpload, graph->replay, self->stream);
 }
 
 hd_status hd_cuda_graph_create(hd_cuda_executable *self) {
@@ -182,14 +198,12 @@ hd_status hd_cuda_graph_create(hd_cuda_executable *self) {
   if (!plan->launch_count) return NULL;
   self->modules = calloc(plan->module_count + 1, sizeof(hd_cu_module));
   self->launches = calloc(plan->launch_count, sizeof(hd_cuda_launch));
-  if (!self->modules || !self->launches) return hd_out_of_memory();
+  self->graphs = calloc((size_t)plan->step_count + 1, sizeof(hd_cuda_graph));
+  if (!self->modules || !self->launches || !self->graphs) return hd_out_of_memory();
   for (uint32_t at = 0; at < plan->module_count; at++)
     HD_TRY(load_module(&plan->modules[at], &self->modules[at]));
-  HD_TRY(HD_CUDA(cuGraphCreate, &self->graph, 0));
-  for (uint32_t at = 0; at < plan->launch_count; at++)
-    HD_TRY(hd_status_of_launch(add_node(self, at, allowed), &plan->launches[at]));
-  HD_TRY(hd_cuda_instantiate(self->graph, &self->replay));
-  return HD_CUDA(cuGraphUpload, self->replay, self->stream);
+  for (uint32_t run = 0; run <= plan->step_count; run++) HD_TRY(add_graph(self, run, allowed));
+  return NULL;
 }
 
 void hd_cuda_graph_destroy(hd_cuda_executable *self) {
@@ -203,10 +217,13 @@ void hd_cuda_graph_destroy(hd_cuda_executable *self) {
     free(launch->maps);
     free(launch->extents);
   }
-  if (self->replay) hd_cuda.cuGraphExecDestroy(self->replay);
-  if (self->graph) hd_cuda.cuGraphDestroy(self->graph);
+  for (uint32_t run = 0; self->graphs && run <= self->base.plan->step_count; run++) {
+    if (self->graphs[run].replay) hd_cuda.cuGraphExecDestroy(self->graphs[run].replay);
+    if (self->graphs[run].graph) hd_cuda.cuGraphDestroy(self->graphs[run].graph);
+  }
   for (uint32_t at = 0; self->modules && at < self->base.plan->module_count; at++)
     if (self->modules[at]) hd_cuda.cuModuleUnload(self->modules[at]);
+  free(self->graphs);
   free(self->launches);
   free(self->modules);
 }
@@ -218,7 +235,7 @@ static hd_status update_node(hd_cuda_executable *self, uint32_t index) {
   if (launch->series) hd_cuda.cuGraphExecDestroy(launch->series);
   launch->series = NULL;
   HD_TRY(hd_cuda_encode_maps(&self->base.plan->launches[index], launch));
-  return HD_CUDA(cuGraphExecKernelNodeSetParams, self->replay, launch->node, &launch->kernel);
+  return HD_CUDA(cuGraphExecKernelNodeSetParams, launch->graph->replay, launch->node, &launch->kernel);
 }
 
 hd_status hd_cuda_graph_update(hd_cuda_executable *self) {
@@ -231,8 +248,24 @@ hd_status hd_cuda_graph_update(hd_cuda_executable *self) {
   return NULL;
 }
 
+typedef struct {
+  const hd_cuda_graph *graphs;
+  hd_cu_stream stream;
+} replaying;
+
+static hd_status replay_run(void *state, uint32_t run, uint32_t begin, uint32_t end) {
+  (void)begin, (void)end;
+  const replaying *r = state;
+  return HD_CUDA(cuGraphLaunch, r->graphs[run].replay, r->stream);
+}
+
+static hd_status wait_for_stream(void *state) {
+  return HD_CUDA(cuStreamSynchronize, ((const replaying *)state)->stream);
+}
+
 hd_status hd_cuda_graph_replay(const hd_cuda_executable *self, hd_cu_stream stream) {
-  return self->replay ? HD_CUDA(cuGraphLaunch, self->replay, stream) : NULL;
+  replaying r = {self->graphs, stream};
+  return hd_flow_run(&self->base, &(hd_flow_driver){replay_run, wait_for_stream, &r});
 }
 
 hd_status hd_cuda_launch_kernel(const hd_cu_kernel_node *kernel, hd_cu_stream stream) {

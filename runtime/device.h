@@ -4,6 +4,7 @@
 
 #include "runtime/buffers.h"
 #include "runtime/live.h"
+#include "runtime/process.h"
 
 #include <limits.h>
 
@@ -19,6 +20,7 @@ typedef struct hd_device {
   uint64_t private_buffers; // how many with no key have been bound
   hd_program *loaded;       // the first of the programs that have their kernels and working memory on it
   int most_loaded;          // of those
+  hd_stopper stopper;       // its model's, which loops ask
   const char *kind;         // "cpu", "gpu" or "acc"
   char id[24], name[128], details[512], features[256], uuid[40], platform[128];
   char binary_cache[PATH_MAX - 64]; // the folder in which an OpenCL driver's programs are kept, or ""

@@ -198,12 +198,39 @@ hd_status hd_opencl_enqueue(const executable *self, hd_cl_queue queue, uint32_t 
   return hd_status_under_rules(status, it->rules);
 }
 
+static hd_status enqueue_run(void *state, uint32_t run, uint32_t begin, uint32_t end) {
+  (void)run;
+  executable *self = state;
+  for (uint32_t at = begin; at < end; at++)
+    if (hd_live_tasks(self->base.live, &self->base.plan->launches[at]))
+      HD_TRY(settled(self, hd_opencl_enqueue(self, self->link.queue, at, NULL)));
+  return NULL;
+}
+
+static hd_status enqueue_read_of_faults(executable *self) {
+  size_t size = self->base.plan->fault_count * sizeof(int64_t);
+  if (!size) return NULL;
+  return settled(self, HD_CL(clEnqueueReadBuffer, self->link.queue, self->buffers[HD_REGION_FAULTS][0].handle,
+                             false, 0, size, (void *)self->base.faults, 0, NULL, NULL));
+}
+
+hd_status hd_opencl_settle(void *state) {
+  executable *self = state;
+  HD_TRY(enqueue_read_of_faults(self));
+  return HD_CL(clFinish, self->link.queue);
+}
+
+// The host has a part in a plan with steps, so its clock times those.
 static hd_status launch(hd_executable *base, double *out_ms) {
   executable *self = (executable *)base;
-  if (out_ms) return hd_opencl_time_pass(self, out_ms);
-  for (uint32_t at = 0; at < base->plan->launch_count; at++)
-    if (hd_live_tasks(base->live, &base->plan->launches[at]))
-      HD_TRY(settled(self, hd_opencl_enqueue(self, self->link.queue, at, NULL)));
+  const hd_flow_driver driver = {enqueue_run, hd_opencl_settle, self};
+  if (!out_ms) return hd_flow_run(base, &driver);
+  if (!base->plan->step_count) return hd_opencl_time_pass(self, out_ms);
+  HD_TRY(HD_CL(clFinish, self->link.queue));
+  double start = hd_now_ms();
+  HD_TRY(hd_flow_run(base, &driver));
+  HD_TRY(HD_CL(clFinish, self->link.queue));
+  *out_ms = hd_now_ms() - start;
   return NULL;
 }
 
@@ -211,18 +238,9 @@ static hd_status profile(hd_executable *base, double *out_ms) {
   return hd_opencl_time_launches((executable *)base, out_ms);
 }
 
-static hd_status clear_faults(const executable *self) {
-  for (uint32_t at = 0; at < self->base.plan->fault_count; at++)
-    if (self->base.faults[at]) return hd_opencl_buffer_clear(self, HD_REGION_FAULTS, 0);
-  return NULL;
-}
-
 static hd_status finish(hd_executable *base, const hd_ports *ports) {
   executable *self = (executable *)base;
-  if (base->plan->fault_count)
-    HD_TRY(settled(
-        self, HD_CL(clEnqueueReadBuffer, self->link.queue, self->buffers[HD_REGION_FAULTS][0].handle, false,
-                    0, base->plan->fault_count * sizeof(int64_t), (void *)base->faults, 0, NULL, NULL)));
+  HD_TRY(enqueue_read_of_faults(self));
   for (uint32_t at = 0; at < base->plan->output_count; at++) {
     size_t size = hd_live_bytes(base->live, &base->plan->outputs[at]);
     if (size && !hd_port_place(ports, base->plan->input_count + at))
@@ -231,7 +249,7 @@ static hd_status finish(hd_executable *base, const hd_ports *ports) {
                            true, 0, size, ports->outputs[at].data, 0, NULL, NULL)));
   }
   HD_TRY(HD_CL(clFinish, self->link.queue));
-  return clear_faults(self);
+  return hd_has_fault(base) ? hd_opencl_buffer_clear(self, HD_REGION_FAULTS, 0) : NULL;
 }
 
 const hd_driver hd_opencl_driver = {

@@ -2,7 +2,7 @@
 #ifndef HEDDLE_RUNTIME_OPENCL_EXECUTABLE_H
 #define HEDDLE_RUNTIME_OPENCL_EXECUTABLE_H
 
-#include "runtime/device.h"
+#include "runtime/flow.h"
 #include "runtime/opencl_api.h"
 
 // A device's state. Copies cost more on a queue that keeps times, so only timing uses one.
@@ -65,6 +65,9 @@ void hd_opencl_buffers_release(hd_opencl_executable *self);
 // `out_event` may be NULL. A launch with no live tasks gets one, which finds that it has no work.
 hd_status hd_opencl_enqueue(const hd_opencl_executable *self, hd_cl_queue queue, uint32_t launch,
                             hd_cl_event *out_event);
+
+// An hd_flow_settle, whose state is the executable.
+hd_status hd_opencl_settle(void *state);
 
 // ---- opencl_timing.c. These wait for the device, also when they fail. ----
 

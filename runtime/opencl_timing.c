@@ -104,22 +104,35 @@ static hd_status create_delay(executable *self) {
   return status;
 }
 
-static hd_status keep_busy(executable *self) {
+static hd_status keep_busy(executable *self, uint32_t launches) {
   if (self->delay.rounds_per_ms == 0) HD_TRY(create_delay(self));
-  double ms = DELAY_MS_PER_LAUNCH * self->base.plan->launch_count;
+  double ms = DELAY_MS_PER_LAUNCH * launches;
   double rounds = (ms < LONGEST_DELAY_MS ? ms : LONGEST_DELAY_MS) * self->delay.rounds_per_ms;
   return enqueue_delay(self, rounds < MOST_ROUNDS ? (uint32_t)rounds : MOST_ROUNDS, NULL);
 }
 
-hd_status hd_opencl_time_launches(executable *self, double *out_ms) {
-  uint32_t count = self->base.plan->launch_count;
-  HD_TRY(HD_CL(clFinish, self->link.queue));
-  hd_status status = self->base.device->target.is_gpu && count ? keep_busy(self) : NULL;
-  for (uint32_t at = 0; at < count && !status; at++)
+static hd_status time_run(void *state, uint32_t run, uint32_t begin, uint32_t end) {
+  (void)run;
+  const hd_flow_profile *times = state;
+  executable *self = (executable *)times->executable;
+  hd_status status = self->base.device->target.is_gpu ? keep_busy(self, end - begin) : NULL;
+  for (uint32_t at = begin; at < end && !status; at++)
     status = hd_opencl_enqueue(self, self->link.timed_queue, at, &self->events[at]);
   status = awaited(self, status);
-  for (uint32_t at = 0; at < count && !status; at++)
-    status = elapsed(self->events[at], self->events[at], &out_ms[at]);
-  release_events(self->events, count);
+  for (uint32_t at = begin; at < end && !status; at++) {
+    double ms = 0;
+    status = elapsed(self->events[at], self->events[at], &ms);
+    times->ms[at] += ms;
+  }
+  release_events(self->events + begin, end - begin);
   return status;
+}
+
+static hd_status settle(void *state) {
+  return hd_opencl_settle(((const hd_flow_profile *)state)->executable);
+}
+
+hd_status hd_opencl_time_launches(executable *self, double *out_ms) {
+  HD_TRY(HD_CL(clFinish, self->link.queue));
+  return hd_flow_time_launches(&self->base, time_run, settle, out_ms);
 }

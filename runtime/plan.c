@@ -3,9 +3,10 @@
 //
 // Bundles hold these images, and later releases must read them. So fields are only ever added, at the end of
 // hd_target and of launch_record. The header has the sizes of both, and what an image lacks reads as zero.
-// Version 2 added maps, 3 bases, 4 faults and buffers, and 5 sizes that vary.
+// Version 2 added maps, 3 bases, 4 faults and buffers, and 5 sizes that vary and steps.
 #include "runtime/plan.h"
 
+#include "runtime/flow.h"
 #include "runtime/plan_upgrade.h"
 #include "runtime/span.h"
 #include "runtime/system.h"
@@ -28,6 +29,7 @@ typedef struct {
   hd_span faults, buffers; // from version 4. Earlier headers end before these,
   hd_span formulas, sizes, conditions; // and those of version 4 before these.
   hd_span port_formulas; // HD_MAX_RANK for each input and then each output, or none if there are no formulas
+  hd_span steps;
 } header;
 
 typedef struct {
@@ -182,6 +184,7 @@ static header write_plan(hd_span_writer *w, const hd_plan *plan) {
   head.sizes = hd_span_write(w, plan->sizes, plan->size_count, sizeof *plan->sizes);
   head.conditions = write_conditions(w, plan);
   head.port_formulas = write_port_formulas(w, plan);
+  head.steps = hd_span_write(w, plan->steps, plan->step_count, sizeof *plan->steps);
   head.size = hd_round_up(w->size, HD_PLAN_ALIGNMENT);
   hd_span_store(w, start, 0, &head, sizeof head);
   return head;
@@ -214,7 +217,8 @@ static hd_status read_header(const hd_plan_image *image, header *head) {
     return hd_status_make(HD_INVALID, "this is not a Heddle plan");
   memcpy(head, image->bytes, sizeof *head);
   if (head->version < 4) head->faults = head->buffers = (hd_span){0};
-  if (head->version < 5) head->formulas = head->sizes = head->conditions = head->port_formulas = (hd_span){0};
+  if (head->version < 5)
+    head->formulas = head->sizes = head->conditions = head->port_formulas = head->steps = (hd_span){0};
   if (head->version < FIRST_VERSION || head->version > VERSION)
     return hd_status_make(HD_UNSUPPORTED,
                           "the plan has format version %llu, and this Heddle reads versions up to %d",
@@ -230,6 +234,7 @@ static hd_status read_header(const hd_plan_image *image, header *head) {
       !hd_span_find(image, head->sizes, sizeof(hd_plan_size)) ||
       !hd_span_find(image, head->conditions, sizeof(condition_record)) ||
       !hd_span_find(image, head->port_formulas, sizeof(uint32_t[HD_MAX_RANK])) ||
+      !hd_span_find(image, head->steps, sizeof(hd_plan_step)) ||
       !hd_span_find(image, head->launches, head->launch_bytes))
     return damaged("a table lies outside it");
   if (head->old_weights.offset || head->old_weights.count > max_bytes)
@@ -447,6 +452,8 @@ static hd_status read_plan(const hd_plan_image *image, const header *head, hd_pl
                     .buffers = hd_span_find(image, head->buffers, sizeof(hd_plan_buffer)),
                     .fault_count = (uint32_t)head->faults.count,
                     .fault_messages = messages,
+                    .step_count = (uint32_t)head->steps.count,
+                    .steps = hd_span_find(image, head->steps, sizeof(hd_plan_step)),
                     .formula_count = (uint32_t)head->formulas.count,
                     .size_count = (uint32_t)head->sizes.count,
                     .condition_count = (uint32_t)head->conditions.count,
@@ -487,6 +494,7 @@ hd_status hd_plan_image_read(const hd_plan_image *image, hd_plan **out_plan) {
   if (!status && head.version < VERSION)
     status = hd_plan_upgrade(&plan, head.version, head.old_weights.count);
   if (!status) status = check_arguments(plan);
+  if (!status && !hd_flow_is_valid(plan)) status = damaged("its steps are malformed");
   if (status)
     free(plan);
   else

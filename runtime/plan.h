@@ -151,6 +151,34 @@ typedef struct {
   uint32_t live_tasks;
 } hd_plan_launch;
 
+// A number that decides what runs.
+typedef enum {
+  HD_OPERAND_CONSTANT, // `value`
+  HD_OPERAND_WORD,     // what a kernel has written to that word of HD_REGION_FAULTS
+  HD_OPERAND_FORMULA,  // that formula's value
+} hd_operand_kind;
+
+typedef struct {
+  uint64_t kind; // hd_operand_kind
+  int64_t value;
+} hd_plan_operand;
+
+// Steps lie between launches, and nest as `if ... else ... end` and `loop ... end`.
+typedef enum {
+  HD_STEP_IF, // takes its first branch unless its condition is 0
+  HD_STEP_ELSE,
+  HD_STEP_LOOP, // runs its body `trips` times, or never if its condition is 0
+  HD_STEP_END,  // a loop stops early once this one's condition is 0
+} hd_step_kind;
+
+typedef struct {
+  uint32_t kind;    // hd_step_kind
+  uint32_t launch;  // the first one after it
+  uint32_t partner; // the ELSE of an IF, or the END of an ELSE or a LOOP
+  uint32_t unused;  // 0, in place of padding
+  hd_plan_operand condition, trips;
+} hd_plan_step;
+
 typedef struct {
   hd_target target;
   uint32_t input_count, output_count, module_count, launch_count;
@@ -159,7 +187,8 @@ typedef struct {
   const hd_plan_launch *launches;
   uint64_t arena_bytes; // a run may find anything there
   // Kernels report a value that is out of range, such as a gather's index, in a word of 64 bits. It holds 0
-  // until then, and kernels never clear it. Each word has a message.
+  // until then, and kernels never clear it. Each word has a message. An empty message marks a word
+  // that is no fault, and that a step reads.
   uint32_t fault_count;
   const char *const *fault_messages;
   uint32_t buffer_count;
@@ -168,6 +197,8 @@ typedef struct {
   const hd_plan_formula *formulas;
   const hd_plan_size *sizes;
   const hd_plan_condition *conditions;
+  uint32_t step_count;
+  const hd_plan_step *steps;
 } hd_plan;
 
 // Ports are the inputs, and then the outputs.

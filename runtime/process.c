@@ -57,6 +57,13 @@ hd_status hd_work_check(void) {
   return must_yield_to_exit() ? hd_status_make(HD_CANCELLED, "the process is exiting") : hd_cancelled();
 }
 
+hd_status hd_check_stop(hd_stopper stopper, double *asked_ms) {
+  HD_TRY(hd_work_check());
+  if (!stopper.should_stop || hd_now_ms() - *asked_ms < HD_ASK_EVERY_MS) return NULL;
+  *asked_ms = hd_now_ms();
+  return stopper.should_stop(stopper.state) ? hd_cancelled() : NULL;
+}
+
 hd_status hd_work_begin(void) {
   if (here.depth++) return NULL;
   working++;

@@ -19,6 +19,17 @@ void hd_work_end(void);
 hd_status hd_work_check(void);
 bool hd_work_is_cancelled(void);
 
+enum { HD_ASK_EVERY_MS = 100 };
+
+// As in hd_model_options. All zero never stops.
+typedef struct {
+  bool (*should_stop)(void *state);
+  void *state;
+} hd_stopper;
+
+// As hd_work_check, but it also asks the stopper, if that was last done long enough ago, at `*asked_ms`.
+hd_status hd_check_stop(hd_stopper stopper, double *asked_ms);
+
 // A thread that helps with another's work starts by copying this from it.
 typedef struct {
   int depth;

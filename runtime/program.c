@@ -50,7 +50,7 @@ static hd_status take_fault(hd_program *program) {
   program->unreported = NULL;
   for (uint32_t at = 0; program->executable && at < program->plan->fault_count; at++) {
     int64_t word = program->executable->faults[at];
-    if (!word) continue;
+    if (!word || !*program->plan->fault_messages[at]) continue;
     if (!status) status = hd_fault_status(program->plan->fault_messages[at], word);
     program->executable->faults[at] = 0;
   }

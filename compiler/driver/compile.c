@@ -10,17 +10,18 @@
 #include "compiler/driver/load_plan.h"
 #include "compiler/driver/modules.h"
 #include "compiler/driver/passes.h"
+#include "compiler/driver/steps.h"
 #include "compiler/driver/tuned.h"
 #include "compiler/ir/interpret.h"
 #include "compiler/ir/print.h"
 #include "runtime/program.h"
 
-static hd_launches lower_graph(hd_context *cx, hd_graph *graph, const hd_compile_settings *settings,
-                               const char *layer) {
+static hd_plan_parts lower_graph(hd_context *cx, hd_graph *graph, const hd_compile_settings *settings,
+                                 const char *layer) {
   hd_lowered_graph lowered =
       hd_lower_graph(cx, graph, hd_prepare_graph(cx, graph, settings), settings, layer);
   if (settings->notes) hd_text_add(settings->notes, "%s", lowered.notes);
-  return hd_launches_of(cx, &settings->target, &lowered);
+  return (hd_plan_parts){hd_launches_of(cx, &settings->target, &lowered), .flow = lowered.network};
 }
 
 // ---- The plan ----
@@ -56,16 +57,12 @@ static hd_plan_launch plan_launch(hd_context *cx, const hd_launch *launch, hd_la
                           .bases = launch->routine.bases};
 }
 
-typedef HD_VECTOR(const char *) messages;
-
 // Moves their words out of the arena.
-static messages place_faults(hd_context *cx, hd_launches launches) {
-  messages all = {0};
+static hd_word_messages place_faults(hd_context *cx, hd_launches launches) {
+  hd_word_messages all = {0};
   HD_EACH (launch, launches) {
     HD_EACH (memory, (*launch)->memories) {
-      if (!(*memory)->fault_message) continue;
-      (*memory)->place = (hd_plan_argument){HD_REGION_FAULTS, 0, (uint64_t)all.count * sizeof(int64_t)};
-      HD_PUSH(cx, all, (*memory)->fault_message);
+      if ((*memory)->fault_message) hd_place_word(cx, *memory, (*memory)->fault_message, &all);
     }
   }
   return all;
@@ -103,7 +100,9 @@ static buffer_table list_constants(hd_context *cx, hd_memory *const *weights, in
 hd_compiled hd_assemble_plan(hd_context *cx, const hd_plan_parts *parts,
                              const hd_compile_settings *settings) {
   hd_launches launches = parts->launches;
-  messages faults = parts->reports_faults ? place_faults(cx, launches) : (messages){0};
+  hd_word_messages faults = parts->reports_faults ? place_faults(cx, launches) : (hd_word_messages){0};
+  hd_plan_steps steps =
+      parts->flow ? hd_plan_steps_of(cx, parts->flow, launches, &faults) : (hd_plan_steps){0};
   hd_pass_state state = {&settings->target, .launches = launches};
   hd_run_passes(cx, HD_MEMORY_PHASE, &state);
   hd_memory_plan memory = state.memory;
@@ -127,6 +126,8 @@ hd_compiled hd_assemble_plan(hd_context *cx, const hd_plan_parts *parts,
                   .launches = planned,
                   .fault_count = (uint32_t)faults.count,
                   .fault_messages = faults.items,
+                  .step_count = (uint32_t)steps.count,
+                  .steps = steps.items,
                   .arena_bytes = memory.arena_bytes,
                   .buffer_count = (uint32_t)table.buffers.count,
                   .buffers = table.buffers.items};
@@ -147,10 +148,10 @@ void hd_pack_constant(hd_context *cx, const hd_compiled *compiled, uint32_t inde
 }
 
 hd_compiled hd_compile_graph(hd_context *cx, hd_graph *graph, const hd_compile_settings *settings) {
-  hd_plan_parts parts = {.launches = lower_graph(cx, graph, settings, NULL),
-                         .fill = hd_interpret_constant,
-                         .reports_faults = true,
-                         .shares_constants = settings->shares_constants};
+  hd_plan_parts parts = lower_graph(cx, graph, settings, NULL);
+  parts.fill = hd_interpret_constant;
+  parts.reports_faults = true;
+  parts.shares_constants = settings->shares_constants;
   hd_debug_launches(cx, &settings->target, parts.launches);
   hd_add_ports(cx, graph, &parts);
   return hd_assemble_plan(cx, &parts, settings);
@@ -177,7 +178,7 @@ static const char *as_comment(hd_context *cx, const char *marker, const char *la
 const char *hd_describe_graph(hd_context *cx, hd_graph *graph, const hd_compile_settings *settings,
                               hd_view view, const char *layer) {
   const hd_target *target = &settings->target;
-  hd_launches launches = lower_graph(cx, graph, settings, layer);
+  hd_launches launches = lower_graph(cx, graph, settings, layer).launches;
   if (layer && !launches.count)
     hd_raise(cx, HD_INVALID, "no kernel computes a layer '%s'; 'heddle show graph' lists the layers", layer);
   const char *marker = view == HD_VIEW_LOOPS                              ? "#"

@@ -57,6 +57,8 @@ typedef struct {
   hd_weight_filler *fill;
   bool reports_faults;   // else an index out of range goes unseen, as suits inputs that were made up
   bool shares_constants; // as in the settings. `fill` must then give their true values.
+  // The network whose branches and loops the plan follows. With NULL, every launch runs once, in order.
+  struct hd_network *flow;
 } hd_plan_parts;
 
 // The last step of hd_compile_graph, for launches that were lowered some other way.

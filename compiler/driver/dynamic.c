@@ -211,21 +211,13 @@ static hd_status with_scratch(void (*body)(hd_context *, void *), void *argument
   return status;
 }
 
-// A Loop may never end.
-static hd_status check_stop(hd_stopper stopper, double *asked_ms) {
-  HD_TRY(hd_work_check());
-  if (!stopper.should_stop || hd_now_ms() - *asked_ms < HD_ASK_EVERY_MS) return NULL;
-  *asked_ms = hd_now_ms();
-  return stopper.should_stop(stopper.state) ? hd_cancelled() : NULL;
-}
-
 static hd_status follow_segments(dynamic_program *self, const hd_tensor *inputs, double *out_launch_ms) {
   run_request request = {.self = self, .inputs = inputs};
   HD_TRY(with_scratch(take_inputs, &request));
   double asked_ms = hd_now_ms();
   do {
     loaded *next;
-    HD_TRY(check_stop(self->model->stopper, &asked_ms));
+    HD_TRY(hd_check_stop(self->model->stopper, &asked_ms));
     HD_TRY(reach_segment(self, request.segment, &next));
     request.segment = next->segment;
     request.out_ms = out_launch_ms && next->listed_at >= 0 ? out_launch_ms + next->listed_at : NULL;

@@ -4,14 +4,7 @@
 #define HEDDLE_DRIVER_ENTRY_H
 
 #include "compiler/base/context.h"
-
-enum { HD_ASK_EVERY_MS = 100 };
-
-// As in hd_model_options. All zero never stops.
-typedef struct {
-  bool (*should_stop)(void *state);
-  void *state;
-} hd_stopper;
+#include "runtime/process.h"
 
 // As hd_protect, on that thread.
 hd_status hd_protect_stoppably(hd_stopper stopper, hd_context *cx, void (*body)(hd_context *, void *),

@@ -73,6 +73,15 @@ const char *hd_kernel_label(hd_context *cx, hd_nodes nodes) {
   return hd_text_string(&label);
 }
 
+static hd_block_spans loops_around(hd_context *cx, const hd_graph *graph, int block) {
+  hd_block_spans loops = {0};
+  HD_EACH (step, graph->steps) {
+    hd_block_span body = {step->block + 1, graph->steps.items[step->partner].block};
+    if (step->kind == HD_STEP_LOOP && body.first <= block && block <= body.last) HD_PUSH(cx, loops, body);
+  }
+  return loops;
+}
+
 hd_launches hd_build_launches(hd_context *cx, hd_network *network, hd_nodes nodes, hd_kernel *kernel) {
   hd_node *main = hd_main_node(network, nodes);
   const hd_choices *choices = hd_kernel_choices(network, nodes);
@@ -84,6 +93,8 @@ hd_launches hd_build_launches(hd_context *cx, hd_network *network, hd_nodes node
     hd_launch *launch = *each;
     launch->label = launch->label ? hd_format(cx, "%s [%s]", layers, launch->label) : layers;
     launch->layer = name_of(main);
+    launch->block = main->block;
+    launch->loops = loops_around(cx, network->graph, main->block);
     if (!choices || !choices->record) continue;
     launch->has_users_rule = true;
     launch->rules =

@@ -129,6 +129,7 @@ hd_model *hd_model_open(hd_context *cx, const char *path, const hd_model_options
   model->stopper = (hd_stopper){options->should_stop, options->stop_state};
   model->max_programs = options->max_programs;
   open_files_and_device(cx, model, path, options);
+  model->device->stopper = model->stopper;
   protect_files(cx, model);
   return model;
 }

@@ -16,6 +16,7 @@
 #include "compiler/graph/invariants.h"
 #include "compiler/graph/precision.h"
 #include "compiler/graph/rewrite.h"
+#include "compiler/graph/variables.h"
 #include "compiler/lower/invariants.h"
 #include "runtime/capabilities.h"
 #include "runtime/system.h"
@@ -115,12 +116,15 @@ static const pass passes[] = {
   {HD_GRAPH_PHASE,   "load_rules",       ALL,        .state = load_rules},
   {HD_GRAPH_PHASE,   "narrow",           ALL,        .ruled = hd_narrow_graph}, // folded weights are rounded once
   {HD_GRAPH_PHASE,   "rewrite_narrowed", ALL,        .ruled = hd_rewrite_narrowed_graph},
+  {HD_GRAPH_PHASE,   "save_variables",   ALL,        .graph = hd_save_variables}, // a rewrite would drop its copies
 
   {HD_NETWORK_PHASE, "match_rules",      ALL,        .state = match_rules},
   {HD_NETWORK_PHASE, "choose_layouts",   ALL,        .network = hd_choose_layouts},
   {HD_NETWORK_PHASE, "choose_engines",   ALL,        .network = hd_choose_engines},
+  {HD_NETWORK_PHASE, "separate_blocks",  ALL,        .network = hd_separate_blocks}, // its ports may have any layout
   {HD_NETWORK_PHASE, "fuse",             ALL,        .network = hd_fuse_nodes},
   {HD_NETWORK_PHASE, "update_in_place",  ALL,        .network = hd_update_in_place},
+  {HD_NETWORK_PHASE, "assign_in_place",  ALL,        .network = hd_assign_in_place},
   {HD_NETWORK_PHASE, "assign_slots",     ALL,        .network = hd_assign_slots},
 
   {HD_KERNEL_PHASE,  "schedule",         ALL,        .state = schedule},

@@ -4,6 +4,7 @@
 
 #include "compiler/codegen/c_source.h"
 #include "compiler/export/interface.h"
+#include "runtime/flow.h"
 #include "runtime/system.h"
 
 #include <inttypes.h>
@@ -109,6 +110,47 @@ static const char *argument_of(const network *n, const hd_plan_argument *argumen
   return hd_format(n->cx, "(%svoid *)(%s + %" PRIu64 ")", constant, start, offset);
 }
 
+static void add_call(const network *n, const hd_plan_launch *launch, hd_text *text) {
+  hd_text_add(text, "  // %s.\n  %s(", hd_as_comment(n->cx, launch->label), launch->entry);
+  for (uint32_t at = 0; at < launch->argument_count; at++)
+    hd_text_add(text, "\n      %s,", argument_of(n, &launch->arguments[at]));
+  hd_text_add(text, "\n      scratch);\n");
+}
+
+static void add_fault_checks(const network *n, hd_text *text) {
+  const hd_plan *plan = n->variant->plan;
+  for (uint32_t at = 0; at < plan->fault_count; at++)
+    if (*plan->fault_messages[at])
+      hd_text_add(text, "  if (faults[%u]) return \"%s\";\n", at,
+                  as_literal(n->cx, plan->fault_messages[at]));
+}
+
+// C source has no range of sizes, and so no formulas.
+static const char *operand_of(const network *n, hd_plan_operand operand) {
+  return hd_format(n->cx, operand.kind == HD_OPERAND_WORD ? "faults[%" PRId64 "]" : "INT64_C(%" PRId64 ")",
+                   operand.value < 0 ? 0 : operand.value);
+}
+
+static void add_step(const network *n, uint32_t number, hd_text *text) {
+  const hd_plan_step *steps = n->variant->plan->steps, *step = &steps[number];
+  const char *condition = operand_of(n, step->condition);
+  switch ((hd_step_kind)step->kind) {
+  case HD_STEP_IF: hd_text_add(text, "  if (%s) {\n", condition); return;
+  case HD_STEP_ELSE: hd_text_add(text, "  } else {\n"); return;
+  case HD_STEP_LOOP:
+    hd_text_add(text, "  for (int64_t left%u = %s ? %s : 0; left%u > 0; left%u--) {\n", number, condition,
+                operand_of(n, step->trips), number, number);
+    return;
+  case HD_STEP_END: break;
+  }
+  for (const hd_plan_step *opener = steps; opener < step; opener++) {
+    if (opener->kind != HD_STEP_LOOP || opener->partner != number) continue;
+    add_fault_checks(n, text);
+    hd_text_add(text, "  if (!%s) break;\n", condition);
+  }
+  hd_text_add(text, "  }\n");
+}
+
 static const char *entry_point_of(const network *n) {
   const hd_plan *plan = n->variant->plan;
   hd_text text = {.cx = n->cx};
@@ -119,15 +161,12 @@ static const char *entry_point_of(const network *n) {
               "  uchar *const scratch = arena + %" PRIu64 ";\n",
               signature_of(n), n->name, ALIGNMENT, hd_round_up(plan->arena_bytes, ALIGNMENT));
   if (plan->fault_count) hd_text_add(&text, "  int64_t faults[%u] = {0};\n", plan->fault_count);
-  for (const hd_plan_launch *launch = plan->launches; launch < plan->launches + plan->launch_count;
-       launch++) {
-    hd_text_add(&text, "  // %s.\n  %s(", hd_as_comment(n->cx, launch->label), launch->entry);
-    for (uint32_t at = 0; at < launch->argument_count; at++)
-      hd_text_add(&text, "\n      %s,", argument_of(n, &launch->arguments[at]));
-    hd_text_add(&text, "\n      scratch);\n");
+  for (uint32_t run = 0; run <= plan->step_count; run++) {
+    for (uint32_t at = hd_run_begin(plan, run); at < hd_run_end(plan, run); at++)
+      add_call(n, &plan->launches[at], &text);
+    if (run < plan->step_count) add_step(n, run, &text);
   }
-  for (uint32_t at = 0; at < plan->fault_count; at++)
-    hd_text_add(&text, "  if (faults[%u]) return \"%s\";\n", at, as_literal(n->cx, plan->fault_messages[at]));
+  add_fault_checks(n, &text);
   hd_text_add(&text, "  return 0;\n}\n");
   return hd_text_string(&text);
 }

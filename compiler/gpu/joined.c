@@ -53,6 +53,8 @@ static void describe(hd_context *cx, hd_launch *all, hd_launches members) {
   add_new_lines(&rules, busiest->rules);
   HD_EACH (member, members) add_new_lines(&rules, (*member)->rules);
   all->layer = busiest->layer;
+  all->block = busiest->block;
+  all->loops = busiest->loops;
   all->label = hd_text_string(&label);
   all->rules = hd_text_string(&rules);
 }

@@ -51,16 +51,17 @@ static void add_member(hd_context *cx, group *g, hd_launch *launch) {
   g->arguments += launch->routine.arguments.count;
 }
 
-// Each launch goes to the first group with room that follows all of those that it waits for.
+// Each launch goes to the first group of its block with room that follows all of those that it waits for.
 static group_list independent_groups(hd_context *cx, const hd_target *target, hd_launches launches) {
   group_list groups = {0};
   hd_order order = hd_find_hazards(cx, launches, false);
   const hd_launch_numbers *waits_for = hd_close_order(cx, &order);
   int *group_of = HD_ARRAY(cx, int, launches.count);
-  for (int i = 0; i < launches.count; i++) {
+  for (int i = 0, first_group = 0; i < launches.count; i++) {
+    if (i && launches.items[i]->block != launches.items[i - 1]->block) first_group = groups.count;
     const hd_routine *routine = &launches.items[i]->routine;
     bool joins = may_join(cx, target, routine);
-    int at = joins ? 0 : groups.count;
+    int at = joins ? first_group : groups.count;
     HD_EACH (earlier, waits_for[i])
       if (at <= group_of[*earlier]) at = group_of[*earlier] + 1;
     while (at < groups.count && !has_room(&groups.items[at], routine)) at++;

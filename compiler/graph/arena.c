@@ -23,6 +23,18 @@ static uint64_t start_of(const lifetime *life) {
   return life->memory->place.offset;
 }
 
+// What a loop reads from before it must last through all of its iterations, so the loop's last launch counts
+// as a user.
+static void outlast_loops(hd_context *cx, hd_launches launches, lifetime *life) {
+  uint32_t end = last_use(life);
+  const hd_launch *last = launches.items[end];
+  HD_EACH (loop, last->loops) {
+    if (launches.items[first_use(life)]->block >= loop->first) continue;
+    while (end + 1 < (uint32_t)launches.count && launches.items[end + 1]->block <= loop->last) end++;
+  }
+  if (end > last_use(life)) HD_PUSH(cx, life->users, end);
+}
+
 static lifetimes find_lifetimes(hd_context *cx, hd_launches launches) {
   lifetimes all = {0};
   hd_uses uses = hd_find_uses(cx, launches);
@@ -30,15 +42,20 @@ static lifetimes find_lifetimes(hd_context *cx, hd_launches launches) {
     // Never empty, so that every argument has an address.
     uint64_t bytes = (*each)->bytes, units = bytes ? (bytes - 1) / HD_PLAN_ALIGNMENT + 1 : 1;
     lifetime life = {(*each)->memory, units * HD_PLAN_ALIGNMENT, all.count, (*each)->users, (*each)->writers};
+    outlast_loops(cx, launches, &life);
     HD_PUSH(cx, all, HD_COPY(cx, lifetime, &life, 1));
   }
   return all;
 }
 
-// Words for faults come last, so that no tensor moves when they leave the arena.
+static bool is_word(const lifetime *life) {
+  return life->memory->fault_message || life->memory->is_read_by_step;
+}
+
+// Words for the host come last, so that no tensor moves when they leave the arena.
 static int largest_first(const void *a, const void *b) {
   const lifetime *x = *(lifetime *const *)a, *y = *(lifetime *const *)b;
-  if (!x->memory->fault_message != !y->memory->fault_message) return x->memory->fault_message ? 1 : -1;
+  if (is_word(x) != is_word(y)) return is_word(x) ? 1 : -1;
   return x->bytes != y->bytes ? (x->bytes < y->bytes ? 1 : -1) : x->number - y->number;
 }
 

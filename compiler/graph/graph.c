@@ -1,6 +1,7 @@
 #include "compiler/graph/graph.h"
 
 #include "compiler/base/text.h"
+#include "compiler/graph/flow.h"
 #include "compiler/graph/rounding.h"
 #include "compiler/ir/interpret.h"
 #include "compiler/lang/library.h"
@@ -128,7 +129,7 @@ hd_values hd_graph_apply_op(hd_context *cx, hd_graph *graph, const char *layer, 
                             hd_value *const *inputs, int input_count, const hd_bindings *attributes) {
   hd_check_node_count(cx, (size_t)++graph->applied);
   hd_node *node = HD_NEW(cx, hd_node);
-  *node = (hd_node){.name = layer, .op = op};
+  *node = (hd_node){.name = layer, .op = op, .block = graph->block};
   hd_func **funcs = HD_ARRAY(cx, hd_func *, input_count);
   bool is_constant = true;
   for (int i = 0; i < input_count; i++) {
@@ -177,11 +178,13 @@ void hd_graph_prune(hd_context *cx, hd_graph *graph) {
   hd_map needed = {0};
   HD_EACH (output, graph->outputs)
     if (output->value->producer) hd_map_put(cx, &needed, output->value->producer, graph);
-  for (int i = graph->nodes.count; i-- > 0;) {
-    if (!hd_map_get(&needed, graph->nodes.items[i])) continue;
-    HD_EACH (input, graph->nodes.items[i]->inputs)
-      if ((*input)->producer) hd_map_put(cx, &needed, (*input)->producer, graph);
-  }
+  do {
+    for (int i = graph->nodes.count; i-- > 0;) {
+      if (!hd_map_get(&needed, graph->nodes.items[i])) continue;
+      HD_EACH (input, graph->nodes.items[i]->inputs)
+        if ((*input)->producer) hd_map_put(cx, &needed, (*input)->producer, graph);
+    }
+  } while (hd_flow_add_needs(cx, graph, &needed));
   int kept = 0;
   HD_EACH (node, graph->nodes)
     if (hd_map_get(&needed, *node)) graph->nodes.items[kept++] = *node;

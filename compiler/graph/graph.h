@@ -3,6 +3,7 @@
 #define HEDDLE_GRAPH_GRAPH_H
 
 #include "compiler/lang/op.h"
+#include "runtime/plan.h"
 
 typedef struct hd_value {
   const char *name; // from the model, or NULL; any text at all
@@ -15,6 +16,8 @@ typedef struct hd_value {
   bool is_narrowed;         // f32 in the model, and 16 bits by the precision asked for
   bool is_unseen;           // an input of a later segment that is only handed on, so that any shape would do
   struct hd_node *producer; // NULL for inputs and constants
+  // Set if its node assigns a variable: the result of that variable's first assignment. See flow.h.
+  struct hd_value *variable;
   // Set for a result of a step on the host (import/host.h). Its shape is not known, so no op can take it.
   struct hd_host_step *host_step;
 } hd_value;
@@ -29,6 +32,7 @@ typedef struct hd_node {
   hd_instance *definition; // over the inputs' funcs
   bool is_retyped;         // by the precision asked for, so its results' types are not the op's own
   hd_engine engine;        // that the model asks for
+  int block;               // see flow.h
 } hd_node;
 
 typedef HD_VECTOR(hd_node *) hd_nodes;
@@ -38,6 +42,15 @@ typedef struct {
   hd_value *value; // an output may be any value: an input, a constant, or that of another output
 } hd_port;
 
+// The start or end of a branch or a loop, as in hd_plan_step.
+typedef struct {
+  hd_step_kind kind;
+  const char *name; // of the model's layer
+  int block;        // the last one before it
+  int partner;
+  hd_value *condition, *trips; // NULL, a constant or a variable; each is one i64
+} hd_flow_step;
+
 typedef struct {
   const hd_library *library;
   HD_VECTOR(hd_port) inputs, outputs;
@@ -45,6 +58,8 @@ typedef struct {
   hd_nodes folded;        // likewise, those whose results are constants
   int applied;            // ops, with those that folded or were pruned
   bool keeps_every_value; // nothing is updated in place, so that a run's values can be looked at afterwards
+  HD_VECTOR(hd_flow_step) steps;
+  int block; // the last one, which new nodes join
   // Both are NULL unless the graph is one segment of a model that is more than one static plan.
   const char *dynamic_cause;    // "node 'n' (NonZero) gives a result whose size depends on data"
   struct hd_handover *handover; // what follows its nodes; see import/host.h
@@ -85,7 +100,7 @@ hd_value *hd_graph_copy(hd_context *cx, hd_graph *graph, const char *layer, hd_v
 hd_value *hd_graph_convert(hd_context *cx, hd_graph *graph, const char *layer, hd_value *value,
                            hd_dtype type);
 
-// Drops the nodes that no output needs.
+// Drops the nodes that no output or step needs.
 void hd_graph_prune(hd_context *cx, hd_graph *graph);
 
 #endif

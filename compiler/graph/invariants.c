@@ -50,7 +50,11 @@ void hd_check_graph(hd_context *cx, const hd_graph *graph) {
   HD_EACH (input, graph->inputs) hd_map_put(cx, &c.defined, input->value, input);
   HD_EACH (node, graph->nodes) check_node(cx, &c, *node);
   HD_EACH (output, graph->outputs) check_use(cx, &c, NULL, output->value);
-  HD_EACH (node, graph->nodes) require(cx, hd_map_get(&c.used, *node), *node, "is not used");
+  HD_EACH (node, graph->nodes) {
+    require(cx, hd_map_get(&c.used, *node) || (*node)->outputs.items[0]->variable, *node, "is not used");
+    require(cx, node == graph->nodes.items || node[-1]->block <= (*node)->block, *node,
+            "comes after a later block");
+  }
 }
 
 static void check_layout(hd_context *cx, const hd_value *value, const hd_value_facts *facts) {

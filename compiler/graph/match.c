@@ -106,7 +106,7 @@ static hd_value *solve_operands(hd_match match, const goal *g, bool is_swapped, 
 
 static hd_value *solve_node(hd_match match, const goal *g, int next_clause) {
   const hd_node *node = g->value->producer;
-  if (!node) return NULL;
+  if (!node || node->block != match.root->block || g->value->variable) return NULL;
   hd_matched_node matched = {node, match.nodes};
   match.nodes = &matched;
   if (strcmp(g->pattern->text, HD_PATTERN_ELEMENTWISE) == 0)

@@ -45,8 +45,8 @@ static bool is_same_node(hd_context *cx, const hd_node *a, const hd_node *b) {
 
 static const hd_node *find_among(const hd_match *match, hd_nodes nodes, const hd_node *wanted) {
   HD_EACH (node, nodes)
-    if (*node != match->root && hd_map_get(&match->rewriting->reusable, *node) &&
-        is_same_node(match->scope.cx, *node, wanted))
+    if (*node != match->root && (*node)->block == match->root->block &&
+        hd_map_get(&match->rewriting->reusable, *node) && is_same_node(match->scope.cx, *node, wanted))
       return *node;
   return NULL;
 }

@@ -1,6 +1,7 @@
 #include "compiler/graph/network.h"
 
 #include "compiler/base/text.h"
+#include "compiler/graph/flow.h"
 
 enum { MAX_LAYERS_LISTED = 12 };
 
@@ -41,7 +42,8 @@ static void separate_ports(hd_context *cx, hd_network *network) {
     facts->is_port = facts->is_stored = true;
   }
   HD_EACH (output, network->graph->outputs) {
-    if (output->value->is_constant || hd_facts_of_value(cx, network, output->value)->is_port)
+    if (output->value->is_constant || output->value->variable ||
+        hd_facts_of_value(cx, network, output->value)->is_port)
       output->value = copy_of(cx, network->graph, output->value, output->name);
     hd_value_facts *facts = hd_facts_of_value(cx, network, output->value);
     facts->is_port = facts->is_stored = true;
@@ -142,6 +144,12 @@ static hd_slot *own_slot(hd_context *cx, hd_network *network, const hd_value *va
                         value->shape.rank);
 }
 
+static hd_slot *slot_of_variable(hd_context *cx, hd_network *network, const hd_value *variable) {
+  hd_value_facts *facts = hd_facts_of_value(cx, network, variable);
+  if (!facts->slot) facts->slot = own_slot(cx, network, variable);
+  return facts->slot;
+}
+
 static void assign_port(hd_context *cx, hd_network *network, const hd_value *value, hd_region region,
                         int index) {
   hd_slot *slot = hd_facts_of_value(cx, network, value)->slot = own_slot(cx, network, value);
@@ -159,16 +167,24 @@ void hd_assign_slots(hd_context *cx, hd_network *network) {
   for (int i = graph->nodes.count - 1; i >= 0; i--) { // a whole comes before its parts
     HD_EACH (value, graph->nodes.items[i]->outputs) {
       hd_value_facts *facts = hd_facts_of_value(cx, network, *value);
-      if (facts->whole) {
+      if ((*value)->variable) {
+        facts->slot = slot_of_variable(cx, network, graph->keeps_every_value ? *value : (*value)->variable);
+      } else if (facts->whole) {
         facts->slot = HD_COPY(cx, hd_slot, hd_facts_of_value(cx, network, facts->whole)->slot, 1);
         facts->slot->memory->is_written_in_parts = true;
         facts->slot->offset += facts->start * facts->slot->strides[facts->axis];
       } else if (facts->replaced_by) {
         facts->slot = hd_facts_of_value(cx, network, facts->replaced_by)->slot;
-      } else if (facts->is_stored && !facts->is_port) {
+      } else if (facts->is_stored && !facts->slot) {
         facts->slot = own_slot(cx, network, *value);
       }
       if (facts->slot) (*value)->func->strides = facts->slot->strides;
     }
+  }
+  hd_values words = hd_flow_words(cx, graph);
+  HD_EACH (word, words) {
+    hd_memory *memory = hd_facts_of_value(cx, network, *word)->slot->memory;
+    memory->is_read_by_step = true;
+    memory->alignment = sizeof(int64_t);
   }
 }

@@ -28,7 +28,7 @@ typedef struct {
 
 typedef struct {
   hd_nodes consumers;
-  bool is_port;           // an input or output of the graph
+  bool is_port;           // an input or output of the graph, or of its block
   bool is_stored;         // it lies in memory, between kernels
   int order[HD_MAX_RANK]; // its axes in memory, outermost first
   hd_value *whole;        // the concatenation that it is a part of
@@ -38,7 +38,7 @@ typedef struct {
   hd_slot *slot;
 } hd_value_facts;
 
-typedef struct {
+typedef struct hd_network {
   hd_graph *graph;
   const hd_schedules *schedules;
   hd_map nodes, values; // to their facts

@@ -8,7 +8,7 @@
 
 typedef struct {
   bool is_factor; // of some product
-  bool is_output; // the model gives out these very numbers
+  bool is_output; // the model gives out these very numbers, or a variable keeps them
   bool is_exact;  // it decides an index, a comparison or the like
   bool is_wide;   // it comes from a layer that a rule keeps in f32, so it may not fit 16 bits
   hd_growth growth;
@@ -32,7 +32,7 @@ static void find_usages(hd_context *cx, narrowing *n, const hd_node *node, const
   bool is_exact = false, is_output = false;
   HD_EACH (output, node->outputs) {
     is_exact |= usage_of(cx, n, *output)->is_exact;
-    is_output |= usage_of(cx, n, *output)->is_output;
+    is_output |= usage_of(cx, n, *output)->is_output |= (*output)->variable != NULL;
   }
   is_output = is_output && hd_only_moves(cx, node);
   for (int i = 0; i < node->inputs.count; i++) {
@@ -48,7 +48,7 @@ static void find_usages(hd_context *cx, narrowing *n, const hd_node *node, const
 
 static hd_value *recast(hd_context *cx, narrowing *n, const char *layer, hd_value *value) {
   usage *use = usage_of(cx, n, value);
-  if (!use->recast)
+  if (!use->recast || (use->recast->producer && use->recast->producer->block != n->graph->block))
     use->recast = hd_graph_convert(cx, n->graph, layer, value, value->is_narrowed ? HD_F32 : n->half);
   return use->recast;
 }
@@ -145,11 +145,14 @@ void hd_narrow_graph(hd_context *cx, hd_graph *graph, const hd_schedules *schedu
     find_usages(cx, &n, nodes.items[i], factors[i]);
   }
   graph->nodes = (hd_nodes){0};
+  int last_block = graph->block;
   for (int i = 0; i < nodes.count; i++) {
+    graph->block = nodes.items[i]->block;
     hd_subject_push(cx, hd_node_subject(cx, nodes.items[i]));
     narrow_node(cx, &n, nodes.items[i], factors[i]);
     hd_subject_pop(cx);
   }
+  graph->block = last_block;
 }
 
 static bool takes_any_range(hd_context *cx, const hd_node *node, const hd_value *value) {

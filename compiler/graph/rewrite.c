@@ -1,5 +1,6 @@
 #include "compiler/graph/rewrite.h"
 
+#include "compiler/graph/flow.h"
 #include "compiler/graph/match.h"
 
 // Rewrites that undo each other, or that match what they build, would never end.
@@ -47,7 +48,7 @@ static void adopt(hd_context *cx, editor *e, const hd_value *value) {
 static bool is_needed(hd_context *cx, editor *e, const hd_node *node) {
   HD_EACH (result, node->outputs) {
     const hd_uses *uses = hd_uses_of(cx, &e->rewriting, *result);
-    if (uses->is_output || uses->readers.count) return true;
+    if (uses->is_output || uses->readers.count || (*result)->variable) return true;
   }
   return false;
 }
@@ -140,9 +141,9 @@ static void replace_uses(hd_context *cx, editor *e, hd_node *node, hd_value *val
 // Returns the rewrite that it applied, or NULL.
 static const hd_graph_rewrite *try_node(hd_context *cx, editor *e, hd_node *node) {
   node_state *state = state_of(e, node);
-  if (state->is_dead) return NULL;
+  if (state->is_dead || node->outputs.items[0]->variable) return NULL;
   if (!state->subject) state->subject = hd_node_subject(cx, node);
-  e->rewriting.drafts = (hd_graph){.library = e->rewriting.graph->library};
+  e->rewriting.drafts = (hd_graph){.library = e->rewriting.graph->library, .block = node->block};
   e->rewriting.effort = (hd_effort){0};
   hd_subject_push(cx, state->subject);
   hd_replacement found = hd_find_replacement(cx, &e->rewriting, node, NULL);
@@ -178,6 +179,7 @@ static void place_nodes(hd_context *cx, editor *e) {
   }
   HD_EACH (node, placed) state_of(e, *node)->is_placed = false;
   graph->nodes = placed;
+  hd_flow_order_blocks(cx, graph);
 }
 
 static bool builds_known_ops(const hd_library *library, hd_clauses clauses) {
@@ -226,6 +228,7 @@ static void apply_rewrites(hd_context *cx, hd_graph *graph, const struct hd_sche
                     allowed, suspect->name);
     }
   }
+  if (graph->steps.count) hd_graph_prune(cx, graph); // a variable may have lost its last reader
   hd_check_node_count(cx, (size_t)graph->nodes.count);
 }
 

@@ -67,7 +67,8 @@ hd_known_sources hd_known_find_sources(hd_context *cx, const hd_known_values *kn
   for (int at = 0; unknown.count && at < graph->nodes.count; at++) {
     const hd_node *node = graph->nodes.items[at];
     if (!hd_map_get(&unknown, node)) continue;
-    sources.is_heavy |= has_long_tensor(node->inputs) || has_long_tensor(node->outputs);
+    sources.is_heavy |=
+        has_long_tensor(node->inputs) || has_long_tensor(node->outputs) || node->outputs.items[0]->variable;
     sources.has_earlier_nodes |= at < known->earlier_nodes;
   }
   return sources;

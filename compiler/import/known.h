@@ -19,7 +19,7 @@ typedef struct {
 typedef struct {
   int64_t bools, integers, floats; // elements of the graph's inputs
   bool lacks_data;                 // one of those inputs came without
-  bool is_heavy;                   // a tensor on the way is more than a short list
+  bool is_heavy;                   // a tensor on the way is more than a short list, or is a variable
   bool has_earlier_nodes;
 } hd_known_sources;
 

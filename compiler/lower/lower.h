@@ -7,6 +7,13 @@
 typedef struct hd_lowering_hooks hd_lowering_hooks;
 extern const hd_lowering_hooks hd_cpu_hooks;
 
+// The blocks of a loop's body; see graph/flow.h.
+typedef struct {
+  int first, last;
+} hd_block_span;
+
+typedef HD_VECTOR(hd_block_span) hd_block_spans;
+
 typedef struct {
   hd_routine routine;
   HD_VECTOR(hd_memory *) memories; // one for each of the routine's arguments
@@ -18,6 +25,8 @@ typedef struct {
   bool has_users_rule;      // one of those, or a tuned record, is the user's
   const char *label;        // lowering gives the stage's name, or NULL for the kernel's result
   struct hd_nester *nester; // what its nest was built from; NULL for a library's call or a joined launch
+  int block;                // of its nodes
+  hd_block_spans loops;     // those that it lies in, outermost first
 } hd_launch;
 
 typedef HD_VECTOR(hd_launch *) hd_launches;

@@ -73,10 +73,11 @@ static void study(hd_context *cx, divider *d, bool is_free) {
   hd_given_input *given = hd_give_inputs(cx, d->inputs, count);
   hd_graph *graph = hd_model_specialise(cx, model, given);
   for (int at = 0; at < count; at++) d->can_recall &= !given[at].is_pinned;
-  d->can_time &= !graph->dynamic_cause; // its time depends on its data
+  const char *dynamic_cause = graph->steps.count ? "the model has a branch or a loop" : graph->dynamic_cause;
+  d->can_time &= !dynamic_cause; // its time depends on its data
   if (d->whole.samples == 1) return;
-  if (graph->dynamic_cause) {
-    stay_whole(d, graph->dynamic_cause);
+  if (dynamic_cause) {
+    stay_whole(d, dynamic_cause);
     return;
   }
   hd_sample_proof proof = prove(cx, d, graph, d->whole.samples);
@@ -104,7 +105,7 @@ static void check_size(hd_context *cx, void *state) {
   hd_given_input *given =
       hd_give_inputs(cx, hd_piece_inputs(d->batch, &one, 0, d->inputs), d->batch->input_count);
   hd_graph *graph = hd_model_specialise(cx, d->team->model, given);
-  bool is_alike = true;
+  bool is_alike = !graph->steps.count;
   for (int at = 0; at < graph->outputs.count; at++) {
     hd_shape wanted = d->shapes[at];
     const hd_shape *shape = &graph->outputs.items[at].value->shape;

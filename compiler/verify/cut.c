@@ -69,7 +69,7 @@ static hd_value *copy_of(hd_context *cx, cutter *c, hd_value *value, bool is_res
   HD_EACH (input, node->inputs) HD_PUSH(cx, inputs, copy_of(cx, c, *input, false));
   hd_values outputs =
       hd_graph_apply_op(cx, c->graph, node->name, node->op, inputs.items, inputs.count, &node->attributes);
-  outputs.items[0]->producer->engine = node->engine;
+  if (outputs.items[0]->producer) outputs.items[0]->producer->engine = node->engine;
   for (int i = 0; i < outputs.count; i++)
     hd_map_put(cx, &c->copies, node->outputs.items[i], outputs.items[i]);
   return hd_map_get(&c->copies, value);

@@ -324,6 +324,8 @@ hd_check_results hd_judge_expected(hd_context *cx, hd_verifier *v, bool *is_judg
     const hd_named_tensor *named = &v->options->expected[i];
     const hd_value *value = hd_map_get(&names, named->name);
     if (!value || is_judged[i]) continue;
+    // The captured run followed no steps.
+    if (value->variable || (value->producer && value->producer->block)) continue;
     is_judged[i] = true;
     if (!hd_map_get(&j.wanted, value)) hd_map_put(cx, &j.wanted, value, HD_NEW(cx, named_tensors));
     named_tensors *list = hd_map_get(&j.wanted, value);

@@ -257,12 +257,35 @@ static void judge_replacement(hd_context *cx, hd_verifier *v, hd_value *own, hd_
                               hd_difference_print(cx, own, difference));
 }
 
+// The captured run followed no steps, so the outputs have only the reference to be compared with.
+static hd_check_results judge_after_steps(hd_context *cx, hd_verifier *v, const hd_buffer *outputs) {
+  hd_evaluation *reference = hd_follow_reference(cx, v);
+  hd_check_results results = {0};
+  HD_EACH (port, v->original.graph->outputs) {
+    hd_value *value = port->value;
+    hd_difference difference =
+        hd_difference_of(cx, value, hd_reference_of(cx, reference, value), outputs[results.count].data,
+                         hd_drift_limit(v, value->type), value->type);
+    hd_check_result result = {port->name, hd_layer_of(value->producer), .details = ""};
+    result.error = result.drift = difference.error;
+    if (difference.comparison.differing) {
+      result.verdict = HD_DEPARTS;
+      result.details = hd_format(cx, "it differs once the branches and loops are followed: %s",
+                                 hd_difference_print(cx, value, difference));
+    }
+    HD_PUSH(cx, results, result);
+  }
+  return results;
+}
+
 hd_check_results hd_judge_outputs(hd_context *cx, hd_verifier *v, hd_program *shipped,
                                   const hd_tensor *inputs) {
   const hd_graph *graph = v->lowered.network->graph;
-  if (!may_update_in_place(cx, graph)) check_same_code(cx, &v->settings.target, v->program, shipped);
+  if (!may_update_in_place(cx, graph) && !graph->steps.count)
+    check_same_code(cx, &v->settings.target, v->program, shipped);
   hd_buffer *outputs = hd_output_buffers(cx, shipped);
   hd_check(cx, hd_program_run(shipped, inputs, graph->inputs.count, outputs, graph->outputs.count));
+  if (graph->steps.count) return judge_after_steps(cx, v, outputs);
   hd_check_results results = {0};
   for (int i = 0; i < graph->outputs.count; i++) {
     const hd_port *port = &graph->outputs.items[i];

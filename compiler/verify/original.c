@@ -4,6 +4,7 @@ static hd_value *add_twin(hd_context *cx, hd_original *original, const hd_value 
   hd_value *twin = HD_COPY(cx, hd_value, value, 1);
   twin->producer = producer;
   hd_map_put(cx, &original->twins, value, twin);
+  if (value->variable) twin->variable = hd_map_get(&original->twins, value->variable);
   return twin;
 }
 
@@ -27,6 +28,13 @@ hd_original hd_original_create(hd_context *cx, const hd_graph *graph) {
   }
   HD_EACH (output, graph->outputs)
     hd_graph_output(cx, original.graph, output->name, hd_original_of(cx, &original, output->value));
+  original.graph->block = graph->block;
+  HD_EACH (step, graph->steps) {
+    hd_flow_step twin = *step;
+    if (step->condition) twin.condition = hd_original_of(cx, &original, step->condition);
+    if (step->trips) twin.trips = hd_original_of(cx, &original, step->trips);
+    HD_PUSH(cx, original.graph->steps, twin);
+  }
   return original;
 }
 

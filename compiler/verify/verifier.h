@@ -3,6 +3,7 @@
 //   original.c    keeps the graph as it was imported
 //   capture.c     runs its kernels, and keeps every tensor
 //   reference.c   computes what a value should be
+//   flow.c        does so along a graph's branches and loops
 //   constants.c   judges the nodes that were folded
 //   kernels.c     judges each kernel and each output
 //   expected.c    compares with the framework's tensors
@@ -37,7 +38,11 @@ typedef struct {
 } hd_verifier;
 
 // Lowers the graph as hd_compile_graph does, and runs the same code with every stored value as an output.
+// Each kernel runs once: those of both branches, and a loop's on the values that it starts with.
 void hd_capture_run(hd_context *cx, hd_verifier *v, hd_graph *graph, const hd_tensor *inputs);
+
+// Gives each value of the original graph as a run would leave it.
+hd_evaluation *hd_follow_reference(hd_context *cx, hd_verifier *v);
 
 // The first folded node that departs, if any does.
 hd_check_result hd_judge_constants(hd_context *cx, const hd_graph *graph);

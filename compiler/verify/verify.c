@@ -16,7 +16,9 @@ typedef struct {
   hd_model *model;
   hd_verify_options options;
   hd_program *shipped;
-  bool *is_judged;    // for each expected tensor
+  bool *is_judged; // for each expected tensor
+  bool has_steps;  // in any graph
+  const hd_tensor *inputs;
   hd_findings latest; // of one graph, in that graph's context
   report *report;
 } request;
@@ -80,8 +82,12 @@ static void complete_report(hd_context *cx, void *state) {
   for (int i = 0; i < r->options.expected_count; i++)
     if (!r->is_judged[i])
       HD_PUSH(cx, all->expected,
-              (hd_check_result){keep_text(cx, r->options.expected[i].name), "", HD_NOT_CHECKED,
-                                .details = "the model computes no tensor or layer of this name"});
+              (hd_check_result){
+                  keep_text(cx, r->options.expected[i].name), "", HD_NOT_CHECKED,
+                  .details =
+                      r->has_steps
+                          ? "no output has this name, nor any tensor or layer before the first branch or loop"
+                          : "the model computes no tensor or layer of this name"});
   hd_conclude(cx, &(hd_verifier){r->model, r->model->settings, .options = &r->options}, all, summary);
   summary->kernel_count = all->kernels.count;
   summary->output_count = all->outputs.count;
@@ -131,6 +137,7 @@ static void verify_graph(hd_context *cx, void *state, hd_graph *graph, const hd_
   hd_verifier v = verifier_for(cx, r, graph);
   hd_findings *f = &r->latest;
   *f = (hd_findings){.kernel_fault = -1};
+  r->has_steps |= graph->steps.count > 0;
   hd_check_result constants = hd_judge_constants(cx, graph);
   if (constants.verdict == HD_DEPARTS) HD_PUSH(cx, f->constants, constants);
   hd_capture_run(cx, &v, graph, inputs);
@@ -144,7 +151,8 @@ static void verify_graph(hd_context *cx, void *state, hd_graph *graph, const hd_
   hd_check(cx, hd_protect(r->report->cx, keep_latest, r));
 }
 
-// What the host gave out is in no segment, so it stands as the inputs of a graph with no nodes.
+// What the host or a step gave out is in no captured run, so it stands as the inputs of a graph with no
+// nodes.
 static void verify_results(hd_context *cx, void *state) {
   request *r = state;
   hd_graph *graph = hd_graph_create(cx, NULL);
@@ -152,10 +160,15 @@ static void verify_results(hd_context *cx, void *state) {
   v.original.graph = graph;
   v.local = hd_evaluation_create(cx, v.referee);
   v.whole = hd_evaluation_create(cx, v.referee);
-  for (int i = 0; hd_program_result(r->shipped, i); i++) {
-    const hd_tensor *result = hd_program_result(r->shipped, i);
-    hd_value *value =
-        hd_graph_input(cx, graph, hd_program_output(r->shipped, i)->name, result->type, &result->shape);
+  const hd_buffer *outputs = hd_output_buffers(cx, r->shipped);
+  int count = hd_program_output_count(r->shipped);
+  hd_check(cx, hd_program_run(r->shipped, r->inputs, hd_model_input_count(r->model), outputs, count));
+  for (int i = 0; i < count; i++) {
+    const hd_tensor_info *info = hd_program_output(r->shipped, i);
+    const hd_tensor *result = info->is_dynamic
+                                  ? hd_program_result(r->shipped, i)
+                                  : &(hd_tensor){info->type, info->shape, outputs[i].data, info->size};
+    hd_value *value = hd_graph_input(cx, graph, info->name, result->type, &result->shape);
     hd_map_put(cx, &v.local->given, value, result->data ? result->data : "");
   }
   r->latest = (hd_findings){.kernel_fault = -1};
@@ -166,7 +179,8 @@ static void verify_results(hd_context *cx, void *state) {
 static hd_status verify(request *r, hd_context *own, const hd_tensor *inputs) {
   HD_TRY(hd_protect(own, create_report, r));
   HD_TRY(hd_model_watch(r->model, inputs, verify_graph, r));
-  if (hd_program_is_dynamic(r->shipped)) HD_TRY(hd_model_work(r->model, verify_results, r));
+  if (r->options.expected_count && (r->has_steps || hd_program_is_dynamic(r->shipped)))
+    HD_TRY(hd_model_work(r->model, verify_results, r));
   return hd_protect(own, complete_report, r);
 }
 
@@ -198,7 +212,7 @@ hd_status hd_model_verify(hd_model *model, const hd_tensor *inputs, int input_co
                           const hd_verify_options *options, hd_verify_report **out_report) {
   if (!out_report) return hd_status_make(HD_INVALID, "the place for the report is NULL");
   *out_report = NULL;
-  request r = {.model = model};
+  request r = {.model = model, .inputs = inputs};
   HD_TRY(hd_model_check_inputs(model, inputs, input_count));
   HD_TRY(hd_read_options(options, &r.options, sizeof r.options));
   HD_TRY(check_request(&r, inputs));

@@ -1,9 +1,10 @@
 """Building the subgraphs of If, Loop and Scan."""
 
+import json
 from typing import Any
 
 from onnx import GraphProto, TensorProto, helper
-from support import Net
+from support import Heddle, Net
 
 FLOAT, INT64, BOOL = TensorProto.FLOAT, TensorProto.INT64, TensorProto.BOOL
 
@@ -47,3 +48,17 @@ def branch(net: FlowNet, op: str, *inputs: Any, **attributes: Any) -> GraphProto
 
 def total(builder: Net | Body, x: str) -> str:
     return builder.node("ReduceSum", x, keepdims=0)
+
+
+def bench(heddle: Heddle, net: Net, device: str = "cpu") -> Any:
+    heddle.attempt(net, None, "--device", device)
+    inputs = [f"--input={name}=input{index}.npy" for index, name in enumerate(net.feeds)]
+    done = heddle("bench", "model.onnx", "--device", device, "--runs=1", "--json", "--profile", *inputs)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def is_one_plan(heddle: Heddle, net: Net, device: str = "cpu") -> bool:
+    has_host_steps = any(launch["kernel"] == "host" for launch in bench(heddle, net, device)["profile"])
+    inputs = [f"--input={name}=input{index}.npy" for index, name in enumerate(net.feeds)]
+    return not has_host_steps and "# the rest" not in heddle("show", "graph", "model.onnx", *inputs).stdout

@@ -4,23 +4,10 @@ import json
 
 import numpy as np
 import pytest
-from flow_support import FLOAT, INT64, Body, branch, loop_body, total
+from flow_support import FLOAT, INT64, Body, bench, branch, is_one_plan, loop_body, total
 from flow_support import FlowNet as Net
 from onnx import helper
 from support import assert_close
-
-
-def bench(heddle, net):
-    heddle.attempt(net, None, "--device", "cpu")
-    inputs = [f"--input={name}=input{index}.npy" for index, name in enumerate(net.feeds)]
-    done = heddle("bench", "model.onnx", "--device=cpu", "--runs=1", "--json", "--profile", *inputs)
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
-
-
-def is_one_plan(heddle, net):
-    return all(launch["kernel"] != "host" for launch in bench(heddle, net)["profile"])
-
 
 # ---- Sizes that depend on data ----
 

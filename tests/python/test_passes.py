@@ -1,27 +1,38 @@
 """Each PASS.net in tests/passes goes through that pass, and PASS.expected has what the pass changes.
 
-A case has its flags in a comment, and may have a PASS.sched. `pytest --refresh` rewrites the expected files.
+A case has its flags in a comment, and may have a PASS.sched. One that needs a loop is a PASS.onnxtxt, in
+ONNX's text format. `pytest --refresh` rewrites the expected files.
 """
 
 import difflib
 import re
 import subprocess
+import tempfile
 
+import onnx
 import pytest
 from support import HEDDLE, ROOT
 
 CASES = ROOT / "tests/passes"
-NAMES = sorted(path.stem for path in CASES.glob("*.net"))
+MODELS = {path.stem: path for path in CASES.iterdir() if path.suffix in (".net", ".onnxtxt")}
+NAMES = sorted(MODELS)
 # These print something of another kind than the pass before them does, so their output is kept whole.
 FIRST_OF_A_KIND = {"prune", "match_rules", "schedule", "build_loops", "place_memory"}
 
 
 def show(environment, case, *flags):
-    own = re.search(r"^# flags: (.*)", (CASES / f"{case}.net").read_text(), re.MULTILINE)[1].split()
+    own = re.search(r"^# flags: (.*)", MODELS[case].read_text(), re.MULTILINE)[1].split()
     if (CASES / f"{case}.sched").exists():
         own += ["--schedule", f"{case}.sched"]
-    command = [HEDDLE, "show", "passes", f"{case}.net", "--ops", "small.op", "--device", "cpu", *own, *flags]
-    return subprocess.run(command, cwd=CASES, env=environment, capture_output=True, text=True, check=False)
+    with tempfile.NamedTemporaryFile(suffix=".onnx") as binary:
+        model = f"{case}.net"
+        if MODELS[case].suffix == ".onnxtxt":
+            model = binary.name
+            onnx.save(onnx.parser.parse_model(MODELS[case].read_text()), model)
+        command = [HEDDLE, "show", "passes", model, "--ops", "small.op", "--device", "cpu", *own, *flags]
+        return subprocess.run(
+            command, cwd=CASES, env=environment, capture_output=True, text=True, check=False
+        )
 
 
 def passes_of(environment, case):

@@ -48,6 +48,7 @@ static const char *constant_text(hd_context *cx, hd_value *value) {
 }
 
 static const char *label_of(printer *p, hd_value *value) {
+  if (value->variable) value = value->variable;
   if (!hd_map_get(&p->labels, value)) {
     hd_map_put(p->cx, &p->labels, value,
                value->is_constant ? hd_format(p->cx, "w%d", p->weights.count)
@@ -81,6 +82,29 @@ static const char *node_text(printer *p, const hd_node *node) {
                    quoted(cx, node->name));
 }
 
+// A .net file has no steps, so these lines keep it from reading back.
+static void add_steps_before(printer *p, const hd_graph *graph, int block, int *next, hd_text *text) {
+  static const char *const words[] = {"if", "else", "loop", "end"};
+  for (; *next < graph->steps.count && graph->steps.items[*next].block < block; ++*next) {
+    const hd_flow_step *step = &graph->steps.items[*next];
+    bool opens = step->kind == HD_STEP_IF || step->kind == HD_STEP_LOOP;
+    if (step->kind == HD_STEP_ELSE || step->kind == HD_STEP_END) text->indent--;
+    hd_text line = {.cx = p->cx};
+    hd_text_add(&line, "%s", words[step->kind]);
+    if (step->trips) hd_text_add(&line, " %s times", term_text(p, step->trips, NULL));
+    hd_value *condition = step->condition;
+    if (condition && !(condition->is_constant && *(const int64_t *)hd_value_data(p->cx, condition)))
+      hd_text_add(&line, "%s %s",
+                  step->kind == HD_STEP_IF ? ""
+                  : opens                  ? " if"
+                                           : ", and go on if",
+                  term_text(p, condition, NULL));
+    if (opens) hd_text_add(&line, " as %s", quoted(p->cx, step->name));
+    hd_text_line(text, "%s", hd_text_string(&line));
+    if (step->kind != HD_STEP_END) text->indent++;
+  }
+}
+
 static const char *graph_text(printer *p, const hd_graph *graph, const char *layer,
                               const char *weights_name) {
   hd_context *cx = p->cx;
@@ -90,9 +114,13 @@ static const char *graph_text(printer *p, const hd_graph *graph, const char *lay
   HD_EACH (input, graph->inputs)
     hd_text_line(&whole, "%s: %s = input %s", label_of(p, input->value),
                  type_and_shape(cx, input->value, NULL), quoted(cx, input->name));
-  HD_EACH (node, graph->nodes)
+  int step = 0;
+  HD_EACH (node, graph->nodes) {
+    add_steps_before(p, graph, (*node)->block, &step, &whole);
     hd_text_line(layer && (*node)->name && strcmp((*node)->name, layer) == 0 ? &chosen : &whole, "%s",
                  node_text(p, *node));
+  }
+  add_steps_before(p, graph, graph->block, &step, &whole);
   // A first stage alone must not read back as if it were the model.
   HD_EACH (output, graph->outputs)
     hd_text_line(&whole, "%soutput %s = %s", graph->dynamic_cause ? "# " : "", quoted(cx, output->name),
@@ -107,6 +135,9 @@ const char *hd_net_print(hd_context *cx, const hd_graph *graph, const char *laye
 hd_net_files hd_net_save(hd_context *cx, const hd_graph *graph, const char *weights_name) {
   if (graph->dynamic_cause)
     hd_raise(cx, HD_UNSUPPORTED, "a .net file holds one static graph, and %s", graph->dynamic_cause);
+  if (graph->steps.count)
+    hd_raise(cx, HD_UNSUPPORTED, "a .net file holds one static graph, and '%s' is a branch or a loop",
+             graph->steps.items[0].name);
   printer p = {.cx = cx};
   hd_net_files files = {.text = graph_text(&p, graph, NULL, weights_name)};
   hd_stored_tensors tensors = {0};

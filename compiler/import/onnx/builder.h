@@ -39,8 +39,30 @@ hd_values hd_onnx_leave(hd_onnx_builder *b, const hd_onnx_scope *scope);
 void hd_onnx_define(hd_onnx_builder *b, const hd_onnx_variable *variable, hd_value *value);
 // The tensor, once the segment is made to depend on its type and shape. Refuses other kinds of value.
 hd_value *hd_onnx_see(hd_onnx_builder *b, hd_value *value);
+// NULL until it is computed.
+hd_value *hd_onnx_look_up(hd_onnx_builder *b, const hd_onnx_variable *variable);
 // Ends the segment before the rest of `step`, which "its condition depends on data" or the like explains.
 void hd_onnx_wait(hd_onnx_builder *b, const hd_onnx_step *step, const char *reason);
+
+// ---- attempt.c ----
+
+// Imports a step that has subgraphs into the graph at hand. Gives NULL, or why it cannot, as in "has branches
+// that give f32[2] and f32[2, 2]".
+typedef const char *hd_onnx_importer(hd_context *cx, void *state);
+
+// Whether one of the step's inputs or captures is a result of the host's, and so has no shape in this
+// segment.
+bool hd_onnx_awaits_host(hd_onnx_builder *b, const hd_onnx_step *step);
+// Gives NULL if `import` did all of the step. Otherwise it undoes that work, and gives a cause for ending the
+// segment. With `may_not_run`, an error is such a cause too, since it is one only for a run that reaches it.
+const char *hd_onnx_attempt(hd_onnx_builder *b, const hd_onnx_step *step, bool may_not_run,
+                            hd_onnx_importer *import, void *state);
+// A tensor of one element, as an operand of a step.
+hd_value *hd_onnx_operand(hd_layer *layer, hd_value *value);
+// "f32[2, 3]"
+const char *hd_onnx_form(hd_context *cx, const hd_value *value);
+// Imports a whole subgraph, within an attempt. Gives false if a part of it has to wait.
+bool hd_onnx_import_body(hd_onnx_builder *b, const hd_onnx_scope *body, hd_values *out_results);
 
 // ---- control.c. These give whether the step has ended, and then fill in the node's outputs. ----
 

@@ -1,6 +1,9 @@
-// The operators that have subgraphs, and If among them. Only the branch that is taken is ever imported.
+// The operators that have subgraphs, and If among them. Where its condition is known, only the branch that is
+// taken is imported. Otherwise both join the plan, or if they cannot, the segment ends before it.
+#include "compiler/graph/flow.h"
 #include "compiler/import/onnx/builder.h"
 #include "compiler/import/onnx/operators.h"
+#include "compiler/import/onnx/sequence.h"
 
 enum { IF, LOOP, SCAN };
 
@@ -25,7 +28,65 @@ static bool can_decide(hd_onnx_builder *b, hd_value *condition) {
   return sources.bools + sources.integers <= 2 && !(sources.integers && b->known.is_resumed);
 }
 
-static bool choose_branch(hd_onnx_builder *b, const hd_onnx_step *step, hd_onnx_node *node) {
+typedef struct {
+  hd_onnx_builder *b;
+  const hd_onnx_step *step;
+  hd_onnx_node *node;
+} choice;
+
+// `blocks` are those that end the two branches.
+static const char *join_results(const choice *c, hd_value *const results[2], const int blocks[2],
+                                hd_value **out_joined) {
+  hd_context *cx = c->b->cx;
+  hd_graph *graph = c->b->known.graph;
+  *out_joined = results[0];
+  if (results[0] == results[1]) return NULL;
+  for (int at = 0; at < 2; at++) {
+    if (hd_onnx_as_compound(results[at])) return "has a branch that gives a sequence or an optional value";
+    hd_onnx_see(c->b, results[at]);
+  }
+  if (results[0]->type != results[1]->type || !hd_shape_same(&results[0]->shape, &results[1]->shape))
+    return hd_format(cx, "has branches that give %s and %s", hd_onnx_form(cx, results[0]),
+                     hd_onnx_form(cx, results[1]));
+  if (!hd_shape_elements(&results[0]->shape)) return NULL;
+  int last_block = graph->block;
+  *out_joined = NULL;
+  for (int at = 0; at < 2; at++) {
+    graph->block = blocks[at];
+    *out_joined = hd_flow_assign(cx, graph, c->step->name, *out_joined, NULL, results[at], NULL);
+  }
+  graph->block = last_block;
+  return NULL;
+}
+
+static const char *import_both_branches(hd_context *cx, void *state) {
+  const choice *c = state;
+  hd_graph *graph = c->b->known.graph;
+  hd_value *condition = hd_onnx_operand(c->node->layer, c->node->inputs[0]);
+  int opener = hd_flow_add_step(cx, graph, c->step->name, HD_STEP_IF, 0, condition, NULL), blocks[2];
+  hd_values results[2];
+  for (int at = 0; at < 2; at++) {
+    if (!hd_onnx_import_body(c->b, c->step->bodies[at], &results[at])) return "has a branch that must wait";
+    blocks[at] = graph->block;
+    opener = hd_flow_add_step(cx, graph, c->step->name, at ? HD_STEP_END : HD_STEP_ELSE, opener, NULL, NULL);
+  }
+  for (int at = 0; at < c->node->output_count; at++) {
+    hd_value *const pair[] = {results[0].items[at], results[1].items[at]};
+    const char *obstacle =
+        c->step->outputs.items[at] ? join_results(c, pair, blocks, &c->node->outputs[at]) : NULL;
+    if (obstacle) return obstacle;
+  }
+  return NULL;
+}
+
+static bool join_plan(hd_onnx_builder *b, const hd_onnx_step *step, hd_onnx_node *node) {
+  if (hd_onnx_awaits_host(b, step)) return false;
+  const char *cause = hd_onnx_attempt(b, step, true, import_both_branches, &(choice){b, step, node});
+  if (cause) hd_graph_handover(b->cx, b->known.graph, cause);
+  return !cause;
+}
+
+static void check_if(hd_onnx_builder *b, const hd_onnx_step *step, hd_onnx_node *node) {
   for (int at = 0; at < 2; at++) {
     const hd_onnx_scope *branch = step->bodies[at];
     if (branch->inputs.count || branch->outputs.count != node->output_count)
@@ -34,24 +95,22 @@ static bool choose_branch(hd_onnx_builder *b, const hd_onnx_step *step, hd_onnx_
                node->output_count);
   }
   hd_value *condition = node->inputs[0];
-  if (condition->host_step) return false;
   if (hd_onnx_see(b, condition)->type != HD_BOOL || hd_shape_elements(&condition->shape) != 1)
-    hd_raise(b->cx, HD_INVALID, "its condition is %s%s, and must be a single bool",
-             hd_dtype_name(condition->type), hd_shape_text(b->cx, &condition->shape));
-  if (!can_decide(b, condition)) {
-    hd_onnx_wait(b, step, "has a condition that depends on data");
-    return false;
-  }
-  b->known.earlier_nodes = 0;
-  bool holds = *(const uint8_t *)hd_known_data(b->cx, &b->known, condition) != 0;
-  b->progress[step->number] =
-      (hd_onnx_progress){.state = HD_ONNX_RUNNING, .open_body = !holds, .inputs_spent = 1};
-  return true;
+    hd_raise(b->cx, HD_INVALID, "its condition is %s, and must be a single bool",
+             hd_onnx_form(b->cx, condition));
 }
 
 static bool advance_if(hd_onnx_builder *b, const hd_onnx_step *step, hd_onnx_node *node) {
-  const hd_onnx_progress *progress = &b->progress[step->number];
-  if (progress->state == HD_ONNX_WAITING && !choose_branch(b, step, node)) return false;
+  hd_onnx_progress *progress = &b->progress[step->number];
+  if (progress->state == HD_ONNX_WAITING) {
+    hd_value *condition = node->inputs[0];
+    if (condition->host_step) return false;
+    check_if(b, step, node);
+    if (!can_decide(b, condition)) return join_plan(b, step, node);
+    b->known.earlier_nodes = 0;
+    bool holds = *(const uint8_t *)hd_known_data(b->cx, &b->known, condition) != 0;
+    *progress = (hd_onnx_progress){.state = HD_ONNX_RUNNING, .open_body = !holds, .inputs_spent = 1};
+  }
   const hd_onnx_scope *branch = step->bodies[progress->open_body];
   if (!hd_onnx_advance(b, branch)) return false;
   hd_values outputs = hd_onnx_leave(b, branch);

@@ -16,8 +16,7 @@ void hd_onnx_define(hd_onnx_builder *b, const hd_onnx_variable *variable, hd_val
   b->values[variable->number] = value;
 }
 
-// NULL until it is computed.
-static hd_value *look_up(hd_onnx_builder *b, const hd_onnx_variable *variable) {
+hd_value *hd_onnx_look_up(hd_onnx_builder *b, const hd_onnx_variable *variable) {
   const hd_onnx_tensor *tensor = variable->initialiser;
   if (tensor && !b->values[variable->number])
     hd_onnx_define(b, variable, hd_value_constant(b->cx, tensor->type, &tensor->shape, tensor->data));
@@ -58,13 +57,13 @@ static bool gather_inputs(hd_onnx_builder *b, const hd_onnx_step *step, hd_onnx_
   bool is_running = progress->state == HD_ONNX_RUNNING;
   for (int at = is_running ? progress->inputs_spent : 0; at < node->input_count; at++) {
     if (!step->inputs.items[at]) continue;
-    node->inputs[at] = look_up(b, step->inputs.items[at]);
+    node->inputs[at] = hd_onnx_look_up(b, step->inputs.items[at]);
     if (!node->inputs[at]) return false;
     note_narrow_type(node, step->inputs.items[at]->initialiser);
   }
   if (is_running) return true;
   HD_EACH (capture, step->captures)
-    if (!look_up(b, *capture)) return false;
+    if (!hd_onnx_look_up(b, *capture)) return false;
   while (node->input_count && !node->inputs[node->input_count - 1]) node->input_count--;
 
   const hd_onnx_operator *row = node->row;
@@ -165,13 +164,13 @@ bool hd_onnx_advance(hd_onnx_builder *b, const hd_onnx_scope *scope) {
   bool has_ended = true;
   HD_EACH (step, scope->steps)
     if (b->progress[(*step)->number].state != HD_ONNX_DONE && !advance_step(b, *step)) has_ended = false;
-  HD_EACH (output, scope->outputs) has_ended = has_ended && look_up(b, *output);
+  HD_EACH (output, scope->outputs) has_ended = has_ended && hd_onnx_look_up(b, *output);
   return has_ended;
 }
 
 hd_values hd_onnx_leave(hd_onnx_builder *b, const hd_onnx_scope *scope) {
   hd_values outputs = {0};
-  HD_EACH (output, scope->outputs) HD_PUSH(b->cx, outputs, look_up(b, *output));
+  HD_EACH (output, scope->outputs) HD_PUSH(b->cx, outputs, hd_onnx_look_up(b, *output));
   HD_EACH (step, scope->steps) {
     b->progress[(*step)->number].state = HD_ONNX_WAITING;
     HD_EACH (output, (*step)->outputs)
@@ -200,7 +199,7 @@ hd_graph *hd_onnx_build_segment(hd_onnx_builder *b) {
       const char *name = b->model->base.outputs.items[at].name;
       hd_subject_push(b->cx, hd_format(b->cx, "output '%s'", name));
       hd_graph_output(b->cx, b->known.graph, name,
-                      hd_onnx_tensors_only(b->cx, look_up(b, root->outputs.items[at])));
+                      hd_onnx_tensors_only(b->cx, hd_onnx_look_up(b, root->outputs.items[at])));
       hd_subject_pop(b->cx);
     }
   } else {

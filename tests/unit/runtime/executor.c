@@ -715,6 +715,79 @@ static void devices_are_chosen_as_documented(void **state) {
   expect_error(hd_device_open(&(hd_device_request){.text = "cuda:"}, &device), "unknown device 'cuda:'");
 }
 
+// ---- Branches and loops ----
+
+enum { TRIPS = 600 };
+
+// y = x + w, and then y = y + x in a loop.
+static void add_loop(fixture *f, int64_t trips) {
+  static const hd_plan_argument arguments[2][3] = {
+      {{HD_REGION_INPUT, 0, 0}, {HD_REGION_WEIGHTS, 0, 256}, {HD_REGION_OUTPUT, 1, 0}},
+      {{HD_REGION_OUTPUT, 1, 0}, {HD_REGION_INPUT, 0, 0}, {HD_REGION_OUTPUT, 1, 0}}};
+  static hd_plan_step steps[2];
+  steps[0] = (hd_plan_step){HD_STEP_LOOP, 1, 1, .condition.value = 1, .trips.value = trips};
+  steps[1] = (hd_plan_step){HD_STEP_END, 2, .condition.value = 1};
+  for (int at = 0; at < 2; at++) f->launches[at].arguments = arguments[at];
+  f->plan.steps = steps;
+  f->plan.step_count = 2;
+}
+
+static void a_loop_of_known_length_seldom_waits(void **state) {
+  fixture *f = set_up(state);
+  add_loop(f, TRIPS - 1);
+  expect_ok(load(f));
+  double ms[2];
+  for (int way = 0; way < 3; way++) {
+    fill(f, 2);
+    take_count("fake_synchronisations");
+    expect_ok(way ? (way == 1 ? hd_program_time : hd_program_profile)(f->program, f->inputs, 2, f->outputs, 2,
+                                                                      1, ms)
+                  : run(f));
+    expect_sums(f, TRIPS);
+    assert_true(way || take_count("fake_synchronisations") < 5);
+  }
+  tear_down(f);
+}
+
+static bool always(void *state) {
+  (void)state;
+  return true;
+}
+
+static void an_endless_loop_can_be_cancelled(void **state) {
+  fixture *f = set_up(state);
+  add_loop(f, INT64_MAX);
+  expect_ok(load(f));
+  f->device->stopper.should_stop = always;
+  expect_error(run(f), "it was cancelled");
+  tear_down(f);
+}
+
+// The first launch writes x + x to the words, and the second runs if the first word is not 0.
+static void a_branch_follows_what_a_kernel_wrote(void **state) {
+  static const hd_plan_argument arguments[2][3] = {
+      {{HD_REGION_INPUT, 0, 0}, {HD_REGION_INPUT, 0, 0}, {HD_REGION_FAULTS, 0, 0}},
+      {{HD_REGION_INPUT, 0, 0}, {HD_REGION_WEIGHTS, 0, 256}, {HD_REGION_OUTPUT, 1, 0}}};
+  static const hd_plan_step steps[] = {{HD_STEP_IF, 1, 1, .condition.kind = HD_OPERAND_WORD},
+                                       {HD_STEP_ELSE, 2, .partner = 2},
+                                       {HD_STEP_END, .launch = 2}};
+  const char *messages[COUNT / 2];
+  fixture *f = set_up(state);
+  for (int at = 0; at < COUNT / 2; at++) messages[at] = "";
+  for (int at = 0; at < 2; at++) f->launches[at].arguments = arguments[at];
+  f->plan.steps = steps;
+  f->plan.step_count = 3;
+  f->plan.fault_messages = messages;
+  f->plan.fault_count = COUNT / 2;
+  expect_ok(load(f));
+  for (int is_taken = 1; is_taken >= 0; is_taken--) {
+    for (int at = 0; at < COUNT; at++) f->x[at] = (float)(6 * is_taken);
+    expect_ok(run(f));
+    expect_sums(f, 3); // which the second run leaves
+  }
+  tear_down(f);
+}
+
 #define ON(device, test)                                                                                     \
   { #test " on " device, test, NULL, NULL, device }
 #define ON_ALL(test) ON("cpu", test), ON("cuda", test), ON("opencl", test)
@@ -738,6 +811,9 @@ int main(int argc, char **argv) {
       ON_ALL(state_is_kept_between_runs_for_each_session),
       ON_ALL(a_program_that_was_unloaded_runs_again),
       ON_ALL(a_plan_may_have_no_launches),
+      ON_ALL(a_loop_of_known_length_seldom_waits),
+      ON_ALL(an_endless_loop_can_be_cancelled),
+      ON_ALL(a_branch_follows_what_a_kernel_wrote),
       ON_ALL(a_failed_load_names_the_cause_and_cleans_up),
       ON("cpu", wrong_buffers_are_refused),
       ON("cpu", kernels_reach_constants_imports_and_scratch),

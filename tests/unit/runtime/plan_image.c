@@ -66,7 +66,8 @@ static hd_plan sample(void) {
                    1,
                    formulas,
                    &size,
-                   &condition};
+                   &condition,
+                   .step_count = 0};
 }
 
 static hd_plan_image create(const hd_plan *plan) {
@@ -140,6 +141,20 @@ static void impossible_plans_are_refused(void **state) {
   EXPECT_REFUSED_AFTER(condition.formula = 4, "a condition is malformed");
   EXPECT_REFUSED_AFTER(input.formulas[1] = 4, "a tensor names no formula");
   EXPECT_REFUSED_AFTER(launches[1].live_tasks = 4, "a launch names no formula");
+}
+
+static void steps_must_nest_and_stay_in_the_plan(void **state) {
+  (void)state;
+  static const hd_plan_step wrong[][2] = {
+      {{HD_STEP_LOOP, .partner = 1}, {HD_STEP_LOOP, .partner = 1}},
+      {{HD_STEP_IF, .partner = 1}, {.kind = HD_STEP_END}},
+      {{HD_STEP_LOOP, .partner = 0}, {.kind = HD_STEP_END}},
+      {{HD_STEP_LOOP, .partner = 1}, {HD_STEP_END, .launch = 3}},
+      {{HD_STEP_LOOP, 2, .partner = 1}, {HD_STEP_END, .launch = 1}},
+      {{HD_STEP_LOOP, .partner = 1, .trips = {HD_OPERAND_WORD, 1}}, {.kind = HD_STEP_END}},
+      {{HD_STEP_LOOP, .partner = 1}, {HD_STEP_END, .condition = {HD_OPERAND_FORMULA, 99}}}};
+  for (size_t at = 0; at < sizeof wrong / sizeof *wrong; at++)
+    EXPECT_REFUSED_AFTER((plan.steps = wrong[at], plan.step_count = 2), "its steps are malformed");
 }
 
 static void other_versions_and_lengths_are_refused(void **state) {
@@ -286,6 +301,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(a_plan_reads_back_and_gives_the_same_bytes),
       cmocka_unit_test(impossible_plans_are_refused),
+      cmocka_unit_test(steps_must_nest_and_stay_in_the_plan),
       cmocka_unit_test(other_versions_and_lengths_are_refused),
       cmocka_unit_test(earlier_versions_are_upgraded),
       cmocka_unit_test(version_4_is_upgraded),

@@ -1,0 +1,99 @@
+// Trying to make a branch or a loop a part of the plan, and undoing that where it cannot be.
+#include "compiler/graph/flow.h"
+#include "compiler/import/onnx/builder.h"
+#include "compiler/import/onnx/sequence.h"
+
+const char *hd_onnx_form(hd_context *cx, const hd_value *value) {
+  return hd_format(cx, "%s%s", hd_dtype_name(value->type), hd_shape_text(cx, &value->shape));
+}
+
+hd_value *hd_onnx_operand(hd_layer *layer, hd_value *value) {
+  return hd_flow_operand(layer->cx, layer->graph, layer->name,
+                         hd_layer_reshape(layer, value, &(hd_shape){0}));
+}
+
+static bool is_from_host(hd_value *value) {
+  const hd_onnx_compound *compound = hd_onnx_as_compound(value);
+  if (!compound) return value->host_step != NULL;
+  HD_EACH (item, compound->items)
+    if ((*item)->host_step) return true;
+  return compound->bytes && compound->bytes->host_step;
+}
+
+static bool is_packed(hd_value *value) {
+  return hd_onnx_as_compound(value) && hd_onnx_as_compound(value)->bytes;
+}
+
+static bool reads_any(hd_onnx_builder *b, const hd_onnx_step *step, bool (*test)(hd_value *)) {
+  HD_EACH (input, step->inputs)
+    if (*input && test(hd_onnx_look_up(b, *input))) return true;
+  HD_EACH (capture, step->captures)
+    if (test(hd_onnx_look_up(b, *capture))) return true;
+  return false;
+}
+
+bool hd_onnx_awaits_host(hd_onnx_builder *b, const hd_onnx_step *step) {
+  return reads_any(b, step, is_from_host);
+}
+
+bool hd_onnx_import_body(hd_onnx_builder *b, const hd_onnx_scope *body, hd_values *out_results) {
+  if (!hd_onnx_advance(b, body) || b->known.graph->handover) return false;
+  *out_results = hd_onnx_leave(b, body);
+  return true;
+}
+
+static void forget_bodies(hd_onnx_builder *b, const hd_onnx_step *step) {
+  for (int at = 0; at < 2 && step->bodies[at]; at++) {
+    HD_EACH (input, step->bodies[at]->inputs) b->values[(*input)->number] = NULL;
+    HD_EACH (inner, step->bodies[at]->steps) {
+      b->progress[(*inner)->number] = (hd_onnx_progress){0};
+      HD_EACH (output, (*inner)->outputs)
+        if (*output) b->values[(*output)->number] = NULL;
+      forget_bodies(b, *inner);
+    }
+  }
+}
+
+typedef struct {
+  hd_onnx_importer *import;
+  void *state;
+  const char *obstacle;
+} attempt;
+
+static void run(hd_context *cx, void *argument) {
+  attempt *a = argument;
+  a->obstacle = a->import(cx, a->state);
+}
+
+static const char *cause_of_error(hd_context *cx, hd_status status, bool may_not_run) {
+  hd_code code = hd_status_code(status);
+  if (!may_not_run || (code != HD_INVALID && code != HD_UNSUPPORTED)) hd_check(cx, status);
+  hd_defer(cx, (void (*)(void *))hd_status_free, status);
+  return hd_format(cx, "has a subgraph that fails if it runs (%s)", hd_status_message(status));
+}
+
+const char *hd_onnx_attempt(hd_onnx_builder *b, const hd_onnx_step *step, bool may_not_run,
+                            hd_onnx_importer *import, void *state) {
+  hd_context *cx = b->cx;
+  if (reads_any(b, step, is_packed)) // unpacking one cannot be undone
+    return hd_format(cx, "%s reads a sequence that is on the host", hd_onnx_step_subject(cx, step));
+  hd_graph *graph = b->known.graph, before = *graph;
+  int64_t unrolled_steps = b->unrolled_steps;
+  graph->dynamic_cause = NULL;
+  graph->handover = NULL; // so that a new one shows that something had to wait
+  attempt a = {import, state, NULL};
+  hd_status status = hd_protect(cx, run, &a);
+  if (status) a.obstacle = cause_of_error(cx, status, may_not_run);
+  const char *cause = graph->dynamic_cause;
+  if (!cause && a.obstacle) cause = hd_format(cx, "%s %s", hd_onnx_step_subject(cx, step), a.obstacle);
+  forget_bodies(b, step);
+  if (cause) {
+    *graph = before;
+    b->unrolled_steps = unrolled_steps;
+    return cause;
+  }
+  graph->dynamic_cause = before.dynamic_cause;
+  graph->handover = before.handover;
+  hd_flow_order_blocks(cx, graph);
+  return NULL;
+}
