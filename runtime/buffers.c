@@ -11,7 +11,8 @@
 // What tells a buffer from the device's others.
 typedef struct {
   hd_buffer_key key;
-  uint64_t kind, session;
+  uint64_t kind;
+  uint64_t number; // of one with no key
 } identity;
 
 typedef struct {
@@ -37,8 +38,8 @@ static int compare_identities(const void *a, const void *b) {
   return memcmp(a, b, sizeof(identity));
 }
 
-static identity identity_of(const hd_plan_buffer *buffer, uint64_t session) {
-  return (identity){buffer->key, buffer->kind, buffer->kind == HD_BUFFER_STATE ? session : 0};
+static identity identity_of(const hd_plan_buffer *buffer) {
+  return (identity){buffer->key, buffer->kind, 0};
 }
 
 static const item *find_item(const hd_block *block, const identity *id) {
@@ -214,8 +215,8 @@ static hd_status bind(binder *b, hd_buffer_place **places) {
   const hd_plan *plan = b->plan;
   for (uint32_t at = 0; at < plan->buffer_count; at++) {
     identity *id = &b->ids[at];
-    *id = identity_of(&plan->buffers[at], b->source->session);
-    if (!id->key.low && !id->key.high) id->session = ++b->device->private_buffers;
+    *id = identity_of(&plan->buffers[at]);
+    if (!id->key.low && !id->key.high) id->number = ++b->device->private_buffers;
   }
   for (uint32_t at = 0; at < plan->launch_count; at++)
     HD_TRY(place_arguments(b, &plan->launches[at], places[at]));
@@ -269,13 +270,12 @@ void hd_buffers_destroy(hd_device *device) {
 // ---- Asking ----
 
 // Exactly one of `from` and `to` is NULL.
-static hd_status copy_variable(hd_device *device, const hd_plan_buffer *buffer, uint64_t session,
-                               const void *from, void *to) {
-  identity id = identity_of(buffer, session);
+static hd_status copy_variable(hd_device *device, const hd_plan_buffer *buffer, const void *from, void *to) {
+  identity id = identity_of(buffer);
   const hd_block *block = device->blocks;
   while (block && !find_item(block, &id)) block = block->next;
   if (!block || block->is_constant || block->items->size != buffer->size)
-    return hd_status_make(HD_INVALID, "no plan has bound such a parameter or state");
+    return hd_status_make(HD_INVALID, "no plan has bound such a parameter");
   if (!buffer->size) return NULL;
   HD_TRY(hd_device_enter(device));
   hd_status status = from ? device->driver->write(device, block->memory, 0, from, buffer->size)
@@ -284,13 +284,12 @@ static hd_status copy_variable(hd_device *device, const hd_plan_buffer *buffer, 
   return status;
 }
 
-hd_status hd_buffer_read(hd_device *device, const hd_plan_buffer *buffer, uint64_t session, void *out) {
-  return copy_variable(device, buffer, session, NULL, out);
+hd_status hd_buffer_read(hd_device *device, const hd_plan_buffer *buffer, void *out) {
+  return copy_variable(device, buffer, NULL, out);
 }
 
-hd_status hd_buffer_write(hd_device *device, const hd_plan_buffer *buffer, uint64_t session,
-                          const void *data) {
-  return copy_variable(device, buffer, session, data, NULL);
+hd_status hd_buffer_write(hd_device *device, const hd_plan_buffer *buffer, const void *data) {
+  return copy_variable(device, buffer, data, NULL);
 }
 
 uint64_t hd_constant_bytes(const hd_device *device) {

@@ -1,9 +1,9 @@
-// The buffers that belong to a model: constants, parameters and state. Its device holds them, and each plan
+// The buffers that belong to a model: constants and parameters. Its device holds them, and each plan
 // that is loaded there binds those that it names.
 //
 // They lie in blocks, each of which is one allocation. The constants that a plan is the first to need go into
-// one block, in order of use, and that block is freed with the last plan that binds any of it. A parameter or
-// a piece of state has a block of its own, which lasts until the device is closed.
+// one block, in order of use, and that block is freed with the last plan that binds any of it. A parameter
+// has a block of its own, which lasts until the device is closed.
 #ifndef HEDDLE_RUNTIME_BUFFERS_H
 #define HEDDLE_RUNTIME_BUFFERS_H
 
@@ -25,7 +25,6 @@ typedef struct {
   const void *const *data;
   hd_status (*fill)(void *state, const hd_plan *plan, const hd_buffer_request *requests, uint32_t count);
   void *state;
-  uint64_t session; // the plans that are loaded with one number share their state
   // May be NULL. The alignment that `fill` would like for a buffer, such as a page's to map a file there. It
   // is granted where the device's limits allow.
   uint64_t (*alignment)(void *state, const hd_plan *plan, uint32_t index);
@@ -46,14 +45,13 @@ hd_status hd_buffers_bind(struct hd_device *device, const hd_plan *plan, const h
                           hd_buffer_place ***out_places);
 // Nothing that uses them may still be running. Tolerates NULL.
 void hd_buffers_unbind(struct hd_device *device, const hd_plan *plan, hd_buffer_place **places);
-// Frees the parameters and state, once no plan is left.
+// Frees the parameters, once no plan is left.
 void hd_buffers_destroy(struct hd_device *device);
 
-// These enter the device themselves. They copy the whole of a parameter or a piece of state that some plan
+// These enter the device themselves. They copy the whole of a parameter that some plan
 // has bound, after the runs that were queued before.
-hd_status hd_buffer_read(struct hd_device *device, const hd_plan_buffer *buffer, uint64_t session, void *out);
-hd_status hd_buffer_write(struct hd_device *device, const hd_plan_buffer *buffer, uint64_t session,
-                          const void *data);
+hd_status hd_buffer_read(struct hd_device *device, const hd_plan_buffer *buffer, void *out);
+hd_status hd_buffer_write(struct hd_device *device, const hd_plan_buffer *buffer, const void *data);
 
 // The room of all the constants that the device has.
 uint64_t hd_constant_bytes(const struct hd_device *device);

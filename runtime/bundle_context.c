@@ -1,7 +1,9 @@
 // A bundle on a device: its programs, and its test of itself.
 #include "runtime/bundle.h"
 
+#include "runtime/half.h"
 #include "runtime/program.h"
+#include "runtime/session.h"
 #include "runtime/system.h"
 
 #include <math.h>
@@ -36,6 +38,7 @@ hd_status hd_bundle_context_create(const hd_bundle *bundle, const hd_bundle_opti
 
 void hd_bundle_context_destroy(hd_bundle_context *context) {
   if (!context) return;
+  hd_sessions_destroy(context->device);
   for (int at = 0; at < context->program_count; at++) hd_program_destroy(context->programs[at]);
   hd_device_close(context->device);
   free(context);
@@ -64,6 +67,28 @@ hd_status hd_bundle_context_program(hd_bundle_context *context, const hd_tensor 
   return NULL;
 }
 
+static hd_status find_program(void *context, const hd_tensor *inputs, int count, hd_program **out_program) {
+  return hd_bundle_context_program(context, inputs, count, out_program);
+}
+
+hd_status hd_bundle_context_session(hd_bundle_context *context, hd_session **out_session) {
+  if (out_session) *out_session = NULL;
+  if (!context || !out_session)
+    return hd_status_make(HD_INVALID, "the context, or the place for its session, is NULL");
+  const hd_bundle *bundle = context->bundle;
+  hd_session_source source = {.name = bundle->name,
+                              .device = context->device,
+                              .input_count = bundle->info.input_count,
+                              .output_count = bundle->info.output_count,
+                              .state_count = (int)bundle->variants->plan->state_count,
+                              .inputs = bundle->tensors,
+                              .outputs = bundle->tensors + bundle->info.input_count,
+                              .states = bundle->variants->plan->states,
+                              .find_program = find_program,
+                              .model = context};
+  return hd_session_create(&source, out_session);
+}
+
 // ---- The sample ----
 
 // A sample may have been computed on another device, which sums in another order. These are shares of an
@@ -76,12 +101,7 @@ static double tolerance_of(hd_precision precision, hd_dtype type) {
 static double real_at(hd_dtype type, const void *data, size_t index) {
   if (type == HD_F32) return ((const float *)data)[index];
   if (type == HD_F64) return ((const double *)data)[index];
-  int bits = ((const uint16_t *)data)[index], digits = type == HD_F16 ? 10 : 7, top = 0x7FFF >> digits;
-  int exponent = (bits & 0x7FFF) >> digits, fraction = bits & ((1 << digits) - 1);
-  double magnitude = exponent == top ? (fraction ? NAN : INFINITY)
-                                     : ldexp(exponent ? fraction + (1 << digits) : 2 * fraction,
-                                             exponent - top / 2 - digits);
-  return bits & 0x8000 ? -magnitude : magnitude;
+  return hd_half_to_real(type, ((const uint16_t *)data)[index]);
 }
 
 static hd_status compare(const hd_tensor_info *info, hd_precision precision, const void *found,

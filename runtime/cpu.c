@@ -65,8 +65,8 @@ static void close_device(hd_device *device) {
 // ---- The model's buffers ----
 
 static hd_status allocate(hd_device *device, uint64_t size, bool is_constant, void **out_memory) {
-  (void)device, (void)is_constant;
-  return hd_pages_map(size, "the weights", out_memory);
+  (void)device;
+  return hd_pages_map(size, is_constant ? "the weights" : "a tensor that runs change", out_memory);
 }
 
 static void release(hd_device *device, void *memory, uint64_t size) {
@@ -85,6 +85,10 @@ static hd_status read_memory(hd_device *device, void *memory, void *out, uint64_
   (void)device;
   memcpy(out, memory, size);
   return NULL;
+}
+
+static hd_status copy_memory(hd_device *device, void *to, void *from, uint64_t size) {
+  return read_memory(device, from, to, size);
 }
 
 // ---- Plans ----
@@ -118,7 +122,8 @@ static hd_status load(hd_executable *base) {
   self->arena_bytes = hd_round_up(plan->arena_bytes, SCRATCH_ALIGNMENT);
   self->memory_bytes = self->arena_bytes + stride * (uint64_t)base->device->target.units;
   uint64_t written = self->memory_bytes;
-  for (uint32_t at = 0; at < plan->output_count; at++) written += hd_plan_tensor_bytes(&plan->outputs[at]);
+  for (uint32_t at = 0; at < plan->output_count; at++)
+    written += hd_plan_port_bytes(plan, plan->input_count + at);
   HD_TRY(hd_host_check_memory(written, "intermediate tensors and outputs"));
   HD_TRY(fit_memory(place));
 
@@ -206,6 +211,12 @@ static hd_status run_jobs(void *state, uint32_t run, uint32_t begin, uint32_t en
   return NULL;
 }
 
+static void check(hd_executable *base) {
+  for (uint32_t at = 0; at < base->plan->launch_count; at++)
+    if (hd_launch_uses(&base->plan->launches[at], HD_REGION_FAULTS))
+      hd_status_free(run_jobs(base, 0, at, at + 1));
+}
+
 static hd_status launch(hd_executable *base, double *out_ms) {
   double start = out_ms ? hd_now_ms() : 0;
   HD_TRY(hd_flow_run(base, &(hd_flow_driver){run_jobs, NULL, base}));
@@ -244,7 +255,9 @@ const hd_driver hd_cpu_driver = {
     .release = release,
     .write = write_memory,
     .read = read_memory,
+    .copy = copy_memory,
     .bind = bind,
+    .check = check,
     .launch = launch,
     .profile = profile,
     .finish = finish,

@@ -180,6 +180,18 @@ static hd_status read_memory(hd_device *device, void *memory, void *out, uint64_
   return leave(mode, copy_entered(device->state, (uintptr_t)memory, NULL, out, size));
 }
 
+static hd_status copy_on_device(const connection *link, hd_cu_pointer to, hd_cu_pointer from, uint64_t size) {
+  HD_TRY(follow_last_run(&link->variable_runs, link->stream));
+  HD_TRY(HD_CUDA(cuMemcpyDtoDAsync_v2, to, from, size, link->stream));
+  return HD_CUDA(cuStreamSynchronize, link->stream);
+}
+
+static hd_status copy_memory(hd_device *device, void *to, void *from, uint64_t size) {
+  unsigned mode;
+  HD_TRY(enter(device, &mode));
+  return leave(mode, copy_on_device(device->state, (uintptr_t)to, (uintptr_t)from, size));
+}
+
 // ---- Loading ----
 
 static hd_status allocate_pinned(uint64_t size, void **out_memory) {
@@ -209,10 +221,8 @@ static void append_region(uint64_t **offset, uint64_t size) {
 static hd_status allocate_memory(executable *self) {
   const hd_plan *plan = self->base.plan;
   uint64_t *end = self->offsets;
-  for (uint32_t at = 0; at < plan->input_count; at++)
-    append_region(&end, hd_plan_tensor_bytes(&plan->inputs[at]));
-  for (uint32_t at = 0; at < plan->output_count; at++)
-    append_region(&end, hd_plan_tensor_bytes(&plan->outputs[at]));
+  for (uint32_t at = 0; at < plan->input_count + plan->output_count; at++)
+    append_region(&end, hd_plan_port_bytes(plan, at));
   uint64_t staged = *end, sizes = staged + hd_round_up(plan->arena_bytes, HD_PLAN_ALIGNMENT);
   uint64_t total = sizes + plan->size_count * sizeof(int32_t);
   HD_TRY(allocate_entered(total, &self->memory));
@@ -249,9 +259,9 @@ static hd_status load(hd_executable *base) {
   connection *link = base->device->state;
   self->stream = link->stream;
   self->cudnn = &link->cudnn;
-  self->sequence = &self->own;
+  self->sequence = plan->state_count ? &link->variable_runs : &self->own;
   for (uint32_t at = 0; at < plan->launch_count; at++)
-    if (hd_launch_has_variables(&plan->launches[at])) self->sequence = &link->variable_runs;
+    if (hd_launch_uses(&plan->launches[at], HD_REGION_VARIABLE)) self->sequence = &link->variable_runs;
   self->offsets = calloc(region_count(plan), sizeof(uint64_t));
   self->addresses = calloc(region_count(plan), sizeof(hd_cu_pointer));
   self->events = calloc((size_t)plan->launch_count + 2, sizeof(hd_cu_event));
@@ -453,6 +463,9 @@ static hd_status enqueue_entered(executable *self, const hd_device_run *run) {
   HD_TRY(hd_cuda_graph_update(self));
   hd_cuda_capture capture = {0};
   HD_TRY(hd_cuda_capture_of(run->stream, &capture));
+  if (capture.is_active && plan->state_count)
+    return hd_status_make(HD_UNSUPPORTED,
+                          "a graph cannot capture a session's run, since each run moves its state on");
   if (capture.is_active) {
     HD_TRY(hd_cuda_capture_begin_run(self, run->stream, capture));
     HD_TRY(queue_run(self, run, true));
@@ -496,6 +509,7 @@ const hd_driver hd_cuda_driver = {
     .release = release,
     .write = write_memory,
     .read = read_memory,
+    .copy = copy_memory,
     .bind = bind,
     .launch = launch,
     .profile = profile,

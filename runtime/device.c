@@ -205,9 +205,9 @@ void hd_device_close(hd_device *device) {
   free(device);
 }
 
-bool hd_launch_has_variables(const hd_plan_launch *launch) {
+bool hd_launch_uses(const hd_plan_launch *launch, hd_region region) {
   for (uint32_t at = 0; at < launch->argument_count; at++)
-    if (launch->arguments[at].region == HD_REGION_VARIABLE) return true;
+    if (launch->arguments[at].region == region) return true;
   return false;
 }
 

@@ -19,6 +19,8 @@ typedef struct hd_device {
   struct hd_block *blocks;  // the model's buffers
   uint64_t private_buffers; // how many with no key have been bound
   hd_program *loaded;       // the first of the programs that have their kernels and working memory on it
+  hd_session *sessions;     // the first of them
+  hd_session *unsettled;    // see hd_sessions_settle
   int most_loaded;          // of those
   hd_stopper stopper;       // its model's, which loops ask
   const char *kind;         // "cpu", "gpu" or "acc"
@@ -71,6 +73,7 @@ typedef struct {
   // NULL, or a place for each input and then each output. One that has `memory` stands in for the port's
   // buffer: kernels work there, and nothing is copied. Its offset is a multiple of HD_PLAN_ALIGNMENT.
   const hd_buffer_place *places;
+  bool checks_first; // the driver's `check` comes first, and a fault then ends the run
 } hd_ports;
 
 // NULL for a port that is in the caller's buffer.
@@ -102,9 +105,12 @@ typedef struct hd_driver {
   void (*release)(hd_device *device, void *memory, uint64_t size);
   hd_status (*write)(hd_device *device, void *memory, uint64_t offset, const void *data, uint64_t size);
   hd_status (*read)(hd_device *device, void *memory, void *out, uint64_t size);
+  hd_status (*copy)(hd_device *device, void *to, void *from, uint64_t size);
 
   // A run is `bind`, any number of `launch` or `profile`, then `finish`, which waits and writes the outputs.
   hd_status (*bind)(hd_executable *executable, const hd_ports *ports);
+  // Runs the launches that report faults, and no others, and updates `faults`. NULL where that is slow.
+  void (*check)(hd_executable *executable);
   // Runs every launch. With `out_ms` it waits, and gives the time taken.
   hd_status (*launch)(hd_executable *executable, double *out_ms);
   // Likewise, with one time for each launch.
@@ -125,8 +131,8 @@ hd_device *hd_device_add(hd_device_list *list, const hd_driver *driver);
 void hd_device_set_uuid(hd_device *device, const unsigned char bytes[16]);
 void hd_device_add_feature(hd_device *device, bool is_present, const char *word);
 
-// Whether it binds a parameter or a piece of state.
-bool hd_launch_has_variables(const hd_plan_launch *launch);
+// Whether one of its arguments lies in that region.
+bool hd_launch_uses(const hd_plan_launch *launch, hd_region region);
 // Puts the places of a launch's rules, as hd_launch_info has them, before the message. Consumes `status`.
 hd_status hd_status_under_rules(hd_status status, const char *rules);
 // For a launch that a driver refuses: names it, and its rules, which are the likely cause. Consumes `status`.

@@ -55,13 +55,13 @@ static hd_status enqueue_kernel(const executable *self, hd_cl_queue queue, const
 }
 
 // A kernel's registers may allow it a smaller group than the device's largest. NVIDIA's driver says 256 for
-// every kernel and runs more, so only a launch can tell. One that could change a parameter or state is not
+// every kernel and runs more, so only a launch can tell. One that could change a parameter is not
 // tried.
 static hd_status check_group_size(const executable *self, const hd_plan_launch *launch, hd_cl_kernel kernel) {
   size_t most;
   HD_TRY(HD_CL(clGetKernelWorkGroupInfo, kernel, self->base.device->handle, HD_CL_KERNEL_WORK_GROUP_SIZE,
                sizeof most, &most, NULL));
-  if (launch->threads <= most || hd_launch_has_variables(launch)) return NULL;
+  if (launch->threads <= most || hd_launch_uses(launch, HD_REGION_VARIABLE)) return NULL;
   hd_status failure = enqueue_kernel(self, self->link.queue, launch, kernel, NULL);
   if (!failure) failure = HD_CL(clFinish, self->link.queue);
   if (!failure || hd_status_code(failure) == HD_OUT_OF_MEMORY) return failure;
@@ -264,6 +264,7 @@ const hd_driver hd_opencl_driver = {
     .release = hd_opencl_release,
     .write = hd_opencl_write,
     .read = hd_opencl_read,
+    .copy = hd_opencl_copy,
     .bind = bind,
     .launch = launch,
     .profile = profile,

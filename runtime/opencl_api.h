@@ -106,6 +106,8 @@ enum { HD_OPENCL_CONSTANTS(HD_OPENCL_ENUMERATOR) HD_OPENCL_ERRORS(HD_OPENCL_ENUM
   X(clSetKernelArg, int32_t, hd_cl_kernel, uint32_t, size_t, const void *) \
   X(clGetKernelWorkGroupInfo, int32_t, hd_cl_kernel, hd_cl_device, uint32_t, size_t, void *, size_t *) \
   X(clReleaseKernel, int32_t, hd_cl_kernel) \
+  X(clEnqueueCopyBuffer, int32_t, hd_cl_queue, hd_cl_buffer, hd_cl_buffer, size_t, size_t, size_t, uint32_t, \
+    const hd_cl_event *, hd_cl_event *) \
   X(clEnqueueFillBuffer, int32_t, hd_cl_queue, hd_cl_buffer, const void *, size_t, size_t, size_t, \
     uint32_t, const hd_cl_event *, hd_cl_event *) \
   X(clEnqueueWriteBuffer, int32_t, hd_cl_queue, hd_cl_buffer, uint32_t, size_t, size_t, const void *, \

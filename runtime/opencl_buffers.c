@@ -38,7 +38,9 @@ hd_status hd_opencl_allocate(hd_device *device, uint64_t size, bool is_constant,
   hd_cl_buffer handle;
   hd_status status = create(device, is_constant ? HD_CL_MEM_READ_ONLY : HD_CL_MEM_READ_WRITE, size, &handle);
   *out_memory = handle;
-  return hd_status_prefix(explain_shortage(status, device, size, "the weights"), "device %s", device->id);
+  return hd_status_prefix(
+      explain_shortage(status, device, size, is_constant ? "the weights" : "a tensor that runs change"),
+      "device %s", device->id);
 }
 
 void hd_opencl_release(hd_device *device, void *memory, uint64_t size) {
@@ -57,6 +59,11 @@ hd_status hd_opencl_write(hd_device *device, void *memory, uint64_t offset, cons
 
 hd_status hd_opencl_read(hd_device *device, void *memory, void *out, uint64_t size) {
   return HD_CL(clEnqueueReadBuffer, link_of(device)->queue, memory, true, 0, size, out, 0, NULL, NULL);
+}
+
+hd_status hd_opencl_copy(hd_device *device, void *to, void *from, uint64_t size) {
+  HD_TRY(HD_CL(clEnqueueCopyBuffer, link_of(device)->queue, from, to, 0, 0, size, 0, NULL, NULL));
+  return HD_CL(clFinish, link_of(device)->queue);
 }
 
 // ---- Where a plan's own buffers start ----

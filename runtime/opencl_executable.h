@@ -54,6 +54,7 @@ hd_status hd_opencl_allocate(hd_device *device, uint64_t size, bool is_constant,
 void hd_opencl_release(hd_device *device, void *memory, uint64_t size);
 hd_status hd_opencl_write(hd_device *device, void *memory, uint64_t offset, const void *data, uint64_t size);
 hd_status hd_opencl_read(hd_device *device, void *memory, void *out, uint64_t size);
+hd_status hd_opencl_copy(hd_device *device, void *to, void *from, uint64_t size);
 
 // Creates the plan's own buffers, with the arena zeroed.
 hd_status hd_opencl_buffers_create(hd_opencl_executable *self);

@@ -3,7 +3,7 @@
 //
 // Bundles hold these images, and later releases must read them. So fields are only ever added, at the end of
 // hd_target and of launch_record. The header has the sizes of both, and what an image lacks reads as zero.
-// Version 2 added maps, 3 bases, 4 faults and buffers, and 5 sizes that vary and steps.
+// Version 2 added maps, 3 bases, 4 faults and buffers, and 5 sizes that vary, steps and state.
 #include "runtime/plan.h"
 
 #include "runtime/flow.h"
@@ -30,6 +30,7 @@ typedef struct {
   hd_span formulas, sizes, conditions; // and those of version 4 before these.
   hd_span port_formulas; // HD_MAX_RANK for each input and then each output, or none if there are no formulas
   hd_span steps;
+  hd_span states;
 } header;
 
 typedef struct {
@@ -55,13 +56,24 @@ typedef struct {
 
 _Static_assert(offsetof(header, faults) == 136 && sizeof(tensor_record) == 120 && HD_OLD_MAP_BYTES == 176 &&
                    sizeof(hd_plan_map) == 200 && sizeof(hd_plan_formula) == 24 &&
-                   offsetof(launch_record, operations) == 96 && offsetof(hd_target, l2_bytes) == 320,
+                   sizeof(hd_plan_state) == 116 && offsetof(launch_record, operations) == 96 &&
+                   offsetof(hd_target, l2_bytes) == 320,
                "bundles that exist have their fields at these places");
 
 uint64_t hd_plan_tensor_bytes(const hd_plan_tensor *tensor) {
   uint64_t bytes;
   int64_t elements = hd_shape_elements(&tensor->shape);
   return __builtin_mul_overflow(elements, hd_dtype_size(tensor->type), &bytes) ? UINT64_MAX : bytes;
+}
+
+bool hd_plan_is_state(const hd_plan *plan, uint32_t port) {
+  for (uint32_t at = 0; at < plan->state_count; at++)
+    if (plan->states[at].input == port || plan->input_count + plan->states[at].output == port) return true;
+  return false;
+}
+
+uint64_t hd_plan_port_bytes(const hd_plan *plan, uint32_t port) {
+  return hd_plan_is_state(plan, port) ? 0 : hd_plan_tensor_bytes(hd_plan_port(plan, port));
 }
 
 uint64_t hd_plan_buffer_room(const hd_plan_buffer *buffer) {
@@ -185,6 +197,7 @@ static header write_plan(hd_span_writer *w, const hd_plan *plan) {
   head.conditions = write_conditions(w, plan);
   head.port_formulas = write_port_formulas(w, plan);
   head.steps = hd_span_write(w, plan->steps, plan->step_count, sizeof *plan->steps);
+  head.states = hd_span_write(w, plan->states, plan->state_count, sizeof *plan->states);
   head.size = hd_round_up(w->size, HD_PLAN_ALIGNMENT);
   hd_span_store(w, start, 0, &head, sizeof head);
   return head;
@@ -218,7 +231,8 @@ static hd_status read_header(const hd_plan_image *image, header *head) {
   memcpy(head, image->bytes, sizeof *head);
   if (head->version < 4) head->faults = head->buffers = (hd_span){0};
   if (head->version < 5)
-    head->formulas = head->sizes = head->conditions = head->port_formulas = head->steps = (hd_span){0};
+    head->formulas = head->sizes = head->conditions = head->port_formulas = head->steps = head->states =
+        (hd_span){0};
   if (head->version < FIRST_VERSION || head->version > VERSION)
     return hd_status_make(HD_UNSUPPORTED,
                           "the plan has format version %llu, and this Heddle reads versions up to %d",
@@ -235,6 +249,7 @@ static hd_status read_header(const hd_plan_image *image, header *head) {
       !hd_span_find(image, head->conditions, sizeof(condition_record)) ||
       !hd_span_find(image, head->port_formulas, sizeof(uint32_t[HD_MAX_RANK])) ||
       !hd_span_find(image, head->steps, sizeof(hd_plan_step)) ||
+      !hd_span_find(image, head->states, sizeof(hd_plan_state)) ||
       !hd_span_find(image, head->launches, head->launch_bytes))
     return damaged("a table lies outside it");
   if (head->old_weights.offset || head->old_weights.count > max_bytes)
@@ -347,6 +362,16 @@ static bool is_map(const hd_plan *plan, const hd_plan_launch *launch, const hd_p
   return map->argument < launch->argument_count && map->rank <= HD_MAP_RANK && plan->target.api == HD_CUDA;
 }
 
+static bool is_valid_state(const hd_plan *plan, const hd_plan_state *state) {
+  if (state->input >= plan->input_count || state->output >= plan->output_count) return false;
+  const hd_plan_tensor *input = &plan->inputs[state->input];
+  for (const hd_port_axis *like = state->like; like < state->like + HD_MAX_RANK; like++)
+    if (like->input >= (int32_t)plan->input_count || like->axis < 0) return false;
+  bool is_narrowed = input->type == HD_F32 && (state->stored_type == HD_F16 || state->stored_type == HD_BF16);
+  return state->axis < input->shape.rank && state->update <= HD_STATE_OVERWRITES &&
+         (is_narrowed || state->stored_type == input->type);
+}
+
 static bool is_in_region(const hd_plan *plan, const hd_plan_argument *argument) {
   uint32_t index = argument->index;
   switch (argument->region) {
@@ -384,7 +409,7 @@ static bool may_share_base(const hd_plan_launch *launch, uint32_t at) {
 
 static hd_status check_arguments(const hd_plan *plan) {
   for (const hd_plan_buffer *it = plan->buffers; it < plan->buffers + plan->buffer_count; it++)
-    if (it->size > max_bytes || it->kind > HD_BUFFER_STATE) return damaged("a buffer is malformed");
+    if (it->size > max_bytes || it->kind > HD_BUFFER_PARAMETER) return damaged("a buffer is malformed");
   for (const hd_plan_launch *launch = plan->launches; launch < plan->launches + plan->launch_count;
        launch++) {
     for (uint32_t at = 0; at < launch->argument_count; at++) {
@@ -459,6 +484,8 @@ static hd_status read_plan(const hd_plan_image *image, const header *head, hd_pl
                     .condition_count = (uint32_t)head->conditions.count,
                     .formulas = hd_span_find(image, head->formulas, sizeof(hd_plan_formula)),
                     .sizes = hd_span_find(image, head->sizes, sizeof(hd_plan_size)),
+                    .state_count = (uint32_t)head->states.count,
+                    .states = hd_span_find(image, head->states, sizeof(hd_plan_state)),
                     .conditions = conditions};
   HD_TRY(read_conditions(image, head, conditions));
   HD_TRY(read_faults(image, head->faults, messages));
@@ -467,6 +494,8 @@ static hd_status read_plan(const hd_plan_image *image, const header *head, hd_pl
   HD_TRY(read_tensors(image, head->outputs, outputs));
   HD_TRY(read_port_formulas(image, head, inputs));
   HD_TRY(check_sizes(plan));
+  for (uint32_t at = 0; at < plan->state_count; at++)
+    if (!is_valid_state(plan, &plan->states[at])) return damaged("a state is malformed");
   HD_TRY(read_modules(image, head, plan->target.api, modules));
   const char *records = hd_span_find(image, head->launches, head->launch_bytes);
   size_t map_bytes = head->version < 5 ? HD_OLD_MAP_BYTES : sizeof(hd_plan_map);

@@ -26,7 +26,7 @@ typedef enum {
   HD_REGION_ARENA,
   HD_REGION_WEIGHTS, // a constant. A kernel may read these, and nothing else, before its dependencies end.
   HD_REGION_FAULTS,
-  HD_REGION_VARIABLE, // a parameter or a piece of state
+  HD_REGION_VARIABLE, // a parameter
   HD_REGION_SIZES,    // an i32 for each of the plan's sizes, which holds its live value
 } hd_region;
 
@@ -45,7 +45,6 @@ static inline bool hd_is_buffer(const hd_plan_argument *argument) {
 typedef enum {
   HD_BUFFER_CONSTANT,  // never written, and shared by all of a model's plans
   HD_BUFFER_PARAMETER, // written by plans, and shared by all of them
-  HD_BUFFER_STATE,     // written by plans, and shared by those of one session
 } hd_buffer_kind;
 
 // Plans that give the same key mean the same buffer. A constant's is a digest of its source and its packing.
@@ -119,6 +118,27 @@ typedef struct {
   hd_shape shape;                 // capacities. It is dense at its live shape, with the last axis fastest.
   uint32_t formulas[HD_MAX_RANK]; // 0 for a fixed axis. An input's axis must equal its formula.
 } hd_plan_tensor;
+
+// How a run gives a state its next value.
+typedef enum {
+  HD_STATE_SWAPS,      // the output has memory of its own, which then becomes the input
+  HD_STATE_APPENDS,    // the input is the start of the output, and the run writes only the rest
+  HD_STATE_OVERWRITES, // the two have one shape and one memory
+} hd_state_update;
+
+typedef struct {
+  int32_t input, axis;
+} hd_port_axis;
+
+// An output that feeds an input on the next run. Both ports lie in a session's memory: see state.h.
+typedef struct {
+  uint32_t input, output;
+  int32_t axis;         // that grows, or -1
+  uint32_t update;      // hd_state_update
+  uint32_t stored_type; // hd_dtype: the ports', or one of 16 bits in place of f32
+  hd_port_axis
+      like[HD_MAX_RANK]; // where each axis of a new state takes its extent from, unless `input` is -1
+} hd_plan_state;
 
 // cpu: a relocatable ELF object; cuda: a cubin, or PTX with its final NUL; opencl: source with its final NUL.
 typedef struct {
@@ -199,12 +219,18 @@ typedef struct {
   const hd_plan_condition *conditions;
   uint32_t step_count;
   const hd_plan_step *steps;
+  uint32_t state_count;
+  const hd_plan_state *states;
 } hd_plan;
 
 // Ports are the inputs, and then the outputs.
 static inline const hd_plan_tensor *hd_plan_port(const hd_plan *plan, uint32_t port) {
   return port < plan->input_count ? &plan->inputs[port] : &plan->outputs[port - plan->input_count];
 }
+
+bool hd_plan_is_state(const hd_plan *plan, uint32_t port);
+// The memory that a GPU sets aside for a port, which is none for a state.
+uint64_t hd_plan_port_bytes(const hd_plan *plan, uint32_t port);
 
 // The error for a fault's word. It holds a negative value as it is, and any other plus 1.
 hd_status hd_fault_status(const char *message, int64_t word);

@@ -1,6 +1,8 @@
 #include "runtime/program.h"
 
 #include "runtime/host.h"
+#include "runtime/session.h"
+#include "runtime/state.h"
 #include "runtime/system.h"
 
 #include <inttypes.h>
@@ -84,8 +86,8 @@ hd_program *hd_least_recently_used(hd_program *const *programs, int count) {
 static uint64_t working_bytes(const hd_program *program) {
   if (program->plan->target.api == HD_CPU) return 0;
   uint64_t bytes = program->plan->arena_bytes;
-  for (uint32_t at = 0; at < program->own.input_count; at++) bytes += program->own.inputs[at].size;
-  for (uint32_t at = 0; at < program->own.output_count; at++) bytes += program->own.outputs[at].size;
+  for (uint32_t at = 0; at < program->own.input_count + program->own.output_count; at++)
+    bytes += hd_plan_port_bytes(program->plan, at);
   return bytes;
 }
 
@@ -300,6 +302,11 @@ void hd_program_destroy(hd_program *program) {
   hd_program *owner = program->owner;
   if (program != owner) free_program(program);
   if (!--owner->holders) destroy_owner(owner);
+}
+
+hd_program *hd_program_hold(hd_program *program) {
+  program->holders++;
+  return program;
 }
 
 hd_status hd_program_pin(hd_program *program, int input, const void *data) {
@@ -564,6 +571,10 @@ static hd_status finish(hd_program *owner, const hd_ports *ports) {
 // Without `out_ms`, the launches are not timed.
 static hd_status run_plan(hd_program *owner, const hd_ports *ports, int repeats, double *out_ms) {
   HD_TRY(owner->driver->bind(owner->executable, ports));
+  if (ports->checks_first) {
+    owner->driver->check(owner->executable);
+    HD_TRY(take_fault(owner));
+  }
   for (int at = 0; at < repeats; at++)
     HD_TRY(owner->driver->launch(owner->executable, out_ms ? &out_ms[at] : NULL));
   return finish(owner, ports);
@@ -577,10 +588,29 @@ hd_status hd_program_run_ports(hd_program *program, const hd_ports *ports) {
                             : run_plan(program->owner, ports, 1, NULL));
 }
 
+static bool has_state(const hd_program *program) {
+  return program->plan && program->plan->state_count;
+}
+
+// Calls `run` with the caller's buffers as ports.
+static hd_status run_given(hd_program *program, const hd_tensor *inputs, int input_count,
+                           const hd_buffer *outputs, int output_count, hd_port_runner *run, void *argument) {
+  HD_TRY(check_counts(program, inputs, input_count, outputs, output_count));
+  const hd_ports ports = {.inputs = inputs, .outputs = outputs};
+  if (!has_state(program)) return run(program, &ports, argument);
+  HD_TRY(check_ports(program, &ports));
+  hd_sessions_settle(program->device);
+  return hd_states_lend(program->device, program, &ports, run, argument);
+}
+
+static hd_status run_once(hd_program *program, const hd_ports *ports, void *unused) {
+  (void)unused;
+  return hd_program_run_ports(program, ports);
+}
+
 hd_status hd_program_run(hd_program *program, const hd_tensor *inputs, int input_count,
                          const hd_buffer *outputs, int output_count) {
-  HD_TRY(check_counts(program, inputs, input_count, outputs, output_count));
-  return hd_program_run_ports(program, &(hd_ports){inputs, outputs, NULL});
+  return run_given(program, inputs, input_count, outputs, output_count, run_once, NULL);
 }
 
 static hd_status enqueue_plan(hd_program *program, const hd_device_run *run) {
@@ -607,32 +637,20 @@ hd_status hd_program_enqueue_ports(hd_program *program, const hd_ports *ports, v
 hd_status hd_program_enqueue(hd_program *program, const hd_tensor *inputs, int input_count,
                              const hd_buffer *outputs, int output_count, void *stream) {
   HD_TRY(check_counts(program, inputs, input_count, outputs, output_count));
-  return hd_program_enqueue_ports(program, &(hd_ports){inputs, outputs, NULL}, stream);
+  if (has_state(program))
+    return hd_status_make(HD_UNSUPPORTED, "the program has state, so only a session can queue its runs");
+  return hd_program_enqueue_ports(program, &(hd_ports){.inputs = inputs, .outputs = outputs}, stream);
 }
 
 hd_status hd_program_wait(hd_program *program) {
   if (!program) return hd_status_make(HD_INVALID, "the program is NULL");
   if (program->composite || !program->driver->wait) return NULL;
+  if (has_state(program)) hd_sessions_settle(program->device); // a fault belongs to the session that met it
   HD_TRY(enter(program));
   return leave(program, wait_for_runs(program->owner));
 }
 
-static hd_status check_repeats(int repeats, const double *out_ms) {
-  if (repeats >= 1 && out_ms) return NULL;
-  return hd_status_make(HD_INVALID, "timing needs at least one repeat, and room for the times");
-}
-
-hd_status hd_program_time(hd_program *program, const hd_tensor *inputs, int input_count,
-                          const hd_buffer *outputs, int output_count, int repeats, double *out_ms) {
-  HD_TRY(check_repeats(repeats, out_ms));
-  HD_TRY(check_counts(program, inputs, input_count, outputs, output_count));
-  const hd_ports ports = {inputs, outputs, NULL};
-  HD_TRY(check_ports(program, &ports));
-  HD_TRY(enter_run(program, &ports));
-  return leave(program, program->composite
-                            ? program->composite->time(program->composite, inputs, outputs, repeats, out_ms)
-                            : run_plan(program->owner, &ports, repeats, out_ms));
-}
+// ---- Timing ----
 
 static int compare_times(const void *a, const void *b) {
   double x = *(const double *)a, y = *(const double *)b;
@@ -663,14 +681,34 @@ static hd_status profile_plan(hd_program *program, const hd_ports *ports, int re
   return status ? status : finish(program, ports);
 }
 
+typedef struct {
+  int repeats;
+  double *out_ms;
+  bool is_by_launch;
+} timing;
+
+static hd_status time_ports(hd_program *program, const hd_ports *ports, void *argument) {
+  const timing *t = argument;
+  if (t->repeats < 1 || !t->out_ms)
+    return hd_status_make(HD_INVALID, "timing needs at least one repeat, and room for the times");
+  HD_TRY(check_ports(program, ports));
+  HD_TRY(enter_run(program, ports));
+  hd_composite *whole = program->composite;
+  if (whole)
+    return leave(program, (t->is_by_launch ? whole->profile : whole->time)(
+                              whole, ports->inputs, ports->outputs, t->repeats, t->out_ms));
+  return leave(program,
+               (t->is_by_launch ? profile_plan : run_plan)(program->owner, ports, t->repeats, t->out_ms));
+}
+
+hd_status hd_program_time(hd_program *program, const hd_tensor *inputs, int input_count,
+                          const hd_buffer *outputs, int output_count, int repeats, double *out_ms) {
+  return run_given(program, inputs, input_count, outputs, output_count, time_ports,
+                   &(timing){repeats, out_ms, false});
+}
+
 hd_status hd_program_profile(hd_program *program, const hd_tensor *inputs, int input_count,
                              const hd_buffer *outputs, int output_count, int repeats, double *out_ms) {
-  HD_TRY(check_repeats(repeats, out_ms));
-  HD_TRY(check_counts(program, inputs, input_count, outputs, output_count));
-  const hd_ports ports = {inputs, outputs, NULL};
-  HD_TRY(check_ports(program, &ports));
-  HD_TRY(enter_run(program, &ports));
-  return leave(program, program->composite ? program->composite->profile(program->composite, inputs, outputs,
-                                                                         repeats, out_ms)
-                                           : profile_plan(program->owner, &ports, repeats, out_ms));
+  return run_given(program, inputs, input_count, outputs, output_count, time_ports,
+                   &(timing){repeats, out_ms, true});
 }

@@ -18,6 +18,8 @@ hd_status hd_program_load_borrowed(hd_device *device, const hd_plan_image *image
                                    const hd_buffer_source *source, hd_program **out_program);
 // Tolerates NULL. A plan stays loaded until its last view is destroyed too.
 void hd_program_destroy(hd_program *program);
+// Has a program that is no view outlast one more hd_program_destroy. Returns it.
+hd_program *hd_program_hold(hd_program *program);
 
 // A program that is loaded from a plan with a range of sizes has its capacities for shapes. A view is a
 // program for one set of shapes in that range, which shares the plan, its executable and its pinned values.

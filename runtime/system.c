@@ -30,6 +30,11 @@ hd_status hd_cancelled(void) {
   return hd_status_make(HD_CANCELLED, "it was cancelled");
 }
 
+static hd_status no_pages(uint64_t size, const char *purpose) {
+  return hd_status_make(HD_OUT_OF_MEMORY, "out of host memory: %" PRIu64 " bytes were needed for %s", size,
+                        purpose);
+}
+
 hd_status hd_pages_map(uint64_t size, const char *purpose, void **out_pages) {
   HD_TRY(hd_host_check_memory(size, purpose));
   // A huge page starts at a multiple of its size, so map more than is needed and trim both ends.
@@ -38,9 +43,7 @@ hd_status hd_pages_map(uint64_t size, const char *purpose, void **out_pages) {
   char *pages = size > SIZE_MAX / 2
                     ? MAP_FAILED
                     : mmap(NULL, length + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (pages == MAP_FAILED)
-    return hd_status_make(HD_OUT_OF_MEMORY, "out of host memory: %" PRIu64 " bytes were needed for %s", size,
-                          purpose);
+  if (pages == MAP_FAILED) return no_pages(size, purpose);
   if (slack) {
     size_t head = hd_round_up((uintptr_t)pages, slack) - (uintptr_t)pages;
     if (head) munmap(pages, head);
@@ -49,6 +52,14 @@ hd_status hd_pages_map(uint64_t size, const char *purpose, void **out_pages) {
     madvise(pages, length, MADV_HUGEPAGE);
   }
   *out_pages = pages;
+  return NULL;
+}
+
+hd_status hd_pages_grow(uint64_t size, uint64_t new_size, const char *purpose, void **pages) {
+  HD_TRY(hd_host_check_memory(new_size - size, purpose));
+  void *moved = mremap(*pages, size, new_size, MREMAP_MAYMOVE);
+  if (moved == MAP_FAILED) return no_pages(new_size, purpose);
+  *pages = moved;
   return NULL;
 }
 

@@ -18,6 +18,8 @@ enum { HD_HUGE_PAGE_BYTES = 2 << 20 };
 
 // Zeroed, writable pages; huge ones are advised for a large size. `purpose` goes into the error.
 hd_status hd_pages_map(uint64_t size, const char *purpose, void **out_pages);
+// Makes them longer, with no copy. They may move.
+hd_status hd_pages_grow(uint64_t size, uint64_t new_size, const char *purpose, void **pages);
 // Tolerates NULL.
 void hd_pages_unmap(void *pages, uint64_t size);
 

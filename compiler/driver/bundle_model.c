@@ -18,6 +18,7 @@ static void refuse_changes(hd_context *cx, const char *path, hd_precision precis
                            const hd_model_options *options) {
   const char *flag = options->op_path_count         ? "--ops"
                      : options->schedule_path_count ? "--schedule"
+                     : options->state               ? "--state"
                      : options->weights             ? "--weights"
                                                     : NULL;
   if (flag)
@@ -54,6 +55,8 @@ void hd_model_open_bundle(hd_context *cx, hd_model *model, const char *path,
   }
   for (int at = 0; at < bundle->info.output_count; at++)
     HD_PUSH(cx, file->outputs, *hd_bundle_output(bundle, HD_ALL_VARIANTS, at));
+  const hd_plan *plan = bundle->variants->plan;
+  for (uint32_t at = 0; at < plan->state_count; at++) HD_PUSH(cx, model->states, plan->states[at]);
 }
 
 void hd_model_need_graph(hd_context *cx, const hd_model *model) {

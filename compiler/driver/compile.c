@@ -33,6 +33,10 @@ static hd_plan_tensor tensor_of(const hd_port *port) {
 void hd_add_ports(hd_context *cx, const hd_graph *graph, hd_plan_parts *parts) {
   HD_EACH (port, graph->inputs) HD_PUSH(cx, parts->inputs, tensor_of(port));
   HD_EACH (port, graph->outputs) HD_PUSH(cx, parts->outputs, tensor_of(port));
+  parts->states = graph->states;
+  HD_EACH (state, graph->states) // callers see the model's type
+    if (graph->inputs.items[state->input].value->is_narrowed)
+      parts->inputs.items[state->input].type = parts->outputs.items[state->output].type = HD_F32;
 }
 
 static hd_plan_launch plan_launch(hd_context *cx, const hd_launch *launch, hd_launch_numbers dependencies) {
@@ -122,6 +126,8 @@ hd_compiled hd_assemble_plan(hd_context *cx, const hd_plan_parts *parts,
                   .launch_count = (uint32_t)launches.count,
                   .inputs = parts->inputs.items,
                   .outputs = parts->outputs.items,
+                  .state_count = (uint32_t)parts->states.count,
+                  .states = parts->states.items,
                   .modules = code.modules.items,
                   .launches = planned,
                   .fault_count = (uint32_t)faults.count,

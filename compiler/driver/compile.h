@@ -54,6 +54,7 @@ hd_compiled hd_compile_graph(hd_context *cx, hd_graph *graph, const hd_compile_s
 typedef struct {
   hd_launches launches;
   HD_VECTOR(hd_plan_tensor) inputs, outputs;
+  hd_state_links states;
   hd_weight_filler *fill;
   bool reports_faults;   // else an index out of range goes unseen, as suits inputs that were made up
   bool shares_constants; // as in the settings. `fill` must then give their true values.

@@ -7,9 +7,11 @@
 #include "compiler/driver/compiler_identity.h"
 #include "compiler/driver/group_limit.h"
 #include "compiler/driver/plan_cache.h"
+#include "compiler/driver/states.h"
 #include "compiler/engine/engine.h"
 #include "compiler/schedule/recipe.h"
 #include "runtime/program.h"
+#include "runtime/session.h"
 #include "runtime/system.h"
 
 #include <stdlib.h>
@@ -82,6 +84,7 @@ static void open_files_and_device(hd_context *cx, hd_model *model, const char *p
   }
   if (model->file->has_random_weights && !options->allow_random_weights)
     hd_raise(cx, HD_INVALID, "%s has no weights: name their file with --weights", path);
+  model->states = hd_declare_states(cx, model->file, options->state);
 
   hd_kernel_cache kernels = {model->cache, hd_compiler_identity(model->cache, &model->device->target)};
   model->kernels = kernels;
@@ -102,6 +105,7 @@ static void open_files_and_device(hd_context *cx, hd_model *model, const char *p
   HD_DIGEST_ADD(&model->recipe, model->device->target);
   HD_DIGEST_ADD(&model->recipe, options->precision);
   HD_DIGEST_ADD(&model->recipe, kernels.compiler);
+  HD_EACH (state, model->states) HD_DIGEST_ADD(&model->recipe, *state);
   digest_sources(&model->recipe, &model->ops);
   digest_sources(&model->recipe, &model->schedules);
   HD_EACH (source, model->schedules)
@@ -130,12 +134,14 @@ hd_model *hd_model_open(hd_context *cx, const char *path, const hd_model_options
   model->max_programs = options->max_programs;
   open_files_and_device(cx, model, path, options);
   model->device->stopper = model->stopper;
+  hd_mark_state_ports(model->file, model->states);
   protect_files(cx, model);
   return model;
 }
 
 void hd_model_destroy(hd_model *model) {
   if (!model || hd_use_was_cut_short(&model->use)) return;
+  hd_sessions_destroy(model->device);
   HD_EACH (program, model->programs) hd_program_destroy(*program);
   free(model->notes);
   hd_context_destroy(model->cx);

@@ -26,6 +26,7 @@ struct hd_model {
   hd_model_file *file;
   hd_bundle *bundle; // if the file is one; see bundle_model.h
   hd_sources ops, schedules;
+  hd_state_links states;  // as declared
   hd_map protected_files; // see new_file.c
   hd_kernel_cache kernels;
   hd_kernel_store store;

@@ -16,6 +16,7 @@
 #include "compiler/graph/invariants.h"
 #include "compiler/graph/precision.h"
 #include "compiler/graph/rewrite.h"
+#include "compiler/graph/state.h"
 #include "compiler/graph/variables.h"
 #include "compiler/lower/invariants.h"
 #include "runtime/capabilities.h"
@@ -119,6 +120,7 @@ static const pass passes[] = {
   {HD_GRAPH_PHASE,   "save_variables",   ALL,        .graph = hd_save_variables}, // a rewrite would drop its copies
 
   {HD_NETWORK_PHASE, "match_rules",      ALL,        .state = match_rules},
+  {HD_NETWORK_PHASE, "place_states",     ALL,        .network = hd_place_states}, // others follow their layouts
   {HD_NETWORK_PHASE, "choose_layouts",   ALL,        .network = hd_choose_layouts},
   {HD_NETWORK_PHASE, "choose_engines",   ALL,        .network = hd_choose_engines},
   {HD_NETWORK_PHASE, "separate_blocks",  ALL,        .network = hd_separate_blocks}, // its ports may have any layout

@@ -3,6 +3,7 @@
 
 #include "compiler/driver/bundle_model.h"
 #include "compiler/driver/group_limit.h"
+#include "compiler/driver/states.h"
 
 hd_graph *hd_model_specialise(hd_context *cx, hd_model *model, hd_given_input *given) {
   hd_model_need_graph(cx, model);
@@ -10,6 +11,7 @@ hd_graph *hd_model_specialise(hd_context *cx, hd_model *model, hd_given_input *g
   const hd_source_model *parsed = hd_model_file_parse(cx, model->file);
   hd_subject_push(cx, model->file->path);
   hd_graph *graph = hd_source_model_specialise(cx, parsed, library, given);
+  hd_add_states(cx, graph, model->states);
   hd_subject_pop(cx);
   return graph;
 }

@@ -91,7 +91,7 @@ static const char *argument_of(const network *n, const hd_plan_argument *argumen
   uint64_t offset = argument->offset;
   switch ((hd_region)argument->region) {
   case HD_REGION_SIZES: hd_raise(n->cx, HD_UNSUPPORTED, "C source cannot hold a range of sizes");
-  case HD_REGION_VARIABLE: hd_raise(n->cx, HD_UNSUPPORTED, "C source cannot hold parameters or state");
+  case HD_REGION_VARIABLE: hd_raise(n->cx, HD_UNSUPPORTED, "C source cannot hold parameters");
   case HD_REGION_WEIGHTS: offset += n->variant->weights.items[argument->index]->offset; break;
   case HD_REGION_ARENA: start = "arena", constant = ""; break;
   case HD_REGION_FAULTS: start = "(uchar *)faults", constant = ""; break;

@@ -255,6 +255,8 @@ static void choose_targets(hd_context *cx, exporter *ex) {
     hd_raise(cx, HD_UNSUPPORTED, "%d targets with %d sets of inputs are too many: a bundle holds %d variants",
              ex->targets.count, options->set_count, HD_BUNDLE_MOST_VARIANTS);
   if (!is_c) return;
+  if (ex->model->states.count)
+    hd_raise(cx, HD_UNSUPPORTED, "C source cannot hold state; a bundle or an object file can");
   if (ex->targets.count > 1 || ex->targets.items->facts.api != HD_CPU)
     hd_raise(cx, HD_INVALID,
              "C is for one cpu target, whose vectors its loops are tiled for, and not for '%s'",

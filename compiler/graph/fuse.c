@@ -172,8 +172,7 @@ static bool holds_input(hd_context *cx, const hd_network *network, const hd_node
   return there == hd_cast(cx, input->type, hd_cast(cx, HD_F32, element)); // ops compute in f32
 }
 
-// The axis along which the node lays its inputs end to end, in order; -1 if it does something else.
-static int joined_axis(hd_context *cx, const hd_network *network, const hd_node *node) {
+int hd_joined_axis(hd_context *cx, const hd_network *network, const hd_node *node) {
   const hd_shape *whole = &node->outputs.items[0]->shape;
   for (int axis = 0; axis < whole->rank && node->inputs.count > 1; axis++) {
     int64_t start = 0;
@@ -196,7 +195,7 @@ static bool repeats_an_input(const hd_node *node) {
 static bool can_elide(hd_context *cx, hd_network *network, const hd_node *node, int depth) {
   const hd_node_facts *facts = hd_facts_of_node(network, node);
   if (!facts->is_move || facts->is_attached || depth > MAX_INLINED || node->definition->limits.count ||
-      repeats_an_input(node) || joined_axis(cx, network, node) < 0)
+      repeats_an_input(node) || hd_joined_axis(cx, network, node) < 0)
     return false;
   const hd_value *whole = node->outputs.items[0];
   const int *order = hd_facts_of_value(cx, network, whole)->order;
@@ -213,8 +212,8 @@ static bool can_elide(hd_context *cx, hd_network *network, const hd_node *node, 
   return true;
 }
 
-static void elide(hd_context *cx, hd_network *network, const hd_node *node) {
-  int axis = joined_axis(cx, network, node);
+void hd_elide(hd_context *cx, hd_network *network, const hd_node *node) {
+  int axis = hd_joined_axis(cx, network, node);
   int64_t start = 0;
   hd_facts_of_node(network, node)->is_elided = true;
   hd_facts_of_value(cx, network, node->outputs.items[0])->is_stored = true;
@@ -321,7 +320,7 @@ void hd_fuse_nodes(hd_context *cx, hd_network *network) {
     if (hd_map_get(&results, *node) && !hd_facts_of_node(network, *node)->chain)
       claim_chain(cx, network, &results, *node);
   for (int i = nodes.count - 1; i >= 0; i--)
-    if (can_elide(cx, network, nodes.items[i], 0)) elide(cx, network, nodes.items[i]);
+    if (can_elide(cx, network, nodes.items[i], 0)) hd_elide(cx, network, nodes.items[i]);
   for (int i = nodes.count - 1; i >= 0; i--)
     place_producer(cx, network, &destinations, &sizes, nodes.items[i]);
 }

@@ -51,9 +51,12 @@ typedef struct {
   hd_value *condition, *trips; // NULL, a constant or a variable; each is one i64
 } hd_flow_step;
 
+typedef HD_VECTOR(hd_plan_state) hd_state_links;
+
 typedef struct {
   const hd_library *library;
   HD_VECTOR(hd_port) inputs, outputs;
+  hd_state_links states;  // among those ports. The passes decide how each is stored and updated.
   hd_nodes nodes;         // producers first
   hd_nodes folded;        // likewise, those whose results are constants
   int applied;            // ops, with those that folded or were pruned

@@ -62,15 +62,20 @@ bool hd_may_overwrite(hd_context *cx, const hd_instance *instance, hd_func *resu
   return is_safe_result(cx, &known, result);
 }
 
-hd_value *hd_replaceable_input(hd_context *cx, const hd_node *node, int output) {
+static hd_value *replaceable(hd_context *cx, const hd_node *node, int output) {
   int replaced = hd_replaced_input(node->op, output);
   if (replaced < 0) return NULL;
   hd_value *x = node->inputs.items[replaced], *y = node->outputs.items[output];
-  bool fits = x->producer && x->type == y->type && x->shape.rank == y->shape.rank &&
+  bool fits = !x->is_constant && x->type == y->type && x->shape.rank == y->shape.rank &&
               memcmp(x->shape.dims, y->shape.dims, (size_t)x->shape.rank * sizeof(int64_t)) == 0;
   return fits && hd_may_overwrite(cx, node->definition, node->definition->outputs.items[output].func, x->func)
              ? x
              : NULL;
+}
+
+hd_value *hd_replaceable_input(hd_context *cx, const hd_node *node, int output) {
+  hd_value *x = replaceable(cx, node, output);
+  return x && x->producer ? x : NULL;
 }
 
 // ---- What the network allows ----
@@ -105,9 +110,24 @@ static bool has_own_memory(hd_context *cx, hd_network *network, const hd_value *
   return facts->is_stored && !facts->whole && !hd_facts_of_node(network, value->producer)->is_elided;
 }
 
+// Of the graph's inputs, only a state may be written over, and only by its own next value.
+static void overwrite_state(hd_context *cx, hd_network *network, const hd_map *readers,
+                            hd_plan_state *state) {
+  hd_value *x = network->graph->inputs.items[state->input].value;
+  hd_value *y = network->graph->outputs.items[state->output].value;
+  for (int i = 0; i < y->producer->outputs.count; i++) {
+    if (y->producer->outputs.items[i] != y || replaceable(cx, y->producer, i) != x ||
+        !has_own_memory(cx, network, y) || !is_read_last(readers, x, y->producer))
+      continue;
+    hd_facts_of_value(cx, network, x)->replaced_by = y;
+    state->update = HD_STATE_OVERWRITES;
+  }
+}
+
 void hd_update_in_place(hd_context *cx, hd_network *network) {
   if (network->graph->keeps_every_value) return;
-  hd_map readers = {0};
+  hd_map readers = network->graph->states.count ? find_readers(cx, network) : (hd_map){0};
+  HD_EACH (state, network->graph->states) overwrite_state(cx, network, &readers, state);
   HD_EACH (node, network->graph->nodes) {
     for (int i = 0; i < (*node)->outputs.count; i++) {
       hd_value *x = hd_replaceable_input(cx, *node, i), *y = (*node)->outputs.items[i];

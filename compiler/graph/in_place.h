@@ -17,7 +17,8 @@ bool hd_may_overwrite(hd_context *cx, const hd_instance *instance, hd_func *resu
 // The input that the node's op lets its output number `output` replace, or NULL.
 hd_value *hd_replaceable_input(hd_context *cx, const hd_node *node, int output);
 
-// Once fusion is decided: sets `replaced_by` for each such input that nothing reads afterwards.
+// Once fusion is decided: sets `replaced_by` for each such input that nothing reads afterwards. The graph's
+// inputs are kept, but for states.
 void hd_update_in_place(hd_context *cx, hd_network *network);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include "compiler/base/text.h"
 #include "compiler/graph/flow.h"
+#include "compiler/graph/state.h"
 
 enum { MAX_LAYERS_LISTED = 12 };
 
@@ -122,6 +123,7 @@ hd_network *hd_network_create(hd_context *cx, hd_graph *graph, const hd_schedule
   hd_network *network = HD_NEW(cx, hd_network);
   *network = (hd_network){.graph = graph, .schedules = schedules};
   separate_ports(cx, network);
+  hd_separate_appended(cx, graph);
   for (int i = 0; i < graph->nodes.count; i++) describe_node(cx, network, graph->nodes.items[i], i);
   assign_layers(cx, network);
   HD_EACH (node, graph->nodes) {
@@ -164,6 +166,13 @@ void hd_assign_slots(hd_context *cx, hd_network *network) {
     assign_port(cx, network, graph->inputs.items[i].value, HD_REGION_INPUT, i);
   for (int i = 0; i < graph->outputs.count; i++)
     assign_port(cx, network, graph->outputs.items[i].value, HD_REGION_OUTPUT, i);
+  HD_EACH (state, graph->states) {
+    const hd_value *before = graph->inputs.items[state->input].value,
+                   *after = graph->outputs.items[state->output].value;
+    hd_value_facts *facts = hd_facts_of_value(cx, network, before);
+    if (state->update != HD_STATE_SWAPS) facts->slot = hd_facts_of_value(cx, network, after)->slot;
+    before->func->strides = facts->slot->strides;
+  }
   for (int i = graph->nodes.count - 1; i >= 0; i--) { // a whole comes before its parts
     HD_EACH (value, graph->nodes.items[i]->outputs) {
       hd_value_facts *facts = hd_facts_of_value(cx, network, *value);

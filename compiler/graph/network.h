@@ -59,6 +59,10 @@ hd_network *hd_network_create(hd_context *cx, hd_graph *graph, const hd_schedule
 void hd_choose_layouts(hd_context *cx, hd_network *network);
 // Decides which values are stored. A kernel is what lies between stored values.
 void hd_fuse_nodes(hd_context *cx, hd_network *network);
+// The axis along which the node lays its inputs end to end, in order; -1 if it does something else.
+int hd_joined_axis(hd_context *cx, const hd_network *network, const hd_node *node);
+// Has such a node's inputs stored in their places in its result, so that it needs no kernel.
+void hd_elide(hd_context *cx, hd_network *network, const hd_node *node);
 // Gives each stored value its slot.
 void hd_assign_slots(hd_context *cx, hd_network *network);
 

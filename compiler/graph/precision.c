@@ -5,6 +5,7 @@
 #include "compiler/graph/growth.h"
 #include "compiler/graph/own_rules.h"
 #include "compiler/graph/traits.h"
+#include "compiler/lang/op_file.h"
 
 typedef struct {
   bool is_factor; // of some product
@@ -122,6 +123,75 @@ static void narrow_node(hd_context *cx, narrowing *n, hd_node *node, const bool 
   HD_PUSH(cx, n->graph->nodes, node);
 }
 
+// ---- State ----
+
+// Whether the node passes that input's elements on as they are.
+static bool passes_on(hd_context *cx, const hd_node *node, int input) {
+  return hd_only_moves(cx, node) || hd_replaced_input(node->op, 0) == input;
+}
+
+// The values whose elements become factors.
+static hd_map find_feeders(hd_context *cx, hd_nodes nodes, const bool **factors) {
+  hd_map feeders = {0};
+  for (int i = nodes.count - 1; i >= 0; i--) {
+    const hd_node *node = nodes.items[i];
+    for (int j = 0; j < node->inputs.count; j++)
+      if (factors[i] ? factors[i][j] : hd_map_get(&feeders, node->outputs.items[0]) && passes_on(cx, node, j))
+        hd_map_put(cx, &feeders, node->inputs.items[j], node);
+  }
+  return feeders;
+}
+
+// Those that may be too large for 16 bits, since no product lies between them and a layer that is kept in
+// f32.
+static hd_map find_wide(hd_context *cx, narrowing *n, hd_nodes nodes, const bool **factors) {
+  hd_map wide = {0};
+  for (int i = 0; i < nodes.count; i++) {
+    bool reads_wide = false;
+    HD_EACH (input, nodes.items[i]->inputs) reads_wide |= !factors[i] && hd_map_get(&wide, *input);
+    HD_EACH (output, nodes.items[i]->outputs)
+      if (reads_wide || usage_of(cx, n, *output)->is_wide) hd_map_put(cx, &wide, *output, n);
+  }
+  return wide;
+}
+
+// A state that products read, such as a cache of keys, is stored in 16 bits. Any other is kept as outputs
+// are.
+static void narrow_states(hd_context *cx, narrowing *n, hd_nodes nodes, const bool **factors) {
+  hd_map feeders = find_feeders(cx, nodes, factors), wide = find_wide(cx, n, nodes, factors);
+  HD_EACH (state, n->graph->states) {
+    hd_value *before = n->graph->inputs.items[state->input].value;
+    const hd_value *after = n->graph->outputs.items[state->output].value;
+    usage *read = usage_of(cx, n, before), *written = usage_of(cx, n, after);
+    if (before->type != HD_F32 || !hd_map_get(&feeders, before) || hd_map_get(&wide, after) ||
+        read->is_exact || read->is_output || written->is_exact || written->is_output) {
+      written->is_output = true;
+      continue;
+    }
+    read->is_factor = written->is_factor = true;
+    narrow_result(cx, n, before, true);
+    state->stored_type = n->half;
+  }
+  for (int i = nodes.count - 1; i >= 0; i--) find_usages(cx, n, nodes.items[i], factors[i]);
+}
+
+// A value that is the output of two states, or a constant, may have another type than its state.
+static void convert_states(hd_context *cx, hd_graph *graph) {
+  HD_EACH (state, graph->states) {
+    hd_port *port = &graph->outputs.items[state->output];
+    if (port->value->type == state->stored_type) continue;
+    port->value = hd_graph_convert(cx, graph, port->name, port->value, (hd_dtype)state->stored_type);
+  }
+}
+
+// ---- The graph ----
+
+static bool is_state_output(const hd_graph *graph, const hd_port *output) {
+  HD_EACH (state, graph->states)
+    if (&graph->outputs.items[state->output] == output) return true;
+  return false;
+}
+
 void hd_narrow_graph(hd_context *cx, hd_graph *graph, const hd_schedules *schedules) {
   hd_precision precision = schedules->precision;
   if (precision == HD_PRECISION_F32) return;
@@ -139,11 +209,13 @@ void hd_narrow_graph(hd_context *cx, hd_graph *graph, const hd_schedules *schedu
   if (precision == HD_PRECISION_TF32) return;
   hd_nodes nodes = graph->nodes;
   const bool **factors = HD_ARRAY(cx, const bool *, nodes.count);
-  HD_EACH (output, graph->outputs) usage_of(cx, &n, output->value)->is_output = true;
+  HD_EACH (output, graph->outputs)
+    usage_of(cx, &n, output->value)->is_output |= !is_state_output(graph, output);
   for (int i = nodes.count - 1; i >= 0; i--) {
     factors[i] = hd_factors_of(cx, nodes.items[i]);
     find_usages(cx, &n, nodes.items[i], factors[i]);
   }
+  if (graph->states.count) narrow_states(cx, &n, nodes, factors);
   graph->nodes = (hd_nodes){0};
   int last_block = graph->block;
   for (int i = 0; i < nodes.count; i++) {
@@ -153,6 +225,7 @@ void hd_narrow_graph(hd_context *cx, hd_graph *graph, const hd_schedules *schedu
     hd_subject_pop(cx);
   }
   graph->block = last_block;
+  convert_states(cx, graph);
 }
 
 static bool takes_any_range(hd_context *cx, const hd_node *node, const hd_value *value) {

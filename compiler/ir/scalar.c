@@ -1,5 +1,7 @@
 #include "compiler/ir/scalar.h"
 
+#include "runtime/half.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -25,34 +27,6 @@ int64_t hd_gcd(int64_t a, int64_t b) {
     y = rest;
   }
   return (int64_t)x;
-}
-
-// ---- 16-bit floats ----
-
-static int fraction_bits(hd_dtype type) {
-  return type == HD_F16 ? 10 : 7;
-}
-
-static double half_to_real(hd_dtype type, uint16_t bits) {
-  int fraction = fraction_bits(type), top = (1 << (15 - fraction)) - 1, bias = top / 2;
-  int exponent = (bits & 0x7FFF) >> fraction, digits = bits & ((1 << fraction) - 1);
-  double size = exponent == top ? (digits ? NAN : INFINITY)
-                : exponent      ? ldexp(digits + (1 << fraction), exponent - bias - fraction)
-                                : ldexp(digits, 1 - bias - fraction);
-  return bits >> 15 ? -size : size;
-}
-
-static uint16_t real_to_half(hd_dtype type, double value) {
-  int fraction = fraction_bits(type), top = (1 << (15 - fraction)) - 1, bias = top / 2;
-  int sign = signbit(value) ? 0x8000 : 0, infinity = top << fraction;
-  if (isnan(value)) return (uint16_t)(infinity | 1 << (fraction - 1));
-  if (value == 0) return (uint16_t)sign;
-  int exponent = isinf(value) ? top : ilogb(value);
-  if (exponent > bias) return (uint16_t)(sign | infinity);
-  if (exponent < 1 - bias) exponent = 1 - bias;
-  // The leading digit, and a carry from rounding, both add to the exponent's field.
-  int digits = (int)nearbyint(ldexp(fabs(value), fraction - exponent));
-  return (uint16_t)(sign | (((exponent + bias - 1) << fraction) + digits));
 }
 
 // ---- Types ----
@@ -87,7 +61,7 @@ hd_scalar hd_scalar_cast(hd_dtype to, hd_dtype from, hd_scalar value) {
   double real = hd_is_float(from) ? value.real
                 : from == HD_U64  ? (double)(uint64_t)value.integer
                                   : (double)value.integer;
-  if (hd_is_half(to)) real = half_to_real(to, real_to_half(to, real));
+  if (hd_is_half(to)) real = hd_half_to_real(to, hd_real_to_half(to, real));
   return (hd_scalar){.real = to == HD_F32 ? (float)real : real};
 }
 
@@ -100,7 +74,7 @@ hd_scalar hd_scalar_read(hd_dtype type, const void *array, int64_t at) {
     double f64;
   } element = {0};
   memcpy(&element, (const char *)array + (size_t)at * size, size);
-  if (hd_is_half(type)) return (hd_scalar){.real = half_to_real(type, (uint16_t)element.bits)};
+  if (hd_is_half(type)) return (hd_scalar){.real = hd_half_to_real(type, (uint16_t)element.bits)};
   if (hd_is_float(type)) return (hd_scalar){.real = type == HD_F32 ? element.f32 : element.f64};
   return wrap(type, element.bits);
 }
@@ -113,7 +87,7 @@ void hd_scalar_write(hd_dtype type, void *array, int64_t at, hd_scalar value) {
     memcpy(to, &single, size);
     return;
   }
-  if (hd_is_half(type)) value.integer = real_to_half(type, value.real);
+  if (hd_is_half(type)) value.integer = hd_real_to_half(type, value.real);
   if (type == HD_BOOL) value.integer = value.integer != 0;
   memcpy(to, &value, size);
 }

@@ -10,6 +10,7 @@ typedef struct {
 static void load(hd_context *cx, void *argument) {
   load_request *request = argument;
   hd_team *team = hd_team_create(cx, request->path, &request->options);
+  if (request->options.state) hd_check(cx, hd_team_check_alone(team, "keeping state"));
   request->options.device = team->members[0].text;
   hd_model *model = request->model = hd_model_open(cx, request->path, &request->options);
   model->team = team;

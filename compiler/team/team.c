@@ -35,6 +35,7 @@ static hd_team_origin copy_origin(hd_context *cx, const char *path, hd_model_opt
   options.op_paths = copy_paths(cx, options.op_paths, options.op_path_count, copy);
   options.schedule_paths = copy_paths(cx, options.schedule_paths, options.schedule_path_count, copy);
   options.cache_dir = copy(cx, options.cache_dir);
+  options.state = copy_text(cx, options.state);
   options.weights = copy(cx, options.weights);
   return (hd_team_origin){copy(cx, path), options};
 }

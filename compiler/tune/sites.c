@@ -139,6 +139,7 @@ void hd_find_sites(hd_tuner *t) {
   hd_context *cx = t->cx;
   hd_records earlier = hd_output_open(t);
   hd_graph *graph = hd_model_specialise(cx, t->model, t->given);
+  graph->states.count = 0; // workers time the kernels on ordinary ports
   if (graph->handover && graph->handover->rest.size)
     hd_report_event(t, NULL,
                     hd_format(cx, "only the model's first segment is tuned: %s", graph->dynamic_cause));

@@ -44,6 +44,7 @@ static void lower(hd_context *cx, hd_verifier *v, hd_graph *graph) {
 }
 
 void hd_capture_run(hd_context *cx, hd_verifier *v, hd_graph *graph, const hd_tensor *inputs) {
+  graph->states.count = 0; // every value is read from an ordinary port
   hd_graph_prune(cx, graph);
   v->original = hd_original_create(cx, graph);
   lower(cx, v, graph);

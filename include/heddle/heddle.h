@@ -55,6 +55,9 @@ typedef struct hd_model_options {
   // discards the least recently used programs beyond this many, and more while their own constants take much
   // memory.
   int max_programs;
+  // Outputs that feed inputs on the next run: "auto", or pairs such as "h=hn,past.*=present.*". docs/state.md
+  // has the rest.
+  const char *state;
 } hd_model_options;
 
 // `options` may be NULL, and need not outlive the call.
@@ -87,6 +90,9 @@ hd_program *hd_model_find_program(const hd_model *model, const hd_tensor *inputs
 hd_status hd_model_wait(hd_model *model);
 // Destroys one of the model's programs early, to free its memory.
 void hd_model_discard(hd_model *model, hd_program *program);
+
+// For a model that was loaded with state, or a bundle that was exported so.
+hd_status hd_model_session(hd_model *model, hd_session **out_session);
 
 // What the latest hd_model_compile or hd_model_show has to tell the user that is no error, such as a tuned
 // record that did not match: lines that each end in a newline, or "". Valid until the next such call. On

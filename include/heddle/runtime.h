@@ -129,6 +129,7 @@ typedef struct hd_tensor_info {
   hd_shape usual_shape;
   bool needs_usual_size;    // its weights fit about that height and width alone, so resize pictures to them
   hd_picture_info pictures; // of a model's or a bundle's input
+  bool is_state;            // of a model's: a session keeps it
 } hd_tensor_info;
 
 // ---- Devices ----
@@ -255,6 +256,53 @@ hd_status hd_program_time(hd_program *program, const hd_tensor *inputs, int inpu
 hd_status hd_program_profile(hd_program *program, const hd_tensor *inputs, int input_count,
                              const hd_buffer *outputs, int output_count, int repeats, double *out_ms);
 
+// ---- Sessions: state that stays on the device between runs. docs/state.md has an example. ----
+
+// The states of one sequence of runs, such as a decoder's caches. A model's sessions share its weights and
+// programs, so one thread at a time uses the model and all of them. A call that fails leaves the states as
+// they were.
+typedef struct hd_session hd_session;
+
+// The model or the bundle's context destroys those that are left. Tolerates NULL.
+void hd_session_destroy(hd_session *session);
+
+// Inputs and outputs are the model's that are not states, in its order. They are described as the model
+// declares them, and once the session is prepared, as its program has them. A state has the name and type of
+// the model's input, and its present shape. These pointers last until the session's next call; out of range
+// gives NULL.
+int hd_session_input_count(const hd_session *session);
+int hd_session_output_count(const hd_session *session);
+int hd_session_state_count(const hd_session *session);
+const hd_tensor_info *hd_session_input(const hd_session *session, int index);
+const hd_tensor_info *hd_session_output(const hd_session *session, int index);
+const hd_tensor_info *hd_session_state(const hd_session *session, int index);
+// The extent of the growing axis of the first state that has one, or else 0.
+int64_t hd_session_length(const hd_session *session);
+
+// Finds or compiles the program for these inputs, after which hd_session_output has the shapes of the next
+// run's outputs. Only pinned inputs need `data`. A run does this itself.
+hd_status hd_session_prepare(hd_session *session, const hd_tensor *inputs, int input_count);
+// Whether that needs no other program than the latest, and so takes about a microsecond.
+bool hd_session_has_program(hd_session *session, const hd_tensor *inputs, int input_count);
+// These are as their namesakes for programs. A queued run that fails is undone, and the session's next call
+// reports it. That call waits for the run, unless the model has no index that could be out of range.
+hd_status hd_session_run(hd_session *session, const hd_tensor *inputs, int input_count,
+                         const hd_buffer *outputs, int output_count);
+const hd_tensor *hd_session_result(const hd_session *session, int index);
+hd_status hd_session_enqueue(hd_session *session, const hd_tensor *inputs, int input_count,
+                             const hd_buffer *outputs, int output_count, void *stream);
+hd_status hd_session_wait(hd_session *session);
+
+#define HD_ALL_STATES (-1)
+
+// Makes the states as they were at first: empty if they grow, and else zeros. Their memory is kept.
+void hd_session_reset(hd_session *session);
+// Keeps the start of a state's growing axis. With HD_ALL_STATES, each must have such an axis.
+hd_status hd_session_cut(hd_session *session, int index, int64_t length);
+// These copy a state to or from host memory, where it has the model's type and order of axes.
+hd_status hd_session_read(hd_session *session, int index, hd_buffer out);
+hd_status hd_session_write(hd_session *session, int index, const hd_tensor *values);
+
 // ---- Bundles: networks compiled ahead of time. docs/bundles.md has an example. ----
 
 // A bundle is code: open only one that you would trust as a shared library. Once open it does not change, and
@@ -320,6 +368,8 @@ const hd_device_info *hd_bundle_context_device(const hd_bundle_context *context)
 // programs, so calling this before every run is right and cheap.
 hd_status hd_bundle_context_program(hd_bundle_context *context, const hd_tensor *inputs, int input_count,
                                     hd_program **out_program);
+// For a bundle that was exported with state.
+hd_status hd_bundle_context_session(hd_bundle_context *context, hd_session **out_session);
 // Compares every checksum, runs the bundle's samples, and fails unless the outputs are as stored. `out_error`
 // may be NULL; it gets the largest difference, as a share of its output's largest magnitude.
 hd_status hd_bundle_context_test(hd_bundle_context *context, double *out_error);

@@ -45,7 +45,7 @@ static bool assign_files(const session *s, request *requests) {
     if (split_input(s, words->items[i], &path) >= 0) continue;
     const char *equals = strchr(path, '=');
     if (equals && !exists(path) && exists(equals + 1)) return fail_unknown_name(s, path, equals);
-    while (next < s->input_count && requests[next].path) next++;
+    while (next < s->input_count && (requests[next].path || requests[next].info->is_state)) next++;
     if (next == s->input_count)
       return FAIL("%s is one input too many: %s has %s", path, s->opts->model,
                   list_names(s, hd_model_input).text);
@@ -250,11 +250,13 @@ bool inputs_check_flags(const session *s) {
 
 static bool gather(session *s, request *requests, missing_input missing) {
   for (int i = 0; i < s->input_count; i++)
+    if (session_keeps(s, i)) requests[i].path = NULL;
+  for (int i = 0; i < s->input_count; i++)
     if (requests[i].path ? !input_read(s, &requests[i], &s->inputs[i])
                          : requests[i].array && !take_array(&requests[i], &s->inputs[i]))
       return false;
   for (int i = 0; i < s->input_count; i++) {
-    if (requests[i].path || requests[i].array) continue;
+    if (requests[i].path || requests[i].array || session_keeps(s, i)) continue;
     if (requests[i].archive_path)
       return FAIL(
           "the expected tensors need the inputs that they came from: put input \"%s\" into %s, or give "
@@ -286,4 +288,14 @@ bool inputs_gather(session *s, missing_input missing) {
 
 bool inputs_gather_from(session *s, const io_archive *archive, const char *archive_path) {
   return gather_with(s, MISSING_IS_ERROR, archive, archive_path);
+}
+
+bool inputs_read_archive(const char *path, io_archive *archive) {
+  io_bytes bytes;
+  io_error error;
+  if (!io_file_read(path, &bytes, &error)) return FAIL("%s: %s", path, error.message);
+  bool ok = io_npz_decode(bytes, archive, &error);
+  free(bytes.data);
+  if (!ok) return FAIL("%s: %s", path, error.message);
+  return archive->count || FAIL("%s holds no tensor", path);
 }

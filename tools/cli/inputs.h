@@ -13,6 +13,9 @@ bool inputs_gather(session *s, missing_input missing);
 // An input that has no file takes the archive's array of its name, and having neither is an error.
 bool inputs_gather_from(session *s, const io_archive *archive, const char *archive_path);
 
+// Free the archive whether or not this succeeds.
+bool inputs_read_archive(const char *path, io_archive *archive);
+
 // ---- The steps, for a run of many inputs ----
 
 // What the command line says of one input.

@@ -3,6 +3,7 @@
 
 #include "cli/print.h"
 #include "cli/results.h"
+#include "cli/state.h"
 #include "heddle/stream.h"
 
 #include <inttypes.h>
@@ -42,6 +43,7 @@ static bool open_sources(many *m, const input_request *requests) {
   const options *opts = m->s->opts;
   for (int i = 0; i < m->s->input_count; i++) {
     source *from = &m->sources[i];
+    if (session_keeps(m->s, i)) continue;
     if (!source_open(m->s, &requests[i], from)) return false;
     for (int64_t at = 0; from->paths && opts->outputs.count && at < from->count; at++)
       if (!succeeded(hd_model_protect_file(m->s->model, from->paths[at]))) return false;
@@ -62,6 +64,7 @@ static void choose_group(many *m) {
   bool has_arrays = m->leader->paths && has_extension(m->leader->paths[0], ".npy");
   bool is_fixed = leading->has_shape && leading->shape.rank == 4 && leading->shape.dims[0] > 0 && !has_arrays;
   m->group = is_fixed ? leading->shape.dims[0] : m->s->opts->batch ? m->s->opts->batch : 1;
+  if (m->s->state) m->group = 1; // each input is a step, which follows the one before
   for (source *from = m->sources; m->group > 1 && from < m->sources + m->s->input_count; from++) {
     if (!from->count) continue;
     from->request.batch = 1;
@@ -98,6 +101,23 @@ static bool pull(many *m) {
   return true;
 }
 
+// In place of a push and a pull, for a model with state.
+static bool step(many *m) {
+  session *s = m->s;
+  int64_t number = m->read[m->done_count++].number;
+  if (!state_step(s)) return FAIL("%s cannot be run", source_name(s, m->leader, number).text);
+  hd_tensor *outputs = allocate((size_t)s->output_count, sizeof *outputs);
+  for (int i = 0; i < s->output_count; i++) {
+    outputs[i] = (hd_tensor){s->outputs[i].type, s->outputs[i].shape, s->outputs[i].data, s->outputs[i].size};
+    s->outputs[i] = (io_array){0};
+  }
+  bool ok = results_add(&m->results, number, outputs, 0, 1);
+  for (int i = 0; i < s->output_count; i++) free((void *)outputs[i].data);
+  free(outputs);
+  show_progress(m);
+  return ok;
+}
+
 // ---- Batches ----
 
 // What the batch lacks repeats its first input, and is dropped from the results.
@@ -110,6 +130,7 @@ static bool push(many *m) {
       memcpy((char *)s->inputs[i].data + each * (size_t)place, s->inputs[i].data, each);
   }
   m->filled = 0;
+  if (s->state) return step(m);
   while (hd_stream_is_full(m->stream))
     if (!pull(m)) return false;
   return succeeded(hd_stream_push(m->stream, s->inputs, s->input_count));
@@ -144,7 +165,8 @@ static bool add_to_batch(many *m, const hd_tensor *ones, int64_t number) {
   return m->filled < m->group || push(m);
 }
 
-// A file that cannot be read costs its own result alone, unless it would shift the rows of one output file.
+// A file that cannot be read costs its own result alone, unless it would shift the rows of one output file,
+// or leave a gap in a state.
 static bool feed(many *m, int64_t number) {
   session *s = m->s;
   hd_tensor *ones = allocate((size_t)s->input_count, sizeof *ones);
@@ -152,7 +174,7 @@ static bool feed(many *m, int64_t number) {
   for (int i = 0; is_read && i < s->input_count; i++)
     is_read = !m->sources[i].count || source_load(s, &m->sources[i], number, &ones[i]);
   m->failures += !is_read;
-  bool ok = is_read ? add_to_batch(m, ones, number) : !m->results.stacks && m->leader->paths;
+  bool ok = is_read ? add_to_batch(m, ones, number) : !m->results.stacks && m->leader->paths && !s->state;
   for (int i = 0; i < s->input_count; i++) free((void *)ones[i].data);
   free(ones);
   return ok;
@@ -173,9 +195,10 @@ static bool run_all(many *m, const io_labels *labels) {
   session *s = m->s;
   choose_group(m);
   for (int i = 0; i < s->input_count; i++)
-    if (!m->sources[i].count && !source_load(s, &m->sources[i], 0, &s->inputs[i])) return false;
+    if (!m->sources[i].count && !session_keeps(s, i) && !source_load(s, &m->sources[i], 0, &s->inputs[i]))
+      return false;
   if (!results_open(s, labels, m->leader, &m->results) ||
-      !succeeded(hd_stream_create(s->model, 0, &m->stream)))
+      !(s->state || succeeded(hd_stream_create(s->model, 0, &m->stream))))
     return false;
   session_name_device(s);
   m->read = allocate((size_t)m->leader->count, sizeof *m->read);
@@ -183,7 +206,7 @@ static bool run_all(many *m, const io_labels *labels) {
   for (int64_t number = 0; number < m->leader->count; number++)
     if (!feed(m, number) || (m->read_count && !inputs_check_flags(s))) return false;
   if (!push(m)) return false;
-  while (hd_stream_pending(m->stream))
+  while (m->stream && hd_stream_pending(m->stream))
     if (!pull(m)) return false;
   report(m);
   if (m->failures)

@@ -28,6 +28,7 @@ typedef struct options {
   const char *action, *model; // the operands: `show ACTION MODEL`
   word_list inputs, shapes, outputs, ops, schedules;
   const char *device, *weights, *labels, *layer, *after, *target, *save_weights;
+  const char *state, *load_state, *save_state;
   hd_precision precision;
   hd_engine engine;
   bool all, with_copies, try_cudnn;

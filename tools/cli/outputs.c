@@ -18,7 +18,7 @@ typedef struct destination {
 
 static destination find_destination(const session *s, const char *word) {
   const char *path = NULL;
-  int index = split_name(s, hd_model_output, word, &path);
+  int index = split_name(s, shown_output, word, &path);
   return index < 0 ? (destination){path, 0, s->output_count} : (destination){path, index, 1};
 }
 
@@ -38,7 +38,7 @@ bool outputs_check(const session *s) {
     destination to = find_destination(s, s->opts->outputs.items[i]);
     if (to.count != 1 && !has_extension(to.path, ".npz"))
       return FAIL("%s can hold one output: use .npz, or choose with --output NAME=FILE. %s has %s", to.path,
-                  s->opts->model, list_names(s, hd_model_output).text);
+                  s->opts->model, list_names(s, shown_output).text);
     if (s->is_many && is_pattern(to.path)) continue;
     if (!check_folder(to.path) || !succeeded(hd_model_check_output(s->model, to.path))) return false;
   }
@@ -47,7 +47,7 @@ bool outputs_check(const session *s) {
 
 static bool encode_npz(const session *s, destination to, io_bytes *out_bytes, io_error *error) {
   const char **names = allocate((size_t)to.count, sizeof *names);
-  for (int i = 0; i < to.count; i++) names[i] = hd_model_output(s->model, to.first + i)->name;
+  for (int i = 0; i < to.count; i++) names[i] = shown_output(s->model, to.first + i)->name;
   bool ok = io_npz_encode(names, s->outputs + to.first, to.count, out_bytes, error);
   free(names);
   return ok;

@@ -40,7 +40,7 @@ static bool has_batch_later(const hd_tensor_info *input, const hd_tensor_info *o
 
 static bool take_part(const results *r, int index, const hd_tensor *whole, int64_t place, int64_t group) {
   session *s = r->s;
-  const hd_tensor_info *declared = hd_model_output(s->model, index);
+  const hd_tensor_info *declared = shown_output(s->model, index);
   const char *name = declared->name;
   hd_shape shape = whole->shape;
   if (group > 1 &&
@@ -67,7 +67,7 @@ static bool stack(results *r, int index, const char *name) {
   if (needs_axis && shape.rank == HD_MAX_RANK)
     return FAIL("output \"%s\" has %d axes, which leaves none for the rows: put {} in the output's name, for "
                 "a file for each",
-                hd_model_output(r->s->model, index)->name, HD_MAX_RANK);
+                shown_output(r->s->model, index)->name, HD_MAX_RANK);
   if (needs_axis) memmove(shape.dims + 1, shape.dims, (size_t)shape.rank++ * sizeof(int64_t));
   shape.dims[0] = r->count;
   if (r->count && (shape.rank != all->shape.rank ||
@@ -75,7 +75,7 @@ static bool stack(results *r, int index, const char *name) {
     return FAIL(
         "output \"%s\" is %s for %s, and has another shape for earlier inputs: put {} in the output's name, "
         "for a file for each",
-        hd_model_output(r->s->model, index)->name, io_shape_format(&part->shape).text, name);
+        shown_output(r->s->model, index)->name, io_shape_format(&part->shape).text, name);
   if (all->size + part->size >= r->rooms[index]) {
     void *roomier = realloc(all->data, r->rooms[index] = 2 * all->size + part->size + 1);
     if (!roomier)

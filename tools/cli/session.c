@@ -53,6 +53,7 @@ bool session_open(const options *opts, session *out_session) {
       .precision = opts->precision,
       .weights = opts->weights,
       .engine = opts->engine,
+      .state = opts->state,
       .allow_random_weights = opts->may_lack_weights,
   };
   if (!succeeded(hd_model_load(opts->model, &model_options, &s->model))) return false;
@@ -103,26 +104,29 @@ bool session_compile(session *s) {
   progress_clear();
   session_print_notes(s);
 
-  for (int i = 0; i < s->output_count; i++) {
-    const hd_tensor_info *info = hd_program_output(s->program, i);
-    io_error error;
-    if (!io_array_create(info->type, &info->shape, &s->outputs[i], &error))
-      return FAIL("output \"%s\": %s", info->name, error.message);
-    s->buffers[i] = (hd_buffer){s->outputs[i].data, s->outputs[i].size};
-  }
+  for (int i = 0; i < s->output_count; i++)
+    if (!session_make_room(s, i, hd_program_output(s->program, i))) return false;
   return true;
 }
 
-static bool take_result(session *s, int index) {
-  const hd_tensor *result = hd_program_result(s->program, index);
-  if (!result) return true;
-  io_array copy;
+bool session_make_room(session *s, int index, const hd_tensor_info *info) {
+  io_array room;
   io_error error;
-  if (!io_array_create(result->type, &result->shape, &copy, &error))
-    return FAIL("output \"%s\": %s", hd_program_output(s->program, index)->name, error.message);
-  memcpy(copy.data, result->data, copy.size);
+  if (!io_array_create(info->type, &info->shape, &room, &error))
+    return FAIL("output \"%s\": %s", info->name, error.message);
   free(s->outputs[index].data);
-  s->outputs[index] = copy;
+  s->outputs[index] = room;
+  s->buffers[index] = (hd_buffer){room.data, room.size};
+  return true;
+}
+
+bool session_take_result(session *s, int index, const hd_tensor *result) {
+  if (!result) return true;
+  const char *name = (s->state ? shown_output : hd_model_output)(s->model, index)->name;
+  if (!session_make_room(s, index,
+                         &(hd_tensor_info){.name = name, .type = result->type, .shape = result->shape}))
+    return false;
+  if (s->outputs[index].size) memcpy(s->outputs[index].data, result->data, s->outputs[index].size);
   s->buffers[index] = (hd_buffer){0};
   return true;
 }
@@ -132,8 +136,15 @@ bool session_run(session *s) {
   progress_clear(); // a dynamic model compiles as it runs
   if (hd_model_device_count(s->model) > 1) session_print_notes(s);
   bool ok = succeeded(status);
-  for (int i = 0; ok && i < s->output_count; i++) ok = take_result(s, i);
+  for (int i = 0; ok && i < s->output_count; i++)
+    ok = session_take_result(s, i, hd_program_result(s->program, i));
   return ok;
+}
+
+const hd_tensor_info *shown_output(const hd_model *model, int index) {
+  for (int i = 0; hd_model_output(model, i); i++)
+    if (!hd_model_output(model, i)->is_state && index-- == 0) return hd_model_output(model, i);
+  return NULL;
 }
 
 int split_name(const session *s, side_getter *get, const char *word, const char **out_rest) {

@@ -111,8 +111,8 @@ static void print_values(const io_array *output) {
 // Short rows whose number depends on data, such as detections. Otherwise a single one would pass for scores.
 static bool is_table(const session *s, int index) {
   const hd_shape *shape = &s->outputs[index].shape;
-  return hd_program_output(s->program, index)->is_dynamic && shape->rank == 4 && shape->dims[0] == 1 &&
-         shape->dims[1] == 1 && shape->dims[3] <= SHOWN_VALUES;
+  return !s->state && hd_program_output(s->program, index)->is_dynamic && shape->rank == 4 &&
+         shape->dims[0] == 1 && shape->dims[1] == 1 && shape->dims[3] <= SHOWN_VALUES;
 }
 
 static void print_rows(const io_array *output) {
@@ -135,7 +135,7 @@ static bool can_rank(const io_array *output) {
 void summary_print(const session *s, const io_labels *labels) {
   for (int i = 0; i < s->output_count; i++) {
     const io_array *output = &s->outputs[i];
-    print_name(stdout, hd_model_output(s->model, i)->name);
+    print_name(stdout, shown_output(s->model, i)->name);
     printf(": %s %s\n", hd_dtype_name(output->type), io_shape_format(&output->shape).text);
     int64_t classes = count_classes(output);
     if (is_table(s, i))
@@ -190,7 +190,7 @@ static bool check_labels(const session *s, const io_labels *labels) {
   for (int i = 0; i < s->output_count; i++)
     if (count_classes(&s->outputs[i]))
       return FAIL("%s has %" PRId64 " labels, but output \"%s\" has %" PRId64 " classes", s->opts->labels,
-                  labels->count, hd_model_output(s->model, i)->name, count_classes(&s->outputs[i]));
+                  labels->count, shown_output(s->model, i)->name, count_classes(&s->outputs[i]));
   return FAIL("--labels does not apply: no output of %s is a list of scores", s->opts->model);
 }
 

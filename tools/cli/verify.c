@@ -82,16 +82,6 @@ static void print_report(const hd_verify_report *report) {
 
 // ---- The command ----
 
-static bool read_expected(const char *path, io_archive *archive) {
-  io_bytes bytes;
-  io_error error;
-  if (!io_file_read(path, &bytes, &error)) return FAIL("%s: %s", path, error.message);
-  bool ok = io_npz_decode(bytes, archive, &error);
-  free(bytes.data);
-  if (!ok) return FAIL("%s: %s", path, error.message);
-  return archive->count || FAIL("%s holds no tensor", path);
-}
-
 static bool verify(session *s, const io_archive *archive, hd_verify_report **out_report) {
   hd_named_tensor *expected = allocate((size_t)archive->count, sizeof *expected);
   for (int i = 0; i < archive->count; i++) {
@@ -115,9 +105,9 @@ bool verify_command(const options *opts) {
   io_archive archive = {0};
   hd_verify_report *report = NULL;
   bool ok = session_open(opts, &s) &&
-            (opts->expected
-                 ? read_expected(opts->expected, &archive) && inputs_gather_from(&s, &archive, opts->expected)
-                 : inputs_gather(&s, MISSING_IS_RANDOM)) &&
+            (opts->expected ? inputs_read_archive(opts->expected, &archive) &&
+                                  inputs_gather_from(&s, &archive, opts->expected)
+                            : inputs_gather(&s, MISSING_IS_RANDOM)) &&
             session_compile(&s) && verify(&s, &archive, &report);
   if (ok && opts->json)
     ok = print_json(report_as_json(&s, report));

@@ -142,12 +142,12 @@ static hd_status fill_buffers(void *filled, const hd_plan *plan, const hd_buffer
 }
 
 // Gives how many buffers had to be filled.
-static int load_filling(fixture *f, uint64_t session, hd_program **out_program) {
+static int load_filling(fixture *f, hd_program **out_program) {
   hd_plan_image image;
   int filled = 0;
   expect_ok(hd_plan_image_create(&f->plan, &image));
-  expect_ok(hd_program_load(f->device, &image,
-                            &(hd_buffer_source){NULL, fill_buffers, &filled, session, NULL}, out_program));
+  expect_ok(hd_program_load(f->device, &image, &(hd_buffer_source){NULL, fill_buffers, &filled, NULL},
+                            out_program));
   return filled;
 }
 
@@ -162,10 +162,10 @@ static void plans_share_the_constants_that_have_one_key(void **state) {
   hd_plan_buffer constant = {{7, 7}, 256 + BYTES, HD_BUFFER_CONSTANT};
   f->plan.buffers = &constant;
   hd_program *first, *other;
-  assert_int_equal(load_filling(f, 0, &first), 1);
-  assert_int_equal(load_filling(f, 1, &f->program), 0);
+  assert_int_equal(load_filling(f, &first), 1);
+  assert_int_equal(load_filling(f, &f->program), 0);
   constant.key.high = 8;
-  assert_int_equal(load_filling(f, 0, &other), 1);
+  assert_int_equal(load_filling(f, &other), 1);
   assert_int_equal(hd_constant_bytes(f->device), 2 * constant.size);
   hd_program_destroy(first);
   hd_program_destroy(other);
@@ -188,34 +188,19 @@ static void a_parameter_is_shared_by_all_plans_and_outlives_them(void **state) {
   const hd_plan_buffer parameter = {{1, 0}, BYTES, HD_BUFFER_PARAMETER};
   add_to_variable(f, &parameter);
   hd_program *programs[2];
-  assert_int_equal(load_filling(f, 0, &programs[0]) + load_filling(f, 1, &programs[1]), 1);
+  assert_int_equal(load_filling(f, &programs[0]) + load_filling(f, &programs[1]), 1);
   expect_result(f, programs[0], 10, 21);
   expect_result(f, programs[1], 100, 211);
   for (int at = 0; at < 2; at++) hd_program_destroy(programs[at]);
-  expect_ok(hd_buffer_read(f->device, &parameter, 0, f->y));
+  expect_ok(hd_buffer_read(f->device, &parameter, f->y));
   assert_true(f->y[COUNT - 1] == 111);
-  assert_int_equal(load_filling(f, 0, &f->program), 0);
+  assert_int_equal(load_filling(f, &f->program), 0);
   expect_result(f, f->program, 1, 113);
-  tear_down(f);
-}
-
-static void state_is_kept_between_runs_for_each_session(void **state) {
-  fixture *f = set_up(state);
-  const hd_plan_buffer kept = {{1, 0}, BYTES, HD_BUFFER_STATE};
-  add_to_variable(f, &kept);
-  hd_program *same, *apart;
-  assert_int_equal(load_filling(f, 1, &f->program) + load_filling(f, 1, &same) + load_filling(f, 2, &apart),
-                   2);
-  expect_result(f, f->program, 10, 21);
-  expect_result(f, same, 10, 31);
-  expect_result(f, apart, 10, 21);
   fill(f, 0);
-  expect_ok(hd_buffer_write(f->device, &kept, 1, f->x));
-  expect_result(f, same, 5, 10);
-  expect_result(f, apart, 5, 21);
-  expect_error(hd_buffer_read(f->device, &kept, 3, f->y), "no plan has bound");
-  hd_program_destroy(same);
-  hd_program_destroy(apart);
+  expect_ok(hd_buffer_write(f->device, &parameter, f->x));
+  expect_result(f, f->program, 5, 10);
+  expect_error(hd_buffer_read(f->device, &(hd_plan_buffer){{2, 0}, BYTES, HD_BUFFER_PARAMETER}, f->y),
+               "no plan has bound");
   tear_down(f);
 }
 
@@ -223,9 +208,9 @@ static void a_program_that_was_unloaded_runs_again(void **state) {
   fixture *f = set_up(state);
   hd_program *other;
   f->device->most_loaded = 1;
-  load_filling(f, 0, &f->program);
+  load_filling(f, &f->program);
   f->plan.arena_bytes += 1 << 20;
-  load_filling(f, 0, &other);
+  load_filling(f, &other);
   for (int round = 0; round < 2; round++) {
     assert_ptr_equal(f->device->loaded, other);
     expect_result(f, f->program, 3, 7);
@@ -606,7 +591,7 @@ static void a_captured_program_stays_loaded(void **state) {
   begin_capture(f);
   expect_ok(enqueue(f));
   hd_program *both[2] = {f->program};
-  load_filling(f, 0, &both[1]);
+  load_filling(f, &both[1]);
   assert_ptr_equal(hd_least_recently_used(both, 2), both[1]);
   fill(f, 2);
   replay_capture(f);
@@ -620,8 +605,8 @@ static void queued_runs_that_share_a_parameter_keep_their_order(void **state) {
   fixture *f = set_up(state);
   add_to_variable(f, &(hd_plan_buffer){{1, 0}, BYTES, HD_BUFFER_PARAMETER});
   hd_program *other;
-  load_filling(f, 0, &f->program);
-  load_filling(f, 0, &other);
+  load_filling(f, &f->program);
+  load_filling(f, &other);
   take_count("fake_event_waits");
   expect_ok(enqueue(f));
   expect_ok(hd_program_enqueue(other, f->inputs, 2, f->outputs, 2, &other));
@@ -808,7 +793,6 @@ int main(int argc, char **argv) {
       ON_ALL(timing_and_profiling_also_compute),
       ON_ALL(plans_share_the_constants_that_have_one_key),
       ON_ALL(a_parameter_is_shared_by_all_plans_and_outlives_them),
-      ON_ALL(state_is_kept_between_runs_for_each_session),
       ON_ALL(a_program_that_was_unloaded_runs_again),
       ON_ALL(a_plan_may_have_no_launches),
       ON_ALL(a_loop_of_known_length_seldom_waits),

@@ -121,7 +121,7 @@ static void impossible_plans_are_refused(void **state) {
   EXPECT_REFUSED_AFTER(arguments[2].region = HD_REGION_FAULTS, "an argument lies outside");
   EXPECT_REFUSED_AFTER(arguments[2].region = 7, "an argument lies outside");
   EXPECT_REFUSED_AFTER(arguments[1].index = 1, "an argument lies outside");
-  EXPECT_REFUSED_AFTER(buffer.kind = HD_BUFFER_STATE, "an argument lies outside");
+  EXPECT_REFUSED_AFTER(buffer.kind = HD_BUFFER_PARAMETER, "an argument lies outside");
   EXPECT_REFUSED_AFTER(buffer.kind = 3, "a buffer is malformed");
   EXPECT_REFUSED_AFTER(dependency = 1, "waits for a later one");
   EXPECT_REFUSED_AFTER(launches[1].module = 1, "names no module");

@@ -20,6 +20,7 @@ from heddle._native import (
 )
 from heddle._native import version as __version__
 from heddle._ports import Port
+from heddle._session import Session
 from heddle._tune import TunedKernel, TuneProgress, TuneReport, tune
 from heddle._verify import Check, VerifyReport, verify
 
@@ -37,6 +38,7 @@ __all__ = [
     "Options",
     "OutOfMemoryError",
     "Port",
+    "Session",
     "TuneProgress",
     "TuneReport",
     "TunedKernel",

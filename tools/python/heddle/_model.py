@@ -1,19 +1,20 @@
 """Loading and running a model."""
 
 import os
-from collections.abc import Iterable, Sequence
-from typing import Any, Literal, Self, TypedDict, Unpack
-
-import numpy as np
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, TypedDict, Unpack
 
 from heddle import _native
 from heddle._device import Device
 from heddle._interrupt import interruptibly
 from heddle._native import InvalidError
-from heddle._ports import Inputs, Port, check_count, in_order
-from heddle._tensors import PLAIN_TYPES, TYPE_NAMES, Shape, library_of, make_dense
+from heddle._ports import ports_of
+from heddle._runner import Runner
+from heddle._session import Session
 
 Path = str | os.PathLike[str]
+# "auto", pairs as the command takes them, or outputs by the inputs that they feed.
+State = str | Mapping[str, str] | None
 
 PRECISIONS = ("f32", "tf32", "f16", "bf16")
 ENGINES = (None, "heddle", "cudnn")
@@ -32,6 +33,7 @@ class Options(TypedDict, total=False):
     schedule: Path | Iterable[Path]
     cache_dir: Path | None
     no_cache: bool
+    state: State
 
 
 def choose(name: str, value: object, choices: Sequence[object]) -> int:
@@ -48,15 +50,19 @@ def encode_path(path: Path | None) -> bytes | None:
     return None if path is None else os.fsencode(path)
 
 
-def allocate_plain(_index: int, shape: Shape, code: int) -> object:
-    return np.empty(shape, PLAIN_TYPES[code])
+def spell_state(state: State) -> str | None:
+    if isinstance(state, Mapping):
+        return ",".join(f"{name}={output}" for name, output in state.items())
+    return state
 
 
-class Model:
+class Model(Runner):
     """A network on a device. The first call with each set of shapes compiles it, or reads the cache.
 
     Threads may share it. Their calls release the GIL and run one at a time.
     """
+
+    _native: _native.Model
 
     def __init__(self, path: Path, **options: Unpack[Options]) -> None:
         if unknown := sorted(options.keys() - Options.__optional_keys__):
@@ -75,82 +81,21 @@ class Model:
             options.get("allow_random_weights", False),
             encode_path(options.get("cache_dir")),
             options.get("no_cache", False),
+            spell_state(options.get("state")),
         )
         device, inputs, outputs, self.has_random_weights = self._native.describe()
         self.path = os.fspath(path)
         self.device = Device(**device)
-        self.inputs, self.outputs = (
-            tuple(
-                Port(name, TYPE_NAMES[code], None if axes is None else tuple(axes), usual)
-                for name, code, axes, usual in ports
-            )
-            for ports in (inputs, outputs)
-        )
-        self._plain_types = [PLAIN_TYPES[code] for _, code, _, _ in inputs]
-        self._has_plain_outputs = all(port.dtype != "bfloat16" for port in self.outputs)
+        super().__init__(ports_of(inputs), ports_of(outputs))
 
-    def __call__(self, *inputs: Any, out: Any = None) -> Any:
-        """Takes the inputs in the model's order. Gives the one output, or a tuple of several.
+    def _compile_and_run(self, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+        # The first run goes with the compile, since an OpenCL driver may finish compiling in it.
+        results: tuple[Any, ...] = interruptibly(self._native.run, inputs, self._allocate_plain, None, True)
+        return results
 
-        Outputs are of the inputs' kind: NumPy's, PyTorch's or CuPy's. `out` is a tensor to write in place of
-        a new one, or a tuple of them. With tensors on a GPU, the run is queued on their current stream.
-        """
-        results = self._run(inputs, out)
-        return results[0] if len(results) == 1 else results
-
-    def run(self, inputs: Inputs) -> dict[str, Any]:
-        """Takes the inputs by name, and gives the outputs by name."""
-        results = self._run(tuple(in_order(self.inputs, inputs)), None)
-        return {port.name: result for port, result in zip(self.outputs, results, strict=True)}
-
-    def _run(self, inputs: tuple[Any, ...], out: Any) -> tuple[Any, ...]:
-        if out is None and self._has_plain_outputs and len(inputs) == len(self._plain_types):
-            for value, dtype in zip(inputs, self._plain_types, strict=False):
-                if type(value) is not np.ndarray or value.dtype is not dtype:
-                    break
-                if not ((flags := value.flags).c_contiguous and flags.aligned):
-                    break
-            else:
-                results: tuple[Any, ...] | None = self._native.run(inputs, allocate_plain, None, False)
-                # The first run goes with the compile, since an OpenCL driver may finish compiling in it.
-                return results or interruptibly(self._native.run, inputs, allocate_plain, None, True)
-        return self._run_converting(inputs, out)
-
-    def _run_converting(self, inputs: tuple[Any, ...], out: Any) -> tuple[Any, ...]:
-        check_count(self.inputs, inputs)
-        results = (
-            [None] * len(self.outputs) if out is None else list(out) if isinstance(out, tuple) else [out]
-        )
-        if len(results) != len(self.outputs):
-            raise InvalidError(f"the model gives {len(self.outputs)} outputs, but out= has {len(results)}")
-        library = library_of(inputs)
-
-        def allocate(index: int, shape: Shape, code: int) -> object:
-            if results[index] is None:
-                results[index] = library.empty(shape, TYPE_NAMES[code])
-            return library.lend(results[index])
-
-        dense = [make_dense(v, port.name, port.dtype) for v, port in zip(inputs, self.inputs, strict=True)]
-        loans = tuple(map(library.lend, dense))
-        if self._native.run(loans, allocate, library.stream, False) is None:
-            # The run stays on this thread, whose stream and settings the tensors' library goes by.
-            interruptibly(self._native.run, loans, None, library.stream, True)
-            self._native.run(loans, allocate, library.stream, True)
-        return tuple(results)
-
-    def wait(self) -> None:
-        """Waits for the runs that are queued on a GPU, and raises if one met an index out of range."""
-        self._native.wait()
-
-    def close(self) -> None:
-        """Frees the device's memory now, and not when the model is collected."""
-        self._native.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def session(self) -> Session:
+        """Starts a sequence of runs with states of its own. Sessions share the weights and the kernels."""
+        return Session(self._native.session(), self.inputs, self.outputs)
 
     def __repr__(self) -> str:
         return f"<heddle.Model {self.path!r} on {self.device.id}>"

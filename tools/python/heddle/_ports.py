@@ -22,6 +22,14 @@ class Port:
     # A free axis is its name, or None. The whole is None if not even the rank is declared.
     shape: tuple[int | str | None, ...] | None
     usual_shape: Shape = field(default=(), repr=False)
+    is_state: bool = field(default=False, repr=False)
+
+
+def ports_of(described: Sequence[tuple[Any, ...]]) -> list[Port]:
+    return [
+        Port(name, TYPE_NAMES[code], None if axes is None else tuple(axes), usual, is_state)
+        for name, code, axes, usual, is_state in described
+    ]
 
 
 def check_count(ports: Sequence[Port], values: Sequence[Any]) -> None:
@@ -42,6 +50,11 @@ def by_name(ports: Sequence[Port], given: Inputs) -> dict[str, Any]:
 
 
 def in_order(ports: Sequence[Port], given: Inputs) -> list[Any]:
+    if type(given) is dict and len(given) == len(ports):
+        try:
+            return [given[port.name] for port in ports]
+        except KeyError:
+            pass  # what follows says which name is wrong
     named = by_name(ports, given)
     if missing := [port.name for port in ports if port.name not in named]:
         raise InvalidError(f"no value was given for the input {missing[0]!r}")

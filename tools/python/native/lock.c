@@ -73,6 +73,8 @@ bool model_lock(model_object *self) {
 }
 
 void model_leave(model_object *self) {
+  for (; self->dropped_count; self->dropped_count--)
+    if (self->model) hd_session_destroy(self->dropped[self->dropped_count - 1]);
   if (self->is_closed) {
     hd_model_destroy(self->model);
     self->model = NULL;
@@ -80,6 +82,15 @@ void model_leave(model_object *self) {
   self->owner = 0;
   self->stop_flag = NULL;
   PyThread_release_lock(self->lock);
+}
+
+// With no memory for the list, the session lasts as long as the model.
+void model_drop_session(model_object *self, hd_session *session) {
+  hd_session **longer = PyMem_Realloc(self->dropped, (self->dropped_count + 1) * sizeof(hd_session *));
+  if (!longer) return;
+  self->dropped = longer;
+  longer[self->dropped_count++] = session;
+  if (self->forks == forks && PyThread_acquire_lock(self->lock, NOWAIT_LOCK)) model_leave(self);
 }
 
 bool model_enter(model_object *self) {

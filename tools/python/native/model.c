@@ -12,9 +12,9 @@ static bool load(PyObject *arguments, model_object *self) {
   const char *path;
   PyObject *op_tuple, *schedule_tuple;
   int precision, engine, no_cache, allow_random_weights;
-  if (!PyArg_ParseTuple(arguments, "yziiiOOO&pO&p", &path, &options.device, &options.threads, &precision,
+  if (!PyArg_ParseTuple(arguments, "yziiiOOO&pO&pz", &path, &options.device, &options.threads, &precision,
                         &engine, &op_tuple, &schedule_tuple, optional_bytes, &options.weights,
-                        &allow_random_weights, optional_bytes, &options.cache_dir, &no_cache))
+                        &allow_random_weights, optional_bytes, &options.cache_dir, &no_cache, &options.state))
     return false;
   const char **ops = strings_from(op_tuple), **schedules = ops ? strings_from(schedule_tuple) : NULL;
   bool ok = schedules;
@@ -54,6 +54,7 @@ static void model_dealloc(PyObject *object) {
   model_object *self = (model_object *)object;
   PyObject *type = (PyObject *)Py_TYPE(object);
   hd_model_destroy(self->model);
+  PyMem_Free(self->dropped);
   if (self->lock) PyThread_free_lock(self->lock);
   PyObject_Free(self);
   Py_DECREF(type);
@@ -75,8 +76,8 @@ static PyObject *ports_object(const hd_model *model, const hd_tensor_info *(*get
   PyObject *ports = PyList_New(0);
   for (int i = 0; ports && get(model, i); i++) {
     const hd_tensor_info *info = get(model, i);
-    if (!append(ports, Py_BuildValue("(O&iNO&)", text_object, info->name, (int)info->type, axes_object(info),
-                                     shape_object, &info->usual_shape)))
+    if (!append(ports, Py_BuildValue("(O&iNO&N)", text_object, info->name, (int)info->type, axes_object(info),
+                                     shape_object, &info->usual_shape, PyBool_FromLong(info->is_state))))
       Py_CLEAR(ports);
   }
   return ports;
@@ -97,6 +98,7 @@ bool add_model_type(PyObject *module) {
   static PyMethodDef methods[] = {
       {"describe", model_describe, METH_NOARGS, NULL},
       {"run", (PyCFunction)(void (*)(void))model_run, METH_FASTCALL, NULL},
+      {"session", model_session, METH_NOARGS, NULL},
       {"wait", model_wait, METH_NOARGS, NULL},
       {"tune", model_tune, METH_VARARGS, NULL},
       {"export", model_export, METH_VARARGS, NULL},

@@ -28,7 +28,7 @@ PyMODINIT_FUNC PyInit__native(void) {
                                    .m_methods = functions};
   watch_forks();
   PyObject *module = PyModule_Create(&definition);
-  if (module && (!add_errors(module) || !add_model_type(module) ||
+  if (module && (!add_errors(module) || !add_model_type(module) || !add_session_type(module) ||
                  PyModule_AddStringConstant(module, "version", hd_version())))
     Py_CLEAR(module);
   return module;

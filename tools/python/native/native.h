@@ -65,7 +65,9 @@ typedef struct {
   bool is_closed;  // or to be closed when the current call ends
   bool has_queued; // runs, since it last waited
   PyThread_type_lock lock;
-  unsigned forks; // how many there had been when the lock was made
+  unsigned forks;       // how many there had been when the lock was made
+  hd_session **dropped; // by Python during a call, to be destroyed when it ends
+  size_t dropped_count;
   // Of the call that has the lock:
   unsigned long owner;            // its thread
   const volatile char *stop_flag; // see stop_when; may be NULL
@@ -73,6 +75,19 @@ typedef struct {
 } model_object;
 
 bool add_model_type(PyObject *module);
+
+// ---- session.c ----
+
+typedef struct {
+  PyObject base;
+  model_object *owner;
+  hd_session *session; // NULL once closed. Closing the model destroys it too.
+} session_object;
+
+bool add_session_type(PyObject *module);
+// As model_enter, and false if the session is closed.
+bool session_enter(session_object *self);
+PyObject *model_session(PyObject *object, PyObject *none);
 
 // ---- lock.c ----
 
@@ -86,11 +101,14 @@ bool model_lock(model_object *self);
 // The same, and false if it is closed.
 bool model_enter(model_object *self);
 void model_leave(model_object *self);
+// Destroys a session now if the model is free, and else when the call that has it ends. It never waits.
+void model_drop_session(model_object *self, hd_session *session);
 PyObject *model_close(PyObject *object, PyObject *none);
 
 // ---- The model's other methods, each in the file of its name ----
 
 PyObject *model_run(PyObject *object, PyObject *const *arguments, Py_ssize_t count);
+PyObject *session_run(PyObject *object, PyObject *const *arguments, Py_ssize_t count); // in run.c
 PyObject *model_wait(PyObject *object, PyObject *none);
 PyObject *model_tune(PyObject *object, PyObject *arguments);
 PyObject *model_export(PyObject *object, PyObject *arguments);

@@ -1,4 +1,5 @@
-// Model.run: compiles for the inputs if need be, has Python allocate the outputs, and runs without the GIL.
+// Model.run and Session.run: they compile for the inputs if need be, have Python allocate the outputs, and
+// run without the GIL.
 #include "native.h"
 
 #include <stdlib.h>
@@ -6,15 +7,27 @@
 
 typedef struct {
   hd_model *model;
-  PyObject *allocate; // (index, shape, type) gives what loans_take takes; None only compiles
+  hd_session *session; // or NULL
+  PyObject *allocate;  // (index, shape, type) gives what loans_take takes; None only compiles
   bool may_compile;
   bool is_queued; // on `stream`, with tensors on the device
   void *stream;
-  hd_program *program;
+  bool is_ready;       // it has a program
+  hd_program *program; // unless it has a session
   loans inputs, outputs;
   hd_buffer *buffers;
   PyObject *results;
 } call;
+
+// As the model declares it, until the call is ready. NULL when out of range.
+static const hd_tensor_info *input_of(const call *c, int index) {
+  if (c->session) return hd_session_input(c->session, index);
+  return c->program ? hd_program_input(c->program, index) : hd_model_input(c->model, index);
+}
+
+static const hd_tensor_info *output_of(const call *c, int index) {
+  return c->session ? hd_session_output(c->session, index) : hd_program_output(c->program, index);
+}
 
 // The index of the model's one CUDA device, or ON_HOST.
 static int gpu_of(const hd_model *model) {
@@ -35,7 +48,7 @@ static bool check_place(const call *c, const hd_tensor_info *info, int gpu) {
 static bool take_inputs(call *c, PyObject *tuple) {
   if (!loans_reserve(&c->inputs, PyTuple_Size(tuple))) return false;
   for (int i = 0; i < c->inputs.count; i++) {
-    const hd_tensor_info *info = hd_model_input(c->model, i);
+    const hd_tensor_info *info = input_of(c, i);
     if (!loans_take(&c->inputs, i, PyTuple_GetItem(tuple, i), false, info ? info->name : "an input"))
       return false;
     if (info && c->inputs.gpus[i] != ON_HOST && !check_place(c, info, c->inputs.gpus[i])) return false;
@@ -53,22 +66,25 @@ static bool compile(call *c) {
     if (in->gpus[i] != ON_HOST) shown[i].data = NULL, shown[i].size = 0;
   }
   hd_status status = NULL;
-  c->program = hd_model_find_program(c->model, shown, in->count);
-  bool compiles = !c->program && c->may_compile;
-  if (compiles) {
+  c->is_ready = c->session ? hd_session_has_program(c->session, shown, in->count)
+                           : (c->program = hd_model_find_program(c->model, shown, in->count)) != NULL;
+  bool compiles = !c->is_ready && c->may_compile;
+  if (compiles || (c->is_ready && c->session)) {
     PyThreadState *thread = PyEval_SaveThread();
-    status = hd_model_compile(c->model, shown, in->count, &c->program);
+    status = c->session ? hd_session_prepare(c->session, shown, in->count)
+                        : hd_model_compile(c->model, shown, in->count, &c->program);
     PyEval_RestoreThread(thread);
+    c->is_ready = !status;
   }
   if (c->is_queued) PyMem_Free(shown);
-  if (compiles && !(succeeded(status) && warn_of(hd_model_notes(c->model)))) return false;
-  for (int i = 0; c->program && i < in->count; i++)
-    if (!check_place(c, hd_program_input(c->program, i), in->gpus[i])) return false;
+  if (!succeeded(status) || (compiles && !warn_of(hd_model_notes(c->model)))) return false;
+  for (int i = 0; c->is_ready && i < in->count; i++)
+    if (!check_place(c, input_of(c, i), in->gpus[i])) return false;
   return true;
 }
 
 static bool allocate_output(call *c, int index, hd_dtype type, const hd_shape *shape) {
-  const hd_tensor_info *info = hd_program_output(c->program, index);
+  const hd_tensor_info *info = output_of(c, index);
   PyObject *result = PyObject_CallFunction(c->allocate, "iO&i", index, shape_object, shape, (int)type);
   if (!result || PyTuple_SetItem(c->results, index, result)) return false;
   if (!loans_take(&c->outputs, index, result, true, info->name)) return false;
@@ -85,13 +101,13 @@ static bool allocate_output(call *c, int index, hd_dtype type, const hd_shape *s
 }
 
 static bool allocate_outputs(call *c) {
-  int count = hd_program_output_count(c->program);
+  int count = c->session ? hd_session_output_count(c->session) : hd_program_output_count(c->program);
   c->buffers = PyMem_Calloc((size_t)count + 1, sizeof *c->buffers);
   if (!c->buffers) return PyErr_NoMemory();
   c->results = PyTuple_New(count);
   if (!c->results || !loans_reserve(&c->outputs, count)) return false;
   for (int i = 0; i < count; i++) {
-    const hd_tensor_info *info = hd_program_output(c->program, i);
+    const hd_tensor_info *info = output_of(c, i);
     if (info->is_dynamic && c->is_queued)
       return refuse(HD_UNSUPPORTED, "only a run tells the shape of %s, so give the inputs in host memory",
                     info->name);
@@ -100,20 +116,27 @@ static bool allocate_outputs(call *c) {
   return true;
 }
 
+static hd_status start(const call *c, const hd_tensor *inputs, int input_count, int output_count) {
+  if (c->session)
+    return c->is_queued
+               ? hd_session_enqueue(c->session, inputs, input_count, c->buffers, output_count, c->stream)
+               : hd_session_run(c->session, inputs, input_count, c->buffers, output_count);
+  return c->is_queued
+             ? hd_program_enqueue(c->program, inputs, input_count, c->buffers, output_count, c->stream)
+             : hd_program_run(c->program, inputs, input_count, c->buffers, output_count);
+}
+
 static bool execute(const call *c) {
-  const loans *in = &c->inputs;
   PyThreadState *thread = PyEval_SaveThread();
-  hd_status status =
-      c->is_queued
-          ? hd_program_enqueue(c->program, in->tensors, in->count, c->buffers, c->outputs.count, c->stream)
-          : hd_program_run(c->program, in->tensors, in->count, c->buffers, c->outputs.count);
+  hd_status status = start(c, c->inputs.tensors, c->inputs.count, c->outputs.count);
   PyEval_RestoreThread(thread);
   return succeeded(status);
 }
 
 static bool copy_dynamic_outputs(call *c) {
   for (int i = 0; i < c->outputs.count; i++) {
-    const hd_tensor *result = hd_program_result(c->program, i);
+    const hd_tensor *result =
+        c->session ? hd_session_result(c->session, i) : hd_program_result(c->program, i);
     if (!result) continue;
     if (!allocate_output(c, i, result->type, &result->shape)) return false;
     if (c->buffers[i].size) memcpy(c->buffers[i].data, result->data, c->buffers[i].size);
@@ -139,17 +162,19 @@ PyObject *model_wait(PyObject *object, PyObject *none) {
   return ok ? Py_NewRef(Py_None) : NULL;
 }
 
-PyObject *model_run(PyObject *object, PyObject *const *arguments, Py_ssize_t count) {
-  model_object *self = (model_object *)object;
+// `session` may be NULL.
+static PyObject *run(model_object *self, session_object *session, PyObject *const *arguments,
+                     Py_ssize_t count) {
   if (count != 4) return PyErr_Format(PyExc_TypeError, "run takes inputs, an allocator, a stream and a flag");
   call c = {
       .allocate = arguments[1], .may_compile = arguments[3] == Py_True, .is_queued = arguments[2] != Py_None};
   if (c.is_queued) c.stream = PyLong_AsVoidPtr(arguments[2]);
-  if (PyErr_Occurred() || !model_enter(self)) return NULL;
+  if (PyErr_Occurred() || !(session ? session_enter(session) : model_enter(self))) return NULL;
   c.model = self->model;
+  c.session = session ? session->session : NULL;
   self->has_queued |= c.is_queued;
   bool ok = (c.is_queued || wait_for_queued(self)) && take_inputs(&c, arguments[0]) && compile(&c);
-  if (ok && c.program && c.allocate != Py_None)
+  if (ok && c.is_ready && c.allocate != Py_None)
     ok = allocate_outputs(&c) && execute(&c) && copy_dynamic_outputs(&c);
   else
     c.results = Py_NewRef(Py_None);
@@ -159,4 +184,12 @@ PyObject *model_run(PyObject *object, PyObject *const *arguments, Py_ssize_t cou
   PyMem_Free(c.buffers);
   if (!ok) Py_CLEAR(c.results);
   return c.results;
+}
+
+PyObject *model_run(PyObject *object, PyObject *const *arguments, Py_ssize_t count) {
+  return run((model_object *)object, NULL, arguments, count);
+}
+
+PyObject *session_run(PyObject *object, PyObject *const *arguments, Py_ssize_t count) {
+  return run(((session_object *)object)->owner, (session_object *)object, arguments, count);
 }
