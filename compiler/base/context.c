@@ -67,7 +67,7 @@ struct hd_context {
   subject *subject;
   jmp_buf *exit;
   hd_status raised;
-  void *expressions, *passes;
+  void *expressions, *sizes, *passes;
 };
 
 hd_context *hd_context_create(void) {
@@ -103,6 +103,10 @@ void hd_defer(hd_context *cx, void (*release)(void *), void *resource) {
 
 void **hd_context_expressions(hd_context *cx) {
   return &cx->expressions;
+}
+
+void **hd_context_sizes(hd_context *cx) {
+  return &cx->sizes;
 }
 
 void **hd_context_passes(hd_context *cx) {

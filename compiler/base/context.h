@@ -99,6 +99,8 @@ bool hd_suspect_has_file(const hd_suspect *suspect, const hd_source *file);
 
 // Where ir/expr.c keeps its table of interned nodes.
 void **hd_context_expressions(hd_context *cx);
+// Where ir/sizes.c keeps the sizes that vary.
+void **hd_context_sizes(hd_context *cx);
 // Where driver/passes.c keeps its record of each pass.
 void **hd_context_passes(hd_context *cx);
 

@@ -95,10 +95,10 @@ static void emit_loop(hd_c_emitter *e, hd_stmt s) {
   HD_ASSERT(e->cx, s->loop.kind <= HD_ROLLED);
   hd_expr var = s->loop.var;
   const char *name = new_name(e, var->name);
+  const char *end = s->loop.end ? emit_alone(e, s->loop.end).text : hd_format(e->cx, "%" PRId64, var->hi + 1);
   if (e->dialect->rolled && should_stay_rolled(e, s)) hd_text_line(&e->code, "%s", e->dialect->rolled);
-  hd_text_line(&e->code, "for (%s %s = %" PRId64 "; %s < %" PRId64 "; %s++) {",
-               var->hi == INT32_MAX ? e->dialect->i64 : hd_c_type_of(e, var), name, var->lo, name,
-               var->hi + 1, name);
+  hd_text_line(&e->code, "for (%s %s = %" PRId64 "; %s < %s; %s++) {",
+               var->hi == INT32_MAX ? e->dialect->i64 : hd_c_type_of(e, var), name, var->lo, name, end, name);
   e->code.indent++;
   e->depth++;
   emit_scoped(e, var, name, e->depth, s->loop.body);

@@ -372,6 +372,27 @@ static void scatter_private(hd_llvm_emitter *e, const hd_store *store, LLVMValue
   }
 }
 
+// A masked store is slow on many processors. No partition can set a live size's last vector apart, so a
+// branch does.
+static void store_live_run(hd_llvm_emitter *e, const hd_array *buffer, hd_expr first, LLVMValueRef value,
+                           LLVMValueRef mask) {
+  LLVMTypeRef type = e->llvm->TypeOf(mask);
+  LLVMValueRef address = address_of(e, buffer, first);
+  LLVMValueRef is_whole = hd_llvm_call(e, hd_llvm_intrinsic(e, "llvm.vector.reduce.and", &type, 1), &mask, 1);
+  LLVMBasicBlockRef whole = e->llvm->AppendBasicBlockInContext(e->context, e->function, "whole");
+  LLVMBasicBlockRef part = e->llvm->AppendBasicBlockInContext(e->context, e->function, "part");
+  LLVMBasicBlockRef after = e->llvm->AppendBasicBlockInContext(e->context, e->function, "stored");
+  e->llvm->BuildCondBr(e->builder, is_whole, whole, part);
+  e->llvm->PositionBuilderAtEnd(e->builder, whole);
+  e->llvm->SetAlignment(e->llvm->BuildStore(e->builder, value, address),
+                        (unsigned)alignment_of(buffer, first));
+  e->llvm->BuildBr(e->builder, after);
+  e->llvm->PositionBuilderAtEnd(e->builder, part);
+  call_masked(e, "llvm.masked.store", buffer, value, address, mask);
+  e->llvm->BuildBr(e->builder, after);
+  e->llvm->PositionBuilderAtEnd(e->builder, after);
+}
+
 void hd_llvm_emit_store(hd_llvm_emitter *e, const hd_store *store) {
   hd_llvm_store_value(e, store, hd_llvm_splat(e, emit(e, store->value), e->lanes));
 }
@@ -395,6 +416,8 @@ void hd_llvm_store_value(hd_llvm_emitter *e, const hd_store *store, LLVMValueRef
     scatter_private(e, store, value, mask);
   else if (is_dense && !mask)
     store_run(e, buffer, first, value);
+  else if (is_dense && store->predicate->has_sizes)
+    store_live_run(e, buffer, first, value, mask);
   else if (is_dense)
     call_masked(e, "llvm.masked.store", buffer, value, address_of(e, buffer, first), mask);
   else

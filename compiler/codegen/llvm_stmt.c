@@ -60,6 +60,23 @@ static void emit_loop(hd_llvm_emitter *e, hd_expr var, LLVMValueRef begin, LLVMV
   e->llvm->PositionBuilderAtEnd(e->builder, after);
 }
 
+static void emit_for(hd_llvm_emitter *e, hd_stmt s) {
+  HD_ASSERT(e->cx, s->loop.kind <= HD_ROLLED);
+  hd_expr var = s->loop.var;
+  LLVMValueRef begin = hd_llvm_integer(e, 64, var->lo);
+  if (!s->loop.end) {
+    emit_loop(e, var, begin, hd_llvm_integer(e, 64, var->hi + 1), s->loop.body);
+    return;
+  }
+  LLVMValueRef end = hd_llvm_emit_expr(e, s->loop.end)->ref;
+  LLVMBasicBlockRef some = new_block(e, "some"), after = new_block(e, "end.some");
+  e->llvm->BuildCondBr(e->builder, e->llvm->BuildICmp(e->builder, LLVMIntSLT, begin, end, ""), some, after);
+  e->llvm->PositionBuilderAtEnd(e->builder, some);
+  emit_loop(e, var, begin, end, s->loop.body);
+  e->llvm->BuildBr(e->builder, after);
+  e->llvm->PositionBuilderAtEnd(e->builder, after);
+}
+
 static void emit_branch(hd_llvm_emitter *e, hd_stmt s) {
   LLVMValueRef condition = hd_llvm_emit_expr(e, s->branch.condition)->ref;
   bool has_otherwise = !hd_is_nothing(s->branch.otherwise);
@@ -119,12 +136,7 @@ static void emit_stmt(hd_llvm_emitter *e, hd_stmt s) {
   begin_statement(e, s->kind == HD_STORE || s->kind == HD_PREFETCH ? s->store.lane : NULL);
   switch (s->kind) {
   case HD_BLOCK: emit_block(e, s->block.items, s->block.count); break;
-  case HD_FOR: {
-    hd_expr var = s->loop.var;
-    HD_ASSERT(e->cx, s->loop.kind <= HD_ROLLED);
-    emit_loop(e, var, hd_llvm_integer(e, 64, var->lo), hd_llvm_integer(e, 64, var->hi + 1), s->loop.body);
-    break;
-  }
+  case HD_FOR: emit_for(e, s); break;
   case HD_LET: {
     const hd_llvm_value *value = hd_llvm_emit_expr(e, s->let.value);
     emit_scoped(e, s->let.var, value->ref, value->depth, s->let.body);

@@ -10,6 +10,7 @@
 #include "compiler/driver/load_plan.h"
 #include "compiler/driver/modules.h"
 #include "compiler/driver/passes.h"
+#include "compiler/driver/plan_sizes.h"
 #include "compiler/driver/steps.h"
 #include "compiler/driver/tuned.h"
 #include "compiler/ir/interpret.h"
@@ -113,9 +114,11 @@ hd_compiled hd_assemble_plan(hd_context *cx, const hd_plan_parts *parts,
   hd_modules code = hd_compile_modules(cx, launches, settings);
   buffer_table table =
       list_constants(cx, memory.weights.items, memory.weights.count, parts->shares_constants);
+  hd_formula_table formulas = {0};
   hd_plan_launch *planned = HD_ARRAY(cx, hd_plan_launch, launches.count);
   for (int i = 0; i < launches.count; i++) {
     planned[i] = plan_launch(cx, launches.items[i], memory.dependencies[i]);
+    planned[i].live_tasks = hd_formula_for(cx, &formulas, launches.items[i]->routine.live_tasks);
     planned[i].entry = code.entry_of[i];
     planned[i].module = code.module_of[i];
   }
@@ -137,6 +140,7 @@ hd_compiled hd_assemble_plan(hd_context *cx, const hd_plan_parts *parts,
                   .arena_bytes = memory.arena_bytes,
                   .buffer_count = (uint32_t)table.buffers.count,
                   .buffers = table.buffers.items};
+  hd_add_sizes(cx, &formulas, &plan);
   hd_compiled compiled = {.kernels_compiled = code.compiled,
                           .contents = table.contents.items,
                           .buffer_count = table.contents.count,

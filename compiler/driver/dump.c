@@ -7,6 +7,7 @@
 #include "compiler/driver/tuned.h"
 #include "compiler/import/net/net.h"
 #include "compiler/ir/print.h"
+#include "compiler/ir/sizes.h"
 
 typedef struct {
   hd_phase phase;
@@ -42,7 +43,7 @@ static void dump_value(hd_context *cx, dumper *d, hd_network *network, const hd_
   for (int place = 0; place < value->shape.rank; place++) order[place] = facts->order[place];
   hd_text line = {.cx = cx};
   hd_text_add(&line, "%s: %s%s, axes %s", value_text(cx, d, value), hd_type_name(value->type),
-              hd_format_list(cx, value->shape.dims, value->shape.rank),
+              hd_sizes_text(cx, value->shape.dims, value->shape.rank),
               hd_format_list(cx, order, value->shape.rank));
   if (facts->is_stored) hd_text_item(&line, "stored");
   if (facts->slot) hd_text_add(&line, " in %s", memory_text(cx, d, facts->slot->memory));

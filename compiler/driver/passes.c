@@ -19,6 +19,7 @@
 #include "compiler/graph/state.h"
 #include "compiler/graph/variables.h"
 #include "compiler/lower/invariants.h"
+#include "compiler/lower/live_loops.h"
 #include "runtime/capabilities.h"
 #include "runtime/system.h"
 
@@ -142,6 +143,7 @@ static const pass passes[] = {
   {HD_KERNEL_PHASE,  "separate_arrays",  GPUS,       .body = hd_separate_shared_arrays},
   {HD_KERNEL_PHASE,  "fence_barriers",   CUDA,       .body = hd_fence_barriers}, // the last barrier is in place
   {HD_KERNEL_PHASE,  "add_loader",       CUDA,       .launch = add_loader},
+  {HD_KERNEL_PHASE,  "read_sizes",       ALL,        .launch = hd_read_sizes},
   {HD_KERNEL_PHASE,  "place_arrays",     ALL,        .launch = place_arrays, .ensures = HD_ARRAYS_ARE_PLACED},
 
   {HD_PLAN_PHASE,    "join_launches",    OPENCL_GPU, .state = join_launches},
@@ -152,6 +154,7 @@ static const pass passes[] = {
   {HD_CODE_PHASE,    "promote_sums",     PLAIN_C,    .body = hd_promote_sums},
   {HD_CODE_PHASE,    "approximate",      CUDA,       .launch = approximate},
   {HD_CODE_PHASE,    "legalize",         ALL,        .launch = legalize},
+  {HD_CODE_PHASE,    "bound_loops",      ALL,        .body = hd_bound_loops},
 };
 // clang-format on
 

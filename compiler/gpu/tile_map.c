@@ -139,7 +139,7 @@ static bool source_axes(matcher *m, const hd_expr *values, axes *out_axes) {
     if (!stored_axes(m, storage, indices, &all)) return false;
   } else {
     const hd_slot *slot = hd_kernel_slot(m->cx, m->nester->kernel, source);
-    if (slot->memory->alignment % GRAIN_BYTES) return false;
+    if (slot->memory->alignment % GRAIN_BYTES || slot->live_strides || slot->live_offset) return false;
     m->offset = slot->offset;
     for (int i = 0; i < source->axes.count; i++)
       HD_PUSH(m->cx, all, (axis){source->axes.extents[i], slot->strides[i], indices[i]});

@@ -7,6 +7,7 @@
 
 #include "compiler/graph/in_place.h"
 #include "compiler/ir/invert.h"
+#include "compiler/ir/sizes.h"
 
 // The first two bound sums of added_operands, and so keep a kernel within the 64 tensors that OpenCL promises
 // it.
@@ -18,7 +19,7 @@ static int added_operands(const hd_node *node) {
 }
 
 static int64_t elements(const hd_value *value) {
-  return hd_shape_elements(&value->shape);
+  return hd_value_capacity(value);
 }
 
 static const hd_domain *axes_of(const hd_node *node) {
@@ -162,8 +163,8 @@ static bool holds_input(hd_context *cx, const hd_network *network, const hd_node
   if (own->count != axes->count) return false;
   hd_expr place[HD_MAX_RANK];
   for (int i = 0; i < own->count; i++) {
-    if (i != axis && own->extents[i] != axes->extents[i]) return false;
-    place[i] = hd_plus(cx, own->vars[i], i == axis ? start : 0);
+    if (i != axis && hd_axis_size(cx, own, i) != hd_axis_size(cx, axes, i)) return false;
+    place[i] = hd_add(cx, own->vars[i], hd_size_expr(cx, i == axis ? start : 0));
   }
   if (!elements(input)) return true;
   hd_expr there = hd_substitute(cx, hd_facts_of_node(network, node)->map, axes->vars, place, axes->count);
@@ -179,7 +180,7 @@ int hd_joined_axis(hd_context *cx, const hd_network *network, const hd_node *nod
     int joined = 0;
     while (joined < node->inputs.count &&
            holds_input(cx, network, node, node->inputs.items[joined], axis, start))
-      start += node->inputs.items[joined++]->shape.dims[axis];
+      start = hd_size_apply(cx, HD_ADD, start, node->inputs.items[joined++]->shape.dims[axis]);
     if (joined == node->inputs.count && start == whole->dims[axis]) return axis;
   }
   return -1;
@@ -223,7 +224,7 @@ void hd_elide(hd_context *cx, hd_network *network, const hd_node *node) {
     part->whole = node->outputs.items[0];
     part->axis = axis;
     part->start = start;
-    start += (*input)->shape.dims[axis];
+    start = hd_size_apply(cx, HD_ADD, start, (*input)->shape.dims[axis]);
   }
 }
 
@@ -242,11 +243,12 @@ typedef struct {
 static bool is_free_view(hd_context *cx, hd_network *network, const hd_node *node) {
   hd_exprs calls = {0}, costs = {0};
   hd_collect(cx, hd_facts_of_node(network, node)->map, HD_CALL, &calls);
+  if (calls.count != 1) return false;
   const hd_value *input = node->inputs.items[0];
-  if (calls.count != 1 || calls.items[0]->func != input->func) return false;
+  if (calls.items[0]->func != input->func) return false;
   if (network->schedules->target->api != HD_CPU) return true; // tiles are staged there, once each
   hd_memory memory = {.elements = elements(input)};
-  const hd_slot *slot = hd_slot_create(cx, &memory, input->shape.dims,
+  const hd_slot *slot = hd_slot_create(cx, &memory, input->func->axes.extents,
                                        hd_facts_of_value(cx, network, input)->order, input->shape.rank);
   hd_expr address = hd_slot_index(cx, slot, calls.items[0]->args, input->shape.rank);
   hd_collect(cx, hd_facts_of_node(network, node)->map, HD_SELECT, &costs);

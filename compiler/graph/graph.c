@@ -2,8 +2,10 @@
 
 #include "compiler/base/text.h"
 #include "compiler/graph/flow.h"
+#include "compiler/graph/formulas.h"
 #include "compiler/graph/rounding.h"
 #include "compiler/ir/interpret.h"
+#include "compiler/ir/sizes.h"
 #include "compiler/lang/library.h"
 #include "runtime/plan.h"
 
@@ -22,14 +24,18 @@ static hd_shape checked_shape(hd_context *cx, const int64_t *extents, int rank) 
   int64_t elements = 1;
   for (int axis = 0; axis < rank; axis++) {
     shape.dims[axis] = extents[axis];
-    if (extents[axis] < 0)
-      hd_raise(cx, HD_INVALID, "the shape %s has a negative size", hd_format_list(cx, extents, rank));
-    if (extents[axis] &&
-        (__builtin_mul_overflow(elements, extents[axis], &elements) || elements > MAX_ELEMENTS))
+    int64_t extent = hd_capacity(cx, extents[axis]);
+    if (extent < 0)
+      hd_raise(cx, HD_INVALID, "the shape %s has a negative size", hd_sizes_text(cx, extents, rank));
+    if (extent && (__builtin_mul_overflow(elements, extent, &elements) || elements > MAX_ELEMENTS))
       hd_raise(cx, HD_UNSUPPORTED, "the shape %s is too large: a tensor has at most 2^44 elements",
-               hd_format_list(cx, extents, rank));
+               hd_sizes_text(cx, extents, rank));
   }
   return shape;
+}
+
+int64_t hd_value_capacity(const hd_value *value) {
+  return hd_domain_points(&value->func->axes);
 }
 
 size_t hd_dense_bytes(hd_dtype type, const hd_shape *shape) {
@@ -74,6 +80,7 @@ void hd_graph_output(hd_context *cx, hd_graph *graph, const char *name, hd_value
 }
 
 hd_value *hd_value_constant(hd_context *cx, hd_dtype type, const hd_shape *shape, const void *data) {
+  hd_need_fixed_sizes(cx, shape->dims, shape->rank, "a table is worked out ahead for a shape");
   hd_value *value = create_value(cx, HD_FUNC_DATA, type, shape->dims, shape->rank);
   value->func->data = data;
   return value;
@@ -94,7 +101,7 @@ bool hd_is_constant_func(hd_context *cx, hd_func *func) {
   hd_funcs sources = {0};
   hd_func_order(cx, func, &(hd_map){0}, &sources);
   HD_EACH (source, sources)
-    if ((*source)->kind == HD_FUNC_INPUT) return false;
+    if (hd_func_needs_run(*source)) return false;
   return true;
 }
 
@@ -140,8 +147,11 @@ hd_values hd_graph_apply_op(hd_context *cx, hd_graph *graph, const char *layer, 
     funcs[i] = inputs[i]->func;
     is_constant &= inputs[i]->is_constant;
   }
-  for (int i = 0; attributes && i < attributes->count; i++)
+  for (int i = 0; attributes && i < attributes->count; i++) {
+    hd_constant value = attributes->items[i].value;
     HD_PUSH(cx, node->attributes, attributes->items[i]);
+    is_constant &= value.kind != HD_INTEGERS || !hd_any_is_live(cx, value.integers, value.count);
+  }
   node->definition =
       hd_instantiate(cx, graph->library, node->op, funcs, input_count, &node->attributes, NULL);
   HD_EACH (limit, node->definition->limits)
@@ -150,12 +160,12 @@ hd_values hd_graph_apply_op(hd_context *cx, hd_graph *graph, const char *layer, 
   hd_values results = {0};
   HD_EACH (output, node->definition->outputs) {
     hd_func *func = output->func;
-    hd_value *value = is_constant
-                          ? folded_value(cx, hd_rounded_constant(cx, node->definition, func))
-                          : create_value(cx, HD_FUNC_INPUT, func->type, func->axes.extents, func->axes.count);
+    hd_value *value = is_constant ? folded_value(cx, hd_rounded_constant(cx, node->definition, func))
+                                  : create_value(cx, HD_FUNC_INPUT, func->type,
+                                                 hd_domain_sizes(cx, &func->axes), func->axes.count);
     value->producer = is_constant ? NULL : node;
     HD_PUSH(cx, node->outputs, value);
-    HD_PUSH(cx, results, value);
+    HD_PUSH(cx, results, is_constant ? value : hd_with_formulas(cx, value, func));
   }
   HD_PUSH(cx, *(is_constant ? &graph->folded : &graph->nodes), node);
   return results;

@@ -8,10 +8,11 @@
 typedef struct hd_value {
   const char *name; // from the model, or NULL; any text at all
   hd_dtype type;
-  hd_shape shape;
+  hd_shape shape; // its sizes may be live (ir/sizes.h), and its func's extents are then their capacities
   // For a constant, its data or its definition in terms of other constants, not evaluated until it is needed.
   // For any other value, an INPUT func that stands for it.
   hd_func *func;
+  const hd_expr *formulas; // NULL, or each element in terms of live sizes; see formulas.h
   bool is_constant;
   bool is_narrowed;         // f32 in the model, and 16 bits by the precision asked for
   bool is_unseen;           // an input of a later segment that is only handed on, so that any shape would do
@@ -75,6 +76,8 @@ void hd_check_node_count(hd_context *cx, size_t count);
 // "layer 'NAME' (OP)"
 const char *hd_node_subject(hd_context *cx, const hd_node *node);
 
+// The elements that it has room for.
+int64_t hd_value_capacity(const hd_value *value);
 // Of a dense tensor whose shape has been checked.
 size_t hd_dense_bytes(hd_dtype type, const hd_shape *shape);
 
@@ -88,11 +91,11 @@ hd_value *hd_value_constant(hd_context *cx, hd_dtype type, const hd_shape *shape
 // A constant's elements, dense and in its type. They are computed at the first call.
 const void *hd_value_data(hd_context *cx, hd_value *value);
 
-// Whether it reads no tensor that a run gives.
+// Whether it depends on no tensor or size that a run gives.
 bool hd_is_constant_func(hd_context *cx, hd_func *func);
 
-// Applies the op called `op`, and returns its results. If every input is constant, so are they, and no node
-// is added: that is all there is to constant folding. `attributes` may be NULL.
+// Applies the op called `op`, and returns its results. If every input is constant and no size is live, so are
+// they, and no node is added: that is all there is to constant folding. `attributes` may be NULL.
 hd_values hd_graph_apply(hd_context *cx, hd_graph *graph, const char *layer, const char *op,
                          hd_value *const *inputs, int input_count, const hd_bindings *attributes);
 hd_values hd_graph_apply_op(hd_context *cx, hd_graph *graph, const char *layer, const hd_op *op,

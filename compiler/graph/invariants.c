@@ -4,10 +4,10 @@ static void require(hd_context *cx, bool condition, const hd_node *node, const c
   if (!condition) hd_raise(cx, HD_INTERNAL, "%s %s", node ? hd_node_subject(cx, node) : "an output", fault);
 }
 
-static bool describes(const hd_func *func, const hd_value *value) {
+static bool describes(hd_context *cx, const hd_func *func, const hd_value *value) {
   bool is_alike = func->type == value->type && func->axes.count == value->shape.rank;
   for (int axis = 0; is_alike && axis < value->shape.rank; axis++)
-    is_alike = func->axes.extents[axis] == value->shape.dims[axis];
+    is_alike = hd_axis_size(cx, &func->axes, axis) == value->shape.dims[axis];
   return is_alike;
 }
 
@@ -39,8 +39,9 @@ static void check_node(hd_context *cx, checker *c, const hd_node *node) {
     const hd_value *output = node->outputs.items[i];
     require(cx, output->producer == node && !output->is_constant && !hd_map_get(&c->defined, output), node,
             "has a result that is not its own");
-    require(cx, describes(definition->outputs.items[i].func, output) && describes(output->func, output), node,
-            "has a result of another shape or type than its definition gives");
+    require(cx,
+            describes(cx, definition->outputs.items[i].func, output) && describes(cx, output->func, output),
+            node, "has a result of another shape or type than its definition gives");
     hd_map_put(cx, &c->defined, output, node);
   }
 }
@@ -65,7 +66,7 @@ static void check_layout(hd_context *cx, const hd_value *value, const hd_value_f
   if (!slot || !hd_shape_elements(&value->shape)) return;
   int64_t last = slot->offset;
   for (int axis = 0; axis < value->shape.rank; axis++)
-    last += (value->shape.dims[axis] - 1) * slot->strides[axis];
+    last += (value->func->axes.extents[axis] - 1) * slot->strides[axis];
   require(cx, slot->memory->type == value->type && slot->offset >= 0 && last < slot->memory->elements,
           value->producer, "has a result that does not fit its memory");
 }

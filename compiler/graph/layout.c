@@ -65,7 +65,7 @@ static const hd_value *leading_input(hd_context *cx, hd_network *network, const 
   int64_t best_score = -1;
   HD_EACH (input, node->inputs) {
     const int *order = hd_facts_of_value(cx, network, *input)->order;
-    int64_t score = 2 * hd_shape_elements(&(*input)->shape) + !is_in_model_order(order, (*input)->shape.rank);
+    int64_t score = 2 * hd_value_capacity(*input) + !is_in_model_order(order, (*input)->shape.rank);
     if ((*input)->is_constant || score <= best_score) continue;
     best = *input;
     best_score = score;

@@ -188,7 +188,8 @@ hd_replacement hd_find_replacement(hd_context *cx, hd_rewriting *rewriting, cons
   HD_EACH (rewrite, rewriting->rewrites) {
     hd_named_tensors result = {(*rewrite)->clauses.items[0]->names.items[0]->text, node->outputs.items, 1,
                                NULL};
-    hd_match match = {{cx, .effort = &rewriting->effort, .real_type = HD_F64, .extension = hd_match_evaluate},
+    hd_match match = {{cx, .effort = &rewriting->effort, .real_type = HD_F64, .has_live_sizes = true,
+                       .extension = hd_match_evaluate},
                       rewriting,
                       *rewrite,
                       node,

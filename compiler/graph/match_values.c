@@ -6,6 +6,7 @@
 #include "compiler/graph/match.h"
 #include "compiler/graph/own_rules.h"
 #include "compiler/ir/scalar.h"
+#include "compiler/ir/sizes.h"
 
 enum { MAX_LOOK_AHEAD = 32, STEPS_OF_A_NODE = 256 };
 
@@ -142,7 +143,8 @@ static hd_values build_node(const hd_match *match, const hd_syntax *call) {
 static const hd_syntax *chosen_arm(const hd_match *match, const hd_syntax *syntax) {
   while (syntax->kind == HD_SYNTAX_CONDITIONAL) {
     hd_constant condition = hd_evaluate_integers(&match->scope, syntax->items[0]);
-    if (condition.is_list) break; // it chooses member by member, so it gives numbers
+    // A list chooses member by member, and a size that varies by the run, so both give numbers.
+    if (condition.is_list || hd_is_live(match->scope.cx, condition.integers[0])) break;
     syntax = syntax->items[condition.integers[0] ? 1 : 2];
   }
   return syntax;
@@ -229,7 +231,7 @@ static bool has_shape(const hd_value *value, const int64_t *dims, int rank) {
 
 static const char *describe(hd_context *cx, const hd_value *value) {
   return hd_format(cx, "%s%s", hd_dtype_name(value->type),
-                   hd_format_list(cx, value->shape.dims, value->shape.rank));
+                   hd_sizes_text(cx, value->shape.dims, value->shape.rank));
 }
 
 hd_value *hd_match_replacement(const hd_match *match, const hd_clause *clause) {

@@ -3,6 +3,7 @@
 #include "compiler/base/text.h"
 #include "compiler/graph/flow.h"
 #include "compiler/graph/state.h"
+#include "compiler/ir/sizes.h"
 
 enum { MAX_LAYERS_LISTED = 12 };
 
@@ -32,6 +33,7 @@ hd_exprs hd_reads_of(hd_context *cx, const hd_network *network, const hd_node *n
 static hd_value *copy_of(hd_context *cx, hd_graph *graph, hd_value *value, const char *name) {
   hd_value unfolded = *value;
   unfolded.is_constant = false;
+  unfolded.formulas = NULL;
   hd_value *copy = hd_graph_copy(cx, graph, name, &unfolded);
   copy->producer->inputs.items[0] = value;
   return copy;
@@ -141,8 +143,8 @@ hd_network *hd_network_create(hd_context *cx, hd_graph *graph, const hd_schedule
 // ---- Slots ----
 
 static hd_slot *own_slot(hd_context *cx, hd_network *network, const hd_value *value) {
-  hd_memory *memory = hd_memory_create(cx, value->type, hd_shape_elements(&value->shape), NULL);
-  return hd_slot_create(cx, memory, value->shape.dims, hd_facts_of_value(cx, network, value)->order,
+  hd_memory *memory = hd_memory_create(cx, value->type, hd_value_capacity(value), NULL);
+  return hd_slot_create(cx, memory, value->func->axes.extents, hd_facts_of_value(cx, network, value)->order,
                         value->shape.rank);
 }
 
@@ -155,6 +157,9 @@ static hd_slot *slot_of_variable(hd_context *cx, hd_network *network, const hd_v
 static void assign_port(hd_context *cx, hd_network *network, const hd_value *value, hd_region region,
                         int index) {
   hd_slot *slot = hd_facts_of_value(cx, network, value)->slot = own_slot(cx, network, value);
+  if (hd_domain_varies(&value->func->axes))
+    hd_slot_tighten(cx, slot, value->shape.dims, hd_facts_of_value(cx, network, value)->order,
+                    value->shape.rank);
   slot->memory->place = (hd_plan_argument){region, (uint32_t)index, 0};
   if (network->schedules->target->api == HD_CPU)
     slot->memory->alignment = (int64_t)hd_dtype_size(value->type);
@@ -179,9 +184,9 @@ void hd_assign_slots(hd_context *cx, hd_network *network) {
       if ((*value)->variable) {
         facts->slot = slot_of_variable(cx, network, graph->keeps_every_value ? *value : (*value)->variable);
       } else if (facts->whole) {
-        facts->slot = HD_COPY(cx, hd_slot, hd_facts_of_value(cx, network, facts->whole)->slot, 1);
+        facts->slot =
+            hd_slot_from(cx, hd_facts_of_value(cx, network, facts->whole)->slot, facts->axis, facts->start);
         facts->slot->memory->is_written_in_parts = true;
-        facts->slot->offset += facts->start * facts->slot->strides[facts->axis];
       } else if (facts->replaced_by) {
         facts->slot = hd_facts_of_value(cx, network, facts->replaced_by)->slot;
       } else if (facts->is_stored && !facts->slot) {

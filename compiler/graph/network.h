@@ -32,7 +32,7 @@ typedef struct {
   bool is_stored;         // it lies in memory, between kernels
   int order[HD_MAX_RANK]; // its axes in memory, outermost first
   hd_value *whole;        // the concatenation that it is a part of
-  int64_t start;          // there, along `axis`
+  int64_t start;          // there, along `axis`; it may be a live size
   int axis;
   hd_value *replaced_by; // the result that is written over it; see in_place.h
   hd_slot *slot;

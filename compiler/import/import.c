@@ -4,6 +4,7 @@
 
 #include "compiler/base/text.h"
 #include "compiler/import/host.h"
+#include "compiler/ir/sizes.h"
 
 #include <string.h>
 #include <strings.h>
@@ -69,7 +70,7 @@ static void check_input(hd_context *cx, const hd_declaration *declared, const hd
   if (fits && given->type == declared->type) return;
   hd_raise(cx, HD_INVALID, "input '%s' has the wrong %s: it is %s%s, and the model takes %s", declared->name,
            fits ? "type" : "shape", hd_dtype_name(given->type),
-           hd_format_list(cx, given->shape.dims, given->shape.rank), describe(cx, declared));
+           hd_sizes_text(cx, given->shape.dims, given->shape.rank), describe(cx, declared));
 }
 
 hd_graph *hd_source_model_specialise(hd_context *cx, const hd_source_model *model, const hd_library *library,
@@ -78,6 +79,8 @@ hd_graph *hd_source_model_specialise(hd_context *cx, const hd_source_model *mode
   for (int at = 0; at < model->inputs.count; at++) {
     check_input(cx, &model->inputs.items[at], &inputs[at]);
     inputs[at].is_pinned = false;
+    if (!model->takes_live_sizes)
+      hd_need_fixed_sizes(cx, inputs[at].shape.dims, inputs[at].shape.rank, "this format takes fixed sizes");
   }
   hd_graph *graph = model->specialise(cx, model, library, inputs);
   hd_graph_hand_over(cx, graph);

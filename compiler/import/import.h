@@ -19,7 +19,7 @@ typedef struct {
 // An input as a run gives it.
 typedef struct {
   hd_dtype type;
-  hd_shape shape;
+  hd_shape shape;   // its sizes may be live
   const void *data; // may be NULL
   // Set by hd_source_model_specialise when the input's values decided a shape or an attribute. The graph is
   // then right for these values alone. If they are needed and `data` is NULL, that is an error.
@@ -29,6 +29,7 @@ typedef struct {
 typedef struct hd_source_model {
   HD_VECTOR(hd_declaration) inputs, outputs;
   bool has_random_weights;          // it came with none. The driver refuses that, unless it is allowed.
+  bool takes_live_sizes;            // else they are all pinned
   hd_foreign_layers foreign_layers; // a user's ops must define these
   hd_graph *(*specialise)(hd_context *cx, const struct hd_source_model *model, const hd_library *library,
                           hd_given_input *inputs);

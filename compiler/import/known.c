@@ -1,7 +1,10 @@
 #include "compiler/import/known.h"
+#include "compiler/ir/sizes.h"
 
 // Inputs of more elements are taken for data, and not for settings such as a size or the scales of a resize.
 enum { MOST_PINNED_INTEGERS = 16, MOST_PINNED_FLOATS = 5, LONGEST_LIST = 64 };
+
+static const char *const NEEDS_NUMBER = "a setting is computed from a shape";
 
 static hd_value *constant_for(const hd_known_values *known, hd_value *value) {
   return value->is_constant ? value : hd_map_get(&known->constants, value);
@@ -26,6 +29,7 @@ static hd_map find_unknown(hd_context *cx, const hd_known_values *known, hd_valu
 static void pin_input(hd_context *cx, hd_known_values *known, int at) {
   const hd_port *port = &known->graph->inputs.items[at];
   hd_given_input *given = &known->inputs[at];
+  hd_need_fixed_sizes(cx, given->shape.dims, given->shape.rank, "an input's values decide a shape");
   size_t count = (size_t)hd_shape_elements(&given->shape);
   if (count && !given->data)
     hd_raise(cx, HD_INVALID,
@@ -39,6 +43,9 @@ static void pin_input(hd_context *cx, hd_known_values *known, int at) {
 static void apply_to_constants(hd_context *cx, hd_known_values *known, const hd_node *node) {
   hd_values inputs = {0};
   HD_EACH (input, node->inputs) HD_PUSH(cx, inputs, constant_for(known, *input));
+  HD_EACH (attribute, node->attributes)
+    if (attribute->value.kind == HD_INTEGERS)
+      hd_need_fixed_sizes(cx, attribute->value.integers, attribute->value.count, NEEDS_NUMBER);
   hd_values results = hd_graph_apply(cx, known->graph, node->name, hd_op_name(node->op), inputs.items,
                                      inputs.count, &node->attributes);
   for (int at = 0; at < results.count; at++)
@@ -58,7 +65,7 @@ hd_known_sources hd_known_find_sources(hd_context *cx, const hd_known_values *kn
   for (int at = 0; unknown.count && at < graph->inputs.count; at++) {
     const hd_value *input = graph->inputs.items[at].value;
     if (!hd_map_get(&unknown, input)) continue;
-    int64_t count = hd_shape_elements(&input->shape);
+    int64_t count = hd_value_capacity(input);
     *(input->type == HD_BOOL     ? &sources.bools
       : hd_is_float(input->type) ? &sources.floats
                                  : &sources.integers) += count;
@@ -89,6 +96,8 @@ static void wait_if_from_data(hd_context *cx, hd_known_values *known, hd_value *
 }
 
 const void *hd_known_data(hd_context *cx, hd_known_values *known, hd_value *value) {
+  for (int64_t at = 0; value->formulas && at < hd_value_capacity(value); at++)
+    if (value->formulas[at]->has_sizes) hd_pin_sizes_in(cx, value->formulas[at], NEEDS_NUMBER);
   if (!constant_for(known, value)) {
     wait_if_from_data(cx, known, value);
     const hd_graph *graph = known->graph;

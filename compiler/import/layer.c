@@ -24,12 +24,24 @@ hd_shape hd_shape_without_ones(const hd_shape *shape) {
   return rest;
 }
 
+int64_t hd_shape_size(hd_context *cx, const hd_shape *shape) {
+  return hd_size_product(cx, shape->dims, shape->rank);
+}
+
+bool hd_shape_require_same(hd_context *cx, const hd_shape *a, const hd_shape *b) {
+  bool is_same = a->rank == b->rank;
+  for (int axis = 0; is_same && axis < a->rank; axis++)
+    is_same = hd_require_equal_sizes(cx, a->dims[axis], b->dims[axis]);
+  return is_same;
+}
+
 void hd_shape_infer_extent(hd_context *cx, hd_shape *shape, int64_t elements) {
   for (int axis = 0; axis < shape->rank; axis++) {
     if (shape->dims[axis] != -1) continue;
     shape->dims[axis] = 1;
     hd_shape_check(cx, shape);
-    if (hd_shape_elements(shape)) shape->dims[axis] = elements / hd_shape_elements(shape);
+    if (hd_shape_elements(shape))
+      shape->dims[axis] = hd_size_apply(cx, HD_DIV, elements, hd_shape_size(cx, shape));
   }
 }
 
@@ -47,16 +59,14 @@ bool hd_shape_same(const hd_shape *a, const hd_shape *b) {
 }
 
 const char *hd_shape_text(hd_context *cx, const hd_shape *shape) {
-  return hd_format_list(cx, shape->dims, shape->rank);
+  return hd_sizes_text(cx, shape->dims, shape->rank);
 }
 
 hd_shape hd_shape_broadcast(hd_context *cx, const hd_shape *a, const hd_shape *b) {
   hd_shape result = a->rank >= b->rank ? *a : *b;
   const hd_shape *shorter = a->rank >= b->rank ? b : a;
   for (int axis = 0; axis < shorter->rank; axis++) {
-    int64_t *extent = &result.dims[result.rank - shorter->rank + axis], other = shorter->dims[axis];
-    if (*extent == 1) *extent = other;
-    if (other != 1 && other != *extent)
+    if (!hd_broadcast_size(cx, &result.dims[result.rank - shorter->rank + axis], shorter->dims[axis]))
       hd_raise(cx, HD_INVALID, "shapes %s and %s do not broadcast", hd_shape_text(cx, a),
                hd_shape_text(cx, b));
   }
@@ -66,9 +76,10 @@ hd_shape hd_shape_broadcast(hd_context *cx, const hd_shape *a, const hd_shape *b
 void hd_shape_check(hd_context *cx, const hd_shape *shape) {
   hd_shape occupied = *shape; // an empty axis must not hide the size of the others
   for (int axis = 0; axis < shape->rank; axis++) {
-    if (shape->dims[axis] < 0)
+    occupied.dims[axis] = hd_capacity(cx, shape->dims[axis]);
+    if (occupied.dims[axis] < 0)
       hd_raise(cx, HD_INVALID, "shape %s has a negative extent", hd_shape_text(cx, shape));
-    if (shape->dims[axis] == 0) occupied.dims[axis] = 1;
+    if (occupied.dims[axis] == 0) occupied.dims[axis] = 1;
   }
   if (hd_shape_elements(&occupied) > HD_MAX_ELEMENTS)
     hd_raise(cx, HD_UNSUPPORTED, "shape %s is too large: the limit is 2^40 elements",
@@ -82,6 +93,12 @@ hd_dtype hd_arithmetic_type(hd_dtype type) {
 // ---- Applying ops ----
 
 static hd_value *empty(hd_layer *layer, hd_dtype type, const hd_shape *shape) {
+  if (hd_any_is_live(layer->cx, shape->dims, shape->rank)) {
+    hd_value *zero = hd_layer_scalar(layer, type, 0);
+    hd_bindings to = {&(hd_binding){"shape", hd_constant_integers(layer->cx, shape->dims, shape->rank)}, 1,
+                      1};
+    return hd_graph_apply(layer->cx, layer->graph, layer->name, "expand", &zero, 1, &to).items[0];
+  }
   return hd_value_constant(layer->cx, type, shape, hd_alloc(layer->cx, 0, 1));
 }
 
@@ -134,6 +151,12 @@ hd_value *hd_layer_filled(hd_layer *layer, hd_dtype type, const hd_shape *shape,
 }
 
 hd_value *hd_layer_integers(hd_layer *layer, const hd_shape *shape, const int64_t *values) {
+  int count = (int)hd_shape_elements(shape);
+  if (hd_any_is_live(layer->cx, values, count)) {
+    hd_binding list = {"values", hd_constant_integers(layer->cx, values, count)};
+    return hd_layer_reshape(layer, hd_layer_apply(layer, "sizes", HD_INPUTS(NULL), HD_ATTRIBUTES(list)),
+                            shape);
+  }
   return hd_value_constant(layer->cx, HD_I64, shape,
                            HD_COPY(layer->cx, int64_t, values, hd_shape_elements(shape)));
 }
@@ -149,11 +172,13 @@ hd_value *hd_layer_cast(hd_layer *layer, hd_value *x, hd_dtype type) {
 hd_value *hd_layer_reshape(hd_layer *layer, hd_value *x, const hd_shape *shape) {
   if (hd_shape_same(&x->shape, shape)) return x;
   hd_shape_check(layer->cx, shape);
-  if (hd_shape_elements(shape) != hd_shape_elements(&x->shape))
+  if (!hd_require_equal_sizes(layer->cx, hd_shape_size(layer->cx, shape),
+                              hd_shape_size(layer->cx, &x->shape)))
     hd_raise(layer->cx, HD_INVALID, "%s cannot be reshaped to %s", hd_shape_text(layer->cx, &x->shape),
              hd_shape_text(layer->cx, shape));
   if (!hd_shape_elements(shape)) return empty(layer, x->type, shape);
-  if (x->is_constant && x->func->kind == HD_FUNC_DATA) // the same bytes serve
+  if (x->is_constant && x->func->kind == HD_FUNC_DATA &&
+      !hd_any_is_live(layer->cx, shape->dims, shape->rank)) // the same bytes serve
     return hd_value_constant(layer->cx, x->type, shape, x->func->data);
   return hd_layer_apply(layer, "reshape", HD_INPUTS(x), HD_ATTRIBUTES(hd_layer_list(layer, "shape", shape)));
 }
@@ -227,7 +252,7 @@ hd_value *hd_layer_concat(hd_layer *layer, hd_value *const *parts, int count, in
   for (int at = 0; at < count; at++) {
     hd_shape others = parts[at]->shape;
     others.dims[axis] = first->shape.dims[axis];
-    if (parts[at]->type != first->type || !hd_shape_same(&others, &first->shape))
+    if (parts[at]->type != first->type || !hd_shape_require_same(layer->cx, &others, &first->shape))
       hd_raise(layer->cx, HD_INVALID, "%s%s and %s%s cannot be joined along axis %d",
                hd_dtype_name(first->type), hd_shape_text(layer->cx, &first->shape),
                hd_dtype_name(parts[at]->type), hd_shape_text(layer->cx, &parts[at]->shape), axis);
@@ -239,17 +264,18 @@ hd_value *hd_layer_concat(hd_layer *layer, hd_value *const *parts, int count, in
 // The slice that takes what constant `indices` name, or NULL if they are not evenly spaced.
 static hd_value *gather_by_slice(hd_layer *layer, hd_value *x, hd_value *indices, int axis) {
   const void *data = hd_value_data(layer->cx, indices);
+  hd_context *cx = layer->cx;
   int64_t count = hd_shape_elements(&indices->shape), extent = x->shape.dims[axis], start = 0, step = 1;
   bool is_even = true;
   for (int64_t at = 0; at < count; at++) {
     int64_t index = hd_scalar_read(indices->type, data, at).integer;
-    if (index < -extent || index >= extent)
-      hd_raise(layer->cx, HD_INVALID, "index %lld is out of range for axis %d of %s", (long long)index, axis,
-               hd_shape_text(layer->cx, &x->shape));
-    if (index < 0) index += extent;
+    if (index < -hd_capacity(cx, extent) || index >= hd_capacity(cx, extent))
+      hd_raise(cx, HD_INVALID, "index %lld is out of range for axis %d of %s", (long long)index, axis,
+               hd_shape_text(cx, &x->shape));
+    if (index < 0) index = hd_size_apply(cx, HD_ADD, index, extent);
     if (at == 0) start = index;
-    if (at == 1) step = index - start;
-    is_even = is_even && index == start + at * step;
+    if (at == 1) step = hd_size_apply(cx, HD_SUB, index, start);
+    is_even = is_even && !hd_is_live(cx, step) && index == hd_size_apply(cx, HD_ADD, start, at * step);
   }
   return is_even ? hd_layer_slice_axis(layer, x, axis, start, step, count) : NULL;
 }

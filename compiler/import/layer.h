@@ -1,9 +1,10 @@
 // Building one layer of a model out of ops, in any format's importer. A shuffle that changes nothing adds no
-// node, and a result with no elements is a constant.
+// node, and a result with no elements is a constant. The sizes in shapes and lists may be live (ir/sizes.h).
 #ifndef HEDDLE_IMPORT_LAYER_H
 #define HEDDLE_IMPORT_LAYER_H
 
 #include "compiler/graph/graph.h"
+#include "compiler/ir/sizes.h"
 
 // No tensor may have more elements, so sums and products of sizes cannot overflow.
 #define HD_MAX_ELEMENTS (INT64_C(1) << 40)
@@ -38,7 +39,7 @@ hd_binding hd_layer_word(hd_layer *layer, const char *name, const char *word);
 // `value` at every index.
 hd_value *hd_layer_filled(hd_layer *layer, hd_dtype type, const hd_shape *shape, double value);
 hd_value *hd_layer_scalar(hd_layer *layer, hd_dtype type, double value);
-// Of type i64. The values are copied.
+// Of type i64. The values are copied. Where some are live sizes, the result is no constant, and has formulas.
 hd_value *hd_layer_integers(hd_layer *layer, const hd_shape *shape, const int64_t *values);
 
 // ---- Shuffles and casts ----
@@ -67,6 +68,10 @@ hd_shape hd_shape_filled(int rank, int64_t value);
 // The axes from `first` up to `end`.
 hd_shape hd_shape_part(const hd_shape *shape, int first, int end);
 hd_shape hd_shape_without_ones(const hd_shape *shape);
+// The number of elements, as a size.
+int64_t hd_shape_size(hd_context *cx, const hd_shape *shape);
+// Whether the shapes can be equal. Where live sizes differ, the plan then requires that they are.
+bool hd_shape_require_same(hd_context *cx, const hd_shape *a, const hd_shape *b);
 // Gives the axis of extent -1 whatever the others leave of `elements`.
 void hd_shape_infer_extent(hd_context *cx, hd_shape *shape, int64_t elements);
 void hd_shape_append(hd_context *cx, hd_shape *shape, int64_t extent);

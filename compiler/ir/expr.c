@@ -254,6 +254,7 @@ hd_expr hd_and(hd_context *cx, hd_expr a, hd_expr b) {
 
 static bool holds_exactly(hd_dtype wide, hd_dtype narrow) {
   if (narrow == HD_INDEX) return wide == HD_I64;
+  if (narrow == HD_BOOL) return wide == HD_INDEX;
   return hd_is_float(wide) && hd_is_float(narrow) && hd_dtype_size(wide) > hd_dtype_size(narrow);
 }
 

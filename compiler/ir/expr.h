@@ -93,9 +93,11 @@ typedef HD_VECTOR(hd_expr) hd_exprs;
 struct hd_expr_node {
   hd_expr_kind kind;
   hd_dtype type;
-  int count;   // of args
-  uint32_t id; // rises in order of creation, and is unique in the context
-  bool reads;  // whether a CALL or LOAD is in it
+  int count;                   // of args
+  uint32_t id;                 // rises in order of creation, and is unique in the context
+  bool reads;                  // whether a CALL or LOAD is in it
+  bool has_sizes, has_indices; // whether it has a variable that is a size (see sizes.h), and one that is not
+  hd_expr live; // of a variable that runs along an axis whose size varies: that size. Else NULL.
   const hd_expr *args;
   const int64_t *coefficients;
   int64_t lo, hi; // inclusive bounds of an index or bool; an unbounded index has -+HD_UNBOUNDED
@@ -131,7 +133,8 @@ hd_expr hd_bool(hd_context *cx, bool value);
 hd_expr hd_integer(hd_context *cx, hd_dtype type, int64_t value);
 hd_expr hd_real(hd_context *cx, hd_dtype type, double value);
 
-// A new variable in [0, extent). One that has a single value is replaced by it wherever it is used.
+// A new variable in [0, extent), where the extent may be a live size. One that has a single value is replaced
+// by it wherever it is used.
 hd_expr hd_var(hd_context *cx, const char *name, int64_t extent);
 hd_expr hd_var_between(hd_context *cx, const char *name, int64_t lo, int64_t hi);
 
@@ -165,8 +168,11 @@ hd_expr hd_remainder(hd_context *cx, hd_expr index, int64_t divisor); // divisor
 hd_expr hd_below(hd_context *cx, hd_expr index, int64_t limit);       // index < limit
 hd_expr hd_within(hd_context *cx, hd_expr index, int64_t extent);     // 0 <= index < extent
 
+// The limits and extents of hd_below, hd_within and these two may be live sizes.
+//
 // The position of `indices` in a dense array of `extents`, last fastest, and its inverse. The first index
-// that hd_unravel gives is not wrapped, so a position past the end stays past it.
+// that hd_unravel gives is not wrapped, so a position past the end stays past it. But where a later extent is
+// live, it stops at the end of its capacity.
 hd_expr hd_ravel(hd_context *cx, const hd_expr *indices, const int64_t *extents, int count);
 void hd_unravel(hd_context *cx, hd_expr position, const int64_t *extents, int count, hd_expr *out_indices);
 

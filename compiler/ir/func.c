@@ -1,4 +1,5 @@
 #include "compiler/ir/func.h"
+#include "compiler/ir/sizes.h"
 
 #include <math.h>
 
@@ -8,6 +9,7 @@ hd_domain hd_domain_create(hd_context *cx, const char *prefix, const int64_t *ex
   for (int axis = 0; axis < count; axis++) {
     domain.groups[axis] = (hd_group){hd_format(cx, "%s%d", prefix, axis), 1};
     domain.vars[axis] = hd_var(cx, domain.groups[axis].name, extents[axis]);
+    domain.extents[axis] = hd_capacity(cx, extents[axis]);
   }
   return domain;
 }
@@ -16,7 +18,7 @@ hd_domain hd_domain_renew(hd_context *cx, const hd_domain *domain) {
   hd_domain renewed = *domain;
   renewed.vars = HD_ARRAY(cx, hd_expr, domain->count);
   for (int axis = 0; axis < domain->count; axis++)
-    renewed.vars[axis] = hd_var(cx, domain->vars[axis]->name, domain->extents[axis]);
+    renewed.vars[axis] = hd_var(cx, domain->vars[axis]->name, hd_axis_size(cx, domain, axis));
   return renewed;
 }
 
@@ -25,6 +27,43 @@ int64_t hd_domain_points(const hd_domain *domain) {
   for (int axis = 0; axis < domain->count; axis++)
     if (__builtin_mul_overflow(points, domain->extents[axis], &points)) points = INT64_MAX;
   return points;
+}
+
+int64_t hd_axis_size(hd_context *cx, const hd_domain *domain, int axis) {
+  hd_expr live = domain->vars[axis]->live;
+  return live ? hd_size_from(cx, live) : domain->extents[axis];
+}
+
+bool hd_domain_varies(const hd_domain *domain) {
+  for (int axis = 0; axis < domain->count; axis++)
+    if (domain->vars[axis]->live) return true;
+  return false;
+}
+
+const int64_t *hd_domain_sizes(hd_context *cx, const hd_domain *domain) {
+  if (!hd_domain_varies(domain)) return domain->extents;
+  int64_t *sizes = HD_ARRAY(cx, int64_t, domain->count);
+  for (int axis = 0; axis < domain->count; axis++) sizes[axis] = hd_axis_size(cx, domain, axis);
+  return sizes;
+}
+
+hd_expr hd_within_domain(hd_context *cx, const hd_domain *domain, const hd_expr *indices) {
+  hd_expr inside = hd_bool(cx, true);
+  for (int axis = 0; axis < domain->count; axis++)
+    inside = hd_and(cx, inside, hd_within(cx, indices[axis], hd_axis_size(cx, domain, axis)));
+  return inside;
+}
+
+bool hd_func_needs_run(const hd_func *func) {
+  if (func->kind == HD_FUNC_INPUT || func->kind == HD_FUNC_DATA) return func->kind == HD_FUNC_INPUT;
+  bool varies = hd_domain_varies(&func->axes) || hd_domain_varies(&func->steps) || func->body->has_sizes ||
+                (func->is_present && func->is_present->has_sizes) ||
+                (func->tuple && (func->tuple->identity->has_sizes || func->tuple->combined->has_sizes));
+  HD_EACH (assignment, func->assignments) {
+    varies |= assignment->value->has_sizes;
+    for (int axis = 0; axis < func->axes.count; axis++) varies |= assignment->at[axis]->has_sizes;
+  }
+  return varies;
 }
 
 hd_func *hd_func_create(hd_context *cx, hd_func_kind kind, const char *name, hd_dtype type, hd_domain axes) {

@@ -22,8 +22,8 @@ typedef struct {
 
 typedef struct {
   int count;
-  hd_expr *vars; // vars[i] is in [0, extents[i])
-  int64_t *extents;
+  hd_expr *vars;    // vars[i] is in [0, extents[i])
+  int64_t *extents; // capacities, where sizes vary: each variable then has its live size
   int group_count;
   hd_group *groups; // in order; their counts add up to `count`
 } hd_domain;
@@ -74,11 +74,18 @@ typedef struct hd_func {
 
 typedef HD_VECTOR(hd_func *) hd_funcs;
 
-// A domain of new variables, with each axis in a group of its own: PREFIX0, PREFIX1 and so on.
+// A domain of new variables, with each axis in a group of its own: PREFIX0, PREFIX1 and so on. The
+// extents may be live sizes.
 hd_domain hd_domain_create(hd_context *cx, const char *prefix, const int64_t *extents, int count);
 // New variables for the same extents and groups.
 hd_domain hd_domain_renew(hd_context *cx, const hd_domain *domain);
 int64_t hd_domain_points(const hd_domain *domain);
+// The sizes of one axis and of all, which are live where they vary.
+int64_t hd_axis_size(hd_context *cx, const hd_domain *domain, int axis);
+const int64_t *hd_domain_sizes(hd_context *cx, const hd_domain *domain);
+bool hd_domain_varies(const hd_domain *domain);
+// Whether the indices are within those sizes.
+hd_expr hd_within_domain(hd_context *cx, const hd_domain *domain, const hd_expr *indices);
 
 // The caller fills in the body or the data.
 hd_func *hd_func_create(hd_context *cx, hd_func_kind kind, const char *name, hd_dtype type, hd_domain axes);
@@ -96,6 +103,10 @@ hd_dtype hd_member_type(const hd_func *func, int member);
 // One member of `value`, which is of the func's kind. And the inverse: a value from all of its members.
 hd_expr hd_member_of(hd_context *cx, const hd_func *func, hd_expr value, int member);
 hd_expr hd_from_members(hd_context *cx, const hd_func *func, const hd_expr *members);
+
+// Whether its own definition, leaving aside what it calls, needs a run: it is an input, or a size in it
+// varies.
+bool hd_func_needs_run(const hd_func *func);
 
 // Whether it is a reduction that adds up the products of two different tensors.
 bool hd_sums_products(const hd_func *func);

@@ -5,6 +5,7 @@
 
 #include "compiler/ir/intern.h"
 #include "compiler/ir/scalar.h"
+#include "compiler/ir/sizes.h"
 
 enum { INLINE_TERMS = 12 };
 
@@ -247,6 +248,10 @@ hd_expr hd_remainder(hd_context *cx, hd_expr index, int64_t divisor) {
 // The result is `s < c` or `c <= s`, where s has no constant and its first coefficient is positive.
 hd_expr hd_is_negative(hd_context *cx, hd_expr index) {
   if (index->hi < 0 || index->lo >= 0) return hd_bool(cx, index->hi < 0);
+  if (index->has_sizes && index->has_indices) {
+    hd_expr most = hd_live_bound(cx, index, true), least = hd_live_bound(cx, index, false);
+    if ((most && most->hi < 0) || (least && least->lo >= 0)) return hd_bool(cx, most && most->hi < 0);
+  }
 
   // g * a + b < 0  is  a < 0                           if 0 <= b < g
   digits split;
@@ -269,6 +274,7 @@ hd_expr hd_is_negative(hd_context *cx, hd_expr index) {
 }
 
 hd_expr hd_below(hd_context *cx, hd_expr index, int64_t limit) {
+  if (hd_is_live(cx, limit)) return hd_is_negative(cx, hd_sub(cx, index, hd_size_expr(cx, limit)));
   return index->hi < limit ? hd_bool(cx, true) : hd_is_negative(cx, hd_plus(cx, index, -limit));
 }
 
@@ -313,12 +319,16 @@ hd_expr hd_index_binary(hd_context *cx, hd_expr_kind kind, hd_expr a, hd_expr b)
   case HD_MUL:
     if (a->kind == HD_CONST) return hd_times(cx, b, a->integer);
     if (b->kind == HD_CONST) return hd_times(cx, a, b->integer);
+    if (hd_is_size(b)) return hd_live_binary(cx, kind, a, b);
+    if (hd_is_size(a)) return hd_live_binary(cx, kind, b, a);
     break;
   case HD_DIV:
     if (by_positive) return hd_quotient(cx, a, b->integer);
+    if (hd_is_size(b)) return hd_live_binary(cx, kind, a, b);
     break;
   case HD_MOD:
     if (by_positive) return hd_remainder(cx, a, b->integer);
+    if (hd_is_size(b)) return hd_live_binary(cx, kind, a, b);
     break;
   default: break;
   }
@@ -328,6 +338,8 @@ hd_expr hd_index_binary(hd_context *cx, hd_expr_kind kind, hd_expr a, hd_expr b)
 // ---- Positions and strides ----
 
 hd_expr hd_ravel(hd_context *cx, const hd_expr *indices, const int64_t *extents, int count) {
+  if (count > 1 && hd_any_is_live(cx, extents + 1, count - 1))
+    return hd_live_ravel(cx, indices, extents, count);
   sum s = {0};
   int64_t stride = 1;
   for (int axis = count - 1; axis >= 0; axis--) {
@@ -338,6 +350,10 @@ hd_expr hd_ravel(hd_context *cx, const hd_expr *indices, const int64_t *extents,
 }
 
 void hd_unravel(hd_context *cx, hd_expr position, const int64_t *extents, int count, hd_expr *out_indices) {
+  if (count > 1 && hd_any_is_live(cx, extents + 1, count - 1)) {
+    hd_live_unravel(cx, position, extents, count, out_indices);
+    return;
+  }
   for (int axis = count - 1; axis > 0; axis--) {
     int64_t extent = extents[axis] > 0 ? extents[axis] : 1;
     out_indices[axis] = hd_remainder(cx, position, extent);

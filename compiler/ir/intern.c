@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "compiler/ir/scalar.h"
+#include "compiler/ir/sizes.h"
 
 typedef struct {
   hd_expr *slots;
@@ -59,6 +60,7 @@ static interval cast_bounds(hd_dtype from) {
 
 static interval arithmetic_bounds(hd_expr_kind kind, hd_expr a, hd_expr b) {
   if (kind == HD_MOD && b->lo >= 0) return (interval){0, most(b->hi - (b->hi < HD_UNBOUNDED), 0)};
+  if (kind == HD_DIV && b->lo == 0 && a->lo >= 0) return (interval){0, a->hi};
   if (!is_bounded(a) || !is_bounded(b) || kind == HD_MOD || (kind == HD_DIV && b->lo <= 0)) return everything;
   interval all = {everything.hi, everything.lo};
   for (int corner = 0; corner < 4; corner++) {
@@ -160,9 +162,12 @@ hd_expr hd_intern(hd_context *cx, struct hd_expr_node node) {
   if (node.coefficients) node.coefficients = HD_COPY(cx, int64_t, node.coefficients, node.count);
   node.reads = node.kind == HD_CALL || node.kind == HD_LOAD;
   node.vars = 0;
+  node.has_sizes = node.has_indices = false;
   for (int i = 0; i < node.count; i++) {
     node.reads |= node.args[i]->reads;
     node.vars |= node.args[i]->vars;
+    node.has_sizes |= node.args[i]->has_sizes;
+    node.has_indices |= node.args[i]->has_indices;
   }
   set_bounds(&node);
   return *slot = HD_COPY(cx, struct hd_expr_node, &node, 1);
@@ -177,13 +182,14 @@ hd_expr hd_settle(hd_context *cx, hd_expr e) {
   return e->type == HD_INDEX && e->lo == e->hi && e->kind != HD_CONST ? hd_index(cx, e->lo) : e;
 }
 
-hd_expr hd_var_between(hd_context *cx, const char *name, int64_t lo, int64_t hi) {
+struct hd_expr_node *hd_new_var(hd_context *cx, const char *name, int64_t lo, int64_t hi) {
   table *nodes = table_of(cx);
   if (lo <= -HD_UNBOUNDED || hi >= HD_UNBOUNDED)
     hd_raise(cx, HD_UNSUPPORTED, "the range of %s is too large", name);
   struct hd_expr_node *var = HD_NEW(cx, struct hd_expr_node);
   *var = (struct hd_expr_node){
       .kind = HD_VAR, .type = HD_INDEX, .lo = lo, .hi = hi < lo ? lo : hi, .name = name};
+  var->has_indices = true;
   var->id = ++nodes->count;
   var->vars = UINT64_C(1) << (nodes->var_count++ % 64);
   var->hash = mix(var->id, 0);
@@ -191,5 +197,11 @@ hd_expr hd_var_between(hd_context *cx, const char *name, int64_t lo, int64_t hi)
 }
 
 hd_expr hd_var(hd_context *cx, const char *name, int64_t extent) {
-  return hd_var_between(cx, name, 0, extent - 1);
+  struct hd_expr_node *var = hd_new_var(cx, name, 0, hd_capacity(cx, extent) - 1);
+  if (hd_is_live(cx, extent)) var->live = hd_size_expr(cx, extent);
+  return var;
+}
+
+hd_expr hd_var_between(hd_context *cx, const char *name, int64_t lo, int64_t hi) {
+  return hd_new_var(cx, name, lo, hi);
 }

@@ -1,5 +1,6 @@
 // Guesses an inverse by reading each index as digits of a mixed-radix number, then proves it by simplifying.
 #include "compiler/ir/invert.h"
+#include "compiler/ir/sizes.h"
 
 // unknown == value
 typedef struct {
@@ -64,7 +65,7 @@ bool hd_invert_call(hd_context *cx, hd_expr call, const hd_domain *reader, hd_ex
                     hd_expr *out_guard) {
   const hd_domain *axes = &call->func->axes;
   for (int axis = 0; axis < axes->count; axis++)
-    if (call->args[axis]->reads || !hd_is_true(hd_within(cx, call->args[axis], axes->extents[axis])))
+    if (call->args[axis]->reads || !hd_is_true(hd_within(cx, call->args[axis], hd_axis_size(cx, axes, axis))))
       return false;
   guess(cx, call, reader, out_point);
 
@@ -72,7 +73,7 @@ bool hd_invert_call(hd_context *cx, hd_expr call, const hd_domain *reader, hd_ex
   for (int axis = 0; axis < reader->count; axis++) {
     hd_expr again = hd_substitute(cx, out_point[axis], axes->vars, call->args, axes->count);
     if (!hd_is_zero(hd_sub(cx, again, reader->vars[axis]))) return false;
-    guard = hd_and(cx, guard, hd_within(cx, out_point[axis], reader->extents[axis]));
+    guard = hd_and(cx, guard, hd_within(cx, out_point[axis], hd_axis_size(cx, reader, axis)));
   }
   for (int axis = 0; axis < axes->count; axis++) {
     hd_expr again = hd_substitute(cx, call->args[axis], reader->vars, out_point, reader->count);

@@ -212,7 +212,9 @@ static void print_stmt(printer *p, hd_stmt s) {
     for (int i = 0; i < s->block.count; i++) print_stmt(p, s->block.items[i]);
     break;
   case HD_FOR:
-    print_nested(p, hd_format(p->cx, "%s %s", hd_loop_kind_name(s->loop.kind), range_text(p, s->loop.var)),
+    print_nested(p,
+                 hd_format(p->cx, "%s %s%s", hd_loop_kind_name(s->loop.kind), range_text(p, s->loop.var),
+                           s->loop.end ? hd_format(p->cx, " until %s", expr_text(p, s->loop.end)) : ""),
                  s->loop.body);
     break;
   case HD_LET: {

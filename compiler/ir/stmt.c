@@ -32,7 +32,7 @@ hd_stmt hd_then(hd_context *cx, hd_stmt first, hd_stmt second) {
 hd_stmt hd_for(hd_context *cx, hd_expr var, hd_loop_kind kind, hd_stmt body) {
   // A variable with one value appears in no expression.
   if (hd_is_nothing(body) || (var->lo == var->hi && kind <= HD_VECTORIZED)) return body;
-  return hd_stmt_create(cx, (struct hd_stmt_node){.kind = HD_FOR, .loop = {var, kind, body}});
+  return hd_stmt_create(cx, (struct hd_stmt_node){.kind = HD_FOR, .loop = {var, kind, body, NULL}});
 }
 
 hd_stmt hd_let(hd_context *cx, hd_expr var, hd_expr value, hd_stmt body) {

@@ -80,6 +80,7 @@ struct hd_stmt_node {
       hd_expr var; // runs from var->lo to var->hi
       hd_loop_kind kind;
       hd_stmt body;
+      hd_expr end; // NULL, or an earlier value at which it ends. Only back ends meet one.
     } loop;
     struct {
       hd_expr var, value; // an index
@@ -106,6 +107,7 @@ typedef struct {
   hd_expr task;   // the variable for the CPU task or GPU block, in [0, tasks)
   hd_expr thread; // the variable for the thread in its block, in [0, threads); NULL on the CPU
   int64_t tasks, threads;
+  hd_expr live_tasks; // NULL, or a size: the tasks from there on do nothing
   int64_t shared_bytes, scratch_bytes;
   HD_VECTOR(hd_plan_map) maps;
   const uint32_t *bases; // as in hd_plan_launch

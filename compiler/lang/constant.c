@@ -1,5 +1,6 @@
 // Values known at compile time, and names for them.
 #include "compiler/base/text.h"
+#include "compiler/ir/sizes.h"
 #include "compiler/lang/parser.h"
 
 #include <inttypes.h>
@@ -30,7 +31,7 @@ const char *hd_constant_print(hd_context *cx, hd_constant value) {
   hd_text text = {.cx = cx};
   for (int i = 0; i < value.count; i++)
     hd_text_item(&text, value.kind == HD_REALS ? hd_format_real(cx, value.reals[i], false)
-                                               : hd_format(cx, "%" PRId64, value.integers[i]));
+                                               : hd_size_text(cx, value.integers[i]));
   return value.is_list ? hd_format(cx, "[%s]", hd_text_string(&text)) : hd_text_string(&text);
 }
 

@@ -1,6 +1,7 @@
 #include "compiler/lang/evaluate.h"
 
 #include "compiler/base/text.h"
+#include "compiler/ir/sizes.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -64,7 +65,9 @@ hd_operand hd_operand_of(hd_context *cx, const hd_constant *constant) {
   hd_term *terms = HD_ARRAY(cx, hd_term, constant->count);
   for (int i = 0; i < constant->count; i++)
     terms[i] = constant->kind == HD_REALS ? hd_term_real(constant->reals[i])
-                                          : hd_term_integer(constant->integers[i]);
+               : hd_is_live(cx, constant->integers[i])
+                   ? hd_term_expr(hd_size_expr(cx, constant->integers[i]), false)
+                   : hd_term_integer(constant->integers[i]);
   return (hd_operand){.is_list = constant->is_list, .count = constant->count, .terms = terms};
 }
 
@@ -132,12 +135,23 @@ static _Noreturn void refuse_name(const hd_scope *scope, hd_location where, cons
               hd_text_string(&known));
 }
 
+static hd_constant capacities_of(hd_context *cx, hd_constant value) {
+  if (value.kind != HD_INTEGERS || !hd_any_is_live(cx, value.integers, value.count)) return value;
+  int64_t *capacities = HD_ARRAY(cx, int64_t, value.count);
+  for (int i = 0; i < value.count; i++) capacities[i] = hd_capacity(cx, value.integers[i]);
+  value.integers = capacities;
+  return value;
+}
+
 static hd_operand evaluate_name(const hd_scope *scope, hd_location where, const char *name) {
   hd_context *cx = scope->cx;
   const hd_operand *local = hd_locals_find(scope->locals, name);
   if (local) return *local;
   const hd_constant *bound = hd_bindings_find(scope->bindings, name);
-  if (bound) return hd_operand_of(cx, bound);
+  if (bound) {
+    hd_constant value = scope->has_live_sizes ? *bound : capacities_of(cx, *bound);
+    return hd_operand_of(cx, &value);
+  }
   if (!strcmp(name, "true") || !strcmp(name, "false"))
     return hd_operand_single(cx, hd_term_truth(*name == 't'));
   if (!strcmp(name, "inf")) return hd_operand_single(cx, hd_term_real(INFINITY));
@@ -243,7 +257,7 @@ static hd_operand evaluate_members(const hd_scope *scope, const hd_syntax *synta
     int end = slice_end(scope, subscript->items[1], list.count, list.count);
     return end > start ? hd_operand_list(list.terms + start, end - start) : hd_operand_list(NULL, 0);
   }
-  hd_constant places = hd_evaluate_integers(scope, subscript);
+  hd_constant places = hd_need_numbers(scope, subscript, hd_evaluate_integers(scope, subscript));
   hd_term *terms = HD_ARRAY(cx, hd_term, places.count);
   for (int i = 0; i < places.count; i++) {
     int64_t at = places.integers[i];
@@ -304,6 +318,24 @@ hd_term hd_evaluate_term(const hd_scope *scope, const hd_syntax *syntax) {
   return value.terms[0];
 }
 
+static const char *needs_number(hd_context *cx, const hd_syntax *syntax) {
+  return hd_format(cx, "'%s' must be a plain number", hd_syntax_print(cx, syntax));
+}
+
+hd_constant hd_need_numbers(const hd_scope *scope, const hd_syntax *syntax, hd_constant value) {
+  if (value.kind == HD_INTEGERS && hd_any_is_live(scope->cx, value.integers, value.count))
+    hd_need_fixed_sizes(scope->cx, value.integers, value.count, needs_number(scope->cx, syntax));
+  return value;
+}
+
+// A size that varies becomes its handle. No handle stands for a real.
+static hd_term with_handle(hd_context *cx, const hd_syntax *syntax, hd_term term) {
+  if (term.kind != HD_TERM_EXPR || !hd_is_size(term.expr)) return term;
+  if (term.expr->type != HD_INDEX && term.expr->type != HD_BOOL)
+    hd_pin_sizes_in(cx, term.expr, needs_number(cx, syntax));
+  return hd_term_integer(hd_size_from(cx, hd_cast(cx, HD_INDEX, term.expr)));
+}
+
 hd_constant hd_evaluate_constant(const hd_scope *scope, const hd_syntax *syntax) {
   hd_context *cx = scope->cx;
   hd_operand value = hd_evaluate(scope, syntax);
@@ -312,7 +344,7 @@ hd_constant hd_evaluate_constant(const hd_scope *scope, const hd_syntax *syntax)
   double *reals = HD_ARRAY(cx, double, value.count);
   bool is_real = false;
   for (int i = 0; i < value.count; i++) {
-    hd_term term = hd_term_settle(value.terms[i]);
+    hd_term term = with_handle(cx, syntax, hd_term_settle(value.terms[i]));
     if (term.kind == HD_TERM_EXPR)
       hd_raise_at(cx, syntax->where,
                   "'%s' must be known at compile time, but depends on an index or a tensor",
@@ -321,6 +353,8 @@ hd_constant hd_evaluate_constant(const hd_scope *scope, const hd_syntax *syntax)
     integers[i] = term.integer;
     reals[i] = term.kind == HD_TERM_REAL ? term.real : (double)term.integer;
   }
+  if (is_real)
+    hd_need_numbers(scope, syntax, (hd_constant){HD_INTEGERS, .count = value.count, .integers = integers});
   return is_real ? (hd_constant){HD_REALS, value.is_list, value.count, .reals = reals}
                  : (hd_constant){HD_INTEGERS, value.is_list, value.count, .integers = integers};
 }
@@ -340,15 +374,22 @@ hd_constant hd_evaluate_integers(const hd_scope *scope, const hd_syntax *syntax)
 int64_t hd_evaluate_integer(const hd_scope *scope, const hd_syntax *syntax) {
   hd_constant value = hd_evaluate_integers(scope, syntax);
   if (value.is_list) refuse_constant(scope, syntax, "a single integer", value);
-  return value.integers[0];
+  return hd_need_numbers(scope, syntax, value).integers[0];
+}
+
+hd_expr hd_evaluate_test(const hd_scope *scope, const hd_syntax *syntax) {
+  hd_context *cx = scope->cx;
+  hd_constant value = hd_evaluate_constant(scope, syntax);
+  if (value.kind != HD_INTEGERS) refuse_constant(scope, syntax, "a condition", value);
+  hd_expr all = hd_bool(cx, true);
+  for (int i = 0; i < value.count; i++)
+    if (value.integers[i] != 1)
+      all = hd_and(cx, all, hd_cast(cx, HD_BOOL, hd_size_expr(cx, value.integers[i])));
+  return all;
 }
 
 bool hd_evaluate_condition(const hd_scope *scope, const hd_syntax *syntax) {
-  hd_constant value = hd_evaluate_constant(scope, syntax);
-  if (value.kind != HD_INTEGERS) refuse_constant(scope, syntax, "a condition", value);
-  for (int i = 0; i < value.count; i++)
-    if (!value.integers[i]) return false;
-  return true;
+  return hd_is_true(hd_evaluate_test(scope, syntax));
 }
 
 hd_dtype hd_evaluate_type(const hd_scope *scope, const hd_syntax *syntax) {

@@ -49,8 +49,9 @@ typedef struct hd_scope {
   const hd_bindings *bindings;
   const hd_local *locals;
   hd_effort *effort;
-  hd_dtype real_type; // for real arithmetic that meets no tensor: f32 or f64
-  bool is_empty;      // no point will be evaluated, so no division or read can go wrong
+  hd_dtype real_type;  // for real arithmetic that meets no tensor: f32 or f64
+  bool is_empty;       // no point will be evaluated, so no division or read can go wrong
+  bool has_live_sizes; // else a name for a size that varies gives its capacity, as in schedules
   // Sees each expression first, and returns whether it took it. This is how ops add tensors. May be NULL.
   bool (*extension)(const struct hd_scope *scope, const hd_syntax *syntax, hd_operand *out_value);
   // Raises an error that a layer's shapes, types or attributes may have caused, and says which. May be NULL.
@@ -104,11 +105,16 @@ hd_operand hd_evaluate_numbers(const hd_scope *scope, const hd_syntax *syntax);
 // The items' values as one list.
 hd_operand hd_evaluate_spliced(const hd_scope *scope, const hd_syntax *const *items, int count);
 hd_term hd_evaluate_term(const hd_scope *scope, const hd_syntax *syntax);
+// Its integers may be live sizes.
 hd_constant hd_evaluate_constant(const hd_scope *scope, const hd_syntax *syntax);
+// Pins those, for what needs plain numbers.
+hd_constant hd_need_numbers(const hd_scope *scope, const hd_syntax *syntax, hd_constant value);
 // A constant of integers.
 hd_constant hd_evaluate_integers(const hd_scope *scope, const hd_syntax *syntax);
 int64_t hd_evaluate_integer(const hd_scope *scope, const hd_syntax *syntax);
-// A compile-time truth. A list holds if all its members do.
+// A truth that depends on sizes at most. A list holds if all its members do.
+hd_expr hd_evaluate_test(const hd_scope *scope, const hd_syntax *syntax);
+// Whether it holds at every size.
 bool hd_evaluate_condition(const hd_scope *scope, const hd_syntax *syntax);
 hd_dtype hd_evaluate_type(const hd_scope *scope, const hd_syntax *syntax);
 

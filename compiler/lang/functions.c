@@ -1,6 +1,7 @@
 // The functions that expressions can call.
 #include "compiler/base/text.h"
 #include "compiler/ir/scalar.h"
+#include "compiler/ir/sizes.h"
 #include "compiler/lang/evaluate.h"
 
 #include <inttypes.h>
@@ -52,6 +53,8 @@ static hd_term round_up(const hd_scope *scope, const hd_syntax *call, const hd_t
 
 static int64_t count_of(const hd_scope *scope, const hd_syntax *call, hd_term term) {
   term = hd_term_settle(term);
+  if (term.kind == HD_TERM_EXPR && hd_is_size(term.expr))
+    hd_pin_sizes_in(scope->cx, term.expr, hd_format(scope->cx, "%s takes plain numbers", call->text));
   if ((term.kind != HD_TERM_INTEGER && term.kind != HD_TERM_TRUTH) || term.integer < 0)
     hd_raise_at(scope->cx, call->where, "%s takes compile-time integers that are not negative", call->text);
   return term.integer;
@@ -120,7 +123,7 @@ static hd_operand fold(const hd_scope *scope, const hd_syntax *call) {
 
 // The place of a list's least or greatest member, and of the first if there are several.
 static hd_operand place_of_extreme(const hd_scope *scope, const hd_syntax *call) {
-  hd_constant list = hd_evaluate_constant(scope, call->items[0]);
+  hd_constant list = hd_need_numbers(scope, call, hd_evaluate_constant(scope, call->items[0]));
   if (list.kind == HD_WORD || !list.count)
     hd_raise_at(scope->cx, call->where, "%s takes a list of at least one number", call->text);
   int best = 0;
@@ -139,30 +142,97 @@ static hd_term pairwise(const hd_scope *scope, const hd_syntax *call, const hd_t
 
 // ---- Positions ----
 
-static hd_operand ravel(const hd_scope *scope, const hd_syntax *call) {
+// The indices and the sizes of a call of ravel.
+typedef struct {
+  const hd_term *indices;
+  hd_constant sizes;
+} ravelling;
+
+static ravelling read_ravel(const hd_scope *scope, const hd_syntax *call) {
   hd_operand indices = hd_evaluate_numbers(scope, call->items[0]);
   hd_constant sizes = hd_evaluate_integers(scope, call->items[1]);
   if (indices.count != sizes.count || sizes.count > 256)
     hd_raise_at(scope->cx, call->where, "ravel has %d indices for %d sizes", indices.count, sizes.count);
+  return (ravelling){indices.terms, sizes};
+}
+
+// The position along the axes from `first` up to `end`.
+static hd_term position_of(const hd_scope *scope, const hd_syntax *call, ravelling from, int first, int end) {
+  const hd_term *sizes = hd_operand_of(scope->cx, &from.sizes).terms;
   hd_term position = hd_term_integer(0);
-  for (int i = 0; i < sizes.count; i++) {
-    position = apply(scope, call, position, HD_MUL, hd_term_integer(sizes.integers[i]));
-    position = apply(scope, call, position, HD_ADD, indices.terms[i]);
+  for (int i = first; i < end; i++)
+    position = apply(scope, call, apply(scope, call, position, HD_MUL, sizes[i]), HD_ADD, from.indices[i]);
+  return position;
+}
+
+static hd_operand ravel(const hd_scope *scope, const hd_syntax *call) {
+  ravelling from = read_ravel(scope, call);
+  return hd_operand_single(scope->cx, position_of(scope, call, from, 0, from.sizes.count));
+}
+
+static void find_indices(const hd_scope *scope, const hd_syntax *call, hd_term position, hd_constant sizes,
+                         int first, int end, hd_term *indices) {
+  const hd_term *extents = hd_operand_of(scope->cx, &sizes).terms;
+  for (int i = end - 1; i >= first; i--) {
+    indices[i] = i > first ? apply(scope, call, position, HD_MOD, extents[i]) : position;
+    if (i > first) position = apply(scope, call, position, HD_DIV, extents[i]);
   }
-  return hd_operand_single(scope->cx, position);
+}
+
+// A reshape takes each run of axes to a run with as many elements. Going run by run spares it divisions by
+// live sizes that would not cancel.
+static void reshape(const hd_scope *scope, const hd_syntax *call, ravelling from, hd_constant to,
+                    hd_term *indices) {
+  int from_end = from.sizes.count, to_end = to.count;
+  for (int first = from_end - 1; first > 0; first--) {
+    int64_t elements = hd_size_product(scope->cx, from.sizes.integers + first, from_end - first);
+    int other = to_end;
+    while (other > 0 && hd_size_product(scope->cx, to.integers + other, to_end - other) != elements) other--;
+    if (!other) continue;
+    find_indices(scope, call, position_of(scope, call, from, first, from_end), to, other, to_end, indices);
+    from_end = first;
+    to_end = other;
+  }
+  find_indices(scope, call, position_of(scope, call, from, 0, from_end), to, 0, to_end, indices);
 }
 
 static hd_operand unravel(const hd_scope *scope, const hd_syntax *call) {
-  hd_term position = hd_evaluate_term(scope, call->items[0]);
+  const hd_syntax *first = call->items[0];
+  hd_term position = hd_evaluate_term(scope, first);
   hd_constant sizes = hd_evaluate_integers(scope, call->items[1]);
   if (sizes.count > 256) hd_raise_at(scope->cx, call->where, "unravel has too many sizes");
   hd_term *indices = HD_ARRAY(scope->cx, hd_term, sizes.count);
-  for (int i = sizes.count - 1; i >= 0; i--) {
-    hd_term size = hd_term_integer(sizes.integers[i]);
-    indices[i] = i ? apply(scope, call, position, HD_MOD, size) : position;
-    if (i) position = apply(scope, call, position, HD_DIV, size);
-  }
+  bool is_reshape = first->kind == HD_SYNTAX_CALL && strcmp(first->text, "ravel") == 0 &&
+                    hd_any_is_live(scope->cx, sizes.integers, sizes.count);
+  ravelling from = is_reshape ? read_ravel(scope, first) : (ravelling){0};
+  for (int i = 0; i < from.sizes.count; i++) // an index past its size would carry into the next run
+    is_reshape &= hd_is_true(
+        hd_within(scope->cx, hd_term_cast(scope, from.indices[i], HD_INDEX), from.sizes.integers[i]));
+  if (is_reshape)
+    reshape(scope, call, from, sizes, indices);
+  else
+    find_indices(scope, call, position, sizes, 0, sizes.count, indices);
   return hd_operand_list(indices, sizes.count);
+}
+
+// ---- Sizes that vary ----
+
+static hd_term capacity(const hd_scope *scope, const hd_syntax *call, const hd_term *arguments) {
+  hd_term size = arguments[0];
+  bool is_live = size.kind == HD_TERM_EXPR && size.expr->type == HD_INDEX && hd_is_size(size.expr);
+  return hd_term_integer(is_live ? size.expr->hi : count_of(scope, call, size));
+}
+
+static hd_operand varies(const hd_scope *scope, const hd_syntax *call) {
+  hd_scope live = *scope; // a schedule's functions work on capacities, and so are left out
+  live.has_live_sizes = true;
+  live.extension = NULL;
+  hd_operand sizes = hd_evaluate_numbers(scope->has_live_sizes ? scope : &live, call->items[0]);
+  hd_term *terms = HD_ARRAY(scope->cx, hd_term, sizes.count);
+  for (int i = 0; i < sizes.count; i++)
+    terms[i] = hd_term_truth(sizes.terms[i].kind == HD_TERM_EXPR && sizes.terms[i].expr->has_sizes);
+  sizes.terms = terms;
+  return sizes;
 }
 
 // ---- Types ----
@@ -221,6 +291,8 @@ static const function functions[] = {
     {"range", 1, 2, .whole = range},
     {"ravel", 2, 2, .whole = ravel},
     {"unravel", 2, 2, .whole = unravel},
+    {"capacity", 1, 1, .member = capacity, .is_unreserved = true},
+    {"varies", 1, 1, .whole = varies, .is_unreserved = true},
     {"cast", 2, 2, .whole = cast},
     {"bit_cast", 2, 2, .whole = bit_cast},
     {"typeof", 1, 1, .whole = type_of},

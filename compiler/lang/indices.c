@@ -1,6 +1,7 @@
 // From indices as they are written to domains of variables.
 #include "compiler/base/ascii.h"
 #include "compiler/base/text.h"
+#include "compiler/ir/sizes.h"
 #include "compiler/lang/expansion.h"
 
 #include <string.h>
@@ -28,9 +29,12 @@ hd_domain hd_domain_join(hd_context *cx, const hd_domain *a, const hd_domain *b)
 
 void hd_domain_add_group(hd_context *cx, hd_domain *domain, const char *name, const int64_t *extents,
                          int count, bool is_list) {
-  hd_domain added = {count, HD_ARRAY(cx, hd_expr, count), (int64_t *)extents, 1, &(hd_group){name, count}};
-  for (int i = 0; i < count; i++)
+  hd_domain added = {count, HD_ARRAY(cx, hd_expr, count), HD_ARRAY(cx, int64_t, count), 1,
+                     &(hd_group){name, count}};
+  for (int i = 0; i < count; i++) {
     added.vars[i] = hd_var(cx, is_list ? hd_format(cx, "%s%d", name, i) : name, extents[i]);
+    added.extents[i] = hd_capacity(cx, extents[i]);
+  }
   *domain = hd_domain_join(cx, domain, &added);
 }
 
@@ -41,13 +45,14 @@ static void check_extents(const hd_expansion *expansion, hd_location where, cons
     hd_refuse_layer(expansion, where, hd_format(cx, "%d axes are more than a stage's %d", count, MAX_AXES));
   int64_t points = 1;
   for (int axis = 0; axis < count; axis++) {
-    const char *fault = extents[axis] < 0 ? "are negative" : NULL;
+    int64_t extent = hd_capacity(cx, extents[axis]);
+    const char *fault = extent < 0 ? "are negative" : NULL;
     // An empty axis must not hide the others, whose strides are still computed.
-    if (extents[axis] > 0 && (__builtin_mul_overflow(points, extents[axis], &points) || points > MAX_POINTS))
+    if (extent > 0 && (__builtin_mul_overflow(points, extent, &points) || points > MAX_POINTS))
       fault = "are too large";
     if (fault)
       hd_refuse_layer(expansion, where,
-                      hd_format(cx, "the sizes %s %s", hd_format_list(cx, extents, count), fault));
+                      hd_format(cx, "the sizes %s %s", hd_sizes_text(cx, extents, count), fault));
   }
 }
 
@@ -79,8 +84,12 @@ static void declare_index(const hd_site *site, const hd_syntax *syntax, bool is_
 
   hd_constant size = has_limit ? hd_evaluate_integers(&site->scope, syntax->items[1]) : own_size(site, index);
   int64_t *extents = HD_COPY(cx, int64_t, size.integers, size.count);
-  for (int i = 0; i < size.count; i++)
-    if (is_step && extents[i] < 0) extents[i] = 0;
+  for (int i = 0; i < size.count; i++) {
+    if (is_step) extents[i] = hd_size_apply(cx, HD_MAX, extents[i], 0);
+    if (hd_is_live(cx, extents[i]) && hd_least_size(cx, extents[i]) < 0)
+      hd_require_of_sizes(cx, hd_size_compare(cx, HD_LE, 0, extents[i]),
+                          hd_format(cx, "the size %s must not be negative", hd_size_text(cx, extents[i])));
+  }
   check_extents(site->expansion, index->where, extents, size.count);
   HD_PUSH(cx, indices->names, (hd_index_name){index->text, indices->domain.count, size.count, size.is_list});
   hd_domain_add_group(cx, &indices->domain, index->text, extents, size.count, size.is_list);

@@ -1,5 +1,6 @@
 // Expanding an op: its statements in order, the ops that they call, and its outputs.
 #include "compiler/base/text.h"
+#include "compiler/ir/sizes.h"
 #include "compiler/lang/expansion.h"
 
 #include <string.h>
@@ -44,8 +45,11 @@ static const char *message_of(hd_expansion *expansion, const hd_statement *state
 
 static void check_requirement(hd_expansion *expansion, const hd_statement *statement) {
   hd_site site = hd_site_of(expansion);
-  if (!hd_evaluate_condition(&site.scope, statement->value))
-    hd_refuse_layer(expansion, statement->where, message_of(expansion, statement));
+  hd_expr test = hd_evaluate_test(&site.scope, statement->value);
+  if (hd_is_true(test)) return;
+  const char *message = message_of(expansion, statement);
+  if (!hd_require_of_sizes(site.scope.cx, test, message))
+    hd_refuse_layer(expansion, statement->where, message);
 }
 
 // So that a schedule can place the op's stages with no regard for the test.
@@ -112,6 +116,17 @@ static void bind_settings(hd_expansion *expansion, const hd_statement *algorithm
   }
 }
 
+// A plan has one algorithm for all of its sizes.
+static bool applies(hd_expansion *expansion, const hd_statement *algorithm) {
+  if (!algorithm->value) return true;
+  hd_site site = hd_site_of(expansion);
+  hd_expr test = hd_evaluate_test(&site.scope, algorithm->value);
+  if (test->kind == HD_CONST) return hd_is_true(test);
+  hd_pin_sizes_in(site.scope.cx, test,
+                  hd_format(site.scope.cx, "the algorithm '%s' of %s is for some sizes only", algorithm->name,
+                            expansion->instance->op->name));
+}
+
 // The one that was asked for, else the first that applies.
 static const hd_statement *choose_algorithm(hd_expansion *expansion) {
   hd_site site = hd_site_of(expansion);
@@ -123,7 +138,7 @@ static const hd_statement *choose_algorithm(hd_expansion *expansion) {
     if (expansion->algorithm && strcmp(statement->name, expansion->algorithm) != 0) continue;
     int bound = expansion->instance->bindings.count;
     bind_settings(expansion, statement);
-    if (!statement->value || hd_evaluate_condition(&site.scope, statement->value)) return statement;
+    if (applies(expansion, statement)) return statement;
     expansion->instance->bindings.count = bound;
     if (expansion->algorithm)
       hd_raise_at(site.scope.cx, expansion->chosen_at,
@@ -335,7 +350,7 @@ static void define_formula(hd_expansion *expansion, const hd_bindings *attribute
   for (int i = 0; i < op->inputs.count; i++) tensors[i] = hd_find_tensor(expansion, op->inputs.items[i].name);
   hd_tensor_name *y = hd_define_elementwise(expansion, op, op->where, "y", tensors, attributes);
   hd_add_tensor(expansion, op->where, y);
-  hd_constant shape = hd_constant_integers(cx, y->func->axes.extents, y->func->axes.count);
+  hd_constant shape = hd_constant_integers(cx, hd_domain_sizes(cx, &y->func->axes), y->func->axes.count);
   HD_PUSH(cx, expansion->instance->bindings, (hd_binding){"I", shape});
 }
 
@@ -378,7 +393,7 @@ hd_instance *hd_instantiate_as(hd_context *cx, const hd_library *library, const 
   hd_effort effort = {0};
   hd_instance *instance = HD_NEW(cx, hd_instance);
   *instance = (hd_instance){.op = op, .name = op->name};
-  hd_expansion expansion = {.scope = {cx, .effort = &effort},
+  hd_expansion expansion = {.scope = {cx, .effort = &effort, .has_live_sizes = true},
                             library,
                             chooser,
                             .instance = instance,

@@ -1,6 +1,7 @@
 // Matching attributes and shapes to an op's parameters.
 #include "compiler/base/ascii.h"
 #include "compiler/base/text.h"
+#include "compiler/ir/sizes.h"
 #include "compiler/lang/expansion.h"
 
 #include <inttypes.h>
@@ -8,7 +9,7 @@
 
 const char *hd_func_shape_print(hd_context *cx, const hd_func *func) {
   return hd_format(cx, "%s%s", hd_dtype_name(func->type),
-                   hd_format_list(cx, func->axes.extents, func->axes.count));
+                   hd_sizes_text(cx, hd_domain_sizes(cx, &func->axes), func->axes.count));
 }
 
 // ---- Attributes ----
@@ -72,7 +73,7 @@ static _Noreturn void refuse_shape(const fitting *fit, const char *reason) {
   const hd_domain *axes = &fit->func->axes;
   hd_refuse_layer(fit->expansion, fit->parameter->where,
                   hd_format(cx, "the shape %s does not fit %s: %s",
-                            hd_format_list(cx, axes->extents, axes->count),
+                            hd_sizes_text(cx, hd_domain_sizes(cx, axes), axes->count),
                             hd_parameter_print(cx, fit->parameter), reason));
 }
 
@@ -140,8 +141,10 @@ static void bind_size(const fitting *fit, const hd_entry *entry, const int64_t *
     return;
   }
   hd_constant wanted = hd_evaluate_integers(scope, entry->size);
-  if (wanted.count == length && !memcmp(wanted.integers, found.integers, (size_t)length * sizeof(int64_t)))
-    return;
+  bool fits = wanted.count == length;
+  for (int i = 0; fits && i < length; i++)
+    fits = hd_require_equal_sizes(cx, wanted.integers[i], found.integers[i]);
+  if (fits) return;
   refuse_shape(fit,
                hd_format(cx, "%s must be %s, not %s",
                          entry->size->kind == HD_SYNTAX_INTEGER ? "a size" : hd_syntax_print(cx, entry->size),
@@ -162,9 +165,10 @@ static bool fit_tensor(hd_expansion *expansion, const hd_parameter *parameter, c
                        bool is_last_chance, hd_domain *out_domain) {
   hd_context *cx = expansion->scope.cx;
   const hd_instance *instance = expansion->instance;
+  const int64_t *sizes = hd_domain_sizes(cx, &func->axes);
   *out_domain = (hd_domain){0};
   if (!parameter->has_entries) {
-    hd_domain_add_group(cx, out_domain, "i", func->axes.extents, func->axes.count, true);
+    hd_domain_add_group(cx, out_domain, "i", sizes, func->axes.count, true);
     return true;
   }
   HD_EACH (entry, parameter->entries)
@@ -179,7 +183,7 @@ static bool fit_tensor(hd_expansion *expansion, const hd_parameter *parameter, c
   }
   for (int i = 0; i < parameter->entries.count; i++) {
     const hd_entry *entry = &parameter->entries.items[i];
-    const int64_t *extents = fit.lengths[i] ? func->axes.extents + out_domain->count : NULL;
+    const int64_t *extents = fit.lengths[i] ? sizes + out_domain->count : NULL;
     bind_size(&fit, entry, extents, fit.lengths[i]);
     hd_domain_add_group(cx, out_domain, group_name(cx, entry, out_domain), extents, fit.lengths[i],
                         entry->is_group);
@@ -223,12 +227,11 @@ hd_domain hd_broadcast_domain(const hd_expansion *expansion, hd_location where, 
     const hd_domain *own = &funcs[i]->axes;
     for (int axis = 0; axis < own->count; axis++) {
       int64_t *extent = &extents[rank - own->count + axis];
-      if (*extent == 1) *extent = own->extents[axis];
-      if (own->extents[axis] != 1 && own->extents[axis] != *extent)
+      int64_t size = hd_axis_size(cx, own, axis);
+      if (!hd_broadcast_size(cx, extent, size))
         hd_refuse_layer(expansion, where,
-                        hd_format(cx,
-                                  "the shapes do not broadcast: a size of %" PRId64 " meets one of %" PRId64,
-                                  *extent, own->extents[axis]));
+                        hd_format(cx, "the shapes do not broadcast: a size of %s meets one of %s",
+                                  hd_size_text(cx, *extent), hd_size_text(cx, size)));
     }
   }
   hd_domain domain = {0};

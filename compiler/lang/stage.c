@@ -1,6 +1,7 @@
 // Stages, and what their expressions have beyond arithmetic: reads, reductions and elementwise ops.
 #include "compiler/base/text.h"
 #include "compiler/ir/scalar.h"
+#include "compiler/ir/sizes.h"
 #include "compiler/lang/expansion.h"
 #include "compiler/lang/parser.h"
 
@@ -57,12 +58,37 @@ hd_expr *hd_evaluate_subscripts(const hd_site *site, hd_location where, const hd
   return indices;
 }
 
+// Where sizes vary, the runs that would read out of range are refused.
+static hd_expr confine_live(const hd_site *site, const hd_tensor_name *tensor, int64_t size, hd_expr index) {
+  hd_context *cx = site->scope.cx;
+  hd_expr least = hd_live_bound(cx, index, false), most = hd_live_bound(cx, index, true);
+  if (least && most) {
+    hd_expr test = hd_and(cx, hd_binary(cx, HD_LE, hd_index(cx, 0), least), hd_below(cx, most, size));
+    for (int axis = 0; axis < site->around.count; axis++)
+      if (site->around.vars[axis]->live)
+        test = hd_binary(cx, HD_OR, test, hd_below(cx, site->around.vars[axis]->live, 1));
+    if (hd_is_true(test) ||
+        (!index->reads &&
+         hd_require_of_sizes(cx, test,
+                             hd_format(cx, "%s would read '%s' out of range",
+                                       hd_op_name(site->expansion->instance->op), tensor->name))))
+      return index;
+  }
+  if (least && most && !index->reads) return NULL;
+  hd_expr last = hd_plus(cx, hd_size_expr(cx, size), -1);
+  return hd_binary(cx, HD_MAX, hd_binary(cx, HD_MIN, index, last), hd_index(cx, 0));
+}
+
 // An index that comes from data is clamped. Any other must be in range.
 static hd_expr confine(const hd_site *site, hd_location where, const hd_tensor_name *tensor, int axis,
                        hd_expr index) {
   hd_context *cx = site->scope.cx;
   int64_t extent = tensor->func->axes.extents[axis];
-  if (site->scope.is_empty || (index->lo >= 0 && index->hi < extent)) return index;
+  int64_t size = hd_axis_size(cx, &tensor->func->axes, axis);
+  if (site->scope.is_empty || (index->lo >= 0 && index->hi < hd_least_size(cx, size))) return index;
+  bool varies = size != extent || (!index->reads && (index->has_sizes || hd_domain_varies(&site->around)));
+  hd_expr confined = varies ? confine_live(site, tensor, size, index) : NULL;
+  if (confined) return confined;
   bool is_bounded = index->lo > -HD_UNBOUNDED && index->hi < HD_UNBOUNDED;
   if ((index->reads || !is_bounded) && extent)
     return hd_binary(cx, HD_MIN, hd_binary(cx, HD_MAX, index, hd_index(cx, 0)), hd_index(cx, extent - 1));
@@ -96,7 +122,7 @@ static hd_term read_tensor(const hd_site *site, hd_location where, hd_tensor_nam
   const hd_domain *axes = &tensor->func->axes;
   for (int axis = 0; axis < axes->count; axis++) {
     if (fallback)
-      inside = hd_and(cx, inside, hd_within(cx, indices[axis], axes->extents[axis]));
+      inside = hd_and(cx, inside, hd_within(cx, indices[axis], hd_axis_size(cx, axes, axis)));
     else
       indices[axis] = confine(site, where, tensor, axis, indices[axis]);
   }
@@ -188,7 +214,8 @@ static hd_expr combine_terms(hd_context *cx, hd_expr_kind combiner, hd_expr body
   }
   hd_expr *at = HD_ARRAY(cx, hd_expr, steps->count);
   hd_unravel(cx, hd_index(cx, first), steps->extents, steps->count, at);
-  return hd_substitute(cx, body, steps->vars, at, steps->count);
+  hd_expr term = hd_substitute(cx, body, steps->vars, at, steps->count);
+  return hd_select(cx, hd_within_domain(cx, steps, at), term, hd_combiner_identity(cx, combiner, body->type));
 }
 
 static void count_node(hd_context *cx, hd_expr e, void *count) {
@@ -393,7 +420,7 @@ static hd_term read_broadcast(hd_context *cx, hd_tensor_name *tensor, const hd_d
   hd_expr *indices = HD_ARRAY(cx, hd_expr, own->count);
   for (int axis = 0; axis < own->count; axis++)
     indices[axis] =
-        own->extents[axis] == 1 ? hd_index(cx, 0) : domain->vars[domain->count - own->count + axis];
+        hd_axis_size(cx, own, axis) == 1 ? hd_index(cx, 0) : domain->vars[domain->count - own->count + axis];
   tensor->is_read = true;
   return hd_term_expr(hd_call(cx, tensor->func, indices), tensor->is_firm);
 }
@@ -424,7 +451,8 @@ typedef struct {
 static void read_rows(const hd_scope *scope, const hd_syntax *syntax, int axis, table *t) {
   hd_context *cx = scope->cx;
   bool has_rows = syntax->kind == HD_SYNTAX_LIST && syntax->count && syntax->items[0]->kind == HD_SYNTAX_LIST;
-  hd_constant row = has_rows ? (hd_constant){.count = syntax->count} : hd_evaluate_constant(scope, syntax);
+  hd_constant row = has_rows ? (hd_constant){.count = syntax->count}
+                             : hd_need_numbers(scope, syntax, hd_evaluate_constant(scope, syntax));
   if (row.kind == HD_WORD) hd_raise_at(cx, syntax->where, "a table holds numbers");
   if (!t->rank) HD_PUSH(cx, t->extents, row.count);
   if (!t->rank && !has_rows) t->rank = axis + 1;

@@ -1,6 +1,7 @@
 // Operators on single values, and the rules for their types.
 #include "compiler/base/text.h"
 #include "compiler/ir/scalar.h"
+#include "compiler/ir/sizes.h"
 #include "compiler/lang/evaluate.h"
 
 #include <inttypes.h>
@@ -187,7 +188,8 @@ static void check_divisor(const hd_scope *scope, hd_location where, hd_term a, h
     hd_refuse(scope, where, "a value is divided by zero");
 }
 
-hd_term hd_term_binary(const hd_scope *scope, hd_location where, hd_expr_kind kind, hd_term a, hd_term b) {
+static hd_term apply_binary(const hd_scope *scope, hd_location where, hd_expr_kind kind, hd_term a,
+                            hd_term b) {
   hd_context *cx = scope->cx;
   hd_dtype type = common_type(scope, a, b);
   if (type == HD_BOOL && (kind == HD_MIN || kind == HD_BIT_AND)) kind = HD_AND;
@@ -216,13 +218,25 @@ hd_term hd_term_binary(const hd_scope *scope, hd_location where, hd_expr_kind ki
   return product;
 }
 
+static bool is_size(hd_term term) {
+  return !is_number(term) && !term.is_firm && hd_is_size(term.expr);
+}
+
+// Where the ranges of sizes settle a result, it is the number that it would be if they were fixed.
+hd_term hd_term_binary(const hd_scope *scope, hd_location where, hd_expr_kind kind, hd_term a, hd_term b) {
+  hd_term result = apply_binary(scope, where, kind, a, b);
+  bool is_of_sizes = (is_size(a) || is_number(a)) && (is_size(b) || is_number(b));
+  return is_of_sizes ? hd_term_settle(result) : result;
+}
+
 hd_term hd_term_select(const hd_scope *scope, hd_location where, hd_term condition, hd_term yes, hd_term no) {
   if (is_number(condition)) return real_of(condition) != 0 ? yes : no;
   hd_dtype type = choice_type(scope, yes, no);
   hd_expr if_true = hd_term_adapt(scope, where, yes, type), if_false = hd_term_adapt(scope, where, no, type);
   hd_expr test = truth_of(scope, condition), always = hd_bool(scope->cx, true);
-  hd_term choice = hd_term_expr(hd_select(scope->cx, test, if_true, if_false),
-                                type == HD_BOOL || holds_to_type(yes) || holds_to_type(no));
+  hd_term choice =
+      hd_term_expr(hd_select(scope->cx, test, if_true, if_false),
+                   (type == HD_BOOL && !is_size(condition)) || holds_to_type(yes) || holds_to_type(no));
   if (!yes.is_present && !no.is_present) return choice;
   if (test->reads) hd_raise_at(scope->cx, where, "indices alone can decide where a value is absent");
   hd_expr is_present = hd_select(scope->cx, test, yes.is_present ? yes.is_present : always,

@@ -2,6 +2,7 @@
 //
 // Every load that might leave its array gets a predicate. A tile that hangs over the end of a tensor
 // therefore computes harmless values there, and only its stores need a guard.
+#include "compiler/ir/sizes.h"
 #include "compiler/lower/absent_terms.h"
 #include "compiler/lower/tuples.h"
 
@@ -41,16 +42,20 @@ hd_array *hd_array_of(hd_context *cx, hd_nester *nester, hd_func *func) {
   return array_of(cx, nester, func, 0);
 }
 
-static hd_expr within_axes(hd_context *cx, const hd_func *func, const hd_expr *indices, bool bound_only) {
+// The axes that an ordered stage's updates name places along.
+static hd_expr within_bound_axes(hd_context *cx, const hd_func *func, const hd_expr *indices) {
   hd_expr inside = hd_bool(cx, true);
   for (int axis = 0; axis < func->axes.count; axis++)
-    if (!bound_only || !hd_axis_is_free(func, axis))
-      inside = hd_and(cx, inside, hd_within(cx, indices[axis], func->axes.extents[axis]));
+    if (!hd_axis_is_free(func, axis))
+      inside = hd_and(cx, inside, hd_within(cx, indices[axis], hd_axis_size(cx, &func->axes, axis)));
   return inside;
 }
 
 hd_expr hd_within_func(hd_context *cx, const hd_func *func, const hd_expr *indices) {
-  return within_axes(cx, func, indices, false);
+  hd_expr inside = hd_bool(cx, true);
+  for (int axis = 0; axis < func->axes.count; axis++)
+    inside = hd_and(cx, inside, hd_within(cx, indices[axis], func->axes.extents[axis]));
+  return inside;
 }
 
 static element element_of(hd_context *cx, hd_nester *nester, hd_func *func, const hd_expr *indices,
@@ -61,8 +66,10 @@ static element element_of(hd_context *cx, hd_nester *nester, hd_func *func, cons
     found.index =
         hd_member_index(cx, storage, member, hd_storage_positions(cx, storage, indices), &found.inside);
   } else {
-    found.index = hd_slot_index(cx, hd_kernel_slot(cx, nester->kernel, func), indices, func->axes.count);
-    found.inside = hd_within_func(cx, func, indices);
+    const hd_slot *slot = hd_kernel_slot(cx, nester->kernel, func);
+    found.index = hd_slot_index(cx, slot, indices, func->axes.count);
+    found.inside = slot->live_strides || slot->live_offset ? hd_within_domain(cx, &func->axes, indices)
+                                                           : hd_within_func(cx, func, indices);
   }
   return found;
 }
@@ -154,6 +161,7 @@ hd_stmt hd_build_first_store(hd_context *cx, hd_nester *nester, const hd_frame *
   for (int axis = func->axes.count - 1; axis >= 0; axis--) {
     if (hd_axis_is_free(frame->stage->func, axis)) continue;
     if (!func->axes.extents[axis]) return hd_nothing();
+    s = hd_if(cx, hd_below(cx, frame->axes[axis], hd_axis_size(cx, &func->axes, axis)), s, hd_nothing());
     if (frame->axes[axis]->kind == HD_VAR) s = hd_for(cx, frame->axes[axis], HD_SERIAL, s);
   }
   return s;
@@ -198,7 +206,7 @@ static hd_stmt ordered_step(hd_context *cx, hd_nester *nester, const hd_frame *f
     }
     hd_expr value = hd_rewrite(cx, &guarded, hd_with_loads(cx, nester, assignment->value));
     element to = element_of(cx, nester, func, at, 0);
-    to.inside = hd_and(cx, active, within_axes(cx, func, at, true));
+    to.inside = hd_and(cx, active, within_bound_axes(cx, func, at));
     HD_PUSH(cx, stores, store(cx, to, must_save ? hd_saved(cx, value, &saves) : value));
   }
   return hd_after_saves(cx, saves, hd_block(cx, stores.items, stores.count));

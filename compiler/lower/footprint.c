@@ -23,7 +23,8 @@ typedef struct {
 static void count_var(hd_context *cx, hd_expr e, void *state) {
   (void)cx;
   var_census *census = state;
-  if (e->kind == HD_VAR) *(hd_map_get(census->fixed, e) ? &census->has_fixed : &census->has_moving) = true;
+  if (e->kind == HD_VAR)
+    *(e->has_sizes || hd_map_get(census->fixed, e) ? &census->has_fixed : &census->has_moving) = true;
 }
 
 static spread spread_of(hd_context *cx, hd_expr index, const hd_map *fixed);

@@ -5,6 +5,7 @@
 #include "compiler/lower/frame.h"
 
 #include "compiler/ir/scalar.h"
+#include "compiler/ir/sizes.h"
 #include "compiler/lower/hooks.h"
 #include "compiler/lower/tuples.h"
 #include "compiler/schedule/misfits.h"
@@ -137,9 +138,11 @@ static void create_vars(hd_context *cx, hd_frame *frame, hd_loops coordinates, c
   const hd_stage *stage = frame->stage;
   frame->local = (hd_loop_values){.stage = stage};
   for (int i = 0; i < coordinates.count; i++)
-    hd_set_extent(cx, &frame->local, coordinates.items[i], region[i].extent);
+    hd_set_extent(cx, &frame->local, coordinates.items[i],
+                  frame->root == frame ? hd_axis_size(cx, &stage->func->axes, i) : region[i].extent);
   HD_EACH (root, stage->roots)
-    if ((*root)->is_step) hd_set_extent(cx, &frame->local, *root, stage->func->steps.extents[(*root)->axis]);
+    if ((*root)->is_step)
+      hd_set_extent(cx, &frame->local, *root, hd_axis_size(cx, &stage->func->steps, (*root)->axis));
   hd_derive_extents(cx, &frame->local);
 
   frame->vars = HD_ARRAY(cx, hd_expr, stage->nest.count);
@@ -157,10 +160,16 @@ static void create_vars(hd_context *cx, hd_frame *frame, hd_loops coordinates, c
 }
 
 static hd_expr recover(hd_context *cx, hd_frame *frame, bool steps) {
-  for (int depth = 0; depth < frame->stage->nest.count; depth++)
-    if (frame->stage->nest.items[depth]->is_step == steps)
-      hd_set_value(cx, &frame->local, frame->stage->nest.items[depth], frame->vars[depth]);
-  return hd_recover_values(cx, &frame->local);
+  hd_expr guard = hd_bool(cx, true);
+  for (int depth = 0; depth < frame->stage->nest.count; depth++) {
+    const hd_loop *loop = frame->stage->nest.items[depth];
+    if (loop->is_step != steps) continue;
+    hd_set_value(cx, &frame->local, loop, frame->vars[depth]);
+    int64_t size = hd_size_of_loop(&frame->local, loop);
+    if (hd_is_live(cx, size) && !(loop->origin && loop->origin->factor)) // a split has its own test
+      guard = hd_and(cx, guard, hd_below(cx, frame->vars[depth], size));
+  }
+  return hd_and(cx, guard, hd_recover_values(cx, &frame->local));
 }
 
 // Expresses the stage's axes, guards and definition in its loop variables. Returns its positions in `region`.
@@ -173,11 +182,15 @@ static hd_expr *bind_definition(hd_context *cx, hd_frame *frame, hd_loops coordi
 
   hd_loop_values whole = hd_whole_extents(cx, stage);
   hd_expr *positions = HD_ARRAY(cx, hd_expr, coordinates.count);
+  frame->is_live = frame->root == frame ? frame->guard : hd_bool(cx, true);
   for (int i = 0; i < coordinates.count; i++) {
     const hd_loop *coordinate = coordinates.items[i];
     positions[i] = hd_value_of(&frame->local, coordinate);
     if (!positions[i]) positions[i] = hd_var(cx, coordinate->name, region[i].extent); // a bound axis
     hd_set_value(cx, &whole, coordinate, hd_footprint_index(cx, &region[i], positions[i]));
+    int64_t size = hd_size_of_loop(&whole, coordinate);
+    if (frame->root != frame && hd_is_live(cx, size))
+      frame->is_live = hd_and(cx, frame->is_live, hd_below(cx, hd_value_of(&whole, coordinate), size));
   }
   hd_recover_values(cx, &whole);
 

@@ -49,17 +49,19 @@ typedef struct hd_frame {
   HD_VECTOR(hd_enclosure) path;        // outermost first
   HD_VECTOR(struct hd_frame *) inside; // the stages computed or stored in its loops, consumers first
 
-  hd_loop_values local; // its loops' extents over its region, and their values
-  hd_expr *vars;        // for each loop of the nest
-  int first_step;       // the depth of the outermost step, or the number of loops
-  int64_t threads;      // the product of its thread loops' extents
-  hd_expr excess;       // a variable that is 0 where a cooperative loop is within its extent; or NULL
+  hd_loop_values local;   // its loops' extents over its region, and their values
+  hd_expr *vars;          // for each loop of the nest
+  int first_step;         // the depth of the outermost step, or the number of loops
+  int64_t threads;        // the product of its thread loops' extents
+  bool counts_live_tasks; // its tasks are numbered through its task loops' live sizes
+  hd_expr excess;         // a variable that is 0 where a cooperative loop is within its extent; or NULL
 
   // In terms of loop variables:
   hd_expr *axes;
   hd_expr *positions; // within the footprints of its storage
   hd_expr guard, step_guard;
-  hd_expr is_new; // false where a sliding window has the value already
+  hd_expr is_live; // false past the live sizes of its axes, where nothing needs its values
+  hd_expr is_new;  // false where a sliding window has the value already
   hd_func definition;
 
   hd_storage storage;

@@ -68,7 +68,7 @@ static bool check_access(checker *c, const hd_array *array, hd_expr index, hd_ex
 static bool check_expr(checker *c, hd_expr e) {
   const fact *found = known(c, e);
   if (found) return found->varies;
-  REQUIRE(c, e->kind != HD_VAR || e->lo == e->hi, "the variable %s is not bound", e->name);
+  REQUIRE(c, e->kind != HD_VAR || e->lo == e->hi || e->has_sizes, "the variable %s is not bound", e->name);
   REQUIRE(c, e->kind != HD_CALL, "the call %s has not become a load", hd_print_expr(c->cx, e));
   bool varies = false;
   if (e->kind == HD_LOAD) {

@@ -4,6 +4,7 @@
 
 #include "compiler/base/text.h"
 #include "compiler/lower/hooks.h"
+#include "compiler/lower/live_loops.h"
 #include "compiler/schedule/misfits.h"
 
 const hd_lowering_hooks hd_cpu_hooks = {0};
@@ -118,10 +119,11 @@ void hd_refuse_shared_memory(hd_context *cx, const hd_launch *launch) {
                   (long long)nester->kernel->target->shared_bytes);
 }
 
-static hd_launch *lower_root(hd_context *cx, hd_nester *nester) {
+static hd_launch *lower_root(hd_context *cx, hd_nester *nester, hd_frame *root) {
   hd_launch *launch = nester->launch = HD_NEW(cx, hd_launch);
   launch->nester = nester;
-  measure(cx, nester, nester->root);
+  measure(cx, nester, root);
+  hd_count_live_tasks(cx, nester->kernel->target, root, &launch->routine);
   count_bytes(cx, nester, nester->root);
   list_rules(cx, nester, launch);
   launch->routine.may_flush = nester->kernel->may_flush;
@@ -134,10 +136,10 @@ hd_launches hd_lower_kernel(hd_context *cx, hd_kernel *kernel, const hd_lowering
   *frames = hd_frames_create(cx, kernel, hooks);
   hd_launches launches = {0};
   HD_EACH (stage, kernel->stages) {
-    const hd_frame *frame = hd_map_get(frames, *stage);
+    hd_frame *frame = hd_map_get(frames, *stage);
     if (frame->root != frame || hd_domain_points(&(*stage)->func->axes) == 0) continue;
     hd_nester nester = {.kernel = kernel, .hooks = hooks, .frames = frames, .root = frame};
-    hd_launch *launch = lower_root(cx, HD_COPY(cx, hd_nester, &nester, 1));
+    hd_launch *launch = lower_root(cx, HD_COPY(cx, hd_nester, &nester, 1), frame);
     launch->label = (*stage)->result->is_output ? NULL : (*stage)->path;
     HD_PUSH(cx, launches, launch);
   }

@@ -4,6 +4,7 @@
 #include "compiler/ir/scalar.h"
 #include "compiler/lower/absent_terms.h"
 #include "compiler/lower/hooks.h"
+#include "compiler/lower/live_loops.h"
 #include "compiler/lower/long_sums.h"
 #include "compiler/lower/passes.h"
 #include "compiler/schedule/misfits.h"
@@ -18,6 +19,8 @@ static hd_stmt barrier(hd_context *cx) {
 
 hd_expr hd_digit_of(hd_context *cx, const hd_frame *frame, int depth, hd_expr id) {
   const hd_loops *nest = &frame->stage->nest;
+  if (frame->counts_live_tasks && nest->items[depth]->kind != HD_GPU_THREAD)
+    return hd_live_task_digit(cx, frame, depth, id);
   for (int inner = depth + 1; inner < nest->count; inner++)
     if (nest->items[inner]->kind == nest->items[depth]->kind)
       id = hd_quotient(cx, id, frame->vars[inner]->hi + 1);
@@ -86,6 +89,12 @@ static bool reads_any(hd_context *cx, hd_stmt s, const hd_map *arrays) {
 
 static bool is_pipelined(const hd_frame *frame) {
   return frame->stage->pipeline_depth > 1;
+}
+
+static bool has_pipeline(const hd_frame *frame, const hd_loop *loop) {
+  HD_EACH (producer, frame->inside)
+    if ((*producer)->stage->compute_at == loop && is_pipelined(*producer)) return true;
+  return false;
 }
 
 // The stages computed at `loop`, then `rest`. A shared stage is complete before it is read, and is not
@@ -213,8 +222,9 @@ hd_stmt hd_over_axes(hd_context *cx, hd_nester *nester, const hd_frame *frame, i
   if (depth == frame->stage->nest.count) return body;
   body = hd_over_axes(cx, nester, frame, depth + 1, body);
   if (frame->stage->nest.items[depth]->is_step) return body;
-  return is_empty_loop(frame, depth) ? hd_nothing()
-                                     : make_loop(cx, &nester->launch->routine, frame, depth, body);
+  if (is_empty_loop(frame, depth)) return hd_nothing();
+  return make_loop(cx, &nester->launch->routine, frame, depth,
+                   hd_skip_dead_iterations(cx, nester, frame, depth, body));
 }
 
 static hd_stmt build_from(hd_context *cx, hd_nester *nester, const hd_frame *frame, int depth);
@@ -229,12 +239,17 @@ static hd_stmt build_loop(hd_context *cx, hd_nester *nester, const hd_frame *fra
   const hd_lowering_hooks *hooks = nester->hooks;
   hd_stmt replacement = hooks->replace_loops ? hooks->replace_loops(cx, nester, frame, depth) : NULL;
   if (replacement) return replacement;
+  const struct hd_ring *ring = nester->ring;
   hd_stmt body = hd_skip_absent_run(cx, frame, depth, build_from(cx, nester, frame, depth + 1));
   body = with_producers(cx, nester, frame, loop, body);
   body = skip_old(cx, nester, frame, depth, with_allocations(cx, frame, loop, false, body));
   if (frame->stage->prefetches.count) body = with_prefetches(cx, nester, frame, depth, body);
+  // A pipeline's iterations depend on each other, and a streamed loop's must agree with its loader's.
+  bool may_skip = nester->ring == ring && !has_pipeline(frame, loop);
+  hd_stmt live = body = may_skip ? hd_skip_dead_iterations(cx, nester, frame, depth, body) : body;
   hd_stmt blocked = hd_sum_in_blocks(cx, nester, frame, depth, &body);
   if (blocked) return blocked;
+  if (may_skip && body != live) body = hd_skip_dead_iterations(cx, nester, frame, depth, body);
   if (hooks->guard_body) body = hooks->guard_body(cx, nester, frame->vars[depth], body);
   hd_stmt pipelined = pipelined_loop(cx, nester, frame, depth, body);
   return pipelined ? pipelined : make_loop(cx, &nester->launch->routine, frame, depth, body);

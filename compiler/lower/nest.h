@@ -30,7 +30,7 @@ hd_expr hd_digit_of(hd_context *cx, const hd_frame *frame, int depth, hd_expr id
 
 // NULL for a func that has a slot.
 const hd_storage *hd_storage_of(const hd_nester *nester, const hd_func *func);
-// Whether the indices are within the func's extents.
+// Whether the indices are within the func's extents, which are capacities where sizes vary.
 hd_expr hd_within_func(hd_context *cx, const hd_func *func, const hd_expr *indices);
 // The array that holds `func`.
 hd_array *hd_array_of(hd_context *cx, hd_nester *nester, hd_func *func);

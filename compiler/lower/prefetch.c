@@ -59,6 +59,8 @@ static int64_t iterations_of(hd_context *cx, hd_stmt s, const hd_array *array) {
   if (s->kind == HD_BLOCK)
     for (int i = 0; i < s->block.count; i++) iterations += iterations_of(cx, s->block.items[i], array);
   if (s->kind == HD_ALLOCATE) iterations = iterations_of(cx, s->allocate.body, array);
+  if (s->kind == HD_IF && s->branch.condition->has_sizes)
+    iterations = iterations_of(cx, s->branch.then, array);
   if (s->kind != HD_FOR || s->loop.kind == HD_VECTORIZED) return iterations;
   iterations = iterations_of(cx, s->loop.body, array);
   if (!iterations && s->loop.kind == HD_SERIAL && s->loop.var->hi > s->loop.var->lo)

@@ -38,7 +38,7 @@ hd_expr hd_within_coordinates(hd_context *cx, const hd_stage *stage, const hd_ex
   hd_expr inside = hd_bool(cx, true), *values = hd_coordinates_at(cx, &storage, indices);
   for (int i = 0; i < storage.coordinates.count; i++)
     inside = hd_and(cx, inside,
-                    hd_within(cx, values[i], hd_extent_of(&storage.whole, storage.coordinates.items[i])));
+                    hd_within(cx, values[i], hd_size_of_loop(&storage.whole, storage.coordinates.items[i])));
   return inside;
 }
 
@@ -98,7 +98,9 @@ static void add_dimension(hd_context *cx, const hd_stage *stage, hd_storage *sto
 void hd_storage_lay_out(hd_context *cx, const hd_stage *stage, hd_storage *storage) {
   storage->stored = (hd_loop_values){.stage = stage};
   for (int i = 0; i < storage->coordinates.count; i++)
-    hd_set_extent(cx, &storage->stored, storage->coordinates.items[i], storage->footprints[i].extent);
+    hd_set_extent(cx, &storage->stored, storage->coordinates.items[i],
+                  stage->placement == HD_ROOT ? hd_axis_size(cx, &stage->func->axes, i)
+                                              : storage->footprints[i].extent);
   hd_derive_extents(cx, &storage->stored);
 
   hd_loops wanted = {0};

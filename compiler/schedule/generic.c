@@ -2,13 +2,14 @@
 // reduction.
 #include <stdlib.h>
 
+#include "compiler/ir/sizes.h"
 #include "compiler/schedule/loop_values.h"
 #include "compiler/schedule/place.h"
 
 // The position in memory of an element of `func`. Stages are taken to be dense.
 static hd_expr address(hd_context *cx, hd_kernel *kernel, hd_func *func, const hd_expr *indices) {
   const hd_slot *slot = hd_map_get(&kernel->slot_of, func);
-  return slot ? hd_slot_index(cx, slot, indices, func->axes.count)
+  return slot ? hd_sum(cx, indices, slot->strides, func->axes.count, slot->offset)
               : hd_ravel(cx, indices, func->axes.extents, func->axes.count);
 }
 
@@ -69,7 +70,7 @@ static bool fuses_cleanly(hd_context *cx, hd_kernel *kernel, const hd_stage *sta
     fused.extents[i] = stage->func->axes.extents[loops.items[first + i]->axis];
   }
   hd_expr position = hd_var(cx, "position", hd_domain_points(&fused)), *values = HD_ARRAY(cx, hd_expr, count);
-  hd_unravel(cx, position, fused.extents, count, values);
+  hd_unravel(cx, position, hd_domain_sizes(cx, &fused), count, values);
   hd_expr uses[] = {stored_address(cx, kernel, stage),
                     hd_rewrite(cx, &(hd_rewriter){.rule = flatten_call, .state = kernel}, stage->func->body)};
   hd_exprs divisions = {0};
@@ -123,7 +124,7 @@ static int64_t name_part(hd_context *cx, hd_stage *stage, const char *name, hd_l
   int64_t points = 1;
   for (int i = first; i < end; i++) {
     HD_PUSH(cx, part, loops.items[i]);
-    points *= hd_extent_of(&known, loops.items[i]);
+    points = hd_size_apply(cx, HD_MUL, points, hd_size_of_loop(&known, loops.items[i]));
   }
   hd_name_loops(cx, stage, name, part, end > first && loops.items[first]->is_step);
   return points;

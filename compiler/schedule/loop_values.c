@@ -1,14 +1,25 @@
 #include "compiler/schedule/loop_values.h"
 
 #include "compiler/ir/scalar.h"
+#include "compiler/ir/sizes.h"
+
+typedef struct {
+  int64_t size, capacity;
+} loop_extent;
 
 void hd_set_extent(hd_context *cx, hd_loop_values *known, const hd_loop *loop, int64_t extent) {
-  hd_map_put(cx, &known->extents, loop, HD_COPY(cx, int64_t, &extent, 1));
+  hd_map_put(cx, &known->extents, loop,
+             HD_COPY(cx, loop_extent, (&(loop_extent){extent, hd_capacity(cx, extent)}), 1));
 }
 
 int64_t hd_extent_of(const hd_loop_values *known, const hd_loop *loop) {
-  const int64_t *extent = hd_map_get(&known->extents, loop);
-  return extent ? *extent : -1;
+  const loop_extent *extent = hd_map_get(&known->extents, loop);
+  return extent ? extent->capacity : -1;
+}
+
+int64_t hd_size_of_loop(const hd_loop_values *known, const hd_loop *loop) {
+  const loop_extent *extent = hd_map_get(&known->extents, loop);
+  return extent ? extent->size : -1;
 }
 
 void hd_set_value(hd_context *cx, hd_loop_values *known, const hd_loop *loop, hd_expr value) {
@@ -27,7 +38,7 @@ hd_loop_values hd_without_values(const hd_loop_values *known) {
 static int64_t *extents_of(hd_context *cx, const hd_loop_values *known, hd_loops loops) {
   int64_t *extents = HD_ARRAY(cx, int64_t, loops.count);
   for (int i = 0; i < loops.count; i++) {
-    extents[i] = hd_extent_of(known, loops.items[i]);
+    extents[i] = hd_size_of_loop(known, loops.items[i]);
     if (extents[i] < 0) return NULL;
   }
   return extents;
@@ -47,9 +58,9 @@ void hd_derive_extents(hd_context *cx, hd_loop_values *known) {
     const hd_relation *relation = *each;
     int64_t *from = extents_of(cx, known, relation->from);
     if (!from || hd_extent_of(known, relation->to.items[0]) >= 0) continue;
-    int64_t points = hd_domain_points(&(hd_domain){.count = relation->from.count, .extents = from});
+    int64_t points = hd_size_product(cx, from, relation->from.count);
     hd_set_extent(cx, known, relation->to.items[0],
-                  hd_ceil_divide(points, relation->factor ? relation->factor : 1));
+                  relation->factor ? hd_size_ceil_divide(cx, points, relation->factor) : points);
     if (relation->factor) hd_set_extent(cx, known, relation->to.items[1], relation->factor);
   }
 }
@@ -57,8 +68,9 @@ void hd_derive_extents(hd_context *cx, hd_loop_values *known) {
 hd_loop_values hd_whole_extents(hd_context *cx, const hd_stage *stage) {
   hd_loop_values known = {.stage = stage};
   HD_EACH (root, stage->roots)
-    hd_set_extent(cx, &known, *root,
-                  ((*root)->is_step ? stage->func->steps : stage->func->axes).extents[(*root)->axis]);
+    hd_set_extent(
+        cx, &known, *root,
+        hd_axis_size(cx, (*root)->is_step ? &stage->func->steps : &stage->func->axes, (*root)->axis));
   hd_derive_extents(cx, &known);
   return known;
 }

@@ -10,8 +10,10 @@ typedef struct {
   hd_map extents, values;
 } hd_loop_values;
 
+// An extent may be a live size. hd_extent_of gives its capacity, and both getters give -1 when it is unknown.
 void hd_set_extent(hd_context *cx, hd_loop_values *known, const hd_loop *loop, int64_t extent);
-int64_t hd_extent_of(const hd_loop_values *known, const hd_loop *loop); // -1 when unknown
+int64_t hd_extent_of(const hd_loop_values *known, const hd_loop *loop);
+int64_t hd_size_of_loop(const hd_loop_values *known, const hd_loop *loop);
 void hd_set_value(hd_context *cx, hd_loop_values *known, const hd_loop *loop, hd_expr value);
 hd_expr hd_value_of(const hd_loop_values *known, const hd_loop *loop); // NULL when unknown
 
@@ -20,6 +22,8 @@ hd_loop_values hd_whole_extents(hd_context *cx, const hd_stage *stage);
 // The same extents, with no values.
 hd_loop_values hd_without_values(const hd_loop_values *known);
 
+// A fusion counts through its members' live sizes, so it has no idle iterations in between.
+//
 // From loops with known extents, or values, to the loops that were made from them.
 void hd_derive_extents(hd_context *cx, hd_loop_values *known);
 void hd_derive_values(hd_context *cx, hd_loop_values *known);

@@ -37,7 +37,7 @@ static hd_domain domain_of(hd_context *cx, const hd_loop_values *known, hd_loops
                       loops.count, HD_ARRAY(cx, hd_group, loops.count)};
   for (int i = 0; i < loops.count; i++) {
     domain.extents[i] = hd_extent_of(known, loops.items[i]);
-    domain.vars[i] = hd_var(cx, loops.items[i]->name, domain.extents[i]);
+    domain.vars[i] = hd_var(cx, loops.items[i]->name, hd_size_of_loop(known, loops.items[i]));
     domain.groups[i] = (hd_group){loops.items[i]->name, 1};
   }
   return domain;

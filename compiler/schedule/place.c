@@ -64,7 +64,7 @@ static hd_expr expand_reduction(hd_context *cx, const hd_stage *stage) {
   for (int64_t step = 0; step < count; step++) {
     hd_unravel(cx, hd_index(cx, step), func->steps.extents, func->steps.count, at);
     hd_expr term = hd_substitute(cx, hd_reduction_term(cx, func), func->steps.vars, at, func->steps.count);
-    total = hd_combine(cx, func, total, term);
+    total = hd_select(cx, hd_within_domain(cx, &func->steps, at), hd_combine(cx, func, total, term), total);
   }
   return total;
 }

@@ -120,7 +120,7 @@ static bool reads_no_input(hd_context *cx, hd_func *func, hd_map *seen) {
   hd_funcs order = {0};
   hd_func_order(cx, func, seen, &order);
   HD_EACH (each, order)
-    if ((*each)->kind == HD_FUNC_INPUT) return false;
+    if (hd_func_needs_run(*each)) return false;
   return true;
 }
 

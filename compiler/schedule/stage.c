@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "compiler/base/text.h"
+#include "compiler/ir/sizes.h"
 
 enum { MAX_FACTOR = 1 << 30 };
 
@@ -22,7 +23,7 @@ hd_memory *hd_memory_create(hd_context *cx, hd_dtype type, int64_t elements, hd_
 hd_slot *hd_slot_create(hd_context *cx, hd_memory *memory, const int64_t *extents, const int *order,
                         int rank) {
   hd_slot *slot = HD_NEW(cx, hd_slot);
-  *slot = (hd_slot){memory, 0, HD_ARRAY(cx, int64_t, rank)};
+  *slot = (hd_slot){memory, .strides = HD_ARRAY(cx, int64_t, rank)};
   int64_t stride = memory->elements > 0;
   for (int place = rank - 1; place >= 0; place--) {
     int axis = order ? order[place] : place;
@@ -32,8 +33,36 @@ hd_slot *hd_slot_create(hd_context *cx, hd_memory *memory, const int64_t *extent
   return slot;
 }
 
+void hd_slot_tighten(hd_context *cx, hd_slot *slot, const int64_t *sizes, const int *order, int rank) {
+  slot->live_strides = HD_ARRAY(cx, int64_t, rank);
+  int64_t stride = 1;
+  for (int place = rank - 1; place >= 0; place--) {
+    int axis = order ? order[place] : place;
+    slot->live_strides[axis] = stride;
+    stride = hd_size_apply(cx, HD_MUL, stride, sizes[axis]);
+  }
+}
+
+static hd_expr distance_along(hd_context *cx, const hd_slot *slot, int axis, hd_expr index) {
+  int64_t stride = (slot->live_strides ? slot->live_strides : slot->strides)[axis];
+  return hd_binary(cx, HD_MUL, index, hd_size_expr(cx, stride));
+}
+
+hd_slot *hd_slot_from(hd_context *cx, const hd_slot *whole, int axis, int64_t start) {
+  hd_slot *part = HD_COPY(cx, hd_slot, whole, 1);
+  hd_expr distance = distance_along(cx, whole, axis, hd_size_expr(cx, start));
+  if (distance->kind == HD_CONST)
+    part->offset += distance->integer;
+  else
+    part->live_offset = part->live_offset ? hd_add(cx, part->live_offset, distance) : distance;
+  return part;
+}
+
 hd_expr hd_slot_index(hd_context *cx, const hd_slot *slot, const hd_expr *indices, int rank) {
-  return hd_sum(cx, indices, slot->strides, rank, slot->offset);
+  hd_expr index = hd_sum(cx, indices, slot->strides, slot->live_strides ? 0 : rank, slot->offset);
+  for (int axis = 0; slot->live_strides && axis < rank; axis++)
+    index = hd_add(cx, index, distance_along(cx, slot, axis, indices[axis]));
+  return slot->live_offset ? hd_add(cx, index, slot->live_offset) : index;
 }
 
 hd_slot *hd_kernel_slot(hd_context *cx, hd_kernel *kernel, hd_func *func) {
@@ -113,7 +142,11 @@ static void add_roots(hd_context *cx, hd_stage *stage, const hd_domain *domain, 
 
 hd_stage *hd_stage_create(hd_context *cx, hd_kernel *kernel, hd_func *func, const char *path) {
   hd_stage *stage = HD_NEW(cx, hd_stage);
-  *stage = (hd_stage){.func = func, .path = path, .where = func->where, .is_constant = true, .result = stage};
+  *stage = (hd_stage){.func = func,
+                      .path = path,
+                      .where = func->where,
+                      .is_constant = !hd_func_needs_run(func),
+                      .result = stage};
   hd_exprs calls = hd_func_calls(cx, func);
   HD_EACH (call, calls) {
     const hd_stage *producer = hd_map_get(&kernel->stage_of, (*call)->func);

@@ -25,6 +25,11 @@ typedef struct {
   hd_memory *memory;
   int64_t offset;
   int64_t *strides;
+  // These are for sizes that vary, and else NULL. A caller's tensor is dense at its live shape, so it has
+  // these strides, which may be live sizes, and no memory beyond. A part of a concatenation may start at a
+  // live size.
+  int64_t *live_strides;
+  hd_expr live_offset; // added to `offset`
 } hd_slot;
 
 // Memory in the arena, or among the weights if it has `contents`.
@@ -32,6 +37,10 @@ hd_memory *hd_memory_create(hd_context *cx, hd_dtype type, int64_t elements, hd_
 // A dense slot. `order` lists the axes, outermost first; NULL is the tensor's own order.
 hd_slot *hd_slot_create(hd_context *cx, hd_memory *memory, const int64_t *extents, const int *order,
                         int rank);
+// Makes it dense at `sizes`, some of which are live, in that same order.
+void hd_slot_tighten(hd_context *cx, hd_slot *slot, const int64_t *sizes, const int *order, int rank);
+// The slot of the part that begins at `start` along `axis`, which may be a live size.
+hd_slot *hd_slot_from(hd_context *cx, const hd_slot *whole, int axis, int64_t start);
 hd_expr hd_slot_index(hd_context *cx, const hd_slot *slot, const hd_expr *indices, int rank);
 
 // ---- Loops ----

@@ -3,12 +3,17 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "compiler/driver/kernels.h"
 #include "compiler/driver/tuned.h"
+#include "compiler/import/layer.h"
 #include "compiler/ir/interpret.h"
 #include "compiler/ir/scalar.h"
+#include "compiler/ir/sizes.h"
 #include "runtime/program.h"
+#include "runtime/system.h"
 #include "tests/support/op_runner.h"
 #include "tests/support/simulator.h"
 
@@ -18,31 +23,68 @@ typedef enum {
   TO_LOWER, // tensors have no values
 } purpose;
 
+enum { SIZES_TRIED = 6 };
+
 typedef struct {
   hd_graph *graph;
   HD_VECTOR(hd_tensor) inputs;
   hd_values results;
   purpose purpose;
+  hd_bindings sizes;
 } built;
+
+static hd_bindings ranges_of(hd_context *cx, const test_network *network) {
+  return attributes_from_text(cx, network->sizes ? network->sizes : "");
+}
+
+static hd_bindings live_sizes(hd_context *cx, const test_network *network) {
+  hd_bindings sizes = ranges_of(cx, network);
+  *hd_sizes_of(cx) = (hd_sizes){0};
+  HD_EACH (size, sizes)
+    size->value = hd_constant_integer(
+        cx, hd_size_create(cx, size->name, size->value.integers[0], size->value.integers[1]));
+  return sizes;
+}
+
+// The most, then the least, and then any.
+static hd_bindings sizes_for(hd_context *cx, const test_network *network, int attempt) {
+  hd_bindings sizes = ranges_of(cx, network);
+  uint64_t seed = (uint64_t)attempt;
+  HD_EACH (size, sizes) {
+    const int64_t *ends = size->value.integers;
+    size->value =
+        hd_constant_integer(cx, attempt < 2 ? ends[1 - attempt] : random_between(&seed, ends[0], ends[1]));
+  }
+  return sizes;
+}
 
 static hd_value *operand(hd_context *cx, built *b, const char *text) {
   text += strspn(text, " ");
   if (*text == '^') return b->results.items[b->results.count - 1];
   if (*text == '#') return b->results.items[strtol(text + 1, NULL, 10)];
   bool is_constant = strncmp(text, "const ", 6) == 0;
-  const hd_func *data =
-      (b->purpose == TO_LOWER ? zero_tensor_from_text : tensor_from_text)(cx, is_constant ? text + 6 : text);
-  hd_shape shape = {.rank = data->axes.count};
-  for (int axis = 0; axis < shape.rank; axis++) shape.dims[axis] = data->axes.extents[axis];
-  if (is_constant || b->purpose == TO_FOLD) return hd_value_constant(cx, data->type, &shape, data->data);
+  if (is_constant) text += 6;
+  const char *start = strchr(text, '['), *end = strchr(text, ']') + 1;
+  hd_constant sizes =
+      attributes_with_sizes(cx, hd_format(cx, "shape = %.*s", (int)(end - start), start), &b->sizes)
+          .items[0]
+          .value;
+  hd_shape shape = {.rank = sizes.count}, capacities = shape;
+  for (int axis = 0; axis < shape.rank; axis++)
+    capacities.dims[axis] = hd_capacity(cx, shape.dims[axis] = sizes.integers[axis]);
+  text = hd_format(cx, "%.*s%s%s", (int)(start - text), text, hd_format_list(cx, capacities.dims, shape.rank),
+                   end);
+  const hd_func *data = (b->purpose == TO_LOWER ? zero_tensor_from_text : tensor_from_text)(cx, text);
+  if (is_constant) return hd_value_constant(cx, data->type, &shape, data->data);
   HD_PUSH(cx, b->inputs,
-          (hd_tensor){data->type, shape, data->data,
-                      (size_t)hd_shape_elements(&shape) * hd_dtype_size(data->type)});
+          (hd_tensor){data->type, capacities, data->data, hd_dense_bytes(data->type, &capacities)});
+  if (b->purpose == TO_FOLD) return hd_value_constant(cx, data->type, &shape, data->data);
   return hd_graph_input(cx, b->graph, hd_format(cx, "input%d", b->inputs.count), data->type, &shape);
 }
 
-static built build(hd_context *cx, const test_network *network, purpose purpose) {
-  built b = {hd_graph_create(cx, library_with(cx, network->ops ? network->ops : "")), .purpose = purpose};
+static built build_at(hd_context *cx, const test_network *network, purpose purpose, hd_bindings sizes) {
+  built b = {hd_graph_create(cx, library_with(cx, network->ops ? network->ops : "")), .purpose = purpose,
+             .sizes = sizes};
   for (int i = 0; i < MAX_TEST_LAYERS && network->layers[i].op; i++) {
     const test_layer *layer = &network->layers[i];
     hd_values operands = {0};
@@ -52,7 +94,7 @@ static built build(hd_context *cx, const test_network *network, purpose purpose)
       text += length + (text[length] == ';');
     }
     const char *name = hd_format(cx, "layer%d", i);
-    hd_bindings attributes = attributes_from_text(cx, layer->attributes ? layer->attributes : "");
+    hd_bindings attributes = attributes_with_sizes(cx, layer->attributes ? layer->attributes : "", &sizes);
     hd_values results =
         hd_graph_apply(cx, b.graph, name, layer->op, operands.items, operands.count, &attributes);
     HD_PUSH(cx, b.results, results.items[0]);
@@ -60,6 +102,11 @@ static built build(hd_context *cx, const test_network *network, purpose purpose)
       HD_EACH (result, results) hd_graph_output(cx, b.graph, name, *result);
   }
   return b;
+}
+
+static built build(hd_context *cx, const test_network *network, purpose purpose) {
+  return build_at(cx, network, purpose,
+                  purpose == TO_FOLD ? sizes_for(cx, network, 0) : live_sizes(cx, network));
 }
 
 static hd_compile_settings settings_for(hd_context *cx, const hd_target *target,
@@ -118,7 +165,7 @@ static void compare(hd_context *cx, const hd_port *reference, const void *got, h
 }
 
 const char *check_rewritten(hd_context *cx, const hd_target *target, const test_network *network) {
-  built b = build(cx, network, TO_RUN);
+  built b = build_at(cx, network, TO_RUN, sizes_for(cx, network, 0));
   hd_compile_settings settings = settings_for(cx, target, network);
   hd_prepare_graph(cx, b.graph, &settings);
   hd_map known = {0}; // a constant for each value
@@ -147,6 +194,57 @@ const char *check_rewritten(hd_context *cx, const hd_target *target, const test_
   return hd_text_string(&ops);
 }
 
+typedef struct {
+  void *start;
+  size_t size;
+} mapping;
+
+static void unmap(void *pages) {
+  hd_pages_unmap(((mapping *)pages)->start, ((mapping *)pages)->size);
+}
+
+// Memory that ends where an inaccessible page begins: a copy of `data`, or else all ones.
+static void *fenced(hd_context *cx, const void *data, size_t size) {
+  size_t page = (size_t)sysconf(_SC_PAGESIZE), room = (size + page - 1) / page * page;
+  mapping *pages = HD_NEW(cx, mapping);
+  hd_check(cx, hd_pages_map(pages->size = room + page, "a test's tensor", &pages->start));
+  hd_defer(cx, unmap, pages);
+  char *end = (char *)pages->start + room;
+  assert_int_equal(mprotect(end, page, PROT_NONE), 0);
+  return data ? memcpy(end - size, data, size) : memset(end - size, 0xFF, size);
+}
+
+static void destroy_program(void *program) {
+  hd_program_destroy(program);
+}
+
+// Runs on the inputs of `folded`; with `poisons`, on NaNs in place of its floats.
+static hd_buffer *run_on(hd_context *cx, hd_program *program, const built *folded, bool poisons) {
+  hd_tensor *inputs = HD_COPY(cx, hd_tensor, folded->inputs.items, folded->inputs.count);
+  for (hd_tensor *input = inputs; input < inputs + folded->inputs.count; input++)
+    input->data = fenced(cx, poisons && hd_is_float(input->type) ? NULL : input->data, input->size);
+  if (hd_program_plan(program)->size_count) {
+    hd_check(cx, hd_program_view(program, inputs, &program));
+    hd_defer(cx, destroy_program, program);
+  }
+  int count = hd_program_output_count(program);
+  hd_buffer *outputs = HD_ARRAY(cx, hd_buffer, count);
+  for (int i = 0; i < count; i++) {
+    const hd_tensor_info *info = hd_program_output(program, i);
+    HD_ASSERT(cx, hd_shape_same(&info->shape, &folded->graph->outputs.items[i].value->shape));
+    outputs[i] = (hd_buffer){fenced(cx, NULL, info->size), info->size};
+  }
+  hd_check(cx, hd_program_run(program, inputs, folded->inputs.count, outputs, count));
+  return outputs;
+}
+
+static void push_sizes(hd_context *cx, const built *b) {
+  hd_text text = {.cx = cx};
+  HD_EACH (size, b->sizes)
+    hd_text_item(&text, hd_format(cx, "%s = %s", size->name, hd_constant_print(cx, size->value)));
+  hd_subject_push(cx, text.length ? hd_text_string(&text) : "fixed sizes");
+}
+
 int check_network(hd_context *cx, const workbench *bench, const test_network *network) {
   built b = build(cx, network, TO_RUN);
   hd_compile_settings settings = settings_for(cx, &bench->target, network);
@@ -157,18 +255,17 @@ int check_network(hd_context *cx, const workbench *bench, const test_network *ne
     return -1;
   }
   hd_program *program = hd_load_in_context(cx, bench->device, compiled);
-  int count = hd_program_output_count(program);
-  hd_buffer *outputs = HD_ARRAY(cx, hd_buffer, count);
-  for (int i = 0; i < count; i++) {
-    size_t size = hd_program_output(program, i)->size;
-    outputs[i] = (hd_buffer){memset(hd_alloc(cx, size, 1), 0xFF, size), size};
-  }
-  const hd_graph *folded = build(cx, network, TO_FOLD).graph;
-  // The second run starts from what the first left in the arena.
-  for (int run = 0; run < 2; run++) {
-    hd_check(cx, hd_program_run(program, b.inputs.items, b.inputs.count, outputs, count));
-    for (int i = 0; i < count; i++)
-      compare(cx, &folded->outputs.items[i], outputs[i].data, network->precision);
+  built largest = build(cx, network, TO_FOLD);
+  // Each run but the first starts from what an earlier one left in the arena.
+  for (int attempt = 0; attempt < (network->sizes ? SIZES_TRIED : 2); attempt++) {
+    built folded =
+        network->sizes && attempt ? build_at(cx, network, TO_FOLD, sizes_for(cx, network, attempt)) : largest;
+    push_sizes(cx, &folded);
+    if (network->sizes) run_on(cx, program, &largest, true);
+    const hd_buffer *outputs = run_on(cx, program, &folded, false);
+    for (int i = 0; i < folded.graph->outputs.count; i++)
+      compare(cx, &folded.graph->outputs.items[i], outputs[i].data, network->precision);
+    hd_subject_pop(cx);
   }
   return hd_program_get_info(program)->launch_count;
 }
@@ -177,13 +274,35 @@ static void *memory_for(hd_context *cx, const built *b, hd_map *memories, void *
                         const hd_memory *memory) {
   void *data = hd_map_get(memories, memory);
   if (data) return data;
-  if (memory->place.region == HD_REGION_INPUT) return (void *)b->inputs.items[memory->place.index].data;
   size_t size = (size_t)memory->elements * hd_dtype_size(memory->type);
   data = memset(hd_alloc(cx, size, 1), 0xFF, size);
+  if (memory->place.region == HD_REGION_INPUT)
+    memcpy(data, b->inputs.items[memory->place.index].data, b->inputs.items[memory->place.index].size);
+  HD_EACH (size, hd_sizes_of(cx)->variables)
+    if ((*size)->memory == memory)
+      *(int32_t *)data = (int32_t)hd_bindings_find(&b->sizes, (*size)->var->name)->integers[0];
   if (memory->contents) hd_interpret(cx, memory->contents, data);
   if (memory->place.region == HD_REGION_OUTPUT) outputs[memory->place.index] = data;
   hd_map_put(cx, memories, memory, data);
   return data;
+}
+
+static void simulate_at(hd_context *cx, const hd_lowered_graph *lowered, const built *folded,
+                        hd_precision precision) {
+  void **outputs = HD_ARRAY(cx, void *, folded->graph->outputs.count);
+  hd_map memories = {0};
+  push_sizes(cx, folded);
+  HD_EACH (kernel, lowered->kernels) {
+    HD_EACH (launch, kernel->launches) {
+      HD_VECTOR(void *) arguments = {0};
+      HD_EACH (memory, (*launch)->memories)
+        HD_PUSH(cx, arguments, memory_for(cx, folded, &memories, outputs, *memory));
+      simulate_routine(cx, &(*launch)->routine, arguments.items);
+    }
+  }
+  for (int i = 0; i < folded->graph->outputs.count; i++)
+    compare(cx, &folded->graph->outputs.items[i], outputs[i], precision);
+  hd_subject_pop(cx);
 }
 
 void simulate_network(hd_context *cx, const hd_target *target, const test_network *network) {
@@ -192,17 +311,8 @@ void simulate_network(hd_context *cx, const hd_target *target, const test_networ
   hd_compile_settings settings = settings_for(cx, target, network);
   hd_lowered_graph lowered =
       hd_lower_graph(cx, b.graph, hd_prepare_graph(cx, b.graph, &settings), &settings, NULL);
-  void **outputs = HD_ARRAY(cx, void *, b.graph->outputs.count);
-  hd_map memories = {0};
-  HD_EACH (kernel, lowered.kernels) {
-    HD_EACH (launch, kernel->launches) {
-      HD_VECTOR(void *) arguments = {0};
-      HD_EACH (memory, (*launch)->memories)
-        HD_PUSH(cx, arguments, memory_for(cx, &b, &memories, outputs, *memory));
-      simulate_routine(cx, &(*launch)->routine, arguments.items);
-    }
+  for (int attempt = 0; attempt < (network->sizes ? SIZES_TRIED : 1); attempt++) {
+    built folded = build_at(cx, network, TO_FOLD, sizes_for(cx, network, attempt));
+    simulate_at(cx, &lowered, &folded, network->precision);
   }
-  const hd_graph *folded = build(cx, network, TO_FOLD).graph;
-  for (int i = 0; i < folded->outputs.count; i++)
-    compare(cx, &folded->outputs.items[i], outputs[i], network->precision);
 }

@@ -23,6 +23,10 @@ typedef struct {
   hd_precision precision;
   struct hd_engines *engines; // both as in hd_compile_settings
   hd_text *notes;
+  // NULL, or sizes that vary, each with its least and its most: "A = [1, 9], B = [0, 40]". Shapes and
+  // attributes may use their names. One plan is then checked at several sizes, with NaNs in whatever lies
+  // past them.
+  const char *sizes;
 } test_network;
 
 // Compiles the network and, if the bench has a device, fails the test unless every output has the

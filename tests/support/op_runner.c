@@ -3,6 +3,7 @@
 #include "compiler/base/text.h"
 #include "compiler/ir/interpret.h"
 #include "compiler/ir/scalar.h"
+#include "compiler/lang/evaluate.h"
 #include "compiler/lang/parser.h"
 #include "tests/support/harness.h"
 
@@ -83,13 +84,18 @@ double *tensor_values(hd_context *cx, hd_func *func) {
   return values;
 }
 
-hd_bindings attributes_from_text(hd_context *cx, const char *attributes) {
+hd_bindings attributes_with_sizes(hd_context *cx, const char *attributes, const hd_bindings *sizes) {
+  hd_scope scope = {cx, sizes, .effort = &(hd_effort){0}, .real_type = HD_F64, .has_live_sizes = true};
   hd_parser parser = hd_parser_open(cx, &(hd_source){"attributes", hd_format(cx, "(%s)", attributes)});
   hd_syntaxes keywords = hd_parse_arguments(&parser);
   hd_bindings bindings = {0};
   HD_EACH (keyword, keywords)
-    HD_PUSH(cx, bindings, (hd_binding){(*keyword)->text, hd_syntax_evaluate(cx, (*keyword)->items[0], NULL)});
+    HD_PUSH(cx, bindings, (hd_binding){(*keyword)->text, hd_evaluate_constant(&scope, (*keyword)->items[0])});
   return bindings;
+}
+
+hd_bindings attributes_from_text(hd_context *cx, const char *attributes) {
+  return attributes_with_sizes(cx, attributes, NULL);
 }
 
 hd_instance *instantiate_text(hd_context *cx, const hd_library *library, const char *op, const char *tensors,

@@ -19,6 +19,8 @@ double *tensor_values(hd_context *cx, hd_func *func);
 
 // From "axis = 1, keep = true".
 hd_bindings attributes_from_text(hd_context *cx, const char *attributes);
+// The same, where names may stand for `sizes`, which may be live.
+hd_bindings attributes_with_sizes(hd_context *cx, const char *attributes, const hd_bindings *sizes);
 
 // `tensors` have ';' between them. `chooser` may be NULL.
 hd_instance *instantiate_text(hd_context *cx, const hd_library *library, const char *op, const char *tensors,

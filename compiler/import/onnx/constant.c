@@ -28,7 +28,7 @@ static hd_value *import_constant(hd_onnx_node *node) {
 }
 
 static hd_value *import_constant_of_shape(hd_onnx_node *node) {
-  hd_shape shape = hd_onnx_to_shape(node, hd_onnx_known_integers(node, 0));
+  hd_shape shape = hd_onnx_to_shape(node, hd_onnx_known_sizes(node, 0));
   hd_value *value = hd_onnx_tensor_attribute(node, "value");
   if (!value) return hd_layer_filled(node->layer, HD_F32, &shape, 0);
   return hd_layer_expand(node->layer, hd_layer_reshape(node->layer, value, &(hd_shape){0}), &shape);
@@ -48,7 +48,7 @@ static hd_value *import_shape(hd_onnx_node *node) {
 
 static hd_value *import_size(hd_onnx_node *node) {
   return hd_layer_integers(node->layer, &(hd_shape){0},
-                           &(int64_t){hd_shape_elements(&node->inputs[0]->shape)});
+                           &(int64_t){hd_shape_size(node->cx, &node->inputs[0]->shape)});
 }
 
 // limit - start. Integers are subtracted as such, since a double cannot tell large neighbours apart.

@@ -1,6 +1,7 @@
 #include "compiler/import/onnx/node.h"
 
 #include "compiler/base/text.h"
+#include "compiler/graph/formulas.h"
 #include "compiler/import/onnx/operators.h"
 #include "compiler/ir/scalar.h"
 
@@ -88,6 +89,9 @@ static hd_constant known_list(hd_onnx_node *node, int at, hd_dtype as) {
   enum { LONGEST_LIST = 1 << 20 };
   hd_value *value = hd_onnx_input(node, at);
   int64_t count = value ? hd_shape_elements(&value->shape) : 0;
+  if (value)
+    hd_need_fixed_sizes(node->cx, value->shape.dims, value->shape.rank,
+                        "a list of settings is as long as a size");
   if (count > LONGEST_LIST)
     hd_raise(node->cx, HD_INVALID, "input '%s' is %s, where a short list is expected", node->proto->input[at],
              hd_shape_text(node->cx, &value->shape));
@@ -101,6 +105,17 @@ static hd_constant known_list(hd_onnx_node *node, int at, hd_dtype as) {
 
 hd_constant hd_onnx_known_integers(hd_onnx_node *node, int at) {
   return known_list(node, at, HD_I64);
+}
+
+hd_constant hd_onnx_known_sizes(hd_onnx_node *node, int at) {
+  const hd_value *value = hd_onnx_input(node, at);
+  if (!value || !value->formulas) return hd_onnx_known_integers(node, at);
+  int count = (int)hd_value_capacity(value);
+  int64_t *sizes = HD_ARRAY(node->cx, int64_t, count);
+  for (int i = 0; i < count; i++)
+    if (!hd_formula_size(node->cx, value->formulas[i], &sizes[i]))
+      hd_pin_sizes_in(node->cx, value->formulas[i], "a size is computed in a way that a plan cannot follow");
+  return hd_constant_integers(node->cx, sizes, count);
 }
 
 hd_constant hd_onnx_known_reals(hd_onnx_node *node, int at) {

@@ -40,6 +40,9 @@ struct hd_onnx_operator {
 
 #define HD_ONNX_ANY_COUNT INT_MAX
 
+// Pins the live sizes of the node's inputs, unless its importer can take them.
+void hd_onnx_pin_unless_converted(hd_onnx_node *node);
+
 // ---- Inputs ----
 
 // NULL for an optional input that is absent.
@@ -63,6 +66,8 @@ hd_shape hd_onnx_axes(hd_onnx_node *node, hd_constant axes, int rank);
 // ---- Inputs whose values are needed now. An absent input gives an empty list. ----
 
 hd_constant hd_onnx_known_integers(hd_onnx_node *node, int at);
+// The same, for a list that may hold live sizes.
+hd_constant hd_onnx_known_sizes(hd_onnx_node *node, int at);
 hd_constant hd_onnx_known_reals(hd_onnx_node *node, int at);
 // An input of one element: an integer or a real, as its type is.
 hd_constant hd_onnx_known_scalar(hd_onnx_node *node, int at);

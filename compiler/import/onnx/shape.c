@@ -1,4 +1,6 @@
 // Operators that rearrange elements by a rule known at compile time.
+#include <stdlib.h>
+
 #include "compiler/import/onnx/node.h"
 
 #include "compiler/ir/scalar.h"
@@ -7,7 +9,7 @@
 
 static hd_value *import_reshape(hd_onnx_node *node) {
   hd_value *x = node->inputs[0];
-  const hd_shape asked = hd_onnx_to_shape(node, hd_onnx_known_integers(node, 1));
+  const hd_shape asked = hd_onnx_to_shape(node, hd_onnx_known_sizes(node, 1));
   bool keeps_zeros = hd_onnx_integer(node, "allowzero", 0);
   hd_shape shape = asked;
   int inferred = -1;
@@ -19,11 +21,12 @@ static hd_value *import_reshape(hd_onnx_node *node) {
     }
   }
   hd_shape_check(node->cx, &shape);
-  int64_t elements = hd_shape_elements(&x->shape), others = hd_shape_elements(&shape);
-  if (inferred >= 0 && (!others || elements % others))
+  int64_t elements = hd_shape_size(node->cx, &x->shape), others = hd_shape_size(node->cx, &shape);
+  int64_t left = hd_size_apply(node->cx, HD_MOD, elements, others);
+  if (inferred >= 0 && (!others || !hd_require_equal_sizes(node->cx, left, 0)))
     hd_raise(node->cx, HD_INVALID, "%s cannot be reshaped to %s", hd_shape_text(node->cx, &x->shape),
              hd_shape_text(node->cx, &asked));
-  if (inferred >= 0) shape.dims[inferred] = elements / others;
+  if (inferred >= 0) shape.dims[inferred] = hd_size_apply(node->cx, HD_DIV, elements, others);
   return hd_layer_reshape(node->layer, x, &shape);
 }
 
@@ -33,8 +36,8 @@ static hd_value *import_flatten(hd_onnx_node *node) {
   int64_t asked = hd_onnx_integer(node, "axis", 1);
   int axis = asked == rank ? rank : hd_onnx_axis(node, asked, rank);
   hd_shape rows = hd_shape_part(&x->shape, 0, axis), columns = hd_shape_part(&x->shape, axis, rank);
-  return hd_layer_reshape(node->layer, x,
-                          &(hd_shape){2, {hd_shape_elements(&rows), hd_shape_elements(&columns)}});
+  return hd_layer_reshape(
+      node->layer, x, &(hd_shape){2, {hd_shape_size(node->cx, &rows), hd_shape_size(node->cx, &columns)}});
 }
 
 static bool lists(const hd_shape *axes, int axis) {
@@ -85,7 +88,7 @@ static hd_value *import_transpose(hd_onnx_node *node) {
 }
 
 static hd_value *import_expand(hd_onnx_node *node) {
-  hd_shape asked = hd_onnx_to_shape(node, hd_onnx_known_integers(node, 1));
+  hd_shape asked = hd_onnx_to_shape(node, hd_onnx_known_sizes(node, 1));
   hd_shape shape = hd_shape_broadcast(node->cx, &node->inputs[0]->shape, &asked);
   return hd_layer_expand(node->layer, node->inputs[0], &shape);
 }
@@ -146,6 +149,15 @@ static int64_t clamp(int64_t value, int64_t low, int64_t high) {
   return value > high ? high : value;
 }
 
+// A slice's start or end, counted from the front, and kept from `first` to `last`.
+static int64_t slice_place(hd_context *cx, int64_t place, int64_t extent, int64_t first, int64_t last) {
+  if (!hd_is_live(cx, place)) place = clamp(place, -2 * HD_MAX_ELEMENTS, 2 * HD_MAX_ELEMENTS);
+  hd_expr given = hd_size_expr(cx, place);
+  place = hd_size_from(
+      cx, hd_select(cx, hd_below(cx, given, 0), hd_add(cx, given, hd_size_expr(cx, extent)), given));
+  return hd_size_apply(cx, HD_MIN, hd_size_apply(cx, HD_MAX, place, first), last);
+}
+
 // The `axes` of an operator that takes `count` of them, and by default the first.
 static hd_shape axes_or_first(hd_onnx_node *node, hd_constant asked, int count, int rank) {
   hd_shape axes = hd_onnx_axes(node, asked, rank);
@@ -157,8 +169,11 @@ static hd_shape axes_or_first(hd_onnx_node *node, hd_constant asked, int count, 
 static hd_value *import_slice(hd_onnx_node *node) {
   hd_value *x = node->inputs[0];
   int rank = x->shape.rank;
-  hd_constant starts = hd_onnx_moved_integers(node, "starts", 1, 10),
-              ends = hd_onnx_moved_integers(node, "ends", 2, 10);
+  hd_context *cx = node->cx;
+  hd_constant starts =
+      node->opset < 10 ? hd_onnx_moved_integers(node, "starts", 1, 10) : hd_onnx_known_sizes(node, 1);
+  hd_constant ends =
+      node->opset < 10 ? hd_onnx_moved_integers(node, "ends", 2, 10) : hd_onnx_known_sizes(node, 2);
   hd_constant steps = hd_onnx_known_integers(node, 4);
   hd_shape axes = axes_or_first(node, hd_onnx_moved_integers(node, "axes", 3, 10), starts.count, rank);
   need_count(node, "ends", ends.count, starts.count);
@@ -172,13 +187,13 @@ static hd_value *import_slice(hd_onnx_node *node) {
     int64_t step = steps.count ? clamp(steps.integers[at], -HD_MAX_ELEMENTS, HD_MAX_ELEMENTS) : 1;
     if (!step) hd_raise(node->cx, HD_INVALID, "a step is 0");
     // Going backward, the last element is the furthest start, and the end may be just before the first.
-    int64_t last = step > 0 ? extent : extent - 1;
-    start = clamp(start < 0 ? start + extent : start, 0, last);
-    end = clamp(end < 0 ? end + extent : end, step > 0 ? 0 : -1, last);
-    int64_t count = step > 0 ? hd_ceil_divide(end - start, step) : hd_ceil_divide(start - end, -step);
-    shape.dims[axis] = count > 0 ? count : 0;
+    int64_t last = step > 0 ? extent : hd_size_apply(cx, HD_SUB, extent, 1);
+    start = slice_place(cx, start, extent, 0, last);
+    end = slice_place(cx, end, extent, step > 0 ? 0 : -1, last);
+    int64_t span = hd_size_apply(cx, HD_SUB, step > 0 ? end : start, step > 0 ? start : end);
+    shape.dims[axis] = hd_size_apply(cx, HD_MAX, hd_size_ceil_divide(cx, span, llabs(step)), 0);
     first.dims[axis] = start;
-    stride.dims[axis] = count > 1 ? step : 1;
+    stride.dims[axis] = hd_capacity(cx, shape.dims[axis]) > 1 ? step : 1;
   }
   return hd_layer_slice(node->layer, x, &shape, &first, &stride);
 }

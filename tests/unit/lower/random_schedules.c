@@ -1,6 +1,6 @@
 // A schedule changes speed and never meaning: random schedules of many ops, at awkward extents, must give the
-// interpreter's values. HEDDLE_TEST_SEEDS=FIRST:COUNT runs other seeds, and a first argument filters the back
-// ends.
+// interpreter's values, whether sizes are fixed or vary. HEDDLE_TEST_SEEDS=FIRST:COUNT runs other seeds, and
+// a first argument filters the back ends.
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -82,12 +82,26 @@ typedef struct {
   test_network network;
 } trial;
 
-static const char *fill_in(hd_context *cx, const char *pattern, const int64_t *numbers) {
+// Keeps the letters that are in `kept`.
+static const char *fill_in(hd_context *cx, const char *pattern, const int64_t *numbers, const char *kept) {
   const char *text = "";
   for (const char *c = pattern; *c; c++)
-    text = *c >= 'A' && *c <= 'S' ? hd_format(cx, "%s%d", text, (int)numbers[*c - 'A'])
-                                  : hd_format(cx, "%s%c", text, *c);
+    text = *c >= 'A' && *c <= 'S' && !strchr(kept, *c) ? hd_format(cx, "%s%d", text, (int)numbers[*c - 'A'])
+                                                       : hd_format(cx, "%s%c", text, *c);
   return text;
+}
+
+// Makes some of the extents the capacities of sizes that vary.
+static void vary_sizes(hd_context *cx, uint64_t *seed, const char *operands, const int64_t *numbers,
+                       test_network *network) {
+  hd_text letters = {.cx = cx}, ranges = {.cx = cx};
+  for (char letter = 'A'; letter <= 'F'; letter++) {
+    if (!strchr(operands, letter) || !random_between(seed, 0, 3)) continue;
+    hd_text_add(&letters, "%c", letter);
+    hd_text_item(&ranges, hd_format(cx, "%c = [1, %d]", letter, (int)numbers[letter - 'A']));
+  }
+  network->layers[0].operands = fill_in(cx, operands, numbers, hd_text_string(&letters));
+  network->sizes = hd_text_string(&ranges);
 }
 
 static void run_trial(hd_context *cx, void *state) {
@@ -99,8 +113,8 @@ static void run_trial(hd_context *cx, void *state) {
   numbers['S' - 'A'] = random_between(&seed, 1, 2);
   numbers['P' - 'A'] = random_between(&seed, 0, 2);
   const char *op = subjects[subject].op, *algorithm = subjects[subject].algorithm;
-  const char *operands = fill_in(cx, subjects[subject].operands, numbers),
-             *attributes = fill_in(cx, subjects[subject].attributes, numbers);
+  const char *operands = fill_in(cx, subjects[subject].operands, numbers, ""),
+             *attributes = fill_in(cx, subjects[subject].attributes, numbers, "");
 
   hd_chooser chooser = algorithm_chooser(algorithm);
   const hd_instance *instance =
@@ -111,7 +125,9 @@ static void run_trial(hd_context *cx, void *state) {
       cx, "schedule matmul on cpu, cuda, opencl {}\nschedule %s on cpu, cuda, opencl {\n  %s%s\n%s}\n", op,
       algorithm ? "algorithm " : "", algorithm ? algorithm : "", directives);
   const char *last = strrchr(operands, ';');
-  if (last && random_between(&seed, 0, 1))
+  if (t->seed / HD_COUNT(subjects) % 2)
+    vary_sizes(cx, &seed, subjects[subject].operands, numbers, &t->network);
+  else if (last && random_between(&seed, 0, 1))
     t->network.layers[0].operands =
         hd_format(cx, "%.*s; const%s", (int)(last - operands), operands, last + 1);
   if (random_between(&seed, 0, 1)) t->network.layers[1] = (test_layer){.op = "add", .operands = "^; ^"};

@@ -1,0 +1,120 @@
+#include "compiler/driver/plan_sizes.h"
+
+#include "compiler/ir/print.h"
+
+static uint32_t add(hd_context *cx, hd_formula_table *table, hd_formula_kind kind, uint32_t a, uint32_t b) {
+  HD_PUSH(cx, table->formulas, (hd_plan_formula){kind, a, b, 0});
+  return (uint32_t)table->formulas.count;
+}
+
+static uint32_t leaf(hd_context *cx, hd_formula_table *table, hd_formula_kind kind, int64_t value) {
+  HD_PUSH(cx, table->formulas, (hd_plan_formula){kind, .value = value});
+  return (uint32_t)table->formulas.count;
+}
+
+static uint32_t number(hd_context *cx, hd_formula_table *table, int64_t value) {
+  return hd_formula_for(cx, table, hd_index(cx, value));
+}
+
+static uint32_t negation(hd_context *cx, hd_formula_table *table, uint32_t test) {
+  return add(cx, table, HD_FORMULA_EQUAL, test, number(cx, table, 0));
+}
+
+static uint32_t sum(hd_context *cx, hd_formula_table *table, hd_expr e, const uint32_t *terms) {
+  uint32_t total = number(cx, table, e->integer);
+  for (int i = 0; i < e->count; i++) {
+    uint32_t term = e->coefficients[i] == 1
+                        ? terms[i]
+                        : add(cx, table, HD_FORMULA_MUL, terms[i], number(cx, table, e->coefficients[i]));
+    total = add(cx, table, HD_FORMULA_ADD, total, term);
+  }
+  return total;
+}
+
+static uint32_t fold(hd_context *cx, hd_formula_table *table, hd_formula_kind kind, const uint32_t *args,
+                     int count) {
+  uint32_t all = args[0];
+  for (int i = 1; i < count; i++) all = add(cx, table, kind, all, args[i]);
+  return all;
+}
+
+static uint32_t translate(hd_context *cx, hd_formula_table *table, hd_expr e) {
+  if (e->type != HD_INDEX && e->type != HD_BOOL)
+    hd_pin_sizes_in(cx, e, hd_format(cx, "a size is computed in %s", hd_type_name(e->type)));
+  if (e->kind == HD_CONST) return leaf(cx, table, HD_FORMULA_CONSTANT, e->integer);
+  if (e->kind == HD_VAR) return leaf(cx, table, HD_FORMULA_SIZE, hd_size_variable_of(cx, e)->number);
+  uint32_t *args = HD_ARRAY(cx, uint32_t, e->count);
+  for (int i = 0; i < e->count; i++) args[i] = hd_formula_for(cx, table, e->args[i]);
+  switch (e->kind) {
+  case HD_SUM: return sum(cx, table, e, args);
+  case HD_MUL: return fold(cx, table, HD_FORMULA_MUL, args, e->count);
+  case HD_DIV: return fold(cx, table, HD_FORMULA_DIV, args, e->count);
+  case HD_MOD: return fold(cx, table, HD_FORMULA_MOD, args, e->count);
+  case HD_AND:
+  case HD_MIN: return fold(cx, table, HD_FORMULA_MIN, args, e->count);
+  case HD_OR:
+  case HD_MAX: return fold(cx, table, HD_FORMULA_MAX, args, e->count);
+  case HD_EQ: return fold(cx, table, HD_FORMULA_EQUAL, args, e->count);
+  case HD_LT: return fold(cx, table, HD_FORMULA_LESS, args, e->count);
+  case HD_LE: return negation(cx, table, add(cx, table, HD_FORMULA_LESS, args[1], args[0]));
+  case HD_NOT: return negation(cx, table, args[0]);
+  case HD_CAST: return e->type == HD_BOOL ? negation(cx, table, negation(cx, table, args[0])) : args[0];
+  case HD_ABS:
+    return add(cx, table, HD_FORMULA_MAX, args[0], hd_formula_for(cx, table, hd_times(cx, e->args[0], -1)));
+  case HD_SELECT: {
+    uint32_t yes = add(cx, table, HD_FORMULA_MUL, args[0], args[1]), is_false = negation(cx, table, args[0]);
+    return add(cx, table, HD_FORMULA_ADD, yes, add(cx, table, HD_FORMULA_MUL, is_false, args[2]));
+  }
+  default: hd_pin_sizes_in(cx, e, hd_format(cx, "a plan cannot compute the size %s", hd_print_expr(cx, e)));
+  }
+}
+
+uint32_t hd_formula_for(hd_context *cx, hd_formula_table *table, hd_expr e) {
+  if (!e) return 0;
+  const uint32_t *known = hd_map_get(&table->numbers, e);
+  if (known) return *known;
+  uint32_t made = translate(cx, table, e);
+  hd_map_put(cx, &table->numbers, e, HD_COPY(cx, uint32_t, &made, 1));
+  return made;
+}
+
+// Where the runtime finds a size: the first axis of an input that has it.
+static hd_plan_size source_of(hd_context *cx, const hd_plan *plan, hd_expr var) {
+  int64_t size = hd_size_from(cx, var);
+  for (uint32_t input = 0; input < plan->input_count; input++)
+    for (int axis = 0; axis < plan->inputs[input].shape.rank; axis++)
+      if (plan->inputs[input].shape.dims[axis] == size)
+        return (hd_plan_size){input, (uint32_t)axis, var->lo, var->hi};
+  hd_raise(cx, HD_INTERNAL, "internal error: no input has the size %s", var->name);
+}
+
+static hd_plan_tensor *with_formulas(hd_context *cx, hd_formula_table *table, const hd_plan_tensor *tensors,
+                                     uint32_t count) {
+  hd_plan_tensor *all = HD_COPY(cx, hd_plan_tensor, tensors, count);
+  for (hd_plan_tensor *tensor = all; tensor < all + count; tensor++) {
+    for (int axis = 0; axis < tensor->shape.rank; axis++) {
+      int64_t *size = &tensor->shape.dims[axis];
+      if (hd_is_live(cx, *size)) tensor->formulas[axis] = hd_formula_for(cx, table, hd_size_expr(cx, *size));
+      *size = hd_capacity(cx, *size);
+    }
+  }
+  return all;
+}
+
+void hd_add_sizes(hd_context *cx, hd_formula_table *table, hd_plan *plan) {
+  const hd_sizes *known = hd_sizes_of(cx);
+  HD_VECTOR(hd_plan_size) sizes = {0};
+  HD_VECTOR(hd_plan_condition) conditions = {0};
+  HD_EACH (variable, known->variables) HD_PUSH(cx, sizes, source_of(cx, plan, (*variable)->var));
+  HD_EACH (condition, known->conditions)
+    HD_PUSH(cx, conditions,
+            (hd_plan_condition){hd_formula_for(cx, table, condition->test), condition->message});
+  plan->inputs = with_formulas(cx, table, plan->inputs, plan->input_count);
+  plan->outputs = with_formulas(cx, table, plan->outputs, plan->output_count);
+  plan->sizes = sizes.items;
+  plan->size_count = (uint32_t)sizes.count;
+  plan->conditions = conditions.items;
+  plan->condition_count = (uint32_t)conditions.count;
+  plan->formulas = table->formulas.items;
+  plan->formula_count = (uint32_t)table->formulas.count;
+}

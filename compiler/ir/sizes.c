@@ -1,0 +1,164 @@
+#include "compiler/ir/sizes.h"
+
+#include "compiler/base/text.h"
+#include "compiler/ir/intern.h"
+#include "compiler/ir/print.h"
+#include "compiler/ir/scalar.h"
+
+// Handles are far above any real size and far apart, so that careless arithmetic on one gives a size that is
+// refused.
+#define FIRST_HANDLE INT64_C(0x1d6a51c3e9b75eed)
+enum { HANDLE_STEP = 1 << 24 };
+
+hd_sizes *hd_sizes_of(hd_context *cx) {
+  void **kept = hd_context_sizes(cx);
+  if (!*kept) *kept = HD_NEW(cx, hd_sizes);
+  return *kept;
+}
+
+int64_t hd_size_create(hd_context *cx, const char *name, int64_t least, int64_t most) {
+  if (least == most) return least;
+  if (least < 0 || most < least || most > INT32_MAX)
+    hd_raise(cx, HD_INVALID, "the size %s cannot range from %lld to %lld", name, (long long)least,
+             (long long)most);
+  struct hd_expr_node *var = hd_new_var(cx, name, least, most);
+  var->has_sizes = true;
+  var->has_indices = false;
+  hd_sizes *sizes = hd_sizes_of(cx);
+  hd_size_variable *variable = HD_NEW(cx, hd_size_variable);
+  *variable = (hd_size_variable){var, .number = sizes->variables.count};
+  HD_PUSH(cx, sizes->variables, variable);
+  hd_map_put(cx, &sizes->variable_of, var, variable);
+  return hd_size_from(cx, var);
+}
+
+hd_size_variable *hd_size_variable_of(hd_context *cx, hd_expr e) {
+  return e->has_sizes ? hd_map_get(&hd_sizes_of(cx)->variable_of, e) : NULL;
+}
+
+// ---- Handles ----
+
+bool hd_is_live(hd_context *cx, int64_t size) {
+  return size >= FIRST_HANDLE && (size - FIRST_HANDLE) % HANDLE_STEP == 0 &&
+         (size - FIRST_HANDLE) / HANDLE_STEP < hd_sizes_of(cx)->by_handle.count;
+}
+
+bool hd_any_is_live(hd_context *cx, const int64_t *sizes, int count) {
+  for (int i = 0; i < count; i++)
+    if (hd_is_live(cx, sizes[i])) return true;
+  return false;
+}
+
+bool hd_is_size(hd_expr e) {
+  return e->has_sizes && !e->has_indices && !e->reads;
+}
+
+hd_expr hd_size_expr(hd_context *cx, int64_t size) {
+  return hd_is_live(cx, size) ? hd_sizes_of(cx)->by_handle.items[(size - FIRST_HANDLE) / HANDLE_STEP]
+                              : hd_index(cx, size);
+}
+
+int64_t hd_size_from(hd_context *cx, hd_expr e) {
+  HD_ASSERT(cx, e->type == HD_INDEX);
+  if (e->kind == HD_CONST) return e->integer;
+  if (e->lo == e->hi) return e->lo;
+  HD_ASSERT(cx, hd_is_size(e));
+  hd_sizes *sizes = hd_sizes_of(cx);
+  const int64_t *known = hd_map_get(&sizes->handles, e);
+  if (known) return *known;
+  int64_t handle = FIRST_HANDLE + (int64_t)sizes->by_handle.count * HANDLE_STEP;
+  HD_PUSH(cx, sizes->by_handle, e);
+  hd_map_put(cx, &sizes->handles, e, HD_COPY(cx, int64_t, &handle, 1));
+  return handle;
+}
+
+int64_t hd_capacity(hd_context *cx, int64_t size) {
+  return hd_is_live(cx, size) ? hd_size_expr(cx, size)->hi : size;
+}
+
+int64_t hd_least_size(hd_context *cx, int64_t size) {
+  return hd_is_live(cx, size) ? hd_size_expr(cx, size)->lo : size;
+}
+
+const char *hd_size_text(hd_context *cx, int64_t size) {
+  return hd_is_live(cx, size) ? hd_print_expr(cx, hd_size_expr(cx, size))
+                              : hd_format(cx, "%lld", (long long)size);
+}
+
+const char *hd_sizes_text(hd_context *cx, const int64_t *sizes, int count) {
+  hd_text text = {.cx = cx};
+  for (int i = 0; i < count; i++) hd_text_item(&text, hd_size_text(cx, sizes[i]));
+  return hd_format(cx, "[%s]", hd_text_string(&text));
+}
+
+// ---- Arithmetic ----
+
+int64_t hd_size_apply(hd_context *cx, hd_expr_kind kind, int64_t a, int64_t b) {
+  if (!hd_is_live(cx, a) && !hd_is_live(cx, b))
+    return hd_scalar_apply(kind, HD_INDEX, (hd_scalar[]){{.integer = a}, {.integer = b}}).integer;
+  return hd_size_from(cx, hd_binary(cx, kind, hd_size_expr(cx, a), hd_size_expr(cx, b)));
+}
+
+int64_t hd_size_ceil_divide(hd_context *cx, int64_t a, int64_t b) {
+  if (!hd_is_live(cx, a) && !hd_is_live(cx, b)) return hd_ceil_divide(a, b);
+  return hd_size_apply(cx, HD_DIV, hd_size_apply(cx, HD_ADD, a, hd_size_apply(cx, HD_SUB, b, 1)), b);
+}
+
+int64_t hd_size_product(hd_context *cx, const int64_t *sizes, int count) {
+  int64_t capacity = 1, product = 1;
+  for (int i = 0; i < count; i++)
+    if (__builtin_mul_overflow(capacity, hd_capacity(cx, sizes[i]), &capacity)) capacity = INT64_MAX;
+  if (capacity >= HD_UNBOUNDED || !capacity || !hd_any_is_live(cx, sizes, count)) return capacity;
+  for (int i = 0; i < count; i++) product = hd_size_apply(cx, HD_MUL, product, sizes[i]);
+  return product;
+}
+
+hd_expr hd_size_compare(hd_context *cx, hd_expr_kind kind, int64_t a, int64_t b) {
+  return hd_binary(cx, kind, hd_size_expr(cx, a), hd_size_expr(cx, b));
+}
+
+// ---- What a plan assumes ----
+
+bool hd_require_of_sizes(hd_context *cx, hd_expr test, const char *message) {
+  if (test->kind == HD_CONST) return hd_is_true(test);
+  HD_ASSERT(cx, hd_is_size(test) && test->type == HD_BOOL);
+  hd_sizes *sizes = hd_sizes_of(cx);
+  if (hd_map_get(&sizes->is_required, test)) return true;
+  hd_map_put(cx, &sizes->is_required, test, test);
+  HD_PUSH(cx, sizes->conditions, (hd_size_condition){test, message});
+  return true;
+}
+
+bool hd_require_equal_sizes(hd_context *cx, int64_t a, int64_t b) {
+  if (a == b || (!hd_is_live(cx, a) && !hd_is_live(cx, b))) return a == b;
+  return hd_require_of_sizes(cx, hd_size_compare(cx, HD_EQ, a, b),
+                             hd_format(cx, "%s must equal %s", hd_size_text(cx, a), hd_size_text(cx, b)));
+}
+
+bool hd_broadcast_size(hd_context *cx, int64_t *size, int64_t other) {
+  if (other == 1) return true;
+  if (*size != 1 && !hd_require_equal_sizes(cx, *size, other)) return false;
+  if (*size == 1 || !hd_is_live(cx, other)) *size = other;
+  return true;
+}
+
+static void mark_sizes(hd_context *cx, hd_expr e, const char *cause) {
+  hd_exprs vars = {0};
+  hd_collect(cx, e, HD_VAR, &vars);
+  HD_EACH (var, vars) {
+    hd_size_variable *variable = hd_size_variable_of(cx, *var);
+    if (variable && !variable->cause) variable->cause = cause;
+  }
+}
+
+void hd_pin_sizes_in(hd_context *cx, hd_expr e, const char *cause) {
+  mark_sizes(cx, e, cause);
+  hd_raise(cx, HD_UNSUPPORTED, "%s, and %s varies", cause, hd_print_expr(cx, e));
+}
+
+void hd_need_fixed_sizes(hd_context *cx, const int64_t *sizes, int count, const char *cause) {
+  hd_expr last = NULL;
+  for (int i = 0; i < count; i++)
+    if (hd_is_live(cx, sizes[i])) mark_sizes(cx, last = hd_size_expr(cx, sizes[i]), cause);
+  if (last) hd_pin_sizes_in(cx, last, cause);
+}

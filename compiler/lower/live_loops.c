@@ -1,0 +1,173 @@
+#include "compiler/lower/live_loops.h"
+
+#include "compiler/ir/sizes.h"
+#include "runtime/host.h"
+
+static bool is_task(const hd_loop *loop) {
+  return loop->kind == HD_PARALLEL || loop->kind == HD_GPU_BLOCK;
+}
+
+static bool may_branch_around_barriers(const hd_target *target) {
+  return target->api != HD_OPENCL || hd_target_has(target, HD_BRANCH_BARRIERS);
+}
+
+// ---- Tasks ----
+
+// Task loops are the outermost. Gives their number.
+static int task_sizes(hd_context *cx, const hd_frame *root, int64_t **out_sizes) {
+  const hd_loops *nest = &root->stage->nest;
+  int count = 0;
+  *out_sizes = HD_ARRAY(cx, int64_t, nest->count);
+  for (; count < nest->count && is_task(nest->items[count]); count++)
+    (*out_sizes)[count] = hd_size_of_loop(&root->local, nest->items[count]);
+  return count;
+}
+
+void hd_count_live_tasks(hd_context *cx, const hd_target *target, hd_frame *root, hd_routine *routine) {
+  int64_t *sizes;
+  int count = task_sizes(cx, root, &sizes);
+  root->counts_live_tasks = hd_any_is_live(cx, sizes, count) && may_branch_around_barriers(target);
+  if (root->counts_live_tasks) routine->live_tasks = hd_size_expr(cx, hd_size_product(cx, sizes, count));
+}
+
+hd_expr hd_live_task_digit(hd_context *cx, const hd_frame *root, int depth, hd_expr task) {
+  int64_t *sizes;
+  int count = task_sizes(cx, root, &sizes), first = 0;
+  while (sizes[first] == 1) first++;
+  hd_expr *digits = HD_ARRAY(cx, hd_expr, count);
+  hd_unravel(cx, task, sizes + first, count - first, digits + first);
+  return depth < first ? hd_index(cx, 0) : digits[depth];
+}
+
+// ---- Iterations ----
+
+// The index that is negative where a comparison of indices holds; NULL for any other test.
+static hd_expr excess_of(hd_context *cx, hd_expr test) {
+  if ((test->kind != HD_LT && test->kind != HD_LE) || test->args[0]->type != HD_INDEX) return NULL;
+  return hd_plus(cx, hd_sub(cx, test->args[0], test->args[1]), test->kind == HD_LE ? -1 : 0);
+}
+
+static hd_exprs conjuncts_of(hd_context *cx, hd_expr test) {
+  hd_exprs all = {0};
+  for (int i = 0; i < (test->kind == HD_AND ? test->count : 1); i++)
+    HD_PUSH(cx, all, test->kind == HD_AND ? test->args[i] : test);
+  return all;
+}
+
+static bool is_uniform(const hd_loop *loop) {
+  return loop->kind != HD_GPU_THREAD && loop->kind != HD_COOPERATIVE && loop->kind != HD_VECTORIZED;
+}
+
+static bool has_only(hd_context *cx, hd_expr e, const hd_map *fixed) {
+  hd_exprs vars = {0};
+  hd_collect(cx, e, HD_VAR, &vars);
+  HD_EACH (var, vars)
+    if (!(*var)->has_sizes && !hd_map_get(fixed, *var)) return false;
+  return !e->reads;
+}
+
+// The least that `index` can be while the `fixed` variables stand still, or NULL.
+static hd_expr least_of(hd_context *cx, hd_expr index, const hd_map *fixed) {
+  hd_linear parts = hd_linear_of(&index);
+  hd_expr *atoms = HD_COPY(cx, hd_expr, parts.atoms, parts.count);
+  for (int i = 0; i < parts.count; i++) {
+    if (has_only(cx, atoms[i], fixed)) continue;
+    if (atoms[i]->lo <= -HD_UNBOUNDED || atoms[i]->hi >= HD_UNBOUNDED) return NULL;
+    atoms[i] = hd_index(cx, parts.coefficients[i] > 0 ? atoms[i]->lo : atoms[i]->hi);
+  }
+  return hd_sum(cx, atoms, parts.coefficients, parts.count, parts.constant);
+}
+
+hd_expr hd_has_live_work(hd_context *cx, const hd_frame *frame, int depth) {
+  const hd_stage *stage = frame->stage;
+  bool is_step = stage->nest.items[depth]->is_step;
+  hd_expr guard = is_step ? frame->step_guard : frame->is_live, has_work = hd_bool(cx, true);
+  if (!guard->has_sizes || (stage->is_zero_outside && !is_step)) return has_work;
+
+  hd_map fixed = {0};
+  HD_EACH (outer, frame->path)
+    if (is_uniform(outer->loop)) hd_map_put(cx, &fixed, outer->var, frame);
+  for (int i = 0; i <= depth; i++)
+    if (is_uniform(stage->nest.items[i])) hd_map_put(cx, &fixed, frame->vars[i], frame);
+  hd_exprs tests = conjuncts_of(cx, guard);
+  HD_EACH (test, tests) {
+    hd_expr excess = (*test)->has_sizes ? excess_of(cx, *test) : NULL;
+    hd_expr least = excess ? least_of(cx, excess, &fixed) : NULL;
+    if (least && hd_depends(cx, least, frame->vars[depth]))
+      has_work = hd_and(cx, has_work, hd_below(cx, least, 0));
+  }
+  return has_work;
+}
+
+static hd_stmt assuming(hd_context *cx, hd_expr test, hd_stmt body) {
+  hd_rewriter rewriter = {.only_vars = test->vars};
+  hd_exprs tests = conjuncts_of(cx, test);
+  HD_EACH (each, tests) hd_map_put(cx, &rewriter.done, *each, hd_bool(cx, true));
+  return hd_rewrite_stmt(cx, &rewriter, body);
+}
+
+hd_stmt hd_skip_dead_iterations(hd_context *cx, const hd_nester *nester, const hd_frame *frame, int depth,
+                                hd_stmt body) {
+  const hd_loop *loop = frame->stage->nest.items[depth];
+  hd_expr has_work = loop->kind == HD_SERIAL || is_task(loop) ? hd_has_live_work(cx, frame, depth) : NULL;
+  if (!has_work || hd_is_true(has_work)) return body;
+  if (!may_branch_around_barriers(nester->kernel->target) && hd_has_barrier(cx, body)) return body;
+  return hd_if(cx, has_work, assuming(cx, has_work, body), hd_nothing());
+}
+
+// ---- Passes ----
+
+static hd_memory *word_of(hd_context *cx, hd_size_variable *size) {
+  if (size->memory) return size->memory;
+  hd_memory *word = size->memory = hd_memory_create(cx, HD_I32, 1, NULL);
+  word->alignment = sizeof(int32_t);
+  word->place = (hd_plan_argument){HD_REGION_SIZES, 0, (uint64_t)size->number * sizeof(int32_t)};
+  return word;
+}
+
+void hd_read_sizes(hd_context *cx, const hd_target *target, hd_launch *launch) {
+  (void)target;
+  hd_routine *routine = &launch->routine;
+  if (!hd_sizes_of(cx)->variables.count) return;
+  if (routine->live_tasks)
+    routine->body =
+        hd_if(cx, hd_binary(cx, HD_LT, routine->task, routine->live_tasks), routine->body, hd_nothing());
+  hd_exprs vars = {0};
+  hd_collect_in_stmt(cx, routine->body, HD_VAR, &vars);
+  HD_EACH (var, vars) {
+    hd_size_variable *size = hd_size_variable_of(cx, *var);
+    if (!size) continue;
+    hd_array word = {"size", HD_I32, HD_GLOBAL, 1, .alignment = sizeof(int32_t)},
+             *array = HD_COPY(cx, hd_array, &word, 1);
+    HD_PUSH(cx, routine->arguments, array);
+    HD_PUSH(cx, launch->memories, word_of(cx, size));
+    hd_expr value = hd_load(cx, array, hd_index(cx, 0), hd_bool(cx, true));
+    routine->body = hd_let(cx, *var, hd_cast(cx, HD_INDEX, value), routine->body);
+  }
+}
+
+static hd_stmt bound_loops(hd_context *cx, hd_stmt s, void *unused) {
+  s = hd_map_children(cx, s, bound_loops, unused);
+  hd_stmt body = s->kind == HD_FOR ? s->loop.body : NULL;
+  if (!body || body->kind != HD_IF || !body->branch.condition->has_sizes || body->branch.condition->reads ||
+      !hd_is_nothing(body->branch.otherwise))
+    return s;
+  struct hd_stmt_node loop = *s;
+  hd_expr var = s->loop.var, end = hd_index(cx, var->hi + 1), others = hd_bool(cx, true), rest;
+  hd_exprs tests = conjuncts_of(cx, body->branch.condition);
+  HD_EACH (test, tests) {
+    hd_expr excess = excess_of(cx, *test);
+    int64_t stride;
+    if (excess && hd_split_stride(cx, excess, var, &stride, &rest) && stride > 0)
+      end = hd_binary(cx, HD_MIN, end, hd_quotient(cx, hd_sub(cx, hd_index(cx, stride - 1), rest), stride));
+    else
+      others = hd_and(cx, others, *test);
+  }
+  loop.loop.end = end;
+  loop.loop.body = hd_if(cx, others, body->branch.then, hd_nothing());
+  return hd_stmt_create(cx, loop);
+}
+
+hd_stmt hd_bound_loops(hd_context *cx, hd_stmt s) {
+  return hd_sizes_of(cx)->variables.count ? bound_loops(cx, s, NULL) : s;
+}

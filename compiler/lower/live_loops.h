@@ -1,0 +1,29 @@
+// Making the work of a launch follow its live sizes.
+//
+// A nest is right without any of this: its loops run to their capacities, and guards keep what lies past the
+// live sizes out of every sum and every result. This only leaves out iterations and tasks that do nothing.
+#ifndef HEDDLE_LOWER_LIVE_LOOPS_H
+#define HEDDLE_LOWER_LIVE_LOOPS_H
+
+#include "compiler/lower/nest.h"
+
+// Sets the routine's `live_tasks`, and the root's `counts_live_tasks`, if the number of its tasks varies.
+void hd_count_live_tasks(hd_context *cx, const hd_target *target, hd_frame *root, hd_routine *routine);
+hd_expr hd_live_task_digit(hd_context *cx, const hd_frame *root, int depth, hd_expr task);
+
+// A test that fails only if an iteration of the frame's loop at `depth` is wholly past a live size. It is the
+// same for all threads and lanes.
+hd_expr hd_has_live_work(hd_context *cx, const hd_frame *frame, int depth);
+// `body`, of that loop, under that test.
+hd_stmt hd_skip_dead_iterations(hd_context *cx, const hd_nester *nester, const hd_frame *frame, int depth,
+                                hd_stmt body);
+
+// ---- Passes ----
+
+// Has a launch read the sizes that it uses, and leave out its tasks past the live ones.
+void hd_read_sizes(hd_context *cx, const hd_target *target, hd_launch *launch);
+
+// for i in 0..64 { if i < n { S } }   =>   for i in 0..min(n, 64) { S }
+hd_stmt hd_bound_loops(hd_context *cx, hd_stmt s);
+
+#endif
