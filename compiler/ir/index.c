@@ -102,8 +102,28 @@ static bool join_digits(hd_context *cx, sum *s) {
   return false;
 }
 
+// The same for a live size n:  n * (x / n) + x % n = x
+static bool join_live_digits(hd_context *cx, sum *s) {
+  for (int i = 0; i < s->count; i++) {
+    term high = s->terms[i];
+    hd_expr quotient = high.atom->kind == HD_MUL && high.atom->has_sizes ? high.atom->args[0] : NULL;
+    if (!quotient || quotient->kind != HD_DIV || quotient->args[1] != high.atom->args[1]) continue;
+    for (int j = 0; j < s->count; j++) {
+      term low = s->terms[j];
+      if (low.atom->kind != HD_MOD || low.coefficient != high.coefficient || low.atom->args[0] != quotient->args[0] ||
+          low.atom->args[1] != quotient->args[1])
+        continue;
+      add_atom(cx, s, low.atom, -low.coefficient);
+      add_atom(cx, s, high.atom, -high.coefficient);
+      add(cx, s, quotient->args[0], low.coefficient);
+      return true;
+    }
+  }
+  return false;
+}
+
 static hd_expr finish(hd_context *cx, sum *s) {
-  while (s->count > 1 && join_digits(cx, s)) continue;
+  while (s->count > 1 && (join_digits(cx, s) || join_live_digits(cx, s))) continue;
   if (s->count == 0) return hd_index(cx, s->constant);
   if (s->count == 1 && s->terms[0].coefficient == 1 && s->constant == 0) return s->terms[0].atom;
   hd_expr few_atoms[INLINE_TERMS];

@@ -9,15 +9,16 @@ typedef struct {
 
 typedef HD_VECTOR(equation) equations;
 
-static bool is_by_constant(hd_expr e, hd_expr_kind kind) {
-  return e->kind == kind && e->args[1]->kind == HD_CONST && e->args[1]->integer > 0;
+// Whether it is of that kind, with a positive constant or a live size as its second operand.
+static bool is_by_size(hd_expr e, hd_expr_kind kind) {
+  return e->kind == kind && (e->args[1]->kind == HD_CONST ? e->args[1]->integer > 0 : hd_is_size(e->args[1]));
 }
 
 // `atom`, which is a digit of some number, has this value: add its part to that number's.
 static void add_digit(hd_context *cx, equations *numbers, hd_expr atom, hd_expr value) {
-  if (is_by_constant(atom, HD_MOD)) atom = atom->args[0];
-  if (is_by_constant(atom, HD_DIV)) {
-    value = hd_times(cx, value, atom->args[1]->integer);
+  if (is_by_size(atom, HD_MOD)) atom = atom->args[0];
+  if (is_by_size(atom, HD_DIV)) {
+    value = hd_binary(cx, HD_MUL, value, atom->args[1]);
     atom = atom->args[0];
   }
   HD_EACH (number, *numbers) {
@@ -31,6 +32,17 @@ static void add_digit(hd_context *cx, equations *numbers, hd_expr atom, hd_expr 
 static void split_into_digits(hd_context *cx, equations *numbers, equation given) {
   hd_linear parts = hd_linear_of(&given.unknown);
   hd_expr rest = hd_plus(cx, given.value, -parts.constant);
+  // A digit that is worth a live size is above all others.
+  for (int i = 0; i < parts.count; i++) {
+    hd_expr atom = parts.atoms[i];
+    if (!is_by_size(atom, HD_MUL) || hd_is_size(atom) || parts.coefficients[i] < 0) continue;
+    hd_expr worth = hd_times(cx, atom->args[1], parts.coefficients[i]);
+    hd_expr others = hd_sub(cx, given.unknown, hd_times(cx, atom, parts.coefficients[i]));
+    rest = hd_plus(cx, rest, parts.constant);
+    split_into_digits(cx, numbers, (equation){atom->args[0], hd_binary(cx, HD_DIV, rest, worth)});
+    split_into_digits(cx, numbers, (equation){others, hd_binary(cx, HD_MOD, rest, worth)});
+    return;
+  }
   for (int64_t above = INT64_MAX;;) {
     int largest = -1;
     for (int i = 0; i < parts.count; i++)
