@@ -11,6 +11,7 @@ struct hd_session {
   hd_session_source source;
   hd_session *next; // on its device
   hd_states states;
+  hd_use use; // while their memory changes
   // The ports that are not states, by their numbers in the model.
   int *inputs, *outputs;
   int input_count, output_count;
@@ -71,7 +72,7 @@ void hd_session_destroy(hd_session *s) {
   hd_session **link = &device->sessions;
   while (*link != s) link = &(*link)->next;
   *link = s->next;
-  hd_states_destroy(&s->states);
+  if (!hd_use_was_cut_short(&s->use)) hd_states_destroy(&s->states);
   hd_program_destroy(s->program);
   hd_status_free(s->unreported);
   free(s->inputs);
@@ -98,6 +99,7 @@ void hd_sessions_settle(hd_device *device) {
 // Every call that uses the states starts with this.
 static hd_status settle(hd_session *s) {
   if (!s) return hd_status_make(HD_INVALID, "the session is NULL");
+  HD_TRY(hd_use_check(&s->use));
   hd_sessions_settle(s->source.device);
   hd_status status = s->unreported;
   s->unreported = NULL;
@@ -150,6 +152,12 @@ int64_t hd_session_length(const hd_session *s) {
 
 // ---- Changing the states ----
 
+// Ends a use, and passes its status on.
+static hd_status after_use(hd_session *s, hd_status status) {
+  hd_use_end(&s->use);
+  return status;
+}
+
 static hd_status check_index(const hd_session *s, int index) {
   if (hd_session_state(s, index)) return NULL;
   return hd_status_make(HD_INVALID, "the session has %d states, and no number %d", s->source.state_count,
@@ -179,7 +187,8 @@ hd_status hd_session_write(hd_session *s, int index, const hd_tensor *values) {
   hd_state *state = &s->states.items[index];
   HD_TRY(hd_state_check(state, values->type, &values->shape, "the tensor given"));
   HD_TRY(check_buffer(&state->info, &values->shape, values->data, values->size));
-  return hd_state_write(s->source.device, state, &values->shape, values->data);
+  HD_TRY(hd_use_begin(&s->use));
+  return after_use(s, hd_state_write(s->source.device, state, &values->shape, values->data));
 }
 
 static void set_length(hd_state *state, int64_t length) {
@@ -395,7 +404,9 @@ static hd_status prepare_run(hd_session *s, const hd_tensor *inputs, int input_c
 hd_status hd_session_run(hd_session *s, const hd_tensor *inputs, int input_count, const hd_buffer *outputs,
                          int output_count) {
   HD_TRY(prepare_run(s, inputs, input_count, outputs, output_count));
-  return keeps_states_on_device(s->program) ? run_on_device(s, false, NULL) : run_through_host(s);
+  HD_TRY(hd_use_begin(&s->use));
+  return after_use(s,
+                   keeps_states_on_device(s->program) ? run_on_device(s, false, NULL) : run_through_host(s));
 }
 
 hd_status hd_session_enqueue(hd_session *s, const hd_tensor *inputs, int input_count,

@@ -8,7 +8,7 @@
 #include <string.h>
 
 // A cache starts with room for this many steps, or bytes if that is less, and the room then doubles.
-enum { FIRST_LENGTH = 512, MOST_FIRST_BYTES = 1 << 20 };
+enum { FIRST_LENGTH = 1024, MOST_FIRST_BYTES = 1 << 20 };
 
 static uint64_t stored_bytes(const hd_state *state, const hd_shape *shape) {
   return (uint64_t)hd_shape_elements(shape) * hd_dtype_size((hd_dtype)state->link.stored_type);

@@ -15,6 +15,7 @@ static hd_node *possible_append(const hd_graph *graph, const hd_plan_state *stat
 static void separate(hd_context *cx, hd_graph *graph, hd_node *node) {
   hd_value *past = node->inputs.items[0], *given = node->inputs.items[1], unfolded = *given;
   unfolded.is_constant = false;
+  unfolded.formulas = NULL;
   hd_value *added = hd_graph_convert(cx, graph, node->name, &unfolded, past->type);
   added->producer->inputs.items[0] = given;
   added->producer->block = node->block;

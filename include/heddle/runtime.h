@@ -193,7 +193,7 @@ const hd_tensor_info *hd_program_output(const hd_program *program, int index);
 // Runs on host memory, and returns when the outputs are written. Both arrays are in the program's order.
 // It refuses other types, shapes or pinned values than the program was compiled for, a buffer that is too
 // small or misaligned, and an output that overlaps an input or another output. It allocates nothing,
-// unless the program has rested for so long that it gave up its working memory.
+// unless the program has rested for so long that it gave up its working memory, or has state.
 // An index out of range in a gather or scatter is HD_INVALID, and leaves the outputs' values unspecified.
 hd_status hd_program_run(hd_program *program, const hd_tensor *inputs, int input_count,
                          const hd_buffer *outputs, int output_count);

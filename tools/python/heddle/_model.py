@@ -57,7 +57,7 @@ def spell_state(state: State) -> str | None:
 
 
 class Model(Runner):
-    """A network on a device. The first call with each set of shapes compiles it, or reads the cache.
+    """A network on a device. A call with shapes that no plan serves yet compiles one, or reads the cache.
 
     Threads may share it. Their calls release the GIL and run one at a time.
     """

@@ -23,7 +23,8 @@ class Runner:
         self._plain_types = [PLAIN_TYPES[TYPE_NAMES.index(port.dtype)] for port in inputs]
         self._has_plain_outputs = all(port.dtype != "bfloat16" for port in outputs)
         self._output_names = [port.name for port in outputs]
-        self._allocate_plain = OutputPool().allocate
+        self._pool = OutputPool()
+        self._allocate_plain = self._pool.allocate
 
     def __call__(self, *inputs: Any, out: Any = None) -> Any:
         """Takes the inputs in the model's order. Gives the one output, or a tuple of several.
@@ -84,6 +85,7 @@ class Runner:
     def close(self) -> None:
         """Frees its memory on the device now, and not when it is collected."""
         self._native.close()
+        self._pool.idle.clear()
 
     def __enter__(self) -> Self:
         return self
