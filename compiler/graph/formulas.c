@@ -3,6 +3,8 @@
 #include "compiler/ir/scalar.h"
 #include "compiler/ir/sizes.h"
 
+#include <math.h>
+
 enum { MOST_ELEMENTS = 64 };
 
 static bool is_small(const hd_domain *domain) {
@@ -32,8 +34,107 @@ static hd_expr divide(hd_context *cx, hd_expr_kind kind, hd_expr a, hd_expr b) {
   return hd_select(cx, hd_below(cx, a, 0), negative, hd_binary(cx, kind, a, b));
 }
 
+// ---- From floats to indices, where no step rounds ----
+
+// numerator / 2^shift. The numerator is NULL for a float that is not known to be such a fraction.
+typedef struct {
+  hd_expr numerator;
+  int shift;
+} fraction;
+
+enum { MOST_SHIFT = 12 };
+
+// Whether the type holds every integer in the index's range, with a bit to spare.
+static bool has_room(hd_dtype type, hd_expr index) {
+  int bits = type == HD_F64 ? 48 : type == HD_F32 ? 23 : type == HD_F16 ? 10 : 7;
+  return index->lo >= -(INT64_C(1) << bits) && index->hi <= INT64_C(1) << bits;
+}
+
+static fraction exact(hd_dtype type, hd_expr numerator, int shift) {
+  return numerator && shift <= MOST_SHIFT && has_room(type, numerator) ? (fraction){numerator, shift}
+                                                                       : (fraction){0};
+}
+
+static fraction constant_fraction(hd_context *cx, hd_dtype type, double value) {
+  for (int shift = 0; shift <= MOST_SHIFT && fabs(value) <= INT32_MAX; shift++)
+    if (ldexp(value, shift) == floor(ldexp(value, shift)))
+      return exact(type, hd_index(cx, (int64_t)ldexp(value, shift)), shift);
+  return (fraction){0};
+}
+
+static fraction as_fraction(hd_context *cx, hd_expr e, int depth);
+
+// Both operands of `e`, as numerators over one denominator.
+static bool as_fractions(hd_context *cx, hd_expr e, int depth, hd_expr *out_numerators, int *out_shift) {
+  fraction a = as_fraction(cx, e->args[0], depth + 1), b = as_fraction(cx, e->args[1], depth + 1);
+  if (!a.numerator || !b.numerator) return false;
+  *out_shift = a.shift > b.shift ? a.shift : b.shift;
+  out_numerators[0] = hd_times(cx, a.numerator, 1 << (*out_shift - a.shift));
+  out_numerators[1] = hd_times(cx, b.numerator, 1 << (*out_shift - b.shift));
+  return true;
+}
+
+static fraction as_fraction(hd_context *cx, hd_expr e, int depth) {
+  enum { MOST_DEPTH = 12 }; // shared operands are visited again
+  if (!hd_is_float(e->type) || depth > MOST_DEPTH) return (fraction){0};
+  if (e->kind == HD_CONST) return constant_fraction(cx, e->type, e->real);
+  if (e->kind == HD_CAST && !hd_is_float(e->args[0]->type))
+    return exact(e->type, e->args[0]->type == HD_INDEX ? e->args[0] : as_index(cx, e->args[0]), 0);
+  if (e->kind == HD_CAST || e->kind == HD_ROUNDED || e->kind == HD_NEG) {
+    fraction a = as_fraction(cx, e->args[0], depth + 1);
+    return exact(e->type, a.numerator && e->kind == HD_NEG ? hd_times(cx, a.numerator, -1) : a.numerator,
+                 a.shift);
+  }
+  hd_expr n[2];
+  int shift;
+  if (e->kind == HD_MUL || e->kind == HD_DIV) {
+    fraction a = as_fraction(cx, e->args[0], depth + 1), b = {0};
+    int exponent;
+    if (e->kind == HD_MUL)
+      b = as_fraction(cx, e->args[1], depth + 1);
+    else if (e->args[1]->kind == HD_CONST && fabs(frexp(e->args[1]->real, &exponent)) == 0.5)
+      b = constant_fraction(cx, e->type, 1 / e->args[1]->real);
+    if (!a.numerator || !b.numerator || !has_room(HD_F32, b.numerator)) return (fraction){0};
+    return has_room(HD_F32, a.numerator)
+               ? exact(e->type, hd_binary(cx, HD_MUL, a.numerator, b.numerator), a.shift + b.shift)
+               : (fraction){0};
+  }
+  bool is_linear = e->kind == HD_ADD || e->kind == HD_SUB || e->kind == HD_MIN || e->kind == HD_MAX;
+  if (!is_linear || !as_fractions(cx, e, depth, n, &shift)) return (fraction){0};
+  return exact(e->type, hd_binary(cx, e->kind, n[0], n[1]), shift);
+}
+
+// What FLOOR, CEIL or a CAST to an integer makes of a float, or NULL. A last division may round, since that
+// cannot take a quotient of such small numbers to the next integer.
+static hd_expr as_whole(hd_context *cx, hd_expr_kind kind, hd_expr e) {
+  fraction value = as_fraction(cx, e, 0);
+  hd_expr n[2] = {value.numerator, hd_index(cx, 1 << value.shift)};
+  if (!n[0] && (e->kind != HD_DIV || !as_fractions(cx, e, 0, n, &value.shift) || !has_room(e->type, n[0])))
+    return NULL;
+  if (n[1]->hi < 0)
+    for (int i = 0; i < 2; i++) n[i] = hd_times(cx, n[i], -1);
+  if (n[1]->lo < 1) return NULL;
+  if (kind == HD_CAST) return divide(cx, HD_DIV, n[0], n[1]);
+  return hd_binary(cx, HD_DIV, kind == HD_CEIL ? hd_add(cx, n[0], hd_plus(cx, n[1], -1)) : n[0], n[1]);
+}
+
+// `e` has float operands. An exporter writes floor(float(H) * 2.0) or ceil(H / 32.0) for sizes.
+static hd_expr lift_floats(hd_context *cx, hd_expr e) {
+  hd_expr n[2], whole = NULL;
+  int shift;
+  if (e->kind == HD_LT || e->kind == HD_LE || e->kind == HD_EQ)
+    return as_fractions(cx, e, 0, n, &shift) ? hd_binary(cx, e->kind, n[0], n[1]) : e;
+  if (e->kind == HD_FLOOR || e->kind == HD_CEIL ||
+      (e->kind == HD_CAST && (e->type == HD_I64 || e->type == HD_I32)))
+    whole = as_whole(cx, e->kind, e->args[0]);
+  return whole && is_modest(whole, e->type) ? hd_cast(cx, e->type, whole) : e;
+}
+
+// ---- Lifting ----
+
 // Does integer arithmetic on sizes with indices, which have ranges and simplify.
 static hd_expr lift(hd_context *cx, hd_expr e) {
+  if (e->count && e->has_sizes && hd_is_float(e->args[0]->type)) return lift_floats(cx, e);
   hd_expr args[2] = {0}, index = NULL;
   int first = e->kind == HD_SELECT;
   if (e->count <= first || e->count > first + 2) return e;
@@ -59,7 +160,13 @@ static hd_expr lift(hd_context *cx, hd_expr e) {
   return index && is_modest(index, e->type) ? hd_cast(cx, e->type, index) : e;
 }
 
+static hd_expr lift_rule(hd_context *cx, hd_expr e, void *state) {
+  (void)state;
+  return lift(cx, e);
+}
+
 bool hd_formula_size(hd_context *cx, hd_expr formula, int64_t *out_size) {
+  formula = hd_rewrite(cx, &(hd_rewriter){.rule = lift_rule}, formula);
   bool is_number = formula->kind == HD_CONST && !hd_is_float(formula->type);
   hd_expr index = is_number ? hd_index(cx, formula->integer) : as_index(cx, formula);
   if (!index) return false;

@@ -1,6 +1,8 @@
 #include "compiler/import/layer.h"
 
 #include "compiler/base/text.h"
+#include "compiler/graph/formulas.h"
+#include "compiler/import/size_arithmetic.h"
 #include "compiler/ir/scalar.h"
 
 // ---- Shapes ----
@@ -261,21 +263,30 @@ hd_value *hd_layer_concat(hd_layer *layer, hd_value *const *parts, int count, in
   return filled.count ? concat_tree(layer, filled.items, filled.count, axis) : parts[0];
 }
 
-// The slice that takes what constant `indices` name, or NULL if they are not evenly spaced.
+// Whether an element of `indices` is known, as a number or a live size.
+static bool read_index(hd_context *cx, hd_value *indices, int64_t at, int64_t *out_index) {
+  if (!indices->is_constant)
+    return indices->formulas && hd_formula_size(cx, indices->formulas[at], out_index);
+  *out_index = hd_scalar_read(indices->type, hd_value_data(cx, indices), at).integer;
+  return true;
+}
+
+// The slice that takes what `indices` name, or NULL unless they are known and evenly spaced.
 static hd_value *gather_by_slice(hd_layer *layer, hd_value *x, hd_value *indices, int axis) {
-  const void *data = hd_value_data(layer->cx, indices);
   hd_context *cx = layer->cx;
-  int64_t count = hd_shape_elements(&indices->shape), extent = x->shape.dims[axis], start = 0, step = 1;
-  bool is_even = true;
+  int64_t count = hd_shape_elements(&indices->shape), extent = x->shape.dims[axis], start = 0, step = 1,
+          index;
+  bool is_even = indices->is_constant || indices->formulas;
   for (int64_t at = 0; at < count; at++) {
-    int64_t index = hd_scalar_read(indices->type, data, at).integer;
-    if (index < -hd_capacity(cx, extent) || index >= hd_capacity(cx, extent))
-      hd_raise(cx, HD_INVALID, "index %lld is out of range for axis %d of %s", (long long)index, axis,
+    if (!read_index(cx, indices, at, &index)) return NULL;
+    if (hd_capacity(cx, index) < -hd_capacity(cx, extent) ||
+        hd_least_size(cx, index) >= hd_capacity(cx, extent))
+      hd_raise(cx, HD_INVALID, "index %s is out of range for axis %d of %s", hd_size_text(cx, index), axis,
                hd_shape_text(cx, &x->shape));
-    if (index < 0) index = hd_size_apply(cx, HD_ADD, index, extent);
+    index = hd_size_from_end(cx, index, extent);
     if (at == 0) start = index;
-    if (at == 1) step = hd_size_apply(cx, HD_SUB, index, start);
-    is_even = is_even && !hd_is_live(cx, step) && index == hd_size_apply(cx, HD_ADD, start, at * step);
+    if (at == 1) step = hd_size_subtract(cx, index, start);
+    is_even = is_even && !hd_is_live(cx, step) && index == hd_size_add(cx, start, at * step);
   }
   return is_even ? hd_layer_slice_axis(layer, x, axis, start, step, count) : NULL;
 }
@@ -286,7 +297,7 @@ hd_value *hd_layer_gather(hd_layer *layer, hd_value *x, hd_value *indices, int a
     hd_shape_append(layer->cx, &shape, indices->shape.dims[at]);
   for (int at = axis + 1; at < x->shape.rank; at++) hd_shape_append(layer->cx, &shape, x->shape.dims[at]);
 
-  hd_value *slice = indices->is_constant ? gather_by_slice(layer, x, indices, axis) : NULL;
+  hd_value *slice = gather_by_slice(layer, x, indices, axis);
   if (slice) return hd_layer_reshape(layer, slice, &shape);
   return hd_layer_apply(layer, "gather", HD_INPUTS(x, indices),
                         HD_ATTRIBUTES(hd_layer_integer(layer, "axis", axis)));

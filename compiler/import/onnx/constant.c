@@ -59,23 +59,40 @@ static double range_length(hd_constant start, hd_constant limit) {
   return (double)limit.integers[0] - (double)start.integers[0];
 }
 
-static hd_value *import_range(hd_onnx_node *node) {
-  hd_layer *layer = node->layer;
-  hd_value *start = node->inputs[0], *step = node->inputs[2];
-  if (start->type != node->inputs[1]->type || start->type != step->type)
-    hd_raise(node->cx, HD_INVALID, "its inputs must have one type");
-  hd_onnx_ignore(node, "stash_type"); // no sum is accumulated, and halves are computed in f32
+static int64_t fixed_range_count(hd_onnx_node *node) {
   hd_constant delta = hd_onnx_known_scalar(node, 2);
   double length = range_length(hd_onnx_known_scalar(node, 0), hd_onnx_known_scalar(node, 1));
   double count = ceil(length / (delta.kind == HD_REALS ? delta.reals[0] : (double)delta.integers[0]));
   if (!isfinite(count) || count > (double)HD_MAX_ELEMENTS)
     hd_raise(node->cx, HD_INVALID, "a step of %s makes the range endless or too long",
              hd_constant_print(node->cx, delta));
+  return count > 0 ? (int64_t)count : 0;
+}
+
+static int64_t live_range_count(hd_onnx_node *node) {
+  hd_context *cx = node->cx;
+  hd_expr parts[3];
+  for (int at = 0; at < 3; at++) {
+    hd_onnx_single(node, at);
+    parts[at] = hd_cast(cx, HD_F64, hd_onnx_known_formula(node, at, 0));
+  }
+  hd_expr count = hd_unary(cx, HD_CEIL, hd_binary(cx, HD_DIV, hd_sub(cx, parts[1], parts[0]), parts[2]));
+  return hd_size_max(cx, hd_onnx_formula_size(node, count), 0);
+}
+
+static hd_value *import_range(hd_onnx_node *node) {
+  hd_layer *layer = node->layer;
+  hd_value *start = node->inputs[0], *step = node->inputs[2];
+  if (start->type != node->inputs[1]->type || start->type != step->type)
+    hd_raise(node->cx, HD_INVALID, "its inputs must have one type");
+  hd_onnx_ignore(node, "stash_type"); // no sum is accumulated, and halves are computed in f32
+  bool is_live = start->formulas || node->inputs[1]->formulas || step->formulas;
+  int64_t count = is_live ? live_range_count(node) : fixed_range_count(node);
   hd_shape scalar = {0};
   return hd_layer_apply(
       layer, "ramp",
       HD_INPUTS(hd_layer_reshape(layer, start, &scalar), hd_layer_reshape(layer, step, &scalar)),
-      HD_ATTRIBUTES(hd_layer_integer(layer, "count", count > 0 ? (int64_t)count : 0)));
+      HD_ATTRIBUTES(hd_layer_integer(layer, "count", count)));
 }
 
 const hd_onnx_operator hd_onnx_constant_operators[] = {

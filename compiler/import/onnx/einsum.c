@@ -78,9 +78,9 @@ static void record_extents(einsum *e, const term *t) {
            hd_format(cx, "gives %d axes to an input of shape %s", t->labels.rank, hd_shape_text(cx, shape)));
   for (int axis = 0; axis < shape->rank; axis++) {
     int64_t *extent = &e->extents[t->labels.dims[axis]], own = shape->dims[axis];
-    if (*extent == 1) *extent = own;
-    if (own != 1 && own != *extent)
-      refuse(e, hd_format(cx, "joins axes of extents %lld and %lld", (long long)*extent, (long long)own));
+    if (!hd_broadcast_size(cx, extent, own))
+      refuse(e, hd_format(cx, "joins axes of extents %s and %s", hd_size_text(cx, *extent),
+                          hd_size_text(cx, own)));
   }
 }
 
@@ -124,7 +124,7 @@ static int64_t append_labels(const einsum *e, hd_shape *labels, const term *t, l
     int64_t label = t->labels.dims[axis];
     if (!holds(set, label) || place_of(labels, label) < labels->rank) continue;
     hd_shape_append(e->layer->cx, labels, label);
-    size *= e->extents[label];
+    size = hd_size_multiply(e->layer->cx, size, e->extents[label]);
   }
   return size;
 }

@@ -49,18 +49,19 @@ static hd_value *import_scatter_elements(hd_onnx_node *node) {
 static hd_value *flat_positions(hd_layer *layer, hd_value *indices, int64_t count, const hd_shape *sizes) {
   hd_shape strides = hd_shape_filled(sizes->rank, 1), vector = {1, {sizes->rank}};
   for (int axis = sizes->rank - 2; axis >= 0; axis--)
-    strides.dims[axis] = strides.dims[axis + 1] * sizes->dims[axis + 1];
+    strides.dims[axis] = hd_size_multiply(layer->cx, strides.dims[axis + 1], sizes->dims[axis + 1]);
   hd_value *tuples =
       hd_layer_reshape(layer, hd_layer_cast(layer, indices, HD_I64), &(hd_shape){2, {count, sizes->rank}});
   return hd_layer_apply(layer, "flat_positions",
                         HD_INPUTS(tuples, hd_layer_integers(layer, &vector, sizes->dims),
                                   hd_layer_integers(layer, &vector, strides.dims)),
-                        HD_ATTRIBUTES(hd_layer_integer(layer, "rows", hd_shape_elements(sizes))));
+                        HD_ATTRIBUTES(hd_layer_integer(layer, "rows", hd_shape_size(layer->cx, sizes))));
 }
 
 // Tuples of indices, which name rows of the data seen as a matrix for each batch.
 typedef struct {
   int64_t batch, rows, width;
+  int64_t count;       // in each batch
   hd_shape picked;     // the shape of all that they name
   hd_value *positions; // of their rows, as one list
 } tuples;
@@ -71,19 +72,21 @@ static tuples read_tuples(hd_onnx_node *node, int64_t batch_rank) {
   int last = indices->rank - 1;
   if (batch_rank < 0 || batch_rank > last)
     hd_raise(cx, HD_INVALID, "'batch_dims' must be from 0 to %d", last);
+  hd_fixed_size(cx, indices->dims[last], "the last axis of a tensor of indices decides a rank");
   if (batch_rank + indices->dims[last] > data->rank)
     hd_raise(cx, HD_INVALID, "the indices %s name more axes than %s has", hd_shape_text(cx, indices),
              hd_shape_text(cx, data));
   int first = (int)batch_rank, end = first + (int)indices->dims[last];
   hd_shape batch = hd_shape_part(data, 0, first), own_batch = hd_shape_part(indices, 0, first);
-  if (!hd_shape_same(&batch, &own_batch))
+  if (!hd_shape_require_same(cx, &batch, &own_batch))
     hd_raise(cx, HD_INVALID, "the indices %s and the data %s differ in their batch axes",
              hd_shape_text(cx, indices), hd_shape_text(cx, data));
 
   hd_shape rows = hd_shape_part(data, first, end), columns = hd_shape_part(data, end, data->rank);
-  tuples t = {hd_shape_elements(&batch), hd_shape_elements(&rows), hd_shape_elements(&columns),
-              hd_shape_part(indices, 0, last), NULL};
-  t.positions = flat_positions(node->layer, read_indices(node), hd_shape_elements(&t.picked), &rows);
+  hd_shape each = hd_shape_part(indices, first, last);
+  tuples t = {hd_shape_size(cx, &batch), hd_shape_size(cx, &rows),        hd_shape_size(cx, &columns),
+              hd_shape_size(cx, &each),  hd_shape_part(indices, 0, last), NULL};
+  t.positions = flat_positions(node->layer, read_indices(node), hd_shape_size(cx, &t.picked), &rows);
   for (int axis = 0; axis < columns.rank; axis++) hd_shape_append(cx, &t.picked, columns.dims[axis]);
   return t;
 }
@@ -93,8 +96,7 @@ static hd_value *import_gather_nd(hd_onnx_node *node) {
   tuples t = read_tuples(node, hd_onnx_integer(node, "batch_dims", 0));
   if (!hd_shape_elements(&t.picked)) return hd_layer_filled(layer, node->inputs[0]->type, &t.picked, 0);
   hd_value *x = hd_layer_reshape(layer, node->inputs[0], &(hd_shape){3, {t.batch, t.rows, t.width}});
-  hd_value *at =
-      hd_layer_reshape(layer, t.positions, &(hd_shape){2, {t.batch, t.positions->shape.dims[0] / t.batch}});
+  hd_value *at = hd_layer_reshape(layer, t.positions, &(hd_shape){2, {t.batch, t.count}});
   return hd_layer_reshape(layer, hd_layer_apply(layer, "gather_rows", HD_INPUTS(x, at), NULL), &t.picked);
 }
 
@@ -103,11 +105,11 @@ static hd_value *import_scatter_nd(hd_onnx_node *node) {
   hd_layer *layer = node->layer;
   hd_value *x = node->inputs[0], *updates = node->inputs[2];
   tuples t = read_tuples(node, 0);
-  if (!hd_shape_same(&updates->shape, &t.picked))
+  if (!hd_shape_require_same(cx, &updates->shape, &t.picked))
     hd_raise(cx, HD_INVALID, "the updates are %s, and must be %s", hd_shape_text(cx, &updates->shape),
              hd_shape_text(cx, &t.picked));
   hd_value *matrix = hd_layer_reshape(layer, x, &(hd_shape){2, {t.rows, t.width}});
-  updates = hd_layer_reshape(layer, updates, &(hd_shape){2, {t.positions->shape.dims[0], t.width}});
+  updates = hd_layer_reshape(layer, updates, &(hd_shape){2, {t.count, t.width}});
   hd_value *y = scatter(node, matrix, t.positions, updates, (hd_binding){0});
   return hd_shape_elements(&t.picked) ? hd_layer_reshape(layer, y, &x->shape) : x;
 }
@@ -115,14 +117,13 @@ static hd_value *import_scatter_nd(hd_onnx_node *node) {
 static hd_value *import_one_hot(hd_onnx_node *node) {
   hd_layer *layer = node->layer;
   hd_value *indices = hd_layer_cast(layer, node->inputs[0], HD_I64), *values = node->inputs[2];
-  hd_constant given = hd_onnx_known_scalar(node, 1);
-  double depth = given.kind == HD_REALS ? given.reals[0] : (double)given.integers[0];
-  if (!(depth >= 0 && depth <= (double)HD_MAX_ELEMENTS))
-    hd_raise(node->cx, HD_INVALID, "the depth %s is out of range", hd_constant_print(node->cx, given));
+  int64_t depth = hd_onnx_known_size(node, 1, 0);
+  if (hd_capacity(node->cx, depth) < 0 || hd_capacity(node->cx, depth) > HD_MAX_ELEMENTS)
+    hd_raise(node->cx, HD_INVALID, "the depth %s is out of range", hd_size_text(node->cx, depth));
   int axis = hd_onnx_axis(node, hd_onnx_integer(node, "axis", -1), indices->shape.rank + 1);
   return hd_layer_apply(
       layer, "one_hot", HD_INPUTS(indices, values),
-      HD_ATTRIBUTES(hd_layer_integer(layer, "axis", axis), hd_layer_integer(layer, "depth", (int64_t)depth)));
+      HD_ATTRIBUTES(hd_layer_integer(layer, "axis", axis), hd_layer_integer(layer, "depth", depth)));
 }
 
 static hd_value *import_tensor_scatter(hd_onnx_node *node) {

@@ -9,8 +9,16 @@ static const char *const converted =
     " Identity Less MatMul Mul Neg Not Pow ReduceMean ReduceSum Relu Reshape Shape Sigmoid Sin Size Slice"
     " Softmax Sqrt Sub Tanh Transpose Unsqueeze Where ";
 
+// Those that are in neither list take live sizes too.
+static const char *const doubtful =
+    " Attention LinearAttention RotaryEmbedding Compress NonMaxSuppression NonZero Unique Hardmax TopK"
+    " ConcatFromSequence Optional OptionalGetElement OptionalHasElement SequenceAt SequenceConstruct"
+    " SequenceErase SequenceInsert SequenceLength SplitToSequence"
+    " Resize Upsample GRU LSTM RNN DFT STFT AffineGrid GridSample MaxRoiPool RoiAlign ";
+
 void hd_onnx_pin_unless_converted(hd_onnx_node *node) {
   hd_context *cx = node->cx;
+  if (!strstr(doubtful, hd_format(cx, " %s ", node->row->name))) return;
   if (!hd_sizes_of(cx)->variables.count || strstr(converted, hd_format(cx, " %s ", node->row->name))) return;
   for (int at = 0; at < node->input_count; at++)
     if (node->inputs[at])

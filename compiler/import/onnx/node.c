@@ -35,7 +35,7 @@ const hd_shape *hd_onnx_ranked(hd_onnx_node *node, int at, int rank) {
 hd_value *hd_onnx_shaped(hd_onnx_node *node, int at, const hd_shape *shape, hd_dtype type, double fallback) {
   hd_value *value = hd_onnx_input(node, at);
   if (!value) return hd_layer_filled(node->layer, type, shape, fallback);
-  if (!hd_shape_same(&value->shape, shape))
+  if (!hd_shape_require_same(node->cx, &value->shape, shape))
     hd_raise(node->cx, HD_INVALID, "input '%s' is %s, and must be %s", node->proto->input[at],
              hd_shape_text(node->cx, &value->shape), hd_shape_text(node->cx, shape));
   return hd_layer_cast(node->layer, value, type);
@@ -43,7 +43,8 @@ hd_value *hd_onnx_shaped(hd_onnx_node *node, int at, const hd_shape *shape, hd_d
 
 static hd_value *one_element(hd_onnx_node *node, int at) {
   hd_value *value = node->inputs[at];
-  if (hd_shape_elements(&value->shape) != 1)
+  hd_shape ones = hd_shape_filled(value->shape.rank, 1);
+  if (!hd_shape_require_same(node->cx, &value->shape, &ones))
     hd_raise(node->cx, HD_INVALID, "input '%s' is %s, and must be a single value", node->proto->input[at],
              hd_shape_text(node->cx, &value->shape));
   return value;
@@ -107,14 +108,20 @@ hd_constant hd_onnx_known_integers(hd_onnx_node *node, int at) {
   return known_list(node, at, HD_I64);
 }
 
+int64_t hd_onnx_formula_size(hd_onnx_node *node, hd_expr formula) {
+  int64_t size;
+  if (hd_formula_size(node->cx, hd_is_float(formula->type) ? hd_cast(node->cx, HD_I64, formula) : formula,
+                      &size))
+    return size;
+  hd_pin_sizes_in(node->cx, formula, "a size is computed in a way that a plan cannot follow");
+}
+
 hd_constant hd_onnx_known_sizes(hd_onnx_node *node, int at) {
   const hd_value *value = hd_onnx_input(node, at);
   if (!value || !value->formulas) return hd_onnx_known_integers(node, at);
   int count = (int)hd_value_capacity(value);
   int64_t *sizes = HD_ARRAY(node->cx, int64_t, count);
-  for (int i = 0; i < count; i++)
-    if (!hd_formula_size(node->cx, value->formulas[i], &sizes[i]))
-      hd_pin_sizes_in(node->cx, value->formulas[i], "a size is computed in a way that a plan cannot follow");
+  for (int i = 0; i < count; i++) sizes[i] = hd_onnx_formula_size(node, value->formulas[i]);
   return hd_constant_integers(node->cx, sizes, count);
 }
 
@@ -132,6 +139,25 @@ int64_t hd_onnx_known_integer(hd_onnx_node *node, int at, int64_t fallback) {
   if (!hd_onnx_input(node, at)) return fallback;
   one_element(node, at);
   return hd_onnx_known_integers(node, at).integers[0];
+}
+
+int64_t hd_onnx_known_size(hd_onnx_node *node, int at, int64_t fallback) {
+  if (!hd_onnx_input(node, at)) return fallback;
+  one_element(node, at);
+  return hd_onnx_known_sizes(node, at).integers[0];
+}
+
+hd_expr hd_onnx_known_formula(hd_onnx_node *node, int at, int element) {
+  const hd_value *value = node->inputs[at];
+  if (value->formulas) return value->formulas[element];
+  return hd_is_float(value->type)
+             ? hd_real(node->cx, value->type, hd_onnx_known_reals(node, at).reals[element])
+             : hd_integer(node->cx, value->type, hd_onnx_known_integers(node, at).integers[element]);
+}
+
+hd_constant hd_onnx_moved_sizes(hd_onnx_node *node, const char *attribute, int input, int since_opset) {
+  return node->opset >= since_opset ? hd_onnx_known_sizes(node, input)
+                                    : hd_onnx_moved_integers(node, attribute, input, since_opset);
 }
 
 hd_constant hd_onnx_moved_integers(hd_onnx_node *node, const char *attribute, int input, int since_opset) {
@@ -264,9 +290,9 @@ hd_constant hd_onnx_choices(hd_onnx_node *node, const char *name, const char *co
 
 int64_t hd_onnx_bounded(hd_onnx_node *node, const char *name, int64_t value) {
   const int64_t limit = INT64_C(1) << 22; // times any extent, it still fits 63 bits
-  if (value < -limit || value > limit)
-    hd_raise(node->cx, HD_UNSUPPORTED, "'%s' holds %lld; the limit is %lld", name, (long long)value,
-             (long long)limit);
+  if (!hd_require_at_most(node->cx, -limit, value) || !hd_require_at_most(node->cx, value, limit))
+    hd_raise(node->cx, HD_UNSUPPORTED, "'%s' holds %s; the limit is %lld", name,
+             hd_size_text(node->cx, value), (long long)limit);
   return value;
 }
 

@@ -5,6 +5,7 @@
 #include "compiler/import/known.h"
 #include "compiler/import/layer.h"
 #include "compiler/import/onnx/tensor.h"
+#include "compiler/import/size_arithmetic.h"
 #include "onnx.pb-c.h"
 
 #include <limits.h>
@@ -72,8 +73,15 @@ hd_constant hd_onnx_known_reals(hd_onnx_node *node, int at);
 // An input of one element: an integer or a real, as its type is.
 hd_constant hd_onnx_known_scalar(hd_onnx_node *node, int at);
 int64_t hd_onnx_known_integer(hd_onnx_node *node, int at, int64_t fallback);
+// The same, where it may be a live size.
+int64_t hd_onnx_known_size(hd_onnx_node *node, int at, int64_t fallback);
+// An element of an input, as a constant or a formula of live sizes.
+hd_expr hd_onnx_known_formula(hd_onnx_node *node, int at, int element);
+// The size that an integer's formula gives. Its sizes are pinned if a plan cannot follow it.
+int64_t hd_onnx_formula_size(hd_onnx_node *node, hd_expr formula);
 // Many lists began as attributes, and are inputs from some opset on.
 hd_constant hd_onnx_moved_integers(hd_onnx_node *node, const char *attribute, int input, int since_opset);
+hd_constant hd_onnx_moved_sizes(hd_onnx_node *node, const char *attribute, int input, int since_opset);
 // A list with an entry for each axis of some tensor.
 hd_shape hd_onnx_to_shape(hd_onnx_node *node, hd_constant list);
 

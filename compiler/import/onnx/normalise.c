@@ -24,7 +24,7 @@ static hd_value *import_softmax(hd_onnx_node *node) {
 static hd_value *channel_statistic(hd_onnx_node *node, int at) {
   hd_value *statistic = node->inputs[at];
   hd_shape expected = {1, {hd_onnx_shape(node, 0, 2)->dims[1]}};
-  if (!hd_shape_same(&statistic->shape, &expected))
+  if (!hd_shape_require_same(node->cx, &statistic->shape, &expected))
     hd_raise(node->cx, HD_INVALID, "input '%s' is %s, and must be %s, a value for each channel",
              node->proto->input[at], hd_shape_text(node->cx, &statistic->shape),
              hd_shape_text(node->cx, &expected));
@@ -157,12 +157,13 @@ static hd_value *import_group_norm(hd_onnx_node *node) {
   hd_value *x = float_input(node);
   read_stash_type(node);
   int64_t groups = hd_onnx_count(node, "num_groups", 0), channels = hd_onnx_shape(node, 0, 2)->dims[1];
-  if (channels % groups)
-    hd_raise(node->cx, HD_INVALID, "%lld channels do not divide into %lld groups", (long long)channels,
-             (long long)groups);
+  if (!hd_require_multiple(node->cx, channels, groups))
+    hd_raise(node->cx, HD_INVALID, "%s channels do not divide into %lld groups",
+             hd_size_text(node->cx, channels), (long long)groups);
   if (!hd_shape_elements(&x->shape)) return x;
-  int64_t batch = x->shape.dims[0];
-  hd_shape grouped = {3, {batch, groups, hd_shape_elements(&x->shape) / batch / groups}};
+  hd_shape group = hd_shape_part(&x->shape, 1, x->shape.rank);
+  group.dims[0] = hd_size_divide(node->cx, channels, groups);
+  hd_shape grouped = {3, {x->shape.dims[0], groups, hd_shape_size(node->cx, &group)}};
   hd_value *scale = hd_layer_filled(layer, x->type, &(hd_shape){1, {groups}}, 1);
   hd_value *shift = hd_layer_filled(layer, x->type, &scale->shape, 0);
   bool is_by_group = node->opset < 21 && hd_shape_same(&node->inputs[1]->shape, &scale->shape);

@@ -243,7 +243,8 @@ static hd_value *unpack(hd_onnx_node *node, int at, int64_t rows, int64_t bits, 
   hd_layer *layer = node->layer;
   hd_value *x = node->inputs[at];
   if (x->type != HD_U8) hd_raise(node->cx, HD_UNSUPPORTED, "input '%s' must be u8", node->proto->input[at]);
-  x = hd_layer_reshape(layer, x, &(hd_shape){2, {rows, hd_shape_elements(&x->shape) / rows}});
+  x = hd_layer_reshape(
+      layer, x, &(hd_shape){2, {rows, hd_size_divide(node->cx, hd_shape_size(node->cx, &x->shape), rows)}});
   return hd_layer_apply(
       layer, "unpack_bits", HD_INPUTS(x),
       HD_ATTRIBUTES(hd_layer_integer(layer, "bits", bits), hd_layer_integer(layer, "count", count)));

@@ -7,6 +7,18 @@
 
 // ---- The same elements, in the same order ----
 
+// A 0 stands for the input's own extent. Where a live size is 0, that gives other numbers of elements, which
+// the plan refuses, unless another axis can make the result empty too.
+static void rule_out_zero(hd_context *cx, const hd_shape *asked, int axis, int64_t own) {
+  int64_t size = asked->dims[axis];
+  if (!hd_is_live(cx, size) || size == own) return;
+  hd_expr test =
+      hd_binary(cx, HD_OR, hd_size_compare(cx, HD_LT, 0, size), hd_size_compare(cx, HD_EQ, own, 0));
+  for (int other = 0; other < asked->rank; other++)
+    if (other != axis && hd_least_size(cx, asked->dims[other]) <= 0)
+      hd_require_of_sizes(cx, test, hd_format(cx, "%s must not be 0 in a reshape", hd_size_text(cx, size)));
+}
+
 static hd_value *import_reshape(hd_onnx_node *node) {
   hd_value *x = node->inputs[0];
   const hd_shape asked = hd_onnx_to_shape(node, hd_onnx_known_sizes(node, 1));
@@ -14,7 +26,10 @@ static hd_value *import_reshape(hd_onnx_node *node) {
   hd_shape shape = asked;
   int inferred = -1;
   for (int axis = 0; axis < shape.rank; axis++) {
-    if (shape.dims[axis] == 0 && !keeps_zeros && axis < x->shape.rank) shape.dims[axis] = x->shape.dims[axis];
+    if (!keeps_zeros && axis < x->shape.rank) {
+      rule_out_zero(node->cx, &asked, axis, x->shape.dims[axis]);
+      if (shape.dims[axis] == 0) shape.dims[axis] = x->shape.dims[axis];
+    }
     if (shape.dims[axis] == -1 && inferred < 0) {
       inferred = axis;
       shape.dims[axis] = 1;
@@ -22,8 +37,7 @@ static hd_value *import_reshape(hd_onnx_node *node) {
   }
   hd_shape_check(node->cx, &shape);
   int64_t elements = hd_shape_size(node->cx, &x->shape), others = hd_shape_size(node->cx, &shape);
-  int64_t left = hd_size_apply(node->cx, HD_MOD, elements, others);
-  if (inferred >= 0 && (!others || !hd_require_equal_sizes(node->cx, left, 0)))
+  if (inferred >= 0 && (!others || !hd_require_multiple(node->cx, elements, others)))
     hd_raise(node->cx, HD_INVALID, "%s cannot be reshaped to %s", hd_shape_text(node->cx, &x->shape),
              hd_shape_text(node->cx, &asked));
   if (inferred >= 0) shape.dims[inferred] = hd_size_apply(node->cx, HD_DIV, elements, others);
@@ -51,7 +65,10 @@ static hd_value *import_squeeze(hd_onnx_node *node) {
   hd_shape axes = hd_onnx_axes(node, hd_onnx_moved_integers(node, "axes", 1, 13), x->shape.rank), shape = {0};
   for (int axis = 0; axis < x->shape.rank; axis++) {
     int64_t extent = x->shape.dims[axis];
-    if (lists(&axes, axis) && extent != 1)
+    if (!axes.rank && hd_least_size(node->cx, extent) <= 1)
+      hd_fixed_size(node->cx, extent,
+                    "Squeeze names no axes, so its result has fewer of them where a size is 1");
+    if (lists(&axes, axis) && !hd_require_equal_sizes(node->cx, extent, 1))
       hd_raise(node->cx, HD_INVALID, "axis %d of %s does not have extent 1", axis,
                hd_shape_text(node->cx, &x->shape));
     if (axes.rank ? !lists(&axes, axis) : extent != 1) hd_shape_append(node->cx, &shape, extent);
@@ -95,7 +112,7 @@ static hd_value *import_expand(hd_onnx_node *node) {
 
 static hd_value *import_tile(hd_onnx_node *node) {
   hd_value *x = node->inputs[0];
-  hd_shape repeats = hd_onnx_to_shape(node, hd_onnx_known_integers(node, 1));
+  hd_shape repeats = hd_onnx_to_shape(node, hd_onnx_known_sizes(node, 1));
   need_count(node, "repeats", repeats.rank, x->shape.rank);
   for (int axis = 0; axis < repeats.rank; axis++) hd_onnx_bounded(node, "repeats", repeats.dims[axis]);
   hd_shape once = hd_shape_filled(repeats.rank, 1);
@@ -126,20 +143,23 @@ static hd_value *import_concat(hd_onnx_node *node) {
 static hd_value *import_split(hd_onnx_node *node) {
   hd_value *x = node->inputs[0];
   int axis = hd_onnx_axis(node, hd_onnx_integer(node, "axis", 0), x->shape.rank), parts = node->output_count;
-  hd_constant sizes = hd_onnx_moved_integers(node, "split", 1, 13);
+  hd_constant sizes = hd_onnx_moved_sizes(node, "split", 1, 13);
   if (sizes.count) need_count(node, "split", sizes.count, parts);
   if (hd_onnx_integer(node, "num_outputs", parts) != parts)
     hd_raise(node->cx, HD_INVALID, "'num_outputs' is not %d, the number of its outputs", parts);
 
-  int64_t extent = x->shape.dims[axis], even = hd_ceil_divide(extent, parts), start = 0;
+  hd_context *cx = node->cx;
+  int64_t extent = x->shape.dims[axis], even = hd_size_ceil_divide(cx, extent, parts), start = 0;
   for (int part = 0; part < parts; part++) {
-    int64_t left = extent - start;
-    int64_t size = sizes.count ? sizes.integers[part] : even < left ? even : left;
-    if (size < 0 || size > left || (part == parts - 1 && size != left))
-      hd_raise(node->cx, HD_INVALID, "the sizes %s do not add up to %lld, the extent of axis %d",
-               hd_constant_print(node->cx, sizes), (long long)extent, axis);
+    bool is_last = part == parts - 1;
+    int64_t left = hd_size_subtract(cx, extent, start);
+    int64_t size = sizes.count ? sizes.integers[part] : is_last ? left : hd_size_min(cx, even, left);
+    if (hd_capacity(cx, size) < 0 || hd_least_size(cx, size) > hd_capacity(cx, left) ||
+        (is_last && !hd_require_equal_sizes(cx, size, left)))
+      hd_raise(cx, HD_INVALID, "the sizes %s do not add up to %s, the extent of axis %d",
+               hd_constant_print(cx, sizes), hd_size_text(cx, extent), axis);
     node->outputs[part] = hd_layer_slice_axis(node->layer, x, axis, start, 1, size);
-    start += size;
+    start = hd_size_add(cx, start, size);
   }
   return node->outputs[0];
 }
@@ -152,10 +172,7 @@ static int64_t clamp(int64_t value, int64_t low, int64_t high) {
 // A slice's start or end, counted from the front, and kept from `first` to `last`.
 static int64_t slice_place(hd_context *cx, int64_t place, int64_t extent, int64_t first, int64_t last) {
   if (!hd_is_live(cx, place)) place = clamp(place, -2 * HD_MAX_ELEMENTS, 2 * HD_MAX_ELEMENTS);
-  hd_expr given = hd_size_expr(cx, place);
-  place = hd_size_from(
-      cx, hd_select(cx, hd_below(cx, given, 0), hd_add(cx, given, hd_size_expr(cx, extent)), given));
-  return hd_size_apply(cx, HD_MIN, hd_size_apply(cx, HD_MAX, place, first), last);
+  return hd_size_min(cx, hd_size_max(cx, hd_size_from_end(cx, place, extent), first), last);
 }
 
 // The `axes` of an operator that takes `count` of them, and by default the first.
@@ -170,10 +187,8 @@ static hd_value *import_slice(hd_onnx_node *node) {
   hd_value *x = node->inputs[0];
   int rank = x->shape.rank;
   hd_context *cx = node->cx;
-  hd_constant starts =
-      node->opset < 10 ? hd_onnx_moved_integers(node, "starts", 1, 10) : hd_onnx_known_sizes(node, 1);
-  hd_constant ends =
-      node->opset < 10 ? hd_onnx_moved_integers(node, "ends", 2, 10) : hd_onnx_known_sizes(node, 2);
+  hd_constant starts = hd_onnx_moved_sizes(node, "starts", 1, 10),
+              ends = hd_onnx_moved_sizes(node, "ends", 2, 10);
   hd_constant steps = hd_onnx_known_integers(node, 4);
   hd_shape axes = axes_or_first(node, hd_onnx_moved_integers(node, "axes", 3, 10), starts.count, rank);
   need_count(node, "ends", ends.count, starts.count);
@@ -219,14 +234,16 @@ static hd_value *pad_with_constant(hd_onnx_node *node, const hd_shape *before, c
 static hd_value *pad_from_data(hd_onnx_node *node, const char *op, hd_value *x, int axis, int64_t before,
                                int64_t after) {
   hd_layer *layer = node->layer;
-  int64_t start = before < 0 ? -before : 0, count = x->shape.dims[axis] - start + (after < 0 ? after : 0);
-  if (count < 0) hd_raise(node->cx, HD_INVALID, "the pads cut more than axis %d has", axis);
-  x = hd_layer_slice_axis(layer, x, axis, start, 1, count);
-  if (before <= 0 && after <= 0) return x;
+  hd_context *cx = node->cx;
+  int64_t cut_before = hd_size_min(cx, before, 0), cut_after = hd_size_min(cx, after, 0);
+  int64_t count = hd_size_add(cx, x->shape.dims[axis], hd_size_add(cx, cut_before, cut_after));
+  if (hd_capacity(cx, count) < 0) hd_raise(cx, HD_INVALID, "the pads cut more than axis %d has", axis);
+  x = hd_layer_slice_axis(layer, x, axis, hd_size_subtract(cx, 0, cut_before), 1, count);
+  if (hd_capacity(cx, before) <= 0 && hd_capacity(cx, after) <= 0) return x;
   return hd_layer_apply(layer, op, HD_INPUTS(x),
                         HD_ATTRIBUTES(hd_layer_integer(layer, "axis", axis),
-                                      hd_layer_integer(layer, "before", before > 0 ? before : 0),
-                                      hd_layer_integer(layer, "after", after > 0 ? after : 0)));
+                                      hd_layer_integer(layer, "before", hd_size_max(cx, before, 0)),
+                                      hd_layer_integer(layer, "after", hd_size_max(cx, after, 0))));
 }
 
 static hd_value *import_pad(hd_onnx_node *node) {
@@ -236,7 +253,7 @@ static hd_value *import_pad(hd_onnx_node *node) {
   int rank = x->shape.rank;
   const char *op = ops[hd_onnx_choice(node, "mode", modes)];
   if (node->opset < 11) hd_onnx_ignore(node, "value"); // only constant padding reads it
-  hd_constant pads = hd_onnx_moved_integers(node, "pads", 1, 11);
+  hd_constant pads = hd_onnx_moved_sizes(node, "pads", 1, 11);
   hd_shape axes = axes_or_first(node, hd_onnx_known_integers(node, 3), rank, rank);
   need_count(node, "pads", pads.count, 2 * axes.rank);
 
@@ -254,18 +271,20 @@ static hd_value *import_pad(hd_onnx_node *node) {
 
 // What does not divide evenly is cut from the end, or added there.
 static hd_value *import_center_crop_pad(hd_onnx_node *node) {
+  hd_context *cx = node->cx;
   hd_layer *layer = node->layer;
   hd_value *x = node->inputs[0];
   int rank = x->shape.rank;
-  hd_shape asked = hd_onnx_to_shape(node, hd_onnx_known_integers(node, 1));
+  hd_shape asked = hd_onnx_to_shape(node, hd_onnx_known_sizes(node, 1));
   hd_shape axes = axes_or_first(node, hd_onnx_integers(node, "axes"), rank, rank);
   need_count(node, "shape", asked.rank, axes.rank);
   hd_shape_check(node->cx, &asked);
   hd_shape before = hd_shape_filled(rank, 0), after = before;
   for (int at = 0; at < axes.rank; at++) {
-    int64_t axis = axes.dims[at], growth = asked.dims[at] - x->shape.dims[axis];
-    before.dims[axis] = growth / 2;
-    after.dims[axis] = growth - growth / 2;
+    int64_t axis = axes.dims[at], growth = hd_size_subtract(cx, asked.dims[at], x->shape.dims[axis]);
+    before.dims[axis] =
+        hd_size_by_sign(cx, growth, hd_size_ceil_divide(cx, growth, 2), hd_size_divide(cx, growth, 2));
+    after.dims[axis] = hd_size_subtract(cx, growth, before.dims[axis]);
   }
   return hd_layer_apply(
       layer, "pad", HD_INPUTS(x),

@@ -1,9 +1,9 @@
 // Convolution and pooling: operators that slide a window over the spatial axes.
 #include "compiler/import/onnx/node.h"
 
-#include "compiler/ir/scalar.h"
-
 typedef enum { PAD_EXPLICIT, PAD_VALID, PAD_SAME_UPPER, PAD_SAME_LOWER } padding_rule;
+
+static const char *const FIXED_WINDOW = "a convolution's window has a fixed size";
 
 // Each list has an entry for each spatial axis.
 typedef struct {
@@ -55,6 +55,7 @@ static window read_window(hd_onnx_node *node, const hd_value *weights) {
     hd_raise(cx, HD_INVALID, "the input %s and the weights %s differ in rank", hd_shape_text(cx, input),
              hd_shape_text(cx, &weights->shape));
   hd_shape size = hd_shape_part(&weights->shape, 2, input->rank);
+  hd_need_fixed_sizes(cx, size.dims, size.rank, FIXED_WINDOW);
   if (hd_onnx_integers(node, "kernel_shape").count && !hd_shape_same(&size, &w.size))
     hd_raise(cx, HD_INVALID, "'kernel_shape' is %s, and the weights are %s", hd_shape_text(cx, &w.size),
              hd_shape_text(cx, &weights->shape));
@@ -66,20 +67,16 @@ static int64_t span(const window *w, int axis) {
   return (w->size.dims[axis] - 1) * w->dilation.dims[axis] + 1;
 }
 
-// An odd one goes at the end for SAME_UPPER, and otherwise at the start.
-static void share_padding(window *w, int axis, int64_t total) {
-  int64_t half = hd_floor_divide(total, 2);
-  w->before.dims[axis] = w->rule == PAD_SAME_UPPER ? half : total - half;
-  w->after.dims[axis] = total - w->before.dims[axis];
+static void pad_to_same(hd_context *cx, window *w) {
+  for (int axis = 0; w->rule >= PAD_SAME_UPPER && axis < w->input.rank; axis++)
+    hd_same_padding(cx, w->input.dims[axis], span(w, axis), w->stride.dims[axis], w->rule == PAD_SAME_LOWER,
+                    &w->before.dims[axis], &w->after.dims[axis]);
 }
 
-// SAME padding gives ceil(input / stride) outputs.
-static void pad_to_same(window *w) {
-  for (int axis = 0; w->rule >= PAD_SAME_UPPER && axis < w->input.rank; axis++) {
-    int64_t extent = w->input.dims[axis], stride = w->stride.dims[axis];
-    int64_t total = (hd_ceil_divide(extent, stride) - 1) * stride + span(w, axis) - extent;
-    share_padding(w, axis, total > 0 ? total : 0);
-  }
+// How far the windows reach that start at the inputs, with `stride` between them.
+static int64_t reach(hd_context *cx, const window *w, int axis) {
+  int64_t stride = w->stride.dims[axis];
+  return hd_size_add(cx, hd_size_multiply(cx, w->input.dims[axis], stride), span(w, axis) - stride);
 }
 
 // Applies the row's op with the window's attributes, followed by `others`.
@@ -115,7 +112,7 @@ static hd_value *add_bias(hd_onnx_node *node, hd_value *y, int at) {
 
 static hd_value *import_conv(hd_onnx_node *node) {
   window w = read_window(node, node->inputs[1]);
-  pad_to_same(&w);
+  pad_to_same(node->cx, &w);
   return add_bias(node, apply_window(node, &w, node->inputs[1], HD_ATTRIBUTES(read_groups(node))), 2);
 }
 
@@ -127,9 +124,10 @@ static hd_shape asked_output(hd_onnx_node *node, const window *w) {
   if (asked.rank && asked.rank != rank)
     hd_raise(node->cx, HD_INVALID, "'output_shape' has %d entries, and needs %d", asked.rank, rank);
   hd_shape_check(node->cx, &asked);
+  if (asked.rank) hd_need_fixed_sizes(node->cx, w->input.dims, rank, "ConvTranspose has an 'output_shape'");
   if (asked.rank || w->rule < PAD_SAME_UPPER) return asked;
   for (int axis = 0; axis < rank; axis++)
-    hd_shape_append(node->cx, &asked, w->input.dims[axis] * w->stride.dims[axis]);
+    hd_shape_append(node->cx, &asked, hd_size_multiply(node->cx, w->input.dims[axis], w->stride.dims[axis]));
   return asked;
 }
 
@@ -137,9 +135,11 @@ static hd_value *import_conv_transpose(hd_onnx_node *node) {
   window w = read_window(node, node->inputs[1]);
   hd_shape extra = read_list(node, "output_padding", w.input.rank, 0, 0, 1), asked = asked_output(node, &w);
   for (int axis = 0; axis < asked.rank; axis++) {
-    int64_t full = (w.input.dims[axis] - 1) * w.stride.dims[axis] + span(&w, axis) + extra.dims[axis];
-    int64_t cut = full - asked.dims[axis];
-    share_padding(&w, axis, cut > 0 ? cut : 0);
+    // The live sizes cancel. An odd element is cut from the end for SAME_UPPER, and otherwise from the start.
+    int64_t cut = hd_size_subtract(node->cx, reach(node->cx, &w, axis), asked.dims[axis]) + extra.dims[axis];
+    int64_t total = cut > 0 ? cut : 0;
+    w.before.dims[axis] = w.rule == PAD_SAME_UPPER ? total / 2 : total - total / 2;
+    w.after.dims[axis] = total - w.before.dims[axis];
     if (cut < 0) extra.dims[axis] -= cut; // a larger output grows at its end
   }
   hd_binding output_padding = hd_layer_list(node->layer, "output_padding", &extra);
@@ -153,19 +153,24 @@ static hd_value *import_deform_conv(hd_onnx_node *node) {
   hd_value *x = hd_onnx_floats_only(node, node->inputs[0]), *weights = node->inputs[1];
   window w = read_window(node, weights);
   int rank = w.input.rank;
+  hd_context *cx = node->cx;
+  hd_need_fixed_sizes(cx, (int64_t[]){x->shape.dims[1], weights->shape.dims[1]}, 2,
+                      "DeformConv has a fixed number of channels");
   int64_t batch = x->shape.dims[0], channels = x->shape.dims[1], area = hd_shape_elements(&w.size);
   int64_t groups = hd_onnx_count(node, "offset_group", 1);
   if (channels % groups)
     hd_raise(node->cx, HD_INVALID, "'offset_group' must divide the %lld channels", (long long)channels);
+  int64_t images = hd_size_multiply(cx, batch, groups);
   hd_shape output = w.input;
   for (int axis = 0; axis < rank; axis++) {
-    int64_t room = w.input.dims[axis] + w.before.dims[axis] + w.after.dims[axis] - span(&w, axis);
-    output.dims[axis] = hd_floor_divide(room, w.stride.dims[axis]) + 1;
+    int64_t room =
+        hd_size_add(cx, w.input.dims[axis], w.before.dims[axis] + w.after.dims[axis] - span(&w, axis));
+    output.dims[axis] = hd_size_add(cx, hd_size_divide(cx, room, w.stride.dims[axis]), 1);
   }
 
   hd_shape shape = in_front(node, (hd_shape){2, {batch, groups * area * rank}}, &output);
   hd_value *offsets = hd_onnx_shaped(node, 2, &shape, hd_arithmetic_type(x->type), 0);
-  shape = in_front(node, (hd_shape){3, {batch * groups, area, rank}}, &output);
+  shape = in_front(node, (hd_shape){3, {images, area, rank}}, &output);
   hd_value *places = hd_layer_apply(
       layer, "deformed_places", HD_INPUTS(hd_layer_reshape(layer, offsets, &shape)),
       HD_ATTRIBUTES(hd_layer_list(layer, "window", &w.size), hd_layer_list(layer, "stride", &w.stride),
@@ -174,13 +179,13 @@ static hd_value *import_deform_conv(hd_onnx_node *node) {
   hd_values taps = hd_layer_apply_all(
       layer, "sample_taps", HD_INPUTS(places),
       HD_ATTRIBUTES(hd_layer_list(layer, "size", &w.input), hd_layer_integer(layer, "taps", 2)));
-  shape = in_front(node, (hd_shape){2, {batch * groups, channels / groups}}, &w.input);
+  shape = in_front(node, (hd_shape){2, {images, channels / groups}}, &w.input);
   x = hd_layer_apply(layer, "sample",
                      HD_INPUTS(hd_layer_reshape(layer, x, &shape), taps.items[0], taps.items[1]), NULL);
   if (hd_onnx_input(node, 4)) {
     shape = in_front(node, (hd_shape){2, {batch, groups * area}}, &output);
     hd_value *mask = hd_onnx_shaped(node, 4, &shape, x->type, 1);
-    shape = in_front(node, (hd_shape){3, {batch * groups, 1, area}}, &output);
+    shape = in_front(node, (hd_shape){3, {images, 1, area}}, &output);
     x = hd_layer_apply(layer, "mul", HD_INPUTS(x, hd_layer_reshape(layer, mask, &shape)), NULL);
   }
 
@@ -200,7 +205,8 @@ static hd_value *import_causal_conv(hd_onnx_node *node) {
   hd_value *x = hd_onnx_floats_only(node, node->inputs[0]), *y = x;
   hd_shape past = *hd_onnx_ranked(node, 0, 3);
   int64_t length = past.dims[2], dilation = hd_onnx_count(node, "dilation", 1);
-  past.dims[2] = (hd_onnx_ranked(node, 1, 3)->dims[2] - 1) * dilation;
+  past.dims[2] = (hd_fixed_size(node->cx, hd_onnx_ranked(node, 1, 3)->dims[2], FIXED_WINDOW) - 1) * dilation;
+  hd_fixed_size(node->cx, past.dims[1], "a depthwise convolution has a fixed number of channels");
   hd_value *all = hd_layer_concat(layer, HD_INPUTS(hd_onnx_shaped(node, 3, &past, x->type, 0), x), 2, 2);
   if (hd_onnx_wants(node, 1)) node->outputs[1] = hd_layer_slice_axis(layer, all, 2, length, 1, past.dims[2]);
   if (hd_shape_elements(&x->shape))
@@ -217,7 +223,7 @@ static hd_value *import_causal_conv(hd_onnx_node *node) {
 
 static window read_pool_window(hd_onnx_node *node) {
   window w = read_window(node, NULL);
-  pad_to_same(&w);
+  pad_to_same(node->cx, &w);
   return w;
 }
 
@@ -226,6 +232,8 @@ static hd_value *pool(hd_onnx_node *node, hd_binding other) {
   hd_layer *layer = node->layer;
   window w = read_pool_window(node);
   bool ceil_mode = hd_onnx_integer(node, "ceil_mode", 0);
+  if (w.rule >= PAD_SAME_UPPER && hd_any_is_live(node->cx, w.input.dims, w.input.rank))
+    ceil_mode = false; // it would add a window for the spare padding
   return apply_window(node, &w, NULL,
                       HD_ATTRIBUTES(hd_layer_list(layer, "window", &w.size),
                                     hd_layer_integer(layer, "ceil_mode", ceil_mode), other));
@@ -293,15 +301,15 @@ static hd_value *import_max_unpool(hd_onnx_node *node) {
   window w = read_window(node, NULL);
   hd_shape shape = x->shape;
   for (int axis = 0; axis < w.input.rank; axis++)
-    shape.dims[axis + 2] = (w.input.dims[axis] - 1) * w.stride.dims[axis] + span(&w, axis) -
-                           w.before.dims[axis] - w.after.dims[axis];
-  if (hd_onnx_input(node, 2)) shape = hd_onnx_to_shape(node, hd_onnx_known_integers(node, 2));
+    shape.dims[axis + 2] =
+        hd_size_subtract(node->cx, reach(node->cx, &w, axis), w.before.dims[axis] + w.after.dims[axis]);
+  if (hd_onnx_input(node, 2)) shape = hd_onnx_to_shape(node, hd_onnx_known_sizes(node, 2));
   hd_shape_check(node->cx, &shape);
 
-  int64_t count = hd_shape_elements(&x->shape);
+  int64_t count = hd_shape_size(node->cx, &x->shape);
   hd_value *at =
       hd_layer_reshape(layer, hd_onnx_shaped(node, 1, &x->shape, HD_I64, 0), &(hd_shape){1, {count}});
-  hd_value *zeros = hd_layer_filled(layer, x->type, &(hd_shape){2, {hd_shape_elements(&shape), 1}}, 0);
+  hd_value *zeros = hd_layer_filled(layer, x->type, &(hd_shape){2, {hd_shape_size(node->cx, &shape), 1}}, 0);
   hd_value *y =
       hd_layer_apply(layer, "scatter_rows",
                      HD_INPUTS(zeros, at, hd_layer_reshape(layer, x, &(hd_shape){2, {count, 1}})), NULL);
@@ -310,7 +318,7 @@ static hd_value *import_max_unpool(hd_onnx_node *node) {
 
 static hd_value *import_col2im(hd_onnx_node *node) {
   hd_layer *layer = node->layer;
-  window w = read_steps(node, hd_onnx_to_shape(node, hd_onnx_known_integers(node, 1)));
+  window w = read_steps(node, hd_onnx_to_shape(node, hd_onnx_known_sizes(node, 1)));
   w.size = hd_onnx_to_shape(node, hd_onnx_known_integers(node, 2));
   hd_shape_check(node->cx, &w.input);
   hd_shape_check(node->cx, &w.size);
