@@ -106,15 +106,15 @@ hd_compiled hd_assemble_plan(hd_context *cx, const hd_plan_parts *parts,
                              const hd_compile_settings *settings) {
   hd_launches launches = parts->launches;
   hd_word_messages faults = parts->reports_faults ? place_faults(cx, launches) : (hd_word_messages){0};
+  hd_formula_table formulas = {0};
   hd_plan_steps steps =
-      parts->flow ? hd_plan_steps_of(cx, parts->flow, launches, &faults) : (hd_plan_steps){0};
+      parts->flow ? hd_plan_steps_of(cx, parts->flow, launches, &faults, &formulas) : (hd_plan_steps){0};
   hd_pass_state state = {&settings->target, .launches = launches};
   hd_run_passes(cx, HD_MEMORY_PHASE, &state);
   hd_memory_plan memory = state.memory;
   hd_modules code = hd_compile_modules(cx, launches, settings);
   buffer_table table =
       list_constants(cx, memory.weights.items, memory.weights.count, parts->shares_constants);
-  hd_formula_table formulas = {0};
   hd_plan_launch *planned = HD_ARRAY(cx, hd_plan_launch, launches.count);
   for (int i = 0; i < launches.count; i++) {
     planned[i] = plan_launch(cx, launches.items[i], memory.dependencies[i]);

@@ -1,11 +1,14 @@
 #include "compiler/graph/flow.h"
 
+#include "compiler/graph/formulas.h"
+#include "compiler/ir/sizes.h"
 #include "compiler/lang/library.h"
 
 hd_value *hd_flow_assign(hd_context *cx, hd_graph *graph, const char *layer, hd_value *variable,
                          const hd_op *op, hd_value *input, const hd_bindings *attributes) {
   hd_value unfolded = *input, *inputs[] = {&unfolded};
   unfolded.is_constant = false;
+  unfolded.formulas = NULL;
   if (!op) op = hd_op_for_role(graph->library, HD_ROLE_COPY);
   hd_value *result = hd_graph_apply_op(cx, graph, layer, op, inputs, 1, attributes).items[0];
   result->producer->inputs.items[0] = input;
@@ -15,7 +18,15 @@ hd_value *hd_flow_assign(hd_context *cx, hd_graph *graph, const char *layer, hd_
 // The host reads words of 64 bits.
 hd_value *hd_flow_operand(hd_context *cx, hd_graph *graph, const char *layer, hd_value *value) {
   if (value->type != HD_I64) value = hd_graph_convert(cx, graph, layer, value, HD_I64);
-  return value->is_constant ? value : hd_flow_assign(cx, graph, layer, NULL, NULL, value, NULL);
+  if (value->is_constant || hd_flow_formula(cx, value)) return value;
+  return hd_flow_assign(cx, graph, layer, NULL, NULL, value, NULL);
+}
+
+hd_expr hd_flow_formula(hd_context *cx, const hd_value *value) {
+  hd_expr formula = value->formulas ? value->formulas[0] : NULL;
+  int64_t size;
+  if (formula && formula->type == HD_BOOL) formula = hd_cast(cx, HD_I64, formula);
+  return formula && hd_formula_size(cx, formula, &size) ? hd_size_expr(cx, size) : NULL;
 }
 
 int hd_flow_add_step(hd_context *cx, hd_graph *graph, const char *layer, hd_step_kind kind, int opener,
@@ -48,8 +59,8 @@ bool hd_is_later_assignment(const hd_node *node) {
 hd_values hd_flow_words(hd_context *cx, const hd_graph *graph) {
   hd_values words = {0};
   HD_EACH (step, graph->steps) {
-    if (step->condition && !step->condition->is_constant) HD_PUSH(cx, words, step->condition);
-    if (step->trips && !step->trips->is_constant) HD_PUSH(cx, words, step->trips);
+    if (step->condition && step->condition->variable) HD_PUSH(cx, words, step->condition);
+    if (step->trips && step->trips->variable) HD_PUSH(cx, words, step->trips);
   }
   return words;
 }

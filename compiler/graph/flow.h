@@ -21,6 +21,9 @@
 // A value with no axes, in the form in which a step takes it.
 hd_value *hd_flow_operand(hd_context *cx, hd_graph *graph, const char *layer, hd_value *value);
 
+// What the host can compute in place of a value of one element, from the sizes of the inputs; or NULL.
+hd_expr hd_flow_formula(hd_context *cx, const hd_value *value);
+
 // Ends the current block with a step, and gives its number. `condition` and `trips` are such operands, or
 // NULL; see hd_plan_step. An HD_STEP_ELSE or HD_STEP_END becomes the partner of the step numbered `opener`.
 int hd_flow_add_step(hd_context *cx, hd_graph *graph, const char *layer, hd_step_kind kind, int opener,

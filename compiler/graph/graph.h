@@ -49,7 +49,7 @@ typedef struct {
   const char *name; // of the model's layer
   int block;        // the last one before it
   int partner;
-  hd_value *condition, *trips; // NULL, a constant or a variable; each is one i64
+  hd_value *condition, *trips; // one i64 each: a constant, a variable or a formula; or NULL
 } hd_flow_step;
 
 typedef HD_VECTOR(hd_plan_state) hd_state_links;

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 from flow_support import FLOAT, INT64, Body, FlowNet, branch, is_one_plan, loop_body, total
+from onnx import helper
 from support import assert_close
 from test_export import deploy, export
 from test_export_code import build_and_run
@@ -77,6 +78,30 @@ def test_a_loop_updates_its_cache_in_place(heddle):
     assert shown.count("elided") == 2  # the cache and the counter
 
 
+def mapping_loop(net, x, trips):
+    """Adds a function of each row of x to a list, as PyTorch exports a loop over `x.unbind()`."""
+    rows = net.node("SplitToSequence", x, keepdims=0)
+    first = net.node("SequenceConstruct", net.weight(2, 3))
+    trips = trips or net.node("SequenceLength", rows)
+    body = loop_body(net)
+    index, goes_on, items = body.inputs
+    body.declared[2].type.CopyFrom(
+        helper.make_sequence_type_proto(helper.make_tensor_type_proto(FLOAT, None))
+    )
+    longer = body.node("SequenceInsert", items, body.node("Sin", body.node("SequenceAt", rows, index)))
+    mapped = net.node("Loop", trips, "", first, body=body.end(goes_on, longer))
+    net.check("ConcatFromSequence", mapped, axis=-1)
+    net.check("ConcatFromSequence", net.node("SequenceInsert", mapped, net.weight(2, 3)), axis=1, new_axis=1)
+    net.check("SequenceAt", mapped, -2)
+    return net
+
+
+def test_a_loop_reads_one_list_and_adds_to_another(heddle, device):
+    net = FlowNet()
+    heddle.compare(mapping_loop(net, net.input(90, 2, 3), None), device)
+    assert is_one_plan(heddle, net, device)
+
+
 def test_a_fault_ends_a_loop_that_nothing_else_would(heddle, device):
     net = FlowNet()
     rows = net.input(5, 2)
@@ -104,7 +129,7 @@ def test_show_and_bench_see_every_part(heddle, device):
     lines = [line.strip() for line in heddle("show", "graph", *flags).stdout.splitlines()]
     steps = [line.split()[0] for line in lines if line.split()[0] in ("loop", "if", "else", "end")]
     assert steps == ["loop", "end", "if", "else", "end"]
-    assert 'loop constant i64[](60) times as "scan"' in lines
+    assert 'loop 60 times as "scan"' in lines
     report = json.loads(heddle("bench", *flags, "--device", device, "--runs=1", "--profile", "--json").stdout)
     times = {
         op: sum(launch["ms"] for launch in report["profile"] if op in launch["label"])

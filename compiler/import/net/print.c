@@ -1,5 +1,7 @@
 // Prints a graph as a .net file. Small constants stand in the text, and the others are weights.
+#include "compiler/ir/print.h"
 #include "compiler/base/text.h"
+#include "compiler/graph/flow.h"
 #include "compiler/import/net/network.h"
 #include "compiler/lang/parser.h"
 
@@ -82,6 +84,12 @@ static const char *node_text(printer *p, const hd_node *node) {
                    quoted(cx, node->name));
 }
 
+static const char *operand_text(printer *p, hd_value *operand) {
+  if (operand->variable) return label_of(p, operand);
+  if (!operand->is_constant) return hd_print_expr(p->cx, hd_flow_formula(p->cx, operand));
+  return number_text(p->cx, operand->type, hd_scalar_read(operand->type, hd_value_data(p->cx, operand), 0));
+}
+
 // A .net file has no steps, so these lines keep it from reading back.
 static void add_steps_before(printer *p, const hd_graph *graph, int block, int *next, hd_text *text) {
   static const char *const words[] = {"if", "else", "loop", "end"};
@@ -91,14 +99,14 @@ static void add_steps_before(printer *p, const hd_graph *graph, int block, int *
     if (step->kind == HD_STEP_ELSE || step->kind == HD_STEP_END) text->indent--;
     hd_text line = {.cx = p->cx};
     hd_text_add(&line, "%s", words[step->kind]);
-    if (step->trips) hd_text_add(&line, " %s times", term_text(p, step->trips, NULL));
+    if (step->trips) hd_text_add(&line, " %s times", operand_text(p, step->trips));
     hd_value *condition = step->condition;
     if (condition && !(condition->is_constant && *(const int64_t *)hd_value_data(p->cx, condition)))
       hd_text_add(&line, "%s %s",
                   step->kind == HD_STEP_IF ? ""
                   : opens                  ? " if"
                                            : ", and go on if",
-                  term_text(p, condition, NULL));
+                  operand_text(p, condition));
     if (opens) hd_text_add(&line, " as %s", quoted(p->cx, step->name));
     hd_text_line(text, "%s", hd_text_string(&line));
     if (step->kind != HD_STEP_END) text->indent++;

@@ -36,9 +36,31 @@ bool hd_onnx_awaits_host(hd_onnx_builder *b, const hd_onnx_step *step) {
   return reads_any(b, step, is_from_host);
 }
 
-bool hd_onnx_import_body(hd_onnx_builder *b, const hd_onnx_scope *body, hd_values *out_results) {
+// Removes the plan's conditions from number `first` on, and gives them.
+static hd_size_condition *take_conditions(hd_context *cx, int first, int *out_count) {
+  hd_sizes *sizes = hd_sizes_of(cx);
+  *out_count = sizes->conditions.count - first;
+  hd_size_condition *taken = HD_ARRAY(cx, hd_size_condition, *out_count);
+  for (int at = 0; at < *out_count; at++) {
+    taken[at] = sizes->conditions.items[first + at];
+    hd_map_put(cx, &sizes->is_required, taken[at].test, NULL);
+  }
+  sizes->conditions.count = first;
+  return taken;
+}
+
+bool hd_onnx_import_body(hd_onnx_builder *b, const hd_onnx_scope *body, hd_expr runs_if,
+                         hd_values *out_results) {
+  hd_context *cx = b->cx;
+  int first = hd_sizes_of(cx)->conditions.count, count = 0;
   if (!hd_onnx_advance(b, body) || b->known.graph->handover) return false;
   *out_results = hd_onnx_leave(b, body);
+  const hd_size_condition *conditions = runs_if ? take_conditions(cx, first, &count) : NULL;
+  for (int at = 0; at < count; at++) {
+    HD_PUSH(cx, b->guarded, conditions[at].test);
+    hd_require_of_sizes(cx, hd_binary(cx, HD_OR, hd_unary(cx, HD_NOT, runs_if), conditions[at].test),
+                        conditions[at].message);
+  }
   return true;
 }
 
@@ -65,7 +87,10 @@ static void run(hd_context *cx, void *argument) {
   a->obstacle = a->import(cx, a->state);
 }
 
-static const char *cause_of_error(hd_context *cx, hd_status status, bool may_not_run) {
+// An error that pins one of the first `size_count` sizes is for whoever made those to handle.
+static const char *cause_of_error(hd_context *cx, hd_status status, bool may_not_run, int size_count) {
+  for (int at = 0; at < size_count; at++)
+    if (hd_sizes_of(cx)->variables.items[at]->cause) hd_check(cx, status);
   hd_code code = hd_status_code(status);
   if (!may_not_run || (code != HD_INVALID && code != HD_UNSUPPORTED)) hd_check(cx, status);
   hd_defer(cx, (void (*)(void *))hd_status_free, status);
@@ -79,17 +104,21 @@ const char *hd_onnx_attempt(hd_onnx_builder *b, const hd_onnx_step *step, bool m
     return hd_format(cx, "%s reads a sequence that is on the host", hd_onnx_step_subject(cx, step));
   hd_graph *graph = b->known.graph, before = *graph;
   int64_t unrolled_steps = b->unrolled_steps;
+  hd_sizes *sizes = hd_sizes_of(cx);
+  int size_count = sizes->variables.count, condition_count = sizes->conditions.count;
   graph->dynamic_cause = NULL;
   graph->handover = NULL; // so that a new one shows that something had to wait
   attempt a = {import, state, NULL};
   hd_status status = hd_protect(cx, run, &a);
-  if (status) a.obstacle = cause_of_error(cx, status, may_not_run);
+  if (status) a.obstacle = cause_of_error(cx, status, may_not_run, size_count);
   const char *cause = graph->dynamic_cause;
   if (!cause && a.obstacle) cause = hd_format(cx, "%s %s", hd_onnx_step_subject(cx, step), a.obstacle);
   forget_bodies(b, step);
   if (cause) {
     *graph = before;
     b->unrolled_steps = unrolled_steps;
+    sizes->variables.count = size_count;
+    take_conditions(cx, condition_count, &(int){0});
     return cause;
   }
   graph->dynamic_cause = before.dynamic_cause;

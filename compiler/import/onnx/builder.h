@@ -23,6 +23,7 @@ typedef struct {
   hd_value **values;          // by a variable's number; NULL until it is computed
   hd_onnx_progress *progress; // by a step's number
   int64_t unrolled_steps;
+  hd_exprs guarded; // the tests of sizes that are required only where a branch is taken
 } hd_onnx_builder;
 
 // ---- specialise.c ----
@@ -61,8 +62,10 @@ const char *hd_onnx_attempt(hd_onnx_builder *b, const hd_onnx_step *step, bool m
 hd_value *hd_onnx_operand(hd_layer *layer, hd_value *value);
 // "f32[2, 3]"
 const char *hd_onnx_form(hd_context *cx, const hd_value *value);
-// Imports a whole subgraph, within an attempt. Gives false if a part of it has to wait.
-bool hd_onnx_import_body(hd_onnx_builder *b, const hd_onnx_scope *body, hd_values *out_results);
+// Imports a whole subgraph, within an attempt. Gives false if a part of it has to wait. `runs_if` is NULL, or
+// a test of sizes without which it does not run.
+bool hd_onnx_import_body(hd_onnx_builder *b, const hd_onnx_scope *body, hd_expr runs_if,
+                         hd_values *out_results);
 
 // ---- control.c. These give whether the step has ended, and then fill in the node's outputs. ----
 

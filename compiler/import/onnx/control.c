@@ -28,6 +28,24 @@ static bool can_decide(hd_onnx_builder *b, hd_value *condition) {
   return sources.bools + sources.integers <= 2 && !(sources.integers && b->known.is_resumed);
 }
 
+// NULL unless the condition follows from the sizes of the inputs, and varies with them.
+static hd_expr test_of_sizes(hd_context *cx, const hd_value *condition) {
+  return hd_flow_formula(cx, condition) ? condition->formulas[0] : NULL;
+}
+
+// Gives the test's value at the sizes' capacities, which the plan then requires. So a test for a size of 1,
+// as comes before a Squeeze, leaves one plan for all larger sizes.
+static bool assume_large_sizes(hd_context *cx, const hd_onnx_step *step, hd_expr test) {
+  hd_expr value = test;
+  HD_EACH (size, hd_sizes_of(cx)->variables)
+    value = hd_substitute(cx, value, &(*size)->var, (hd_expr[]){hd_index(cx, (*size)->var->hi)}, 1);
+  bool holds = hd_is_true(value);
+  hd_require_of_sizes(cx, holds ? test : hd_unary(cx, HD_NOT, test),
+                      hd_format(cx, "%s must take its %s", hd_onnx_step_subject(cx, step),
+                                holds ? "then_branch" : "else_branch"));
+  return holds;
+}
+
 typedef struct {
   hd_onnx_builder *b;
   const hd_onnx_step *step;
@@ -65,8 +83,11 @@ static const char *import_both_branches(hd_context *cx, void *state) {
   hd_value *condition = hd_onnx_operand(c->node->layer, c->node->inputs[0]);
   int opener = hd_flow_add_step(cx, graph, c->step->name, HD_STEP_IF, 0, condition, NULL), blocks[2];
   hd_values results[2];
+  hd_expr test = test_of_sizes(cx, c->node->inputs[0]);
   for (int at = 0; at < 2; at++) {
-    if (!hd_onnx_import_body(c->b, c->step->bodies[at], &results[at])) return "has a branch that must wait";
+    if (!hd_onnx_import_body(c->b, c->step->bodies[at], test && at ? hd_unary(cx, HD_NOT, test) : test,
+                             &results[at]))
+      return "has a branch that must wait";
     blocks[at] = graph->block;
     opener = hd_flow_add_step(cx, graph, c->step->name, at ? HD_STEP_END : HD_STEP_ELSE, opener, NULL, NULL);
   }
@@ -77,13 +98,6 @@ static const char *import_both_branches(hd_context *cx, void *state) {
     if (obstacle) return obstacle;
   }
   return NULL;
-}
-
-static bool join_plan(hd_onnx_builder *b, const hd_onnx_step *step, hd_onnx_node *node) {
-  if (hd_onnx_awaits_host(b, step)) return false;
-  const char *cause = hd_onnx_attempt(b, step, true, import_both_branches, &(choice){b, step, node});
-  if (cause) hd_graph_handover(b->cx, b->known.graph, cause);
-  return !cause;
 }
 
 static void check_if(hd_onnx_builder *b, const hd_onnx_step *step, hd_onnx_node *node) {
@@ -100,16 +114,31 @@ static void check_if(hd_onnx_builder *b, const hd_onnx_step *step, hd_onnx_node 
              hd_onnx_form(b->cx, condition));
 }
 
+typedef enum { THEN, ELSE, BOTH, WAIT } decision;
+
+static decision decide(hd_onnx_builder *b, const hd_onnx_step *step, hd_onnx_node *node) {
+  hd_value *condition = node->inputs[0];
+  if (condition->host_step) return WAIT;
+  check_if(b, step, node);
+  if (!condition->formulas && can_decide(b, condition)) {
+    b->known.earlier_nodes = 0;
+    return *(const uint8_t *)hd_known_data(b->cx, &b->known, condition) ? THEN : ELSE;
+  }
+  if (hd_onnx_awaits_host(b, step)) return WAIT;
+  const char *cause = hd_onnx_attempt(b, step, true, import_both_branches, &(choice){b, step, node});
+  if (!cause) return BOTH;
+  hd_expr test = test_of_sizes(b->cx, condition);
+  if (test) return assume_large_sizes(b->cx, step, test) ? THEN : ELSE;
+  hd_graph_handover(b->cx, b->known.graph, cause);
+  return WAIT;
+}
+
 static bool advance_if(hd_onnx_builder *b, const hd_onnx_step *step, hd_onnx_node *node) {
   hd_onnx_progress *progress = &b->progress[step->number];
   if (progress->state == HD_ONNX_WAITING) {
-    hd_value *condition = node->inputs[0];
-    if (condition->host_step) return false;
-    check_if(b, step, node);
-    if (!can_decide(b, condition)) return join_plan(b, step, node);
-    b->known.earlier_nodes = 0;
-    bool holds = *(const uint8_t *)hd_known_data(b->cx, &b->known, condition) != 0;
-    *progress = (hd_onnx_progress){.state = HD_ONNX_RUNNING, .open_body = !holds, .inputs_spent = 1};
+    decision made = decide(b, step, node);
+    if (made == BOTH || made == WAIT) return made == BOTH;
+    *progress = (hd_onnx_progress){.state = HD_ONNX_RUNNING, .open_body = made, .inputs_spent = 1};
   }
   const hd_onnx_scope *branch = step->bodies[progress->open_body];
   if (!hd_onnx_advance(b, branch)) return false;

@@ -49,7 +49,8 @@ static hd_value *unbatched_input(const loop *l, int at) {
 }
 
 static hd_value *reversed(const loop *l, hd_value *x, int axis) {
-  return hd_layer_slice_axis(l->node->layer, x, axis, x->shape.dims[axis] - 1, -1, x->shape.dims[axis]);
+  return hd_layer_slice_axis(l->node->layer, x, axis, hd_size_apply(l->b->cx, HD_SUB, x->shape.dims[axis], 1),
+                             -1, x->shape.dims[axis]);
 }
 
 hd_value *hd_onnx_scan_input(const loop *l, int at, int *out_axis) {
@@ -73,9 +74,9 @@ static hd_value *scan_length(const loop *l) {
   int64_t length = 0;
   for (int at = 0, axis; at < l->scanned; at++) {
     const hd_value *x = hd_onnx_scan_input(l, at, &axis);
-    if (at && x->shape.dims[axis] != length)
-      hd_raise(l->b->cx, HD_INVALID, "its scan inputs have the lengths %lld and %lld", (long long)length,
-               (long long)x->shape.dims[axis]);
+    if (at && !hd_require_equal_sizes(l->b->cx, x->shape.dims[axis], length))
+      hd_raise(l->b->cx, HD_INVALID, "its scan inputs have the lengths %s and %s",
+               hd_size_text(l->b->cx, length), hd_size_text(l->b->cx, x->shape.dims[axis]));
     length = x->shape.dims[axis];
   }
   return integer(l, length);
@@ -233,7 +234,7 @@ static const char *unroll(hd_context *cx, void *state) {
     if (!hd_onnx_single_integer(cx, last.condition)) break;
     l->b->unrolled_steps += steps_in_body(l);
     hd_onnx_enter_loop(l, integer(l, counter), last.carried, NULL);
-    if (!hd_onnx_import_body(l->b, l->body, &results)) return "has a body that must wait";
+    if (!hd_onnx_import_body(l->b, l->body, NULL, &results)) return "has a body that must wait";
     last = hd_onnx_read_iteration(l, results);
     for (int at = 0; at < l->stacked; at++) HD_PUSH(cx, rows[at], last.rows[at]);
   }

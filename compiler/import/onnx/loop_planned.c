@@ -1,13 +1,17 @@
 // A loop as a part of the plan. Its counter, its carried values and the stacks of its scan outputs are
 // variables.
 #include "compiler/graph/flow.h"
+#include "compiler/graph/formulas.h"
 #include "compiler/import/onnx/loop.h"
 #include "compiler/import/onnx/sequence.h"
 
 typedef struct {
+  const hd_onnx_loop *l;
   hd_layer *layer;
   int entry_block; // the last one before the loop
   hd_value *counter;
+  hd_values results;          // the carried values, and then the stacks of scan outputs
+  hd_value **rows;            // for each of those, what an iteration adds to it, or NULL
   hd_values variables, nexts; // what each takes for the next iteration
 } planner;
 
@@ -52,52 +56,145 @@ static bool always_holds(hd_context *cx, hd_value *condition) {
   return condition->is_constant && hd_onnx_single_integer(cx, condition);
 }
 
+// Gives false unless the trip count is a size that stays as it is while the loop runs.
+static bool find_limit(const hd_onnx_loop *l, int64_t *out_limit) {
+  hd_context *cx = l->b->cx;
+  if (l->limit->is_constant) *out_limit = hd_onnx_single_integer(cx, l->limit);
+  if (!l->limit->is_constant &&
+      !(l->limit->formulas && hd_formula_size(cx, l->limit->formulas[0], out_limit)))
+    return false;
+  *out_limit = hd_size_apply(cx, HD_MAX, *out_limit, 0);
+  return true;
+}
+
+// ---- Carried values ----
+
+// A sequence may only be added to, so the body gets one that has no items and cannot be read.
+static hd_value *enter_value(const planner *p, hd_value *start) {
+  const hd_onnx_compound *compound = hd_onnx_as_compound(start);
+  if (!compound) return assign(p, NULL, hd_onnx_see(p->l->b, start));
+  hd_onnx_compound *inside = hd_onnx_compound_create(p->layer->cx, compound->kind);
+  inside->loop = inside;
+  return &inside->base;
+}
+
+static const char *carry_tensor(planner *p, hd_value *variable, hd_value *next) {
+  hd_context *cx = p->layer->cx;
+  if (hd_onnx_as_compound(next)) return "carries a tensor that becomes a sequence or an optional value";
+  hd_onnx_see(p->l->b, next);
+  if (next->type != variable->type || !hd_shape_same(&next->shape, &variable->shape))
+    return hd_format(cx, "carries a value that changes from %s to %s", hd_onnx_form(cx, variable),
+                     hd_onnx_form(cx, next));
+  carry(p, variable, next);
+  return NULL;
+}
+
+// Sets `out_row` to what an iteration adds, if anything.
+static const char *carry_sequence(const hd_value *inside, hd_value *next, hd_value **out_row) {
+  const hd_onnx_compound *longer = hd_onnx_as_compound(next);
+  if (!longer || longer->loop != inside || longer->items.count > 1)
+    return "carries a sequence, and does more than add one tensor to its end";
+  if (longer->items.count) *out_row = longer->items.items[0];
+  return NULL;
+}
+
+// `start`, and then the rows of `stack`. NULL if they differ in shape.
+static hd_value *extended(const planner *p, const hd_onnx_compound *start, hd_value *stack) {
+  hd_onnx_compound *all = hd_onnx_compound_create(p->layer->cx, HD_ONNX_SEQUENCE);
+  all->rows = stack;
+  if (start->loop) return NULL;
+  if (!start->rows && !start->items.count) return &all->base;
+  HD_EACH (item, start->items) hd_onnx_see(p->l->b, *item);
+  if (start->rows) hd_onnx_see(p->l->b, start->rows);
+  hd_value *parts[] = {hd_onnx_stack_sequence(p->layer, start), stack};
+  if (!parts[0]) return NULL;
+  hd_shape shape = parts[0]->shape;
+  shape.dims[0] = stack->shape.dims[0];
+  if (!hd_shape_same(&shape, &stack->shape)) return NULL;
+  all->rows = hd_layer_concat(p->layer, parts, 2, 0);
+  return &all->base;
+}
+
+// ---- The whole loop ----
+
+// Gives the number of the step that starts it.
+static int enter(planner *p) {
+  const hd_onnx_loop *l = p->l;
+  hd_context *cx = p->layer->cx;
+  p->counter = assign(p, NULL, hd_layer_scalar(p->layer, HD_I64, 0));
+  HD_EACH (start, l->starts) HD_PUSH(cx, p->results, enter_value(p, *start));
+  hd_value **rows = HD_ARRAY(cx, hd_value *, l->scanned);
+  int *axes = HD_ARRAY(cx, int, l->scanned);
+  for (int at = 0; at < l->scanned; at++) rows[at] = hd_onnx_scan_input(l, at, &axes[at]);
+  hd_value *starts = hd_onnx_operand(p->layer, l->condition), *trips = hd_onnx_operand(p->layer, l->limit);
+  int opener = hd_flow_add_step(cx, p->layer->graph, p->layer->name, HD_STEP_LOOP, 0, starts, trips);
+  for (int at = 0; at < l->scanned; at++)
+    rows[at] = hd_layer_apply(p->layer, "scan_row", HD_INPUTS(rows[at], p->counter),
+                              HD_ATTRIBUTES(hd_layer_integer(p->layer, "axis", axes[at])));
+  hd_onnx_enter_loop(l, p->counter, p->results.items, rows);
+  return opener;
+}
+
+// Sets up all that passes from one iteration to the next.
+static const char *carry_all(planner *p, hd_onnx_iteration next) {
+  const hd_onnx_loop *l = p->l;
+  hd_context *cx = p->layer->cx;
+  for (int at = 0; at < l->carried; at++) {
+    hd_value *inside = p->results.items[at];
+    const char *obstacle = hd_onnx_as_compound(inside)
+                               ? carry_sequence(inside, next.carried[at], &p->rows[at])
+                               : carry_tensor(p, inside, next.carried[at]);
+    if (obstacle) return obstacle;
+  }
+  int64_t limit = 0;
+  bool has_length =
+      find_limit(l, &limit) && always_holds(cx, l->condition) && always_holds(cx, next.condition);
+  for (int at = 0; at < l->carried + l->stacked; at++) {
+    if (at >= l->carried) {
+      p->rows[at] = next.rows[at - l->carried];
+      HD_PUSH(cx, p->results, NULL);
+    }
+    if (!p->rows[at]) continue;
+    if (!has_length) return "has scan outputs, and a length that depends on data";
+    p->results.items[at] = stack_rows(p, hd_onnx_see(l->b, p->rows[at]), limit);
+  }
+  carry(p, p->counter,
+        hd_layer_apply(p->layer, "add", HD_INPUTS(p->counter, hd_layer_scalar(p->layer, HD_I64, 1)), NULL));
+  return NULL;
+}
+
+static const char *leave(planner *p) {
+  const hd_onnx_loop *l = p->l;
+  for (int at = 0; at < p->results.count; at++) {
+    hd_value **result = &p->results.items[at], *start = at < l->carried ? l->starts.items[at] : NULL;
+    if (p->rows[at]) *result = hd_layer_cast(p->layer, *result, p->rows[at]->type);
+    if (!start || !hd_onnx_as_compound(start)) continue;
+    *result = p->rows[at] ? extended(p, hd_onnx_as_compound(start), *result) : start;
+    if (!*result) return "adds to a sequence whose tensors may differ in shape";
+  }
+  hd_onnx_finish_loop(l, p->results.items, p->results.items + l->carried);
+  return NULL;
+}
+
 const char *hd_onnx_plan_loop(hd_context *cx, void *loop) {
   const hd_onnx_loop *l = loop;
   hd_graph *graph = l->b->known.graph;
-  planner p = {.layer = l->node->layer, .entry_block = graph->block};
-  p.counter = assign(&p, NULL, hd_layer_scalar(p.layer, HD_I64, 0));
-  hd_values carried = {0}, rows = {0}, results, stacks = {0};
-  HD_EACH (start, l->starts) {
-    if (hd_onnx_as_compound(*start)) return "carries a sequence or an optional value";
-    HD_PUSH(cx, carried, assign(&p, NULL, hd_onnx_see(l->b, *start)));
-  }
-  int *axes = HD_ARRAY(cx, int, l->scanned);
-  for (int at = 0; at < l->scanned; at++) HD_PUSH(cx, rows, hd_onnx_scan_input(l, at, &axes[at]));
-
-  hd_value *starts = hd_onnx_operand(p.layer, l->condition), *trips = hd_onnx_operand(p.layer, l->limit);
-  int opener = hd_flow_add_step(cx, graph, p.layer->name, HD_STEP_LOOP, 0, starts, trips);
-  for (int at = 0; at < l->scanned; at++)
-    rows.items[at] = hd_layer_apply(p.layer, "scan_row", HD_INPUTS(rows.items[at], p.counter),
-                                    HD_ATTRIBUTES(hd_layer_integer(p.layer, "axis", axes[at])));
-  hd_onnx_enter_loop(l, p.counter, carried.items, rows.items);
-  if (!hd_onnx_import_body(l->b, l->body, &results)) return "has a body that must wait";
+  planner p = {l, l->node->layer, graph->block, .rows = HD_ARRAY(cx, hd_value *, l->carried + l->stacked)};
+  int opener = enter(&p);
+  hd_expr trips = hd_flow_formula(cx, l->limit);
+  hd_values results;
+  if (!hd_onnx_import_body(l->b, l->body, trips ? hd_unary(cx, HD_NOT, hd_below(cx, trips, 1)) : NULL,
+                           &results))
+    return "has a body that must wait";
   hd_onnx_iteration next = hd_onnx_read_iteration(l, results);
   hd_onnx_see(l->b, next.condition);
   hd_onnx_check_single(cx, next.condition->type, &next.condition->shape, HD_BOOL, "condition");
-
-  for (int at = 0; at < l->carried; at++) {
-    hd_value *variable = carried.items[at], *value = hd_onnx_see(l->b, next.carried[at]);
-    if (value->type != variable->type || !hd_shape_same(&value->shape, &variable->shape))
-      return hd_format(cx, "carries a value that changes from %s to %s", hd_onnx_form(cx, variable),
-                       hd_onnx_form(cx, value));
-    carry(&p, variable, value);
-  }
-  bool has_length =
-      l->limit->is_constant && always_holds(cx, l->condition) && always_holds(cx, next.condition);
-  if (l->stacked && !has_length) return "has scan outputs, and a length that depends on data";
-  for (int at = 0; at < l->stacked; at++)
-    HD_PUSH(cx, stacks,
-            stack_rows(&p, hd_onnx_see(l->b, next.rows[at]), hd_onnx_single_integer(cx, l->limit)));
+  const char *obstacle = carry_all(&p, next);
+  if (obstacle) return obstacle;
   hd_value *condition = hd_onnx_operand(p.layer, next.condition);
-  carry(&p, p.counter,
-        hd_layer_apply(p.layer, "add", HD_INPUTS(p.counter, hd_layer_scalar(p.layer, HD_I64, 1)), NULL));
 
   graph->block++;
   for (int at = 0; at < p.variables.count; at++) assign(&p, p.variables.items[at], p.nexts.items[at]);
   hd_flow_add_step(cx, graph, p.layer->name, HD_STEP_END, opener, condition, NULL);
-  for (int at = 0; at < l->stacked; at++)
-    stacks.items[at] = hd_layer_cast(p.layer, stacks.items[at], next.rows[at]->type);
-  hd_onnx_finish_loop(l, carried.items, stacks.items);
-  return NULL;
+  return leave(&p);
 }

@@ -32,26 +32,35 @@ static hd_values on_host(hd_layer *layer, hd_host_op op, hd_value *const *inputs
 
 // ---- Packing and unpacking ----
 
+// Adds one tensor, or with a true setting each of its rows.
 static void append(hd_host_call *call) {
   const hd_tensor *bytes = &call->inputs[0], *item = &call->inputs[2];
-  header next = {item->shape, item->type, (int64_t)item->size};
-  hd_shape longer = {1, {(int64_t)(bytes->size + sizeof next + item->size)}};
-  char *end =
-      mempcpy((char *)call->make_result(call, 0, HD_U8, &longer, true) + bytes->size, &next, sizeof next);
-  if (item->size) memcpy(end, item->data, item->size);
-  *(int64_t *)hd_host_result(call, 1, HD_I64, &(hd_shape){0}) = *(const int64_t *)call->inputs[1].data + 1;
+  bool has_rows = *(const bool *)call->settings;
+  size_t count = has_rows ? (size_t)item->shape.dims[0] : 1, size = count ? item->size / count : 0;
+  header next = {hd_shape_part(&item->shape, has_rows, item->shape.rank), item->type, (int64_t)size};
+  hd_shape longer = {1, {(int64_t)(bytes->size + count * (sizeof next + size))}};
+  char *end = (char *)call->make_result(call, 0, HD_U8, &longer, true) + bytes->size;
+  for (size_t at = 0; at < count; at++) {
+    end = mempcpy(end, &next, sizeof next);
+    if (size) end = mempcpy(end, (const char *)item->data + at * size, size);
+  }
+  *(int64_t *)hd_host_result(call, 1, HD_I64, &(hd_shape){0}) =
+      *(const int64_t *)call->inputs[1].data + (int64_t)count;
+}
+
+static void add_to(hd_layer *layer, hd_onnx_compound *packed, hd_value *item, bool has_rows) {
+  hd_values results = on_host(layer, (hd_host_op){NULL, append, 2, &has_rows, sizeof has_rows},
+                              HD_INPUTS(packed->bytes, packed->count, item));
+  packed->bytes = results.items[0];
+  packed->count = results.items[1];
 }
 
 hd_onnx_compound *hd_onnx_pack(hd_layer *layer, const hd_onnx_compound *sequence) {
   hd_onnx_compound *packed = hd_onnx_compound_create(layer->cx, HD_ONNX_SEQUENCE);
   packed->bytes = sequence->bytes ? sequence->bytes : hd_layer_filled(layer, HD_U8, &(hd_shape){1, {0}}, 0);
   packed->count = sequence->bytes ? sequence->count : hd_layer_scalar(layer, HD_I64, 0);
-  HD_EACH (item, sequence->items) {
-    hd_values results = on_host(layer, (hd_host_op){.run = append, .result_count = 2},
-                                HD_INPUTS(packed->bytes, packed->count, *item));
-    packed->bytes = results.items[0];
-    packed->count = results.items[1];
-  }
+  if (sequence->rows) add_to(layer, packed, sequence->rows, true);
+  HD_EACH (item, sequence->items) add_to(layer, packed, *item, false);
   return packed;
 }
 

@@ -120,6 +120,7 @@ static hd_value *transfer_value(record *r, hd_value *value, const char *name, bo
   }
   hd_onnx_compound_kind kind = (hd_onnx_compound_kind)transfer(r, compound ? compound->kind : 0);
   if (!compound) compound = hd_onnx_compound_create(r->b->cx, kind);
+  compound->rows = transfer_value(r, compound->rows, name, keeps_constants);
   compound->bytes = transfer_value(r, compound->bytes, name, false);
   compound->count = transfer_value(r, compound->count, name, false);
   transfer_values(r, &compound->items, name, keeps_constants);

@@ -83,6 +83,7 @@ static bool see_inputs(hd_onnx_builder *b, const hd_onnx_node *node) {
     hd_value *input = node->inputs[at];
     const hd_onnx_compound *compound = input ? hd_onnx_as_compound(input) : NULL;
     if (compound && hd_onnx_takes_compounds(node->row)) {
+      if (compound->rows) HD_PUSH(b->cx, tensors, compound->rows);
       HD_EACH (item, compound->items) HD_PUSH(b->cx, tensors, *item);
     } else if (input) {
       HD_PUSH(b->cx, tensors, input);
@@ -206,6 +207,8 @@ hd_graph *hd_onnx_build_segment(hd_onnx_builder *b) {
   } else {
     hd_onnx_record_rest(b);
   }
+  // Later passes expand the branches' ops again, and must not then require these of every run.
+  HD_EACH (test, b->guarded) hd_map_put(b->cx, &hd_sizes_of(b->cx)->is_required, *test, *test);
   return b->known.graph;
 }
 
