@@ -205,8 +205,15 @@ static hd_status run_jobs(void *state, uint32_t run, uint32_t begin, uint32_t en
   const executable *self = state;
   uint64_t float_state = hd_float_state_enter();
   const workplace *place = self->base.device->state;
-  for (uint32_t at = begin; at < end; at++)
+  hd_live *live = self->base.live;
+  for (uint32_t at = begin; at < end; at++) {
+    const hd_plan_launch *launch = &live->plan->launches[at];
+    if (live->has_counts && live->is_counted[launch->live_tasks]) {
+      hd_live_recount(live);
+      self->jobs[at].tasks = (int64_t)hd_live_last_value(live, launch->live_tasks, launch->tasks);
+    }
     if (self->jobs[at].tasks) hd_pool_run(place->pool, &self->jobs[at]);
+  }
   hd_float_state_restore(float_state);
   return NULL;
 }

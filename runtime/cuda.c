@@ -315,6 +315,7 @@ static uint64_t given_bytes(const executable *self, const hd_ports *ports, uint3
 static hd_status send_sizes(executable *self, hd_cu_stream stream, bool is_captured) {
   for (uint32_t at = 0; at < self->base.plan->size_count; at++) {
     int32_t size = self->base.live->sizes[at];
+    if (self->base.plan->sizes[at].input == HD_SIZE_IS_COUNTED) continue;
     if (size != self->sent[at])
       self->replay_ms = 0;
     else if (!is_captured && !self->base.captures)
@@ -335,10 +336,18 @@ static uint64_t staged_before(const executable *self, const hd_ports *ports, uin
   return bytes;
 }
 
+// Makes room for the ports before `end`.
+static hd_status fit_staging(const executable *self, const hd_ports *ports, uint32_t end) {
+  connection *link = self->base.device->state;
+  uint64_t needed = staged_before(self, ports, end);
+  return needed > link->staging_bytes ? grow_staging(link, needed + needed / 2) : NULL;
+}
+
 static hd_status upload(executable *self, const hd_ports *ports) {
   connection *link = self->base.device->state;
-  uint64_t needed = staged_before(self, ports, port_count(self)), staged = 0;
-  if (needed > link->staging_bytes) HD_TRY(grow_staging(link, needed + needed / 2));
+  uint64_t staged = 0;
+  HD_TRY(fit_staging(self, ports,
+                     self->base.live->has_counts ? self->base.plan->input_count : port_count(self)));
   for (uint32_t at = 0; at < port_count(self); at++) self->addresses[at] = usual_address(self, ports, at);
   HD_TRY(hd_cuda_graph_update(self));
   HD_TRY(follow_last_run(self->sequence, self->stream));
@@ -370,6 +379,7 @@ static hd_status stage_outputs(executable *self, const hd_ports *ports, char *st
 
 static hd_status download(executable *self, const hd_ports *ports) {
   const hd_plan *plan = self->base.plan;
+  if (self->base.live->has_counts) HD_TRY(fit_staging(self, ports, port_count(self)));
   char *staging = staging_of(self) + staged_before(self, ports, plan->input_count);
   HD_TRY(stage_outputs(self, ports, staging));
   HD_TRY(HD_CUDA(cuStreamSynchronize, self->stream));
@@ -399,6 +409,13 @@ static hd_status profile(hd_executable *base, double *out_ms) {
   unsigned mode;
   HD_TRY(enter(base->device, &mode));
   return leave(mode, hd_cuda_time_launches((executable *)base, out_ms));
+}
+
+static hd_status read_sizes(hd_executable *base) {
+  unsigned mode;
+  HD_TRY(enter(base->device, &mode));
+  return leave(mode, copy_entered(base->device->state, ((executable *)base)->sizes, NULL, base->live->sizes,
+                                  base->plan->size_count * sizeof(int32_t)));
 }
 
 static hd_status finish(hd_executable *base, const hd_ports *ports) {
@@ -513,6 +530,7 @@ const hd_driver hd_cuda_driver = {
     .bind = bind,
     .launch = launch,
     .profile = profile,
+    .read_sizes = read_sizes,
     .finish = finish,
     .enqueue = enqueue,
     .wait = wait_for_runs,

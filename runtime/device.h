@@ -59,7 +59,7 @@ typedef struct {
   hd_device *device;
   const hd_plan *plan;
   hd_buffer_place *const *places; // as hd_buffers_bind gives them
-  const hd_live *live;            // set for the run before `bind` or `enqueue`
+  hd_live *live;                  // set for the run before `bind` or `enqueue`
   uint64_t captures;              // by graphs of the caller's, which may run it at any time
   // The plan's, in the driver's host memory. They are up to date after `finish` and `wait`, and are cleared
   // by whoever reports them.
@@ -115,6 +115,9 @@ typedef struct hd_driver {
   hd_status (*launch)(hd_executable *executable, double *out_ms);
   // Likewise, with one time for each launch.
   hd_status (*profile)(hd_executable *executable, double *out_ms);
+  // Comes before `finish` if kernels write some sizes. It waits, and copies the words to `live`. NULL for a
+  // driver whose kernels write them there.
+  hd_status (*read_sizes)(hd_executable *executable);
   hd_status (*finish)(hd_executable *executable, const hd_ports *ports);
 
   // A whole run, which does not wait. NULL for a driver that has no such thing.

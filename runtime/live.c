@@ -4,19 +4,33 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 hd_status hd_live_create(const hd_plan *plan, hd_live *out_live) {
   *out_live = (hd_live){.plan = plan,
                         .sizes = calloc((size_t)plan->size_count + 1, sizeof(int32_t)),
-                        .values = calloc((size_t)plan->formula_count + 1, sizeof(int64_t))};
-  if (!out_live->sizes || !out_live->values) return hd_out_of_memory();
-  for (uint32_t at = 0; at < plan->size_count; at++) out_live->sizes[at] = (int32_t)plan->sizes[at].most;
+                        .values = calloc((size_t)plan->formula_count + 1, sizeof(int64_t)),
+                        .is_counted = calloc((size_t)plan->formula_count + 1, sizeof(bool)),
+                        .counts = calloc((size_t)plan->size_count + 1, sizeof(int32_t))};
+  bool *is_counted = out_live->is_counted;
+  if (!out_live->sizes || !out_live->values || !is_counted || !out_live->counts) return hd_out_of_memory();
+  for (uint32_t at = 0; at < plan->size_count; at++) {
+    out_live->sizes[at] = (int32_t)plan->sizes[at].most;
+    out_live->has_counts |= plan->sizes[at].input == HD_SIZE_IS_COUNTED;
+  }
+  for (uint32_t at = 0; at < plan->formula_count; at++) {
+    const hd_plan_formula *it = &plan->formulas[at];
+    is_counted[at + 1] = it->kind == HD_FORMULA_SIZE ? plan->sizes[it->value].input == HD_SIZE_IS_COUNTED
+                                                     : is_counted[it->a] || is_counted[it->b];
+  }
   return NULL;
 }
 
 void hd_live_destroy(hd_live *live) {
   free(live->sizes);
   free(live->values);
+  free(live->is_counted);
+  free(live->counts);
   *live = (hd_live){0};
 }
 
@@ -41,11 +55,36 @@ static int64_t quotient(int64_t a, int64_t b) {
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
 
+typedef union {
+  int64_t bits;
+  double value;
+} real;
+
+static int64_t bits_of(double value) {
+  return (real){.value = value}.bits;
+}
+
+static int64_t to_integer(double x) {
+  return x >= 0x1p63 ? INT64_MAX : x > -0x1p63 ? (int64_t)x : x < 0 ? INT64_MIN : 0;
+}
+
+// The runtime does without libm.
+static double round_down(double x) {
+  double whole = x > -0x1p52 && x < 0x1p52 ? (double)(int64_t)x : x;
+  return whole > x ? whole - 1 : whole;
+}
+
+static int64_t size_of(const hd_live *live, int64_t number) {
+  const hd_plan_size *size = &live->plan->sizes[number];
+  return size->input == HD_SIZE_IS_COMPUTED ? live->values[size->axis] : live->sizes[number];
+}
+
 static int64_t evaluate(const hd_live *live, const hd_plan_formula *formula) {
   int64_t a = live->values[formula->a], b = live->values[formula->b];
+  double x = (real){a}.value, y = (real){b}.value;
   switch ((hd_formula_kind)formula->kind) {
   case HD_FORMULA_CONSTANT: break;
-  case HD_FORMULA_SIZE: return live->sizes[formula->value];
+  case HD_FORMULA_SIZE: return size_of(live, formula->value);
   case HD_FORMULA_ADD: return (int64_t)((uint64_t)a + (uint64_t)b);
   case HD_FORMULA_MUL: return (int64_t)((uint64_t)a * (uint64_t)b);
   case HD_FORMULA_DIV: return quotient(a, b);
@@ -54,8 +93,36 @@ static int64_t evaluate(const hd_live *live, const hd_plan_formula *formula) {
   case HD_FORMULA_MAX: return a > b ? a : b;
   case HD_FORMULA_LESS: return a < b;
   case HD_FORMULA_EQUAL: return a == b;
+  case HD_FORMULA_TO_REAL: return bits_of((double)a);
+  case HD_FORMULA_TO_INTEGER: return to_integer(x);
+  case HD_FORMULA_TO_SINGLE: return bits_of((float)x);
+  case HD_FORMULA_FLOOR: return bits_of(round_down(x));
+  case HD_FORMULA_REAL_ADD: return bits_of(x + y);
+  case HD_FORMULA_REAL_MUL: return bits_of(x * y);
+  case HD_FORMULA_REAL_DIV: return bits_of(x / y);
+  case HD_FORMULA_REAL_LESS: return x < y;
   }
   return formula->value;
+}
+
+// ---- Counts ----
+
+void hd_live_recount(hd_live *live) {
+  const hd_plan *plan = live->plan;
+  size_t bytes = plan->size_count * sizeof *live->sizes;
+  if (memcmp(live->counts, live->sizes, bytes) == 0) return;
+  memcpy(live->counts, live->sizes, bytes);
+  for (uint32_t at = 0; at < plan->formula_count; at++)
+    if (live->is_counted[at + 1]) live->values[at + 1] = evaluate(live, &plan->formulas[at]);
+}
+
+hd_status hd_live_take_counts(hd_live *live) {
+  const hd_plan *plan = live->plan;
+  hd_live_recount(live);
+  live->knows_counts = true;
+  for (const hd_plan_condition *it = plan->conditions; it < plan->conditions + plan->condition_count; it++)
+    if (!live->values[it->formula]) return hd_status_make(HD_INVALID, "%s", it->message);
+  return NULL;
 }
 
 // ---- Checking a run's shapes ----
@@ -76,6 +143,7 @@ static bool covers(const hd_plan *plan, const hd_tensor *inputs, hd_status *out_
                       axis, input->name, given->dims[axis], input->shape.dims[axis]);
   }
   for (const hd_plan_size *size = plan->sizes; size < plan->sizes + plan->size_count; size++) {
+    if (size->input >= plan->input_count) continue;
     int64_t extent = inputs[size->input].shape.dims[size->axis];
     if (extent < size->least || extent > size->most)
       return REFUSE(out_why,
@@ -94,6 +162,7 @@ static void take_sizes(hd_live *live, const hd_tensor *inputs) {
   const hd_plan *plan = live->plan;
   bool has_changed = !live->version;
   for (uint32_t at = 0; at < plan->size_count; at++) {
+    if (plan->sizes[at].input >= plan->input_count) continue;
     int32_t size = (int32_t)inputs[plan->sizes[at].input].shape.dims[plan->sizes[at].axis];
     if (size == live->sizes[at]) continue;
     live->sizes[at] = size;
@@ -103,13 +172,28 @@ static void take_sizes(hd_live *live, const hd_tensor *inputs) {
   live->version++;
   for (uint32_t at = 0; at < plan->formula_count; at++)
     live->values[at + 1] = evaluate(live, &plan->formulas[at]);
+  for (uint32_t at = 0; at < plan->size_count; at++)
+    live->counts[at] = live->sizes[at] = (int32_t)size_of(live, at);
+}
+
+static bool computed_sizes_fit(const hd_live *live, hd_status *out_why) {
+  for (uint32_t at = 0; at < live->plan->size_count; at++) {
+    const hd_plan_size *size = &live->plan->sizes[at];
+    int64_t value = size_of(live, at);
+    if (size->input == HD_SIZE_IS_COMPUTED && (value < size->least || value > size->most))
+      return REFUSE(out_why,
+                    "the model computes a size of %" PRId64
+                    " from these shapes, but was compiled for the range %" PRId64 "..%" PRId64,
+                    value, size->least, size->most);
+  }
+  return true;
 }
 
 // `given` is NULL for an output.
 static bool port_fits(const hd_live *live, const hd_plan_tensor *port, const hd_shape *given,
                       hd_status *out_why) {
   for (int axis = 0; axis < port->shape.rank; axis++) {
-    if (!port->formulas[axis]) continue;
+    if (!port->formulas[axis] || live->is_counted[port->formulas[axis]]) continue;
     int64_t extent = live->values[port->formulas[axis]];
     if (given && given->dims[axis] != extent)
       return REFUSE(out_why, "axis %d of input '%s' is %" PRId64 ", but the other sizes make it %" PRId64,
@@ -125,11 +209,14 @@ static bool port_fits(const hd_live *live, const hd_plan_tensor *port, const hd_
 bool hd_live_set(hd_live *live, const hd_tensor *inputs, hd_status *out_why) {
   const hd_plan *plan = live->plan;
   if (!covers(plan, inputs, out_why)) return false;
+  live->knows_counts = false;
   take_sizes(live, inputs);
+  if (!computed_sizes_fit(live, out_why)) return false;
   for (uint32_t at = 0; at < plan->input_count; at++)
     if (!port_fits(live, &plan->inputs[at], &inputs[at].shape, out_why)) return false;
   for (const hd_plan_condition *it = plan->conditions; it < plan->conditions + plan->condition_count; it++)
-    if (!live->values[it->formula]) return REFUSE(out_why, "%s", it->message);
+    if (!live->values[it->formula] && !live->is_counted[it->formula])
+      return REFUSE(out_why, "%s", it->message);
   for (uint32_t at = 0; at < plan->output_count; at++)
     if (!port_fits(live, &plan->outputs[at], NULL, out_why)) return false;
   return true;

@@ -6,9 +6,13 @@
 
 typedef struct {
   const hd_plan *plan;
-  int32_t *sizes;   // the words of HD_REGION_SIZES, which start at their largest
-  int64_t *values;  // by a formula's number
-  uint64_t version; // 0 until it is first set, and then raised whenever a size changes
+  int32_t *sizes;    // the words of HD_REGION_SIZES, which start at their largest
+  int64_t *values;   // by a formula's number
+  uint64_t version;  // 0 until it is first set, and then raised whenever a size changes
+  bool has_counts;   // kernels write some of the sizes
+  bool *is_counted;  // for each formula, whether it depends on one of those
+  bool knows_counts; // the run has ended, and such formulas have their values
+  int32_t *counts;   // the words for which those were last evaluated
 } hd_live;
 
 // The plan must outlive it.
@@ -22,12 +26,21 @@ bool hd_live_set(hd_live *live, const hd_tensor *inputs, hd_status *out_why);
 // Whether each input has the plan's rank, its fixed extents, and sizes within its ranges.
 bool hd_plan_covers(const hd_plan *plan, const hd_tensor *inputs);
 
-// The formula's value, kept within 0 and `capacity`. With no formula, or before it is set, that is
-// `capacity`.
-static inline uint64_t hd_live_value(const hd_live *live, uint32_t formula, uint64_t capacity) {
-  if (!formula || !live->version) return capacity;
+// Evaluates the formulas that depend on counts, for the words as they are now.
+void hd_live_recount(hd_live *live);
+// Does so after a run, and gives an error for a condition that the counts do not meet.
+hd_status hd_live_take_counts(hd_live *live);
+
+// The value that the formula had when it was last evaluated, kept within 0 and `capacity`.
+static inline uint64_t hd_live_last_value(const hd_live *live, uint32_t formula, uint64_t capacity) {
   int64_t value = live->values[formula];
   return value < 0 ? 0 : (uint64_t)value < capacity ? (uint64_t)value : capacity;
+}
+
+// Likewise, but it is `capacity` with no formula, or while the value is not known.
+static inline uint64_t hd_live_value(const hd_live *live, uint32_t formula, uint64_t capacity) {
+  if (!formula || !live->version || (live->is_counted[formula] && !live->knows_counts)) return capacity;
+  return hd_live_last_value(live, formula, capacity);
 }
 
 static inline uint64_t hd_live_tasks(const hd_live *live, const hd_plan_launch *launch) {

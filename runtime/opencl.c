@@ -238,6 +238,13 @@ static hd_status profile(hd_executable *base, double *out_ms) {
   return hd_opencl_time_launches((executable *)base, out_ms);
 }
 
+static hd_status read_sizes(hd_executable *base) {
+  executable *self = (executable *)base;
+  return settled(self,
+                 HD_CL(clEnqueueReadBuffer, self->link.queue, self->buffers[HD_REGION_SIZES][0].handle, true,
+                       0, base->plan->size_count * sizeof(int32_t), base->live->sizes, 0, NULL, NULL));
+}
+
 static hd_status finish(hd_executable *base, const hd_ports *ports) {
   executable *self = (executable *)base;
   HD_TRY(enqueue_read_of_faults(self));
@@ -268,5 +275,6 @@ const hd_driver hd_opencl_driver = {
     .bind = bind,
     .launch = launch,
     .profile = profile,
+    .read_sizes = read_sizes,
     .finish = finish,
 };

@@ -336,14 +336,17 @@ static hd_status read_port_formulas(const hd_plan_image *image, const header *he
 }
 
 static bool is_formula(const hd_plan *plan, const hd_plan_formula *it, uint32_t number) {
-  if (it->kind > HD_FORMULA_EQUAL || it->a >= number || it->b >= number) return false;
-  if (it->kind == HD_FORMULA_SIZE) return (uint64_t)it->value < plan->size_count;
+  if (it->kind > HD_FORMULA_REAL_LESS || it->a >= number || it->b >= number) return false;
+  if (it->kind == HD_FORMULA_SIZE)
+    return (uint64_t)it->value < plan->size_count &&
+           (plan->sizes[it->value].input != HD_SIZE_IS_COMPUTED || plan->sizes[it->value].axis < number);
   return it->kind == HD_FORMULA_CONSTANT || (it->a && it->b);
 }
 
 static bool is_size(const hd_plan *plan, const hd_plan_size *it) {
-  if (it->least < 0 || it->least > it->most || it->most > INT32_MAX || it->input >= plan->input_count)
-    return false;
+  if (it->least < 0 || it->least > it->most || it->most > INT32_MAX) return false;
+  if (it->input == HD_SIZE_IS_COMPUTED) return it->axis && it->axis <= plan->formula_count;
+  if (it->input >= plan->input_count) return it->input == HD_SIZE_IS_COUNTED;
   const hd_plan_tensor *input = &plan->inputs[it->input];
   return it->axis < (uint32_t)input->shape.rank && it->most <= input->shape.dims[it->axis];
 }

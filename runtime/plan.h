@@ -73,6 +73,15 @@ typedef enum {
   HD_FORMULA_MAX,
   HD_FORMULA_LESS, // 1 or 0, as is the next
   HD_FORMULA_EQUAL,
+  // The rest are for reals, which formulas hold as the bits of a double. Those of one operand ignore `b`.
+  HD_FORMULA_TO_REAL,
+  HD_FORMULA_TO_INTEGER, // rounds toward 0
+  HD_FORMULA_TO_SINGLE,  // rounds to the digits of a float
+  HD_FORMULA_FLOOR,
+  HD_FORMULA_REAL_ADD,
+  HD_FORMULA_REAL_MUL,
+  HD_FORMULA_REAL_DIV,
+  HD_FORMULA_REAL_LESS,
 } hd_formula_kind;
 
 typedef struct {
@@ -80,6 +89,10 @@ typedef struct {
   uint32_t a, b;
   int64_t value;
 } hd_plan_formula;
+
+// These stand in for a size's input.
+#define HD_SIZE_IS_COUNTED UINT32_MAX        // a kernel writes its word, so the host learns it after the run
+#define HD_SIZE_IS_COMPUTED (UINT32_MAX - 1) // `axis` is its formula, which comes before any that reads it
 
 // A size that varies. Its value is that axis of that input.
 typedef struct {

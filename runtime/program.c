@@ -1,6 +1,7 @@
 #include "runtime/program.h"
 
 #include "runtime/host.h"
+#include "runtime/results.h"
 #include "runtime/session.h"
 #include "runtime/state.h"
 #include "runtime/system.h"
@@ -16,6 +17,7 @@ struct hd_program {
   hd_program_outline own;
   hd_composite *composite; // in place of the plan and its executable
   hd_program *owner;       // of the plan: the program itself, unless it is a view
+  hd_results results;      // where the plan has counts
   uint64_t last_use;
   bool is_captured; // by a graph of the caller's, which may run it at any time
   // A view borrows these from its owner,
@@ -204,6 +206,7 @@ static hd_status load(hd_program *program, hd_device *device, const hd_plan_imag
   program->pinned = calloc(plan->input_count + 1, sizeof *program->pinned);
   if (!program->own.inputs || !program->own.outputs || !program->own.launches || !program->pinned)
     return hd_out_of_memory();
+  hd_results_describe(&program->live, program->own.outputs);
 
   program->device = device;
   program->driver = device->driver;
@@ -276,6 +279,7 @@ static hd_status release_device(hd_program *program) {
 }
 
 static void free_program(hd_program *program) {
+  hd_results_destroy(&program->results);
   free(program->own.launches);
   free(program->own.outputs);
   free(program->own.inputs);
@@ -360,6 +364,10 @@ const hd_launch_info *hd_program_launch(const hd_program *program, int index) {
 
 const hd_plan *hd_program_plan(const hd_program *program) {
   return program->plan;
+}
+
+const int32_t *hd_program_sizes(const hd_program *program) {
+  return program->owner->live.sizes;
 }
 
 const hd_program_info *hd_program_get_info(const hd_program *program) {
@@ -506,6 +514,7 @@ hd_status hd_view_reshape(hd_program *view, const hd_tensor *inputs) {
   if (!set_inputs(view->owner, inputs, &why)) return why;
   reshape_ports(live, plan->inputs, view->own.inputs, plan->input_count);
   reshape_ports(live, plan->outputs, view->own.outputs, plan->output_count);
+  hd_results_describe(live, view->own.outputs);
   for (uint32_t at = 0; at < plan->launch_count; at++) {
     const hd_plan_launch *launch = &plan->launches[at];
     if (!launch->live_tasks) continue;
@@ -539,6 +548,7 @@ hd_status hd_program_view(hd_program *program, const hd_tensor *inputs, hd_progr
   owner->holders++;
   mark_use(view);
   hd_program_outline *own = &view->own;
+  own->results = NULL;
   own->inputs = copy_table(own->inputs, own->input_count, sizeof *own->inputs);
   own->outputs = copy_table(own->outputs, own->output_count, sizeof *own->outputs);
   own->launches = copy_table(own->launches, owner->plan->launch_count, sizeof *own->launches);
@@ -559,25 +569,49 @@ static hd_status enter_run(hd_program *program, const hd_ports *ports) {
   HD_TRY(enter(program));
   mark_use(program);
   hd_status status = make_ready(owner);
-  if (!status && owner->plan && owner->plan->formula_count) hd_live_set(&owner->live, ports->inputs, &status);
+  if (!status && owner->plan && (owner->plan->formula_count || owner->plan->size_count))
+    hd_live_set(&owner->live, ports->inputs, &status);
   return status ? leave(program, status) : NULL;
 }
 
-static hd_status finish(hd_program *owner, const hd_ports *ports) {
-  HD_TRY(owner->driver->finish(owner->executable, ports));
-  return take_fault(owner);
+// Puts the program's own buffers in `ports` if its outputs are dynamic.
+static hd_status start(hd_program *program, hd_ports *ports) {
+  hd_program *owner = program->owner;
+  if (owner->live.has_counts) {
+    program->own.results = NULL;
+    HD_TRY(hd_results_begin(&program->results, &owner->live, ports));
+    ports->outputs = program->results.buffers;
+  }
+  return owner->driver->bind(owner->executable, ports);
+}
+
+// Counts that do not fit each other may well lead to a fault, so they are reported first.
+static hd_status finish(hd_program *program, const hd_ports *ports) {
+  hd_program *owner = program->owner;
+  bool has_counts = owner->live.has_counts;
+  if (has_counts && owner->driver->read_sizes) HD_TRY(owner->driver->read_sizes(owner->executable));
+  hd_status misfit = has_counts ? hd_live_take_counts(&owner->live) : NULL;
+  hd_status status = owner->driver->finish(owner->executable, ports);
+  if (!status) status = take_fault(owner);
+  if (misfit) hd_status_free(status);
+  HD_TRY(misfit ? misfit : status);
+  if (!has_counts) return NULL;
+  hd_results_end(&program->results, &owner->live);
+  program->own.results = program->results.tensors;
+  return NULL;
 }
 
 // Without `out_ms`, the launches are not timed.
-static hd_status run_plan(hd_program *owner, const hd_ports *ports, int repeats, double *out_ms) {
-  HD_TRY(owner->driver->bind(owner->executable, ports));
-  if (ports->checks_first) {
+static hd_status run_plan(hd_program *program, hd_ports ports, int repeats, double *out_ms) {
+  hd_program *owner = program->owner;
+  HD_TRY(start(program, &ports));
+  if (ports.checks_first) {
     owner->driver->check(owner->executable);
     HD_TRY(take_fault(owner));
   }
   for (int at = 0; at < repeats; at++)
     HD_TRY(owner->driver->launch(owner->executable, out_ms ? &out_ms[at] : NULL));
-  return finish(owner, ports);
+  return finish(program, &ports);
 }
 
 hd_status hd_program_run_ports(hd_program *program, const hd_ports *ports) {
@@ -585,7 +619,7 @@ hd_status hd_program_run_ports(hd_program *program, const hd_ports *ports) {
   HD_TRY(enter_run(program, ports));
   return leave(program, program->composite
                             ? program->composite->run(program->composite, ports->inputs, ports->outputs)
-                            : run_plan(program->owner, ports, 1, NULL));
+                            : run_plan(program, *ports, 1, NULL));
 }
 
 static bool has_state(const hd_program *program) {
@@ -627,6 +661,10 @@ hd_status hd_program_enqueue_ports(hd_program *program, const hd_ports *ports, v
   if (program->composite)
     return hd_status_make(HD_UNSUPPORTED, "hd_program_enqueue takes one plan on one device, and %s",
                           program->composite->description);
+  if (program->owner->live.has_counts)
+    return hd_status_make(
+        HD_UNSUPPORTED,
+        "hd_program_enqueue takes outputs of known shapes, and this model has sizes that depend on data");
   if (!program->driver->enqueue)
     return hd_status_make(HD_UNSUPPORTED, "hd_program_enqueue is for cuda devices, and the program is on %s",
                           program->outline->info.device->id);
@@ -672,13 +710,13 @@ static hd_status take_medians(hd_program *program, size_t repeats, double *sampl
   return NULL;
 }
 
-static hd_status profile_plan(hd_program *program, const hd_ports *ports, int repeats, double *out_ms) {
+static hd_status profile_plan(hd_program *program, hd_ports ports, int repeats, double *out_ms) {
   double *samples = calloc((size_t)repeats * program->plan->launch_count + 1, sizeof *samples);
   if (!samples) return hd_out_of_memory();
-  hd_status status = program->driver->bind(program->executable, ports);
-  if (!status) status = take_medians(program, (size_t)repeats, samples, out_ms);
+  hd_status status = start(program, &ports);
+  if (!status) status = take_medians(program->owner, (size_t)repeats, samples, out_ms);
   free(samples);
-  return status ? status : finish(program, ports);
+  return status ? status : finish(program, &ports);
 }
 
 typedef struct {
@@ -697,8 +735,7 @@ static hd_status time_ports(hd_program *program, const hd_ports *ports, void *ar
   if (whole)
     return leave(program, (t->is_by_launch ? whole->profile : whole->time)(
                               whole, ports->inputs, ports->outputs, t->repeats, t->out_ms));
-  return leave(program,
-               (t->is_by_launch ? profile_plan : run_plan)(program->owner, ports, t->repeats, t->out_ms));
+  return leave(program, (t->is_by_launch ? profile_plan : run_plan)(program, *ports, t->repeats, t->out_ms));
 }
 
 hd_status hd_program_time(hd_program *program, const hd_tensor *inputs, int input_count,

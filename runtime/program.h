@@ -71,6 +71,8 @@ bool hd_program_accepts(const hd_program *program, const hd_tensor *inputs);
 
 // NULL for a composite.
 const hd_plan *hd_program_plan(const hd_program *program);
+// The words of its plan's sizes, as its latest run left them.
+const int32_t *hd_program_sizes(const hd_program *program);
 // Of these, the one that was made or run longest ago, or NULL. One that a caller's graph has captured must
 // stay, and is passed over.
 hd_program *hd_least_recently_used(hd_program *const *programs, int count);

@@ -37,6 +37,7 @@ typedef struct {
   const char *global, *shared; // qualifiers of pointers
   const char *shared_memory;   // bytes: declares the array `shared_memory`
   const char *task, *thread, *barrier;
+  const char *global_barrier; // one that orders global memory too
   const char *i8, *i64, *long_suffix;
   const char *rolled;        // keeps the loop after it from being unrolled; or NULL
   const char *single_suffix; // of the names of functions on floats
@@ -50,7 +51,7 @@ typedef struct {
   // Asynchronous copies, or NULL. The bytes past those read become zeros.
   const char *(*copy)(hd_c_emitter *e, const char *to, const char *from, int bytes, const char *bytes_read);
   // For blocks that may start before those that they depend on have ended, or NULL.
-  const char *early_parameter; // as `parameter`, for memory that those may still be writing
+  const char *early_parameter; // as `parameter`, for memory that those, or other threads, may write meanwhile
   const char *early_fetch;     // weights, bytes, blocks that share the work: has the cache fetch them
   const char *await_earlier;
   const char *commit, *wait; // the latter takes the groups that may be pending
@@ -77,6 +78,7 @@ struct hd_c_emitter {
   const hd_target *target;
   const hd_c_dialect *dialect;
   int64_t threads; // in a block
+  bool exchanges;  // they read what others wrote to an argument
   const hd_plan_map *maps;
   bool has_shared_base; // the variable `shared_base` holds the address of shared memory
   hd_text code;

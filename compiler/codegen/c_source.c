@@ -91,16 +91,28 @@ static bool should_stay_rolled(hd_c_emitter *e, hd_stmt loop) {
   return !survey.indexes_private && (survey.has_barrier || survey.stores >= UNROLLED_STORES);
 }
 
+static void emit_exit(hd_c_emitter *e, hd_expr var, const char *name, hd_expr condition) {
+  e->scope = new_scope(e);
+  hd_c_bind(e, var, name, e->depth, e->scope);
+  begin_statement(e);
+  hd_text_line(&e->code, "if (!(%s)) break;", emit_alone(e, condition).text);
+  e->scope->is_open = false;
+  e->scope = e->scope->outer;
+}
+
 static void emit_loop(hd_c_emitter *e, hd_stmt s) {
   HD_ASSERT(e->cx, s->loop.kind <= HD_ROLLED);
   hd_expr var = s->loop.var;
   const char *name = new_name(e, var->name);
-  const char *end = s->loop.end ? emit_alone(e, s->loop.end).text : hd_format(e->cx, "%" PRId64, var->hi + 1);
+  hd_c_value last = s->loop.end ? emit_alone(e, s->loop.end)
+                                : (hd_c_value){hd_format(e->cx, "%" PRId64, var->hi + 1), .is_primary = true};
+  const char *end = last.is_primary ? last.text : hd_format(e->cx, "(%s)", last.text);
   if (e->dialect->rolled && should_stay_rolled(e, s)) hd_text_line(&e->code, "%s", e->dialect->rolled);
   hd_text_line(&e->code, "for (%s %s = %" PRId64 "; %s < %s; %s++) {",
                var->hi == INT32_MAX ? e->dialect->i64 : hd_c_type_of(e, var), name, var->lo, name, end, name);
   e->code.indent++;
   e->depth++;
+  if (s->loop.condition) emit_exit(e, var, name, s->loop.condition);
   emit_scoped(e, var, name, e->depth, s->loop.body);
   e->depth--;
   e->code.indent--;
@@ -166,7 +178,8 @@ static void emit_stmt(hd_c_emitter *e, hd_stmt s) {
     break;
   case HD_PREFETCH: hd_c_emit_prefetch(e, &s->store); break;
   case HD_BARRIER: // a lone thread needs none, and PoCL's compiler can abort on it
-    if (e->threads > 1) hd_text_line(&e->code, "%s", e->dialect->barrier);
+    if (e->threads > 1)
+      hd_text_line(&e->code, "%s", e->exchanges ? e->dialect->global_barrier : e->dialect->barrier);
     break;
   case HD_INSTRUCTION: hd_c_emit_instruction(e, &s->instruction); break;
   case HD_COMMIT:
@@ -215,7 +228,7 @@ static void emit_signature(hd_c_emitter *e, const hd_routine *routine, const cha
     const char *name = new_name(e, buffer->name),
                *type = hd_c_pointer_type(e, buffer, hd_c_stored_type(e, buffer->type));
     hd_map_put(e->cx, &e->arrays, buffer, name);
-    bool may_be_in_use = starts_early(e) && !buffer->is_constant;
+    bool may_be_in_use = (starts_early(e) || e->exchanges) && !buffer->is_constant;
     int base = routine->bases ? (int)routine->bases[i] : i;
     const char *parameter = base < i        ? e->dialect->offset_parameter
                             : may_be_in_use ? e->dialect->early_parameter
@@ -275,6 +288,7 @@ const char *hd_emit_c_source(hd_context *cx, const hd_target *target, const hd_r
                     .maps = routine->maps.items,
                     .code = {.cx = cx},
                     .names = {.by_text = true}};
+  HD_EACH (argument, routine->arguments) e.exchanges |= (*argument)->is_exchanged;
   emit_kernel(&e, routine, entry);
   if (e.uses[HD_C_F64] && target->api == HD_OPENCL && !target->has_f64)
     hd_raise(cx, HD_UNSUPPORTED, "this OpenCL device cannot compute in f64");

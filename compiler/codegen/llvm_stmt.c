@@ -38,8 +38,23 @@ static LLVMBasicBlockRef new_block(hd_llvm_emitter *e, const char *name) {
   return e->llvm->AppendBasicBlockInContext(e->context, e->function, name);
 }
 
-// Takes begin < end.
-static void emit_loop(hd_llvm_emitter *e, hd_expr var, LLVMValueRef begin, LLVMValueRef end, hd_stmt body) {
+// Gives the block to which a loop goes when `condition` fails.
+static LLVMBasicBlockRef emit_exit(hd_llvm_emitter *e, hd_expr var, LLVMValueRef counter, hd_expr condition) {
+  e->scope = new_scope(e);
+  hd_llvm_bind(e, var, counter, e->depth);
+  begin_statement(e, NULL);
+  LLVMValueRef holds = hd_llvm_emit_expr(e, condition)->ref;
+  e->scope->is_open = false;
+  e->scope = e->scope->outer;
+  LLVMBasicBlockRef step = new_block(e, "step"), after = new_block(e, "end.while");
+  e->llvm->BuildCondBr(e->builder, holds, step, after);
+  e->llvm->PositionBuilderAtEnd(e->builder, step);
+  return after;
+}
+
+// Takes begin < end. `condition` may be NULL.
+static void emit_loop(hd_llvm_emitter *e, hd_expr var, LLVMValueRef begin, LLVMValueRef end,
+                      hd_expr condition, hd_stmt body) {
   const char *name = var ? var->name : "task";
   LLVMBasicBlockRef before = e->llvm->GetInsertBlock(e->builder);
   LLVMBasicBlockRef top = new_block(e, hd_format(e->cx, "for.%s", name));
@@ -49,11 +64,12 @@ static void emit_loop(hd_llvm_emitter *e, hd_expr var, LLVMValueRef begin, LLVMV
   e->llvm->AddIncoming(counter, &begin, &before, 1);
 
   e->depth++;
+  LLVMBasicBlockRef after = condition ? emit_exit(e, var, counter, condition) : NULL;
   emit_scoped(e, var, counter, e->depth, body);
   e->depth--;
 
   LLVMBasicBlockRef bottom = e->llvm->GetInsertBlock(e->builder);
-  LLVMBasicBlockRef after = new_block(e, hd_format(e->cx, "end.%s", name));
+  if (!after) after = new_block(e, hd_format(e->cx, "end.%s", name));
   LLVMValueRef next = e->llvm->BuildNSWAdd(e->builder, counter, hd_llvm_integer(e, 64, 1), "");
   e->llvm->AddIncoming(counter, &next, &bottom, 1);
   e->llvm->BuildCondBr(e->builder, e->llvm->BuildICmp(e->builder, LLVMIntNE, next, end, ""), top, after);
@@ -65,14 +81,14 @@ static void emit_for(hd_llvm_emitter *e, hd_stmt s) {
   hd_expr var = s->loop.var;
   LLVMValueRef begin = hd_llvm_integer(e, 64, var->lo);
   if (!s->loop.end) {
-    emit_loop(e, var, begin, hd_llvm_integer(e, 64, var->hi + 1), s->loop.body);
+    emit_loop(e, var, begin, hd_llvm_integer(e, 64, var->hi + 1), s->loop.condition, s->loop.body);
     return;
   }
   LLVMValueRef end = hd_llvm_emit_expr(e, s->loop.end)->ref;
   LLVMBasicBlockRef some = new_block(e, "some"), after = new_block(e, "end.some");
   e->llvm->BuildCondBr(e->builder, e->llvm->BuildICmp(e->builder, LLVMIntSLT, begin, end, ""), some, after);
   e->llvm->PositionBuilderAtEnd(e->builder, some);
-  emit_loop(e, var, begin, end, s->loop.body);
+  emit_loop(e, var, begin, end, s->loop.condition, s->loop.body);
   e->llvm->BuildBr(e->builder, after);
   e->llvm->PositionBuilderAtEnd(e->builder, after);
 }
@@ -202,7 +218,7 @@ static LLVMValueRef emit_tasks(hd_llvm_emitter *e, const hd_routine *routine, hd
   e->entry = new_block(e, "entry");
   e->llvm->PositionBuilderAtEnd(e->builder, e->entry);
   e->end = parameter(e, count + 1, "end");
-  emit_loop(e, routine->task, parameter(e, count, "begin"), e->end, body);
+  emit_loop(e, routine->task, parameter(e, count, "begin"), e->end, NULL, body);
   e->llvm->BuildRetVoid(e->builder);
   hd_llvm_emit_zeros(e);
   return e->function;

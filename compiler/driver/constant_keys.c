@@ -70,6 +70,8 @@ static void add_definition(definition *d, hd_digest *digest) {
   add_domain(d, digest, &func->steps, "step");
   add_expr(d, digest, func->body);
   add_expr(d, digest, func->is_present);
+  if (func->condition) add_expr(d, digest, func->condition);
+  if (func->within) hd_digest_add_text(digest, "within");
   if (func->tuple && func->kind == HD_FUNC_REDUCE) {
     name_leaf(d, func->tuple->a, "operand", 0);
     name_leaf(d, func->tuple->b, "operand", 1);

@@ -190,15 +190,20 @@ static void run_program(hd_context *cx, const hd_segment *segment, hd_host_tenso
   for (int at = 0; at < output_count; at++) {
     const hd_tensor_info *info = hd_program_output(segment->program, at);
     hd_host_tensor *slot = &slots[segment->program_outputs.items[at]];
-    outputs[at] = (hd_buffer){hd_host_tensor_create(cx, info->type, &info->shape, NULL, slot), info->size};
+    if (!info->is_dynamic)
+      outputs[at] = (hd_buffer){hd_host_tensor_create(cx, info->type, &info->shape, NULL, slot), info->size};
   }
-  if (!out_ms) {
-    hd_check(cx, hd_program_run(segment->program, inputs, input_count, outputs, output_count));
-    return;
+  double *ms = HD_ARRAY(cx, double, out_ms ? count_kernel_launches(segment) : 0);
+  hd_check(cx, out_ms
+                   ? hd_program_profile(segment->program, inputs, input_count, outputs, output_count, 1, ms)
+                   : hd_program_run(segment->program, inputs, input_count, outputs, output_count));
+  for (int at = 0; out_ms && at < count_kernel_launches(segment); at++) out_ms[at] += ms[at];
+  for (int at = 0; hd_program_result(segment->program, at); at++) {
+    const hd_tensor *result = hd_program_result(segment->program, at);
+    hd_host_tensor *slot = &slots[segment->program_outputs.items[at]];
+    void *copy = hd_host_tensor_create(cx, result->type, &result->shape, NULL, slot);
+    if (result->size) memcpy(copy, result->data, result->size);
   }
-  double *ms = HD_ARRAY(cx, double, count_kernel_launches(segment));
-  hd_check(cx, hd_program_profile(segment->program, inputs, input_count, outputs, output_count, 1, ms));
-  for (int at = 0; at < count_kernel_launches(segment); at++) out_ms[at] += ms[at];
 }
 
 typedef struct {

@@ -1,5 +1,6 @@
 #include "compiler/graph/formulas.h"
 
+#include "compiler/graph/real_sizes.h"
 #include "compiler/ir/scalar.h"
 #include "compiler/ir/sizes.h"
 
@@ -160,13 +161,17 @@ static hd_expr lift(hd_context *cx, hd_expr e) {
   return index && is_modest(index, e->type) ? hd_cast(cx, e->type, index) : e;
 }
 
-static hd_expr lift_rule(hd_context *cx, hd_expr e, void *state) {
-  (void)state;
-  return lift(cx, e);
+static hd_expr lift_reals(hd_context *cx, hd_expr e, void *unused) {
+  (void)unused;
+  e = lift(cx, e);
+  bool is_rounding =
+      e->kind == HD_CAST && hd_is_float(e->args[0]->type) && (e->type == HD_I64 || e->type == HD_I32);
+  hd_expr index = is_rounding ? hd_size_from_real(cx, e) : NULL;
+  return index ? hd_cast(cx, e->type, index) : e;
 }
 
 bool hd_formula_size(hd_context *cx, hd_expr formula, int64_t *out_size) {
-  formula = hd_rewrite(cx, &(hd_rewriter){.rule = lift_rule}, formula);
+  formula = hd_rewrite(cx, &(hd_rewriter){.rule = lift_reals}, formula);
   bool is_number = formula->kind == HD_CONST && !hd_is_float(formula->type);
   hd_expr index = is_number ? hd_index(cx, formula->integer) : as_index(cx, formula);
   if (!index) return false;

@@ -199,6 +199,8 @@ static bool can_elide(hd_context *cx, hd_network *network, const hd_node *node, 
       repeats_an_input(node) || hd_joined_axis(cx, network, node) < 0)
     return false;
   const hd_value *whole = node->outputs.items[0];
+  // A part's place may then depend on a count that comes after it.
+  if (hd_any_is_counted(cx, whole->shape.dims, whole->shape.rank)) return false;
   const int *order = hd_facts_of_value(cx, network, whole)->order;
   HD_EACH (input, node->inputs) {
     const hd_value_facts *part = hd_facts_of_value(cx, network, *input);

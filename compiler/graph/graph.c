@@ -1,6 +1,7 @@
 #include "compiler/graph/graph.h"
 
 #include "compiler/base/text.h"
+#include "compiler/graph/counts.h"
 #include "compiler/graph/flow.h"
 #include "compiler/graph/formulas.h"
 #include "compiler/graph/rounding.h"
@@ -190,6 +191,7 @@ void hd_graph_prune(hd_context *cx, hd_graph *graph) {
     if (output->value->producer) hd_map_put(cx, &needed, output->value->producer, graph);
   do {
     for (int i = graph->nodes.count; i-- > 0;) {
+      hd_counts_add_needs(cx, graph->nodes.items[i], &needed);
       if (!hd_map_get(&needed, graph->nodes.items[i])) continue;
       HD_EACH (input, graph->nodes.items[i]->inputs)
         if ((*input)->producer) hd_map_put(cx, &needed, (*input)->producer, graph);

@@ -21,6 +21,7 @@ typedef struct hd_value {
   struct hd_value *variable;
   // Set for a result of a step on the host (import/host.h). Its shape is not known, so no op can take it.
   struct hd_host_step *host_step;
+  int64_t count; // of a variable: 0, or the size whose word it is; see counts.h
 } hd_value;
 
 typedef HD_VECTOR(hd_value *) hd_values;
@@ -54,6 +55,13 @@ typedef struct {
 
 typedef HD_VECTOR(hd_plan_state) hd_state_links;
 
+// See hd_graph_recall.
+typedef struct {
+  const void *source;
+  int block;
+  hd_value *result;
+} hd_counted;
+
 typedef struct {
   const hd_library *library;
   HD_VECTOR(hd_port) inputs, outputs;
@@ -67,6 +75,7 @@ typedef struct {
   // Both are NULL unless the graph is one segment of a model that is more than one static plan.
   const char *dynamic_cause;    // "node 'n' (NonZero) gives a result whose size depends on data"
   struct hd_handover *handover; // what follows its nodes; see import/host.h
+  HD_VECTOR(hd_counted) counted;
 } hd_graph;
 
 enum { HD_MAX_NODES = 100000 };

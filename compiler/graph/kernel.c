@@ -149,7 +149,8 @@ static hd_instance *expand(hd_context *cx, builder *b, const hd_node *node) {
   }
   HD_EACH (func, order) {
     const char *path = hd_map_get(&b->paths, *func);
-    if ((*func)->kind != HD_FUNC_DATA) hd_stage_create(cx, b->kernel, *func, path ? path : (*func)->name);
+    if ((*func)->kind != HD_FUNC_DATA && !hd_is_stand_in(*func))
+      hd_stage_create(cx, b->kernel, *func, path ? path : (*func)->name);
   }
   HD_EACH (limit, limits) store_faults(cx, b, node, *limit);
   return instance;

@@ -4,6 +4,7 @@
 #include "compiler/graph/flow.h"
 #include "compiler/graph/state.h"
 #include "compiler/ir/sizes.h"
+#include "compiler/lower/live_loops.h"
 
 enum { MAX_LAYERS_LISTED = 12 };
 
@@ -192,6 +193,9 @@ void hd_assign_slots(hd_context *cx, hd_network *network) {
       } else if (facts->is_stored && !facts->slot) {
         facts->slot = own_slot(cx, network, *value);
       }
+      if ((*value)->variable && (*value)->variable->count)
+        facts->slot->memory =
+            hd_size_word(cx, hd_size_variable_of(cx, hd_size_expr(cx, (*value)->variable->count)));
       if (facts->slot) (*value)->func->strides = facts->slot->strides;
     }
   }

@@ -1,6 +1,7 @@
 #include "compiler/import/layer.h"
 
 #include "compiler/base/text.h"
+#include "compiler/graph/counts.h"
 #include "compiler/graph/formulas.h"
 #include "compiler/import/size_arithmetic.h"
 #include "compiler/ir/scalar.h"
@@ -240,12 +241,32 @@ hd_value *hd_layer_slice_axis(hd_layer *layer, hd_value *x, int axis, int64_t st
 }
 
 // Balanced, so that an element of n parts is behind log n choices.
+// A kernel reads each count in its sizes, so a sum of many becomes a count of its own.
+static hd_value *with_few_counts(hd_layer *layer, hd_value *x, int axis) {
+  enum { MOST_COUNTS = 4 };
+  hd_context *cx = layer->cx;
+  hd_expr size = hd_size_expr(cx, x->shape.dims[axis]);
+  if (hd_counts_in(cx, size).count <= MOST_COUNTS) return x;
+  hd_value *word = hd_graph_recall(layer->graph, size);
+  if (!word) {
+    int64_t count = hd_graph_new_count(cx, layer->name, size->lo, size->hi);
+    hd_value *sum = hd_layer_integers(layer, &(hd_shape){0}, &x->shape.dims[axis]);
+    word = hd_graph_set_count(cx, layer->graph, layer->name, count, NULL, sum);
+    hd_graph_remember(cx, layer->graph, size, word);
+  }
+  hd_shape shape = x->shape;
+  shape.dims[axis] = word->count;
+  return hd_layer_apply(layer, "restate_shape", HD_INPUTS(x),
+                        HD_ATTRIBUTES(hd_layer_list(layer, "shape", &shape)));
+}
+
 static hd_value *concat_tree(hd_layer *layer, hd_value *const *parts, int count, int axis) {
   if (count == 1) return parts[0];
   hd_value *a = concat_tree(layer, parts, count / 2, axis);
   hd_value *b = concat_tree(layer, parts + count / 2, count - count / 2, axis);
-  return hd_layer_apply(layer, "concat", HD_INPUTS(a, b),
-                        HD_ATTRIBUTES(hd_layer_integer(layer, "axis", axis)));
+  hd_value *both =
+      hd_layer_apply(layer, "concat", HD_INPUTS(a, b), HD_ATTRIBUTES(hd_layer_integer(layer, "axis", axis)));
+  return with_few_counts(layer, both, axis);
 }
 
 hd_value *hd_layer_concat(hd_layer *layer, hd_value *const *parts, int count, int axis) {

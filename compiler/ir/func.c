@@ -125,6 +125,7 @@ hd_exprs hd_func_calls(hd_context *cx, const hd_func *func) {
   hd_exprs calls = {0};
   if (func->kind == HD_FUNC_INPUT || func->kind == HD_FUNC_DATA) return calls;
   hd_collect(cx, func->body, HD_CALL, &calls);
+  if (func->condition) hd_collect(cx, func->condition, HD_CALL, &calls);
   HD_EACH (assignment, func->assignments) {
     for (int axis = 0; axis < func->axes.count; axis++) hd_collect(cx, assignment->at[axis], HD_CALL, &calls);
     hd_collect(cx, assignment->value, HD_CALL, &calls);

@@ -64,6 +64,10 @@ typedef struct hd_func {
   // element.
   hd_expr is_present;
   HD_VECTOR(hd_assignment) assignments;
+  hd_expr condition; // NULL, or the `while` of an ordered func's one step. Once it fails, it fails for good.
+  // Such a func's reductions that read it are computed before each step, and are `within` it. They read it
+  // through a stand-in, a pure func that is `within` it too, so that no func depends on itself.
+  struct hd_func *within;
 
   const void
       *data; // dense, last axis fastest, perhaps unaligned. The interpreter also reads it for an INPUT.
@@ -89,6 +93,10 @@ hd_expr hd_within_domain(hd_context *cx, const hd_domain *domain, const hd_expr 
 
 // The caller fills in the body or the data.
 hd_func *hd_func_create(hd_context *cx, hd_func_kind kind, const char *name, hd_dtype type, hd_domain axes);
+
+static inline bool hd_is_stand_in(const hd_func *func) {
+  return func->within && func->kind == HD_FUNC_PURE;
+}
 
 // The value that leaves others unchanged under `combiner`.
 hd_expr hd_combiner_identity(hd_context *cx, hd_expr_kind combiner, hd_dtype type);

@@ -1,6 +1,7 @@
 // Decides which funcs are inlined into their readers and which are kept in memory, and for how long.
 #include "compiler/ir/interpret.h"
 
+#include "compiler/ir/interpret_steps.h"
 #include "compiler/ir/interpret_sweep.h"
 #include "runtime/system.h"
 
@@ -53,7 +54,7 @@ static void choose_inlined(hd_context *cx, interpretation *in) {
     plan *p = &in->plans[i];
     const hd_func *func = p->func;
     double points = (double)hd_domain_points(&func->axes);
-    if (func->kind == HD_FUNC_PURE && func != in->root) {
+    if (func->kind == HD_FUNC_PURE && func != in->root && !func->within) {
       bool only_moves = func->tuple || func->body->kind == HD_CALL || func->body->kind == HD_CONST;
       p->is_inlined = only_moves || p->reads < REUSE_WORTH_KEEPING * points;
     }
@@ -88,6 +89,7 @@ static void flatten(hd_context *cx, interpretation *in, plan *p) {
       assignment->at[axis] = hd_rewrite(cx, &inliner, assignment->at[axis]);
     assignment->value = hd_rewrite(cx, &inliner, assignment->value);
   }
+  if (flat->condition) flat->condition = hd_rewrite(cx, &inliner, flat->condition);
   int nodes = 0;
   if (p->is_inlined && !flat->tuple) hd_visit(cx, flat->body, count_node, &nodes);
   if (nodes > MAX_INLINED_NODES) p->is_inlined = false;
@@ -123,6 +125,14 @@ static void allocate(plan *p, size_t bytes) {
     p->owned = malloc(bytes);
 }
 
+static void run_steps(hd_context *cx, interpretation *in, const plan *p) {
+  HD_VECTOR(hd_flat_func) within = {0};
+  for (const plan *other = in->plans; other < p; other++)
+    if (other->func->within == p->func && other->readers)
+      HD_PUSH(cx, within, (hd_flat_func){other->func, &other->flat});
+  hd_run_steps(cx, (hd_flat_func){p->func, &p->flat}, within.items, within.count, &in->elements, p->owned);
+}
+
 static void compute_in_memory(hd_context *cx, interpretation *in, plan *p) {
   hd_elements *elements = &p->elements;
   size_t bytes;
@@ -139,7 +149,10 @@ static void compute_in_memory(hd_context *cx, interpretation *in, plan *p) {
     hd_sweep_tuples(cx, &p->flat, p->func, &in->elements, p->owned);
   else
     hd_sweep_body(cx, &p->flat, &in->elements, elements->type, p->owned);
-  if (p->func->kind == HD_FUNC_ORDERED) hd_sweep_assignments(cx, &p->flat, p->func, &in->elements, p->owned);
+  if (p->func->condition)
+    run_steps(cx, in, p);
+  else if (p->func->kind == HD_FUNC_ORDERED)
+    hd_sweep_assignments(cx, &p->flat, p->func, &in->elements, p->owned);
 }
 
 static void compute(hd_context *cx, interpretation *in, plan *p) {
@@ -166,7 +179,7 @@ static void compute(hd_context *cx, interpretation *in, plan *p) {
 static void compute_all(hd_context *cx, void *argument) {
   interpretation *in = argument;
   for (int i = 0; i < in->count; i++)
-    if (in->plans[i].readers) compute(cx, in, &in->plans[i]);
+    if (in->plans[i].readers && !in->plans[i].func->within) compute(cx, in, &in->plans[i]);
 }
 
 static void interpret(hd_context *cx, hd_func *func, bool is_limited, void *out) {

@@ -212,10 +212,12 @@ static void print_stmt(printer *p, hd_stmt s) {
     for (int i = 0; i < s->block.count; i++) print_stmt(p, s->block.items[i]);
     break;
   case HD_FOR:
-    print_nested(p,
-                 hd_format(p->cx, "%s %s%s", hd_loop_kind_name(s->loop.kind), range_text(p, s->loop.var),
-                           s->loop.end ? hd_format(p->cx, " until %s", expr_text(p, s->loop.end)) : ""),
-                 s->loop.body);
+    print_nested(
+        p,
+        hd_format(p->cx, "%s %s%s%s", hd_loop_kind_name(s->loop.kind), range_text(p, s->loop.var),
+                  s->loop.end ? hd_format(p->cx, " until %s", expr_text(p, s->loop.end)) : "",
+                  s->loop.condition ? hd_format(p->cx, " while %s", expr_text(p, s->loop.condition)) : ""),
+        s->loop.body);
     break;
   case HD_LET: {
     const char *value = expr_text(p, s->let.value);

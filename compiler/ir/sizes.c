@@ -36,6 +36,20 @@ hd_size_variable *hd_size_variable_of(hd_context *cx, hd_expr e) {
   return e->has_sizes ? hd_map_get(&hd_sizes_of(cx)->variable_of, e) : NULL;
 }
 
+hd_exprs hd_counts_in(hd_context *cx, hd_expr e) {
+  hd_exprs vars = {0}, counts = {0};
+  if (e->has_sizes && hd_sizes_of(cx)->counts) hd_collect(cx, e, HD_VAR, &vars);
+  HD_EACH (var, vars)
+    if ((*var)->has_sizes && hd_size_variable_of(cx, *var)->counted_by) HD_PUSH(cx, counts, *var);
+  return counts;
+}
+
+bool hd_any_is_counted(hd_context *cx, const int64_t *sizes, int count) {
+  for (int i = 0; i < count; i++)
+    if (hd_is_live(cx, sizes[i]) && hd_counts_in(cx, hd_size_expr(cx, sizes[i])).count) return true;
+  return false;
+}
+
 // ---- Handles ----
 
 bool hd_is_live(hd_context *cx, int64_t size) {
@@ -148,6 +162,7 @@ static void mark_sizes(hd_context *cx, hd_expr e, const char *cause) {
   HD_EACH (var, vars) {
     hd_size_variable *variable = hd_size_variable_of(cx, *var);
     if (variable && !variable->cause) variable->cause = cause;
+    if (variable && variable->definition) mark_sizes(cx, variable->definition, cause);
   }
 }
 

@@ -17,6 +17,9 @@ typedef struct {
   int number;        // in order of creation
   const char *cause; // if not NULL, why the model must be imported again with this size fixed
   void *memory;      // for lowering: the word from which kernels read it
+  // Both are NULL for the size of an input's axis.
+  const char *counted_by; // the layer whose kernel writes its word; see graph/counts.h
+  hd_expr definition;     // how the runtime computes it; see graph/real_sizes.h
 } hd_size_variable;
 
 // What must hold of the sizes for a plan to be right.
@@ -25,11 +28,20 @@ typedef struct {
   const char *message;
 } hd_size_condition;
 
+// What a layer counted in a run.
+typedef struct {
+  const char *layer; // NULL once it has been used
+  int64_t value;
+} hd_known_count;
+
 typedef struct {
   HD_VECTOR(hd_size_variable *) variables;
   HD_VECTOR(hd_size_condition) conditions;
   hd_exprs by_handle;
   hd_map handles, variable_of, is_required; // these three are by expression
+  hd_map of_reals;                          // from a float to the index that it rounds to
+  int counts;                               // of the variables that kernels write
+  HD_VECTOR(hd_known_count) known_counts;   // see hd_fix_counts
 } hd_sizes;
 
 // The context's own. Clearing it forgets every size, for another attempt.
@@ -39,6 +51,10 @@ hd_sizes *hd_sizes_of(hd_context *cx);
 int64_t hd_size_create(hd_context *cx, const char *name, int64_t least, int64_t most);
 // NULL unless `e` is the variable of such a size.
 hd_size_variable *hd_size_variable_of(hd_context *cx, hd_expr e);
+
+// The variables in `e` that kernels write.
+hd_exprs hd_counts_in(hd_context *cx, hd_expr e);
+bool hd_any_is_counted(hd_context *cx, const int64_t *sizes, int count);
 
 // ---- Handles ----
 

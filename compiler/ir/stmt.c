@@ -32,7 +32,8 @@ hd_stmt hd_then(hd_context *cx, hd_stmt first, hd_stmt second) {
 hd_stmt hd_for(hd_context *cx, hd_expr var, hd_loop_kind kind, hd_stmt body) {
   // A variable with one value appears in no expression.
   if (hd_is_nothing(body) || (var->lo == var->hi && kind <= HD_VECTORIZED)) return body;
-  return hd_stmt_create(cx, (struct hd_stmt_node){.kind = HD_FOR, .loop = {var, kind, body, NULL}});
+  return hd_stmt_create(
+      cx, (struct hd_stmt_node){.kind = HD_FOR, .loop = {.var = var, .kind = kind, .body = body}});
 }
 
 hd_stmt hd_let(hd_context *cx, hd_expr var, hd_expr value, hd_stmt body) {
@@ -150,6 +151,8 @@ static hd_stmt rewrite_stmt(hd_context *cx, hd_stmt s, void *rewriter) {
     HD_EACH (operand, node.instruction.operands)
       operand->element = hd_rewrite(cx, rewriter, operand->element);
   }
+  if (s->kind == HD_FOR && s->loop.condition)
+    node.loop.condition = hd_rewrite(cx, rewriter, s->loop.condition);
   if (s->kind == HD_LET) node.let.value = hd_rewrite(cx, rewriter, node.let.value);
   if (s->kind == HD_IF)
     return hd_if(cx, hd_rewrite(cx, rewriter, node.branch.condition), node.branch.then,
@@ -199,6 +202,7 @@ static void collect_expr(hd_context *cx, hd_expr e, collector *found) {
 static void collect_stmt(hd_context *cx, hd_stmt s, void *found) {
   if (s->kind == HD_INSTRUCTION)
     HD_EACH (operand, s->instruction.operands) collect_expr(cx, operand->element, found);
+  if (s->kind == HD_FOR && s->loop.condition) collect_expr(cx, s->loop.condition, found);
   if (s->kind == HD_LET) collect_expr(cx, s->let.value, found);
   if (s->kind == HD_IF) collect_expr(cx, s->branch.condition, found);
   if (s->kind == HD_STORE || s->kind == HD_PREFETCH) collect_expr(cx, s->store.index, found);

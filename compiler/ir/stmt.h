@@ -24,6 +24,7 @@ typedef struct hd_array {
   bool is_written;     // GLOBAL: by this launch. Arguments that are written overlap no others.
   bool is_constant;    // GLOBAL: weights, which no launch writes
   bool is_distributed; // PRIVATE: each thread's part of a stage that the block computes together
+  bool is_exchanged;   // GLOBAL: a block's threads read what others of them wrote
   bool may_flush;      // CPU: denormals, while its elements are computed; see graph/denormals.h
   int swizzle; // SHARED: 0, or the bytes of a row whose 16-byte pieces are permuted; see hd_swizzle_arrays
   const void *table; // GLOBAL: its elements, if it holds a table of an op file
@@ -81,6 +82,8 @@ struct hd_stmt_node {
       hd_loop_kind kind;
       hd_stmt body;
       hd_expr end; // NULL, or an earlier value at which it ends. Only back ends meet one.
+      // NULL, or a test before each iteration that ends the loop if it fails. Dropping it changes no value.
+      hd_expr condition;
     } loop;
     struct {
       hd_expr var, value; // an index

@@ -54,6 +54,7 @@ typedef struct {
   hd_domain around;     // its axes, then the steps of any updates and reductions that enclose the expression
   const hd_op *formula; // the elementwise op that it is inside, where the caller's tensors are out of sight
   bool is_probe;        // the holder's reads of itself give its first value
+  struct hd_stepwise *stepwise; // in the body of a `for` that has a `while`; else NULL
 } hd_site;
 
 // ---- instantiate.c ----
@@ -142,6 +143,9 @@ void hd_need_single_values(hd_context *cx, hd_location where, const hd_func *fun
 
 // ---- update.c ----
 
+// The reduction as a stage that is computed before each step, or NULL if the site allows none.
+hd_func *hd_add_stepwise_reduction(const hd_site *site, hd_location where, int number, const hd_domain *steps,
+                                   hd_expr body);
 void hd_define_updates(hd_expansion *expansion, const hd_statement *loop);
 
 #endif

@@ -19,6 +19,7 @@ bool hd_has_built_in_meaning(const hd_library *library, const hd_op *op);
 bool hd_calls_keep_meaning(const hd_library *library, const hd_syntax *syntax);
 
 // The ops that the compiler applies of its own accord. An op file gives each with `role NAME = OP`.
+#define HD_ROLE_COUNT "count"     // clamps one integer to `least` and `most`, as an i32
 #define HD_ROLE_COPY "copy"       // (x)
 #define HD_ROLE_CONVERT "convert" // (x; to)
 #define HD_ROLE_PERMUTE "permute" // (x; order, inverse)

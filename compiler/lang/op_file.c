@@ -53,10 +53,11 @@ static void parse_table(hd_parser *p, hd_statement *statement) {
   statement->value = hd_parse_expression(p);
 }
 
-// for expression, ... block
+// for expression, ... [while expression] block
 static void parse_for(hd_parser *p, hd_statement *statement) {
   statement->kind = HD_STATEMENT_FOR;
   statement->items = hd_parse_expressions(p);
+  if (hd_parser_accept_below(p, "while")) statement->value = hd_parse_expression(p);
   statement->body = parse_block(p, IN_FOR);
   int count = statement->body.count;
   if (!count || statement->body.items[count - 1]->kind != HD_STATEMENT_STAGE)
@@ -371,7 +372,7 @@ static void add_statement(hd_text *text, const hd_statement *statement) {
                  statement->message ? hd_string_print(text->cx, statement->message) : "");
     break;
   case HD_STATEMENT_FOR:
-    hd_text_line(text, "for %s {", items);
+    hd_text_line(text, "for %s%s%s {", items, *value ? " while " : "", value);
     add_block(text, statement->body);
     break;
   case HD_STATEMENT_ALGORITHM:

@@ -31,7 +31,7 @@ typedef enum {
   HD_STATEMENT_REQUIRE,   // require value [, message]; `items` are the message's STRINGs and expressions
   HD_STATEMENT_LIMIT,     // require value in least..most [, message], of a tensor's elements
   HD_STATEMENT_TABLE,     // table name = value
-  HD_STATEMENT_FOR,       // for items, ... { body }
+  HD_STATEMENT_FOR,       // for items, ... [while value] { body }
   HD_STATEMENT_ALGORITHM, // algorithm name [(items...)] [when value] { body }
 } hd_statement_kind;
 

@@ -200,7 +200,7 @@ bool hd_reads_holder(const hd_site *site, hd_expr body) {
   hd_exprs calls = {0};
   if (site->holder->func) hd_collect(site->scope.cx, body, HD_CALL, &calls);
   HD_EACH (call, calls)
-    if ((*call)->func == site->holder->func) return true;
+    if ((*call)->func == site->holder->func || (*call)->func->within == site->holder->func) return true;
   return false;
 }
 
@@ -269,10 +269,10 @@ static hd_term evaluate_reduction(const hd_site *site, const hd_syntax *syntax) 
   type = is_logic ? HD_BOOL : is_count ? HD_I64 : type;
   hd_expr body = hd_term_cast(&site->scope, term, type);
   bool is_firm = term.is_firm && !is_count;
-  if (hd_reads_holder(site, body))
-    return hd_term_expr(write_out(site, syntax->where, combiner, body, &steps.domain), is_firm);
-
-  hd_func *func = hd_add_reduction(site, syntax->where, number, &steps.domain, type, body);
+  hd_func *func = hd_reads_holder(site, body)
+                      ? hd_add_stepwise_reduction(site, syntax->where, number, &steps.domain, body)
+                      : hd_add_reduction(site, syntax->where, number, &steps.domain, type, body);
+  if (!func) return hd_term_expr(write_out(site, syntax->where, combiner, body, &steps.domain), is_firm);
   func->combiner = combiner;
   if (term.is_present && combiner == HD_ADD && body->kind == HD_MUL)
     func->is_present =

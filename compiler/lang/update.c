@@ -1,5 +1,7 @@
-// Ordered updates: `for steps { f[at] = value ... }`.
+// Ordered updates: `for steps [while condition] { f[at] = value ... }`.
 #include "compiler/lang/expansion.h"
+
+#include "compiler/ir/limits.h"
 
 #include <string.h>
 
@@ -104,6 +106,55 @@ static void make_ordered(hd_expansion *expansion, hd_tensor_name *stage, hd_dtyp
   stage->is_read = false;
 }
 
+// ---- Loops that may end early ----
+
+typedef struct hd_stepwise {
+  int depth; // the axes around the loop's own expressions
+  hd_func *stand_in;
+  hd_exprs reads; // the calls in its condition and its reductions
+} stepwise;
+
+static hd_expr read_stand_in(hd_context *cx, hd_expr e, void *state) {
+  hd_func *stand_in = state;
+  return e->kind == HD_CALL && e->func == stand_in->within ? hd_call(cx, stand_in, e->args) : e;
+}
+
+hd_func *hd_add_stepwise_reduction(const hd_site *site, hd_location where, int number, const hd_domain *steps,
+                                   hd_expr body) {
+  hd_context *cx = site->scope.cx;
+  stepwise *loop = site->stepwise;
+  if (!loop || site->around.count != loop->depth) return NULL;
+  hd_collect(cx, body, HD_CALL, &loop->reads);
+  body = hd_rewrite(cx, &(hd_rewriter){.rule = read_stand_in, .state = loop->stand_in}, body);
+  hd_func *func = hd_add_reduction(site, where, number, steps, body->type, body);
+  func->within = loop->stand_in->within;
+  return func;
+}
+
+// Lanes that must stay in a loop together skip their steps in place of ending, so that has to be the same.
+static void add_condition(hd_site *site, const hd_syntax *syntax, stepwise *loop) {
+  hd_context *cx = site->scope.cx;
+  hd_func *func = site->holder->func;
+  if (func->steps.count != 1) hd_raise_at(cx, syntax->where, "a 'for' with a 'while' has one index");
+  hd_expr step = func->steps.vars[0];
+  func->condition = hd_term_cast(&site->scope, hd_evaluate_term(&site->scope, syntax), HD_BOOL);
+  hd_exprs tests = {0};
+  hd_list_conjuncts(cx, func->condition, &tests);
+  HD_EACH (test, tests)
+    if (hd_depends(cx, *test, step) && !hd_is_limit_on(cx, *test, step))
+      hd_raise_at(cx, syntax->where, "a 'while' can use its index only in a limit, as in '%s < count[]'",
+                  step->name);
+
+  loop->depth = site->around.count;
+  loop->stand_in = hd_func_create(cx, HD_FUNC_PURE, func->name, func->type, hd_domain_renew(cx, &func->axes));
+  loop->stand_in->body = hd_integer(cx, func->type, 0);
+  loop->stand_in->within = func;
+  hd_collect(cx, func->condition, HD_CALL, &loop->reads);
+  site->stepwise = loop;
+}
+
+// ---- The loop ----
+
 static bool uses(hd_context *cx, const hd_func *func, hd_expr var) {
   HD_EACH (assignment, func->assignments) {
     if (hd_depends(cx, assignment->value, var)) return true;
@@ -114,9 +165,10 @@ static bool uses(hd_context *cx, const hd_func *func, hd_expr var) {
 }
 
 static void check_stands_alone(hd_context *cx, const hd_func *func, int axis, const hd_assignment *assignment,
-                               hd_location where) {
+                               hd_exprs other_reads, hd_location where) {
   hd_expr var = func->axes.vars[axis];
   hd_exprs calls = {0};
+  HD_EACH (read, other_reads) HD_PUSH(cx, calls, *read);
   hd_collect(cx, assignment->value, HD_CALL, &calls);
   for (int i = 0; i < func->axes.count; i++) hd_collect(cx, assignment->at[i], HD_CALL, &calls);
   bool is_alone = assignment->at[axis] == var;
@@ -147,6 +199,8 @@ void hd_define_updates(hd_expansion *expansion, const hd_statement *loop) {
   stage->is_firm = met.is_firm;
   hd_func *func = stage->func;
   func->steps = steps.domain;
+  stepwise each_step = {0};
+  if (loop->value) add_condition(&site, loop->value, &each_step);
   name_values(&site, loop);
   HD_EACH (slot, assignments) {
     const hd_statement *line = *slot;
@@ -158,7 +212,8 @@ void hd_define_updates(hd_expansion *expansion, const hd_statement *loop) {
   for (int axis = 0; axis < func->axes.count; axis++) {
     if (!uses(cx, func, func->axes.vars[axis])) continue;
     for (int i = 0; i < assignments.count; i++)
-      check_stands_alone(cx, func, axis, &func->assignments.items[i], assignments.items[i]->where);
+      check_stands_alone(cx, func, axis, &func->assignments.items[i], each_step.reads,
+                         assignments.items[i]->where);
   }
   stage->value = hd_term_expr(func->body, stage->is_firm);
   hd_add_stage(expansion, stage->name, func);

@@ -60,6 +60,7 @@ hd_expr hd_within_func(hd_context *cx, const hd_func *func, const hd_expr *indic
 
 static element element_of(hd_context *cx, hd_nester *nester, hd_func *func, const hd_expr *indices,
                           int member) {
+  if (hd_is_stand_in(func)) func = func->within;
   const hd_storage *storage = hd_storage_of(nester, func);
   element found = {.array = array_of(cx, nester, func, member)};
   if (storage) {
@@ -191,6 +192,11 @@ static hd_expr only_when(hd_context *cx, hd_expr e, void *condition) {
   return e->kind == HD_LOAD ? hd_load(cx, e->buffer, e->args[0], hd_and(cx, e->args[1], condition)) : e;
 }
 
+hd_expr hd_where_active(hd_context *cx, hd_nester *nester, const hd_frame *frame, hd_expr test) {
+  hd_expr active = own_element(cx, nester, frame, 0).inside;
+  return hd_and(cx, active, hd_rewrite(cx, &(hd_rewriter){.rule = only_when, .state = (void *)active}, test));
+}
+
 static hd_stmt ordered_step(hd_context *cx, hd_nester *nester, const hd_frame *frame) {
   hd_func *func = frame->stage->func;
   hd_expr active = hd_and(cx, own_element(cx, nester, frame, 0).inside, frame->step_guard);
@@ -198,6 +204,10 @@ static hd_stmt ordered_step(hd_context *cx, hd_nester *nester, const hd_frame *f
   hd_rewriter guarded = {.rule = only_when, .state = (void *)active};
   bool must_save = frame->definition.assignments.count > 1;
   hd_stmts saves = {0}, stores = {0};
+  if (func->condition) {
+    hd_expr holds = hd_rewrite(cx, &guarded, hd_with_loads(cx, nester, frame->definition.condition));
+    active = hd_and(cx, active, must_save ? hd_saved(cx, holds, &saves) : holds);
+  }
   HD_EACH (assignment, frame->definition.assignments) {
     hd_expr *at = HD_ARRAY(cx, hd_expr, func->axes.count);
     for (int axis = 0; axis < func->axes.count; axis++) {

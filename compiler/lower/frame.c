@@ -6,6 +6,7 @@
 
 #include "compiler/ir/scalar.h"
 #include "compiler/ir/sizes.h"
+#include "compiler/lower/exits.h"
 #include "compiler/lower/hooks.h"
 #include "compiler/lower/tuples.h"
 #include "compiler/schedule/misfits.h"
@@ -500,6 +501,7 @@ hd_map hd_frames_create(hd_context *cx, hd_kernel *kernel, const hd_lowering_hoo
     hd_map_put(cx, &p.frames, frame->stage, frame);
     if (!frame->vars) continue;
     check_loops(cx, frame);
+    hd_check_step_reads(cx, kernel, frame);
     hd_prepare_tensorized(cx, kernel, frame);
     record_reads(cx, &p, frame, hd_func_calls(cx, &frame->definition), frame->stage->nest.count);
     if (frame->definition.kind != HD_FUNC_ORDERED) continue;

@@ -1,5 +1,6 @@
 #include "compiler/lower/live_loops.h"
 
+#include "compiler/ir/limits.h"
 #include "compiler/ir/sizes.h"
 #include "runtime/host.h"
 
@@ -49,8 +50,7 @@ static hd_expr excess_of(hd_context *cx, hd_expr test) {
 
 static hd_exprs conjuncts_of(hd_context *cx, hd_expr test) {
   hd_exprs all = {0};
-  for (int i = 0; i < (test->kind == HD_AND ? test->count : 1); i++)
-    HD_PUSH(cx, all, test->kind == HD_AND ? test->args[i] : test);
+  hd_list_conjuncts(cx, test, &all);
   return all;
 }
 
@@ -117,7 +117,7 @@ hd_stmt hd_skip_dead_iterations(hd_context *cx, const hd_nester *nester, const h
 
 // ---- Passes ----
 
-static hd_memory *word_of(hd_context *cx, hd_size_variable *size) {
+hd_memory *hd_size_word(hd_context *cx, hd_size_variable *size) {
   if (size->memory) return size->memory;
   hd_memory *word = size->memory = hd_memory_create(cx, HD_I32, 1, NULL);
   word->alignment = sizeof(int32_t);
@@ -140,7 +140,7 @@ void hd_read_sizes(hd_context *cx, const hd_target *target, hd_launch *launch) {
     hd_array word = {"size", HD_I32, HD_GLOBAL, 1, .alignment = sizeof(int32_t)},
              *array = HD_COPY(cx, hd_array, &word, 1);
     HD_PUSH(cx, routine->arguments, array);
-    HD_PUSH(cx, launch->memories, word_of(cx, size));
+    HD_PUSH(cx, launch->memories, hd_size_word(cx, size));
     hd_expr value = hd_load(cx, array, hd_index(cx, 0), hd_bool(cx, true));
     routine->body = hd_let(cx, *var, hd_cast(cx, HD_INDEX, value), routine->body);
   }

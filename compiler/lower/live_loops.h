@@ -5,6 +5,7 @@
 #ifndef HEDDLE_LOWER_LIVE_LOOPS_H
 #define HEDDLE_LOWER_LIVE_LOOPS_H
 
+#include "compiler/ir/sizes.h"
 #include "compiler/lower/nest.h"
 
 // Sets the routine's `live_tasks`, and the root's `counts_live_tasks`, if the number of its tasks varies.
@@ -25,5 +26,8 @@ void hd_read_sizes(hd_context *cx, const hd_target *target, hd_launch *launch);
 
 // for i in 0..64 { if i < n { S } }   =>   for i in 0..min(n, 64) { S }
 hd_stmt hd_bound_loops(hd_context *cx, hd_stmt s);
+
+// The memory from which kernels read a size.
+hd_memory *hd_size_word(hd_context *cx, hd_size_variable *size);
 
 #endif

@@ -3,6 +3,7 @@
 
 #include "compiler/ir/scalar.h"
 #include "compiler/lower/absent_terms.h"
+#include "compiler/lower/exits.h"
 #include "compiler/lower/hooks.h"
 #include "compiler/lower/live_loops.h"
 #include "compiler/lower/long_sums.h"
@@ -252,7 +253,9 @@ static hd_stmt build_loop(hd_context *cx, hd_nester *nester, const hd_frame *fra
   if (may_skip && body != live) body = hd_skip_dead_iterations(cx, nester, frame, depth, body);
   if (hooks->guard_body) body = hooks->guard_body(cx, nester, frame->vars[depth], body);
   hd_stmt pipelined = pipelined_loop(cx, nester, frame, depth, body);
-  return pipelined ? pipelined : make_loop(cx, &nester->launch->routine, frame, depth, body);
+  return pipelined ? pipelined
+                   : hd_with_exit(cx, nester, frame, depth,
+                                  make_loop(cx, &nester->launch->routine, frame, depth, body));
 }
 
 static hd_stmt build_from(hd_context *cx, hd_nester *nester, const hd_frame *frame, int depth) {
@@ -260,7 +263,8 @@ static hd_stmt build_from(hd_context *cx, hd_nester *nester, const hd_frame *fra
     return build_loop(cx, nester, frame, depth);
   hd_stmt start = hd_over_axes(cx, nester, frame, depth, hd_build_first_store(cx, nester, frame));
   hd_stmt steps = hd_with_block_totals(cx, nester, frame, build_loop(cx, nester, frame, depth));
-  return hd_block(cx, (hd_stmt[]){start, steps, hd_redo_sums(cx, nester, frame)}, 3);
+  return hd_block(
+      cx, (hd_stmt[]){start, hd_with_exchange(cx, nester, frame, steps), hd_redo_sums(cx, nester, frame)}, 3);
 }
 
 hd_stmt hd_build_nest(hd_context *cx, hd_nester *nester, const hd_frame *frame) {

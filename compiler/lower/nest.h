@@ -43,6 +43,9 @@ hd_expr hd_own_element(hd_context *cx, hd_nester *nester, const hd_frame *frame)
 hd_stmt hd_store_own_element(hd_context *cx, hd_nester *nester, const hd_frame *frame, hd_expr value);
 // Gives a pure stage its value, and the others their first.
 hd_stmt hd_build_first_store(hd_context *cx, hd_nester *nester, const hd_frame *frame);
+// Whether this thread updates the frame's ordered stage, and `test` holds. No other thread reads anything for
+// it.
+hd_expr hd_where_active(hd_context *cx, hd_nester *nester, const hd_frame *frame, hd_expr test);
 // One step of a reduction or of ordered updates.
 hd_stmt hd_build_update(hd_context *cx, hd_nester *nester, const hd_frame *frame);
 

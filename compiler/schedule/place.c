@@ -175,7 +175,10 @@ static void place_reduction(hd_context *cx, const hd_kernel *kernel, hd_stage *s
   int calls;
   hd_stage *consumer = only_consumer(cx, kernel, stage, &calls);
   stage->placement = HD_ROOT;
-  if (!consumer || consumer->func->kind == HD_FUNC_ORDERED) return;
+  if (stage->func->within)
+    consumer = hd_map_get(&kernel->stage_of, stage->func->within);
+  else if (!consumer || consumer->func->kind == HD_FUNC_ORDERED)
+    return;
   if (!consumer->nest.count) hd_fuse(cx, consumer, (hd_loop_name){0}, "point", stage->where);
   stage->placement = HD_INSIDE;
   stage->compute_at = consumer->nest.items[consumer->nest.count - 1];

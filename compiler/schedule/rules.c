@@ -98,6 +98,7 @@ hd_bindings hd_device_facts(hd_context *cx, const hd_target *target, hd_dtype ty
       {"registers", target->vector_registers},
       {"cores", target->units},
       {"is_gpu", target->is_gpu},
+      {"is_opencl", target->api == HD_OPENCL},
       {"is_cuda", target->api == HD_CUDA},
       {"has_f64", target->has_f64},
       {"sm", target->sm},

@@ -80,6 +80,7 @@ hd_slot *hd_kernel_slot(hd_context *cx, hd_kernel *kernel, hd_func *func) {
 
 void hd_rewrite_func(hd_context *cx, hd_rewriter *rewriter, hd_func *func) {
   func->body = hd_rewrite(cx, rewriter, func->body);
+  if (func->condition) func->condition = hd_rewrite(cx, rewriter, func->condition);
   if (func->is_present) func->is_present = hd_rewrite(cx, rewriter, func->is_present);
   HD_EACH (assignment, func->assignments) {
     for (int axis = 0; axis < func->axes.count; axis++)

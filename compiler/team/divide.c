@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "compiler/graph/counts.h"
 #include "compiler/graph/network.h"
 #include "compiler/measure/values.h"
 #include "compiler/team/batch.h"
@@ -73,7 +74,9 @@ static void study(hd_context *cx, divider *d, bool is_free) {
   hd_given_input *given = hd_give_inputs(cx, d->inputs, count);
   hd_graph *graph = hd_model_specialise(cx, model, given);
   for (int at = 0; at < count; at++) d->can_recall &= !given[at].is_pinned;
-  const char *dynamic_cause = graph->steps.count ? "the model has a branch or a loop" : graph->dynamic_cause;
+  const char *dynamic_cause = graph->steps.count           ? "the model has a branch or a loop"
+                              : hd_graph_has_counts(graph) ? "the model has sizes that depend on data"
+                                                           : graph->dynamic_cause;
   d->can_time &= !dynamic_cause; // its time depends on its data
   if (d->whole.samples == 1) return;
   if (dynamic_cause) {

@@ -184,6 +184,7 @@ static void digest_definition(prover *p, func_facts *facts) {
     whole.digest = mix(whole.digest, (uint64_t)func->steps.extents[step]);
   }
   add(&whole, summarise(p, hd_rewrite(cx, &exposed, func->body)));
+  if (func->condition) add(&whole, summarise(p, hd_rewrite(cx, &exposed, func->condition)));
   HD_EACH (assignment, func->assignments) {
     add(&whole, summarise(p, hd_rewrite(cx, &exposed, assignment->value)));
     add(&whole, summarise(p, hd_rewrite(cx, &exposed, hd_call(cx, facts->func, assignment->at))));

@@ -1,11 +1,11 @@
-// SSD's boxes. They are decoded on the device, and chosen on the host.
+// SSD's boxes.
 #include "compiler/import/caffe/node.h"
 
-#include "compiler/import/host.h"
+#include "compiler/graph/counts.h"
+#include "compiler/import/select.h"
+#include "compiler/ir/sizes.h"
 
 #include <math.h>
-#include <stdlib.h>
-#include <string.h>
 
 typedef HD_VECTOR(double) reals;
 
@@ -86,115 +86,61 @@ static hd_value *import_prior_box(hd_caffe_node *node) {
   return hd_caffe_flatten(node, boxes, 2, boxes->shape.rank);
 }
 
-// ---- DetectionOutput on the host ----
-
-typedef struct {
-  int background, per_class, per_picture; // a negative count sets no limit
-  float least_score, most_overlap, eta;
-} selection;
-
-typedef struct {
-  int64_t picture, label, prior;
-  float score;
-  const float *box; // left, top, right, bottom
-} detection;
-
-typedef HD_VECTOR(detection) detections;
-
-static int best_first(const void *first, const void *second) {
-  const detection *a = first, *b = second;
-  if (a->score != b->score) return a->score > b->score ? -1 : 1;
-  if (a->label != b->label) return a->label < b->label ? -1 : 1;
-  return (a->prior > b->prior) - (a->prior < b->prior);
-}
-
-static int by_label(const void *first, const void *second) {
-  const detection *a = first, *b = second;
-  return a->label != b->label ? (a->label < b->label ? -1 : 1) : best_first(a, b);
-}
-
-static float area(const float *box) {
-  return box[2] < box[0] || box[3] < box[1] ? 0 : (box[2] - box[0]) * (box[3] - box[1]);
-}
-
-static float overlap(const float *a, const float *b) {
-  float common = area((float[]){fmaxf(a[0], b[0]), fmaxf(a[1], b[1]), fminf(a[2], b[2]), fminf(a[3], b[3])});
-  return common > 0 ? common / (area(a) + area(b) - common) : 0;
-}
-
-// Keeps the best `limit` of those from `first` on, best first.
-static void keep_best(detections *list, int first, int limit) {
-  if (list->count > first)
-    qsort(list->items + first, (size_t)(list->count - first), sizeof(detection), best_first);
-  if (limit >= 0 && list->count - first > limit) list->count = first + limit;
-}
-
-// Drops each, from `first` on, that overlaps a better one which stays.
-static void suppress(const selection *s, detections *list, int first) {
-  int kept = first;
-  float allowed = s->most_overlap;
-  for (int at = first; at < list->count; at++) {
-    int other = first;
-    while (other < kept && overlap(list->items[at].box, list->items[other].box) <= allowed) other++;
-    if (other < kept) continue;
-    list->items[kept++] = list->items[at];
-    if (s->eta < 1 && allowed > 0.5F) allowed *= s->eta;
-  }
-  list->count = kept;
-}
-
-// The inputs are boxes [N, priors, 1 or classes, 4] and scores [N, priors, classes].
-static void detect_in_picture(hd_host_call *call, int64_t picture, detections *list) {
-  const selection *s = call->settings;
-  const float *boxes = call->inputs[0].data, *scores = call->inputs[1].data;
-  int64_t priors = call->inputs[1].shape.dims[1], classes = call->inputs[1].shape.dims[2];
-  int64_t kinds = call->inputs[0].shape.dims[2];
-  int start = list->count;
-  for (int64_t label = 0; label < classes; label++) {
-    int first = list->count;
-    for (int64_t prior = 0; prior < priors && label != s->background; prior++) {
-      int64_t at = picture * priors + prior;
-      detection found = {picture, label, prior, scores[at * classes + label],
-                         &boxes[(at * kinds + label % kinds) * 4]};
-      if (found.score > s->least_score) HD_PUSH(call->cx, *list, found);
-    }
-    keep_best(list, first, s->per_class);
-    suppress(s, list, first);
-  }
-  keep_best(list, start, s->per_picture);
-  if (list->count > start)
-    qsort(list->items + start, (size_t)(list->count - start), sizeof(detection), by_label);
-}
-
-// A row for each detection. Where there is none at all, SSD gives a row of -1 for each picture.
-static void select_detections(hd_host_call *call) {
-  enum { COLUMNS = 7 };
-  static const float no_box[] = {-1, -1, -1, -1};
-  int64_t pictures = call->inputs[1].shape.dims[0];
-  detections list = {0};
-  for (int64_t picture = 0; picture < pictures; picture++) detect_in_picture(call, picture, &list);
-  bool is_empty = !list.count;
-  for (int64_t picture = 0; picture < pictures && is_empty; picture++)
-    HD_PUSH(call->cx, list, (detection){picture, .label = -1, .score = -1, .box = no_box});
-  float *row = hd_host_result(call, 0, HD_F32, &(hd_shape){4, {1, 1, list.count, COLUMNS}});
-  HD_EACH (each, list) {
-    const float *box = each->box;
-    float values[COLUMNS] = {
-        (float)each->picture, (float)each->label, each->score, box[0], box[1], box[2], box[3]};
-    row = mempcpy(row, values, sizeof values);
-  }
-}
-
 // ---- DetectionOutput ----
 
-static selection read_selection(hd_caffe_node *node) {
+// A negative count sets no limit.
+static int64_t read_limit(hd_caffe_message message, const char *name) {
+  int64_t limit = hd_caffe_integer(message, name, -1);
+  return limit < 0 ? INT32_MAX : limit;
+}
+
+// The priors that each picture keeps for each class, and then -1. `rows` has their scores.
+static hd_value *suppress(hd_caffe_node *node, hd_value *boxes, hd_value *scores, hd_value *rows) {
+  hd_layer *layer = node->layer;
   hd_caffe_message nms = hd_caffe_part(node->param, "nms_param");
-  return (selection){.background = (int)hd_caffe_integer(node->param, "background_label_id", 0),
-                     .per_class = (int)hd_caffe_integer(nms, "top_k", -1),
-                     .per_picture = (int)hd_caffe_integer(node->param, "keep_top_k", -1),
-                     .least_score = (float)hd_caffe_real(node->param, "confidence_threshold", -INFINITY),
-                     .most_overlap = (float)hd_caffe_real(nms, "nms_threshold", 0.3),
-                     .eta = (float)hd_caffe_real(nms, "eta", 1)};
+  double least = (float)hd_caffe_real(node->param, "confidence_threshold", -INFINITY);
+  int64_t background = hd_caffe_integer(node->param, "background_label_id", 0);
+  hd_value *flags = hd_layer_apply(
+      layer, "confident_scores", HD_INPUTS(scores),
+      HD_ATTRIBUTES(hd_layer_real(layer, "least", least), hd_layer_integer(layer, "background", background)));
+  return hd_layer_suppress(
+      layer, &(hd_suppression){.boxes = boxes,
+                               .scores = rows,
+                               .is_candidate = hd_layer_reshape(layer, flags, &rows->shape),
+                               .classes = scores->shape.dims[2],
+                               .most_candidates = read_limit(nms, "top_k"),
+                               .most_kept = hd_layer_scalar(layer, HD_I64, INT32_MAX),
+                               .most_overlap =
+                                   hd_layer_scalar(layer, HD_F32, hd_caffe_real(nms, "nms_threshold", 0.3)),
+                               .eta = (float)hd_caffe_real(nms, "eta", 1)});
+}
+
+// `boxes` are [pictures, priors, 1 or classes, 4], and `scores` [pictures, priors, classes].
+static hd_value *select_detections(hd_caffe_node *node, hd_value *boxes, hd_value *scores) {
+  hd_context *cx = node->cx;
+  hd_layer *layer = node->layer;
+  int64_t pictures = scores->shape.dims[0], classes = scores->shape.dims[2];
+  hd_value *rows =
+      hd_layer_reshape(layer, hd_layer_move_axis(layer, scores, 2, 1),
+                       &(hd_shape){2, {hd_size_apply(cx, HD_MUL, pictures, classes), scores->shape.dims[1]}});
+  hd_value *kept = suppress(node, boxes, scores, rows);
+  hd_shape by_picture = {2, {pictures, hd_size_apply(cx, HD_MUL, classes, kept->shape.dims[1])}};
+  hd_value *stays =
+      hd_layer_reshape(layer, hd_layer_apply(layer, "is_place", HD_INPUTS(kept), NULL), &by_picture);
+  int64_t each = hd_size_apply(cx, HD_MIN, by_picture.dims[1], read_limit(node->param, "keep_top_k"));
+  if (each != by_picture.dims[1]) {
+    hd_value *keys = hd_layer_take(layer, hd_layer_sort_keys(layer, rows, false), kept, INT32_MIN);
+    hd_value *is_best = each ? hd_layer_among_largest(layer, hd_layer_reshape(layer, keys, &by_picture), each)
+                             : hd_layer_scalar(layer, HD_BOOL, 0);
+    stays = hd_layer_apply(layer, "logical_and", HD_INPUTS(stays, is_best), NULL);
+  }
+  stays = hd_layer_as_row(layer, stays);
+  hd_value *count = hd_layer_apply(layer, "nonzero_or", HD_INPUTS(hd_layer_count_true(layer, stays)),
+                                   HD_ATTRIBUTES(hd_layer_integer(layer, "otherwise", pictures)));
+  int64_t most = hd_capacity(cx, hd_size_apply(cx, HD_MUL, pictures, hd_size_apply(cx, HD_MAX, each, 1)));
+  hd_value *at =
+      hd_layer_first_true(layer, stays, hd_graph_count(cx, layer->graph, layer->name, count, 0, most));
+  return hd_layer_apply(layer, "list_detections", HD_INPUTS(boxes, scores, kept, at), NULL);
 }
 
 // The bottoms are the boxes' offsets, the scores and the priors. A fourth, the picture, is only for drawing.
@@ -214,9 +160,7 @@ static hd_value *import_detection_output(hd_caffe_node *node) {
                     hd_layer_integer(layer, "scales",
                                      !hd_caffe_integer(node->param, "variance_encoded_in_target", false)),
                     hd_layer_integer(layer, "clips", hd_caffe_integer(node->param, "clip", false))));
-  selection settings = read_selection(node);
-  hd_host_op op = {"DetectionOutput", select_detections, 1, &settings, sizeof settings};
-  return hd_layer_on_host(layer, op, HD_INPUTS(boxes, scores)).items[0];
+  return select_detections(node, boxes, scores);
 }
 
 const hd_caffe_layer_type hd_caffe_detection_layers[] = {

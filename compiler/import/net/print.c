@@ -3,6 +3,7 @@
 #include "compiler/base/text.h"
 #include "compiler/graph/flow.h"
 #include "compiler/import/net/network.h"
+#include "compiler/ir/sizes.h"
 #include "compiler/lang/parser.h"
 
 #include <string.h>
@@ -25,8 +26,8 @@ static const char *quoted(hd_context *cx, const char *name) {
 static const char *type_and_shape(hd_context *cx, const hd_value *value, const char *const *labels) {
   hd_text axes = {.cx = cx};
   for (int axis = 0; axis < value->shape.rank; axis++)
-    hd_text_item(&axes, hd_format(cx, "%s%s%lld", labels ? labels[axis] : "", labels ? ": " : "",
-                                  (long long)value->shape.dims[axis]));
+    hd_text_item(&axes, hd_format(cx, "%s%s%s", labels ? labels[axis] : "", labels ? ": " : "",
+                                  hd_size_text(cx, value->shape.dims[axis])));
   return hd_format(cx, "%s[%s]", hd_dtype_name(value->type), hd_text_string(&axes));
 }
 

@@ -11,7 +11,7 @@ static const char *const converted =
 
 // Those that are in neither list take live sizes too.
 static const char *const doubtful =
-    " Attention LinearAttention RotaryEmbedding Compress NonMaxSuppression NonZero Unique Hardmax TopK"
+    " Attention LinearAttention RotaryEmbedding"
     " Resize Upsample GRU LSTM RNN DFT STFT AffineGrid GridSample MaxRoiPool RoiAlign ";
 
 void hd_onnx_pin_unless_converted(hd_onnx_node *node) {

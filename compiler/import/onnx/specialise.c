@@ -102,12 +102,25 @@ static void import_node(hd_context *cx, void *argument) {
   node->outputs[0] = node->row->import(node);
 }
 
+// Whether an importer asked for the number of a size that one of the `earlier` variables takes from data.
+static bool needs_earlier_count(hd_context *cx, int earlier) {
+  bool is_needed = false;
+  for (int at = 0; at < earlier; at++) {
+    hd_size_variable *size = hd_sizes_of(cx)->variables.items[at];
+    is_needed |= size->counted_by && size->cause;
+    if (size->counted_by) size->cause = NULL;
+  }
+  return is_needed;
+}
+
 static bool advance_operator(hd_onnx_builder *b, const hd_onnx_step *step, hd_onnx_node *node) {
   bool only_hands_on = !strcmp(node->row->name, "Identity");
   if (!only_hands_on && !see_inputs(b, node)) return false;
   b->known.earlier_nodes = b->known.graph->nodes.count;
   b->known.must_wait = false;
+  int earlier_sizes = hd_sizes_of(b->cx)->variables.count;
   hd_status status = hd_protect(b->cx, import_node, node);
+  if (status && needs_earlier_count(b->cx, earlier_sizes)) b->known.must_wait = true;
   if (!b->known.must_wait) {
     hd_check(b->cx, status);
     return true;

@@ -1,0 +1,140 @@
+"""Results whose size depends on data stay in one plan, and have ONNX Runtime's values on every back end."""
+
+import numpy as np
+import pytest
+from flow_support import bench, is_one_plan
+from support import Net
+
+
+def kept_rows(net, x, mask):
+    return net.node("Gather", x, net.node("Squeeze", net.node("NonZero", mask), [0]))
+
+
+def length_of(net, x):
+    return net.node("Slice", net.node("Shape", x), [0], [1])
+
+
+def random_boxes(net, *shape):
+    corners = net.random.uniform(0, 10, (*shape, 2))
+    return np.concatenate([corners, corners + net.random.uniform(-1, 4, (*shape, 2))], -1).astype(np.float32)
+
+
+def test_compaction_at_any_density(heddle, back_end):
+    net = Net()
+    masks = [net.input(*shape, dtype=bool) for shape in [(4200,), (3, 11)]]
+    for mask in masks:
+        net.check("NonZero", mask)
+    net.check("Compress", net.input(2, 4200), masks[0], axis=1)
+    for density in 0.5, 0, 1, 0.002:
+        for mask in masks:
+            net.feeds[mask] = net.random.random(net.feeds[mask].shape) < density
+        heddle.compare(net, back_end)
+    assert is_one_plan(heddle, net, back_end)
+
+
+def test_the_largest_of_long_rows_with_ties(heddle, back_end):
+    net = Net()
+    for shape, dtype, k, largest in [((2, 20001), np.float32, 9, 1), ((700,), np.int64, 300, 0)]:
+        x = net.feed(np.round(net.values(*shape) * 3).astype(dtype))
+        net.output(*net.multiple(2, "TopK", x, [k], largest=largest))
+    heddle.compare(net, back_end)
+
+
+def test_the_largest_of_as_many_as_were_found(heddle, back_end):
+    net = Net()
+    x = net.input(500)
+    found = kept_rows(net, x, net.node("Greater", x, 0.0))
+    k = net.node("Min", length_of(net, found), [150])
+    net.output(*net.multiple(2, "TopK", found, k))
+    values = np.round(net.feeds[x], 1)
+    for shift in 0, -1.5, 9, -9:
+        net.feeds[x] = values + np.float32(shift)
+        heddle.compare(net, back_end)
+    assert is_one_plan(heddle, net, back_end)
+
+
+def test_suppression_of_many_boxes(heddle, back_end):
+    net = Net()
+    boxes = net.feed(random_boxes(net, 2, 300))
+    scores = net.feed(np.round(net.values(2, 2, 300), 1))  # with ties
+    most, overlap, least = (net.feed(np.array(each)) for each in ([1], np.float32([0]), np.float32([0])))
+    net.check("NonMaxSuppression", boxes, scores, most, overlap, least)
+    for settings in (1000, 0.5, -9), (7, 0.1, 0), (1000, 0, 1.5), (5, 0.5, 9), (0, 0.5, 0):
+        for name, value in zip((most, overlap, least), settings, strict=True):
+            net.feeds[name][0] = value
+        heddle.compare(net, back_end)
+    assert is_one_plan(heddle, net, back_end)
+
+
+def test_suppression_takes_no_memory_for_pairs_of_boxes(heddle):
+    net = Net()
+    count = 200_000
+    scores = net.feed(net.values(1, 1, count))
+    net.check("NonMaxSuppression", net.feed(random_boxes(net, 1, count)), scores, [2**62], [0.5], [3.0])
+    heddle.compare(net)
+    assert bench(heddle, net)["arena_bytes"] < 100 * count
+
+
+def test_unique_values_of_what_was_found(heddle, back_end):
+    net = Net()
+    x = net.input(40, 3, dtype=np.int64)
+    rows = kept_rows(net, net.node("Div", x, 5), net.input(40, dtype=bool))
+    net.output(*net.multiple(4, "Unique", rows, axis=0))
+    net.output(*net.multiple(4, "Unique", rows, sorted=0))
+    heddle.compare(net, back_end)
+    assert is_one_plan(heddle, net, back_end)
+
+
+def test_many_counts_are_joined(heddle, back_end):
+    net = Net()
+    x = net.input(9, 2)
+    parts = [kept_rows(net, x, net.input(9, dtype=bool)) for _ in range(11)]
+    net.check("Concat", *reversed(parts), axis=0)
+    heddle.compare(net, back_end)
+    assert is_one_plan(heddle, net, back_end)
+
+
+def test_two_counts_that_meet_must_be_equal(heddle, device):
+    net = Net()
+    x, masks = net.input(6), [net.feed(np.arange(6) < 3), net.feed(np.arange(6) > 2)]
+    net.check("Add", *(kept_rows(net, x, mask) for mask in masks))
+    heddle.compare(net, device)
+    net.feeds[masks[1]] = np.arange(6) > 3
+    done = heddle.attempt(net, None, "--device", device)
+    assert done.returncode == 1 and "must equal" in done.stderr and "layer 'NonZero_3'" in done.stderr
+
+
+def random_step(net, x):
+    """Takes a matrix of three columns to another."""
+    first = net.node("Gather", x, 0, axis=1)
+    match net.random.integers(7):
+        case 0:
+            return kept_rows(net, x, net.node("Greater", first, net.random.uniform(-1, 0.5)))
+        case 1:
+            return net.node("Compress", x, net.node("Less", first, net.random.uniform(-0.5, 1)), axis=0)
+        case 2:
+            k = net.node("Min", length_of(net, x), [int(net.random.integers(1, 200))])
+            return net.node("Gather", x, net.multiple(2, "TopK", first, k)[1])
+        case 3:
+            return net.node(
+                "Concat", kept_rows(net, net.node("Neg", x), net.node("Less", first, 0.0)), x, axis=0
+            )
+        case 4:
+            return net.node("Slice", x, [int(net.random.integers(-9, 3))], [int(net.random.integers(-3, 90))])
+        case 5:
+            return net.node("Add", x, net.node("Cast", length_of(net, x), to=1))
+        case _:
+            return net.node("MatMul", x, np.eye(3, dtype=np.float32)[net.random.permutation(3)])
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_chains_of_selections(heddle, seed):
+    net = Net(seed=seed)
+    x = given = net.input(int(net.random.integers(1, 300)), 3)
+    for _ in range(5):
+        x = random_step(net, x)
+    net.output(x)
+    for shift in 0, -2, 3:
+        net.feeds[given] = net.values(*net.feeds[given].shape) + np.float32(shift)
+        heddle.compare(net)
+    assert is_one_plan(heddle, net)
