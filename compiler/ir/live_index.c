@@ -142,6 +142,7 @@ static hd_expr unravelled_position(hd_context *cx, const hd_expr *indices, const
 }
 
 hd_expr hd_live_ravel(hd_context *cx, const hd_expr *indices, const int64_t *extents, int count) {
+  if (extents[0] == 1 && hd_is_zero(indices[0])) return hd_ravel(cx, indices + 1, extents + 1, count - 1);
   int last = count - 1;
   hd_expr position = hd_is_live(cx, extents[last]) ? unravelled_position(cx, indices, extents, count) : NULL;
   if (position) return position;

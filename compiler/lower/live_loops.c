@@ -106,13 +106,75 @@ static hd_stmt assuming(hd_context *cx, hd_expr test, hd_stmt body) {
   return hd_rewrite_stmt(cx, &rewriter, body);
 }
 
+// The test of an unrolled loop in a short tile, which is a constant once it is unrolled.
+static hd_expr is_in_tile(hd_context *cx, const hd_nester *nester, const hd_frame *frame, int depth) {
+  hd_expr excess = nester->tail.left ? excess_of(cx, hd_has_live_work(cx, frame, depth)) : NULL;
+  hd_expr place = excess ? hd_add(cx, excess, nester->tail.left) : NULL;
+  return place && !place->has_sizes ? hd_below(cx, place, nester->tail.most) : hd_bool(cx, true);
+}
+
+// The least that the size in a loop's test can be.
+static int64_t least_points(hd_context *cx, hd_expr excess) {
+  hd_linear parts = hd_linear_of(&excess);
+  hd_expr size = hd_index(cx, -parts.constant);
+  for (int i = 0; i < parts.count; i++)
+    if (hd_is_size(parts.atoms[i]))
+      size = hd_sub(cx, size, hd_times(cx, parts.atoms[i], parts.coefficients[i]));
+  return size->lo;
+}
+
+hd_stmt hd_with_short_tiles(hd_context *cx, hd_nester *nester, const hd_frame *frame, int depth,
+                            hd_body_builder *build) {
+  enum { VERSIONS = 3, MOST_TILES = 8 };
+  const hd_loop *loop = frame->stage->nest.items[depth];
+  const hd_relation *split = loop->origin;
+  while (split && split->factor && split->to.items[1] == loop) split = (loop = split->from.items[0])->origin;
+  bool is_tile = frame->stage->nest.items[depth]->is_partitioned && !nester->launch->routine.thread &&
+                 !nester->tail.left && split && split->factor >= VERSIONS &&
+                 split->to.items[1]->kind == HD_UNROLLED;
+  hd_expr excess = is_tile ? excess_of(cx, hd_has_live_work(cx, frame, depth)) : NULL, rest;
+  int64_t stride;
+  if (!excess || !hd_split_stride(cx, excess, frame->vars[depth], &stride, &rest) ||
+      stride != split->factor || least_points(cx, excess) > MOST_TILES * stride)
+    return build(cx, nester, frame, depth);
+  hd_stmt all = build(cx, nester, frame, depth);
+  for (int version = VERSIONS - 1; version > 0; version--) {
+    nester->tail.left = hd_times(cx, excess, -1);
+    nester->tail.most = stride * version / VERSIONS;
+    all = hd_if(cx, hd_below(cx, nester->tail.left, nester->tail.most + 1), build(cx, nester, frame, depth),
+                all);
+  }
+  nester->tail.left = NULL;
+  return all;
+}
+
 hd_stmt hd_skip_dead_iterations(hd_context *cx, const hd_nester *nester, const hd_frame *frame, int depth,
                                 hd_stmt body) {
   const hd_loop *loop = frame->stage->nest.items[depth];
+  if (loop->kind == HD_UNROLLED) return hd_if(cx, is_in_tile(cx, nester, frame, depth), body, hd_nothing());
   hd_expr has_work = loop->kind == HD_SERIAL || is_task(loop) ? hd_has_live_work(cx, frame, depth) : NULL;
   if (!has_work || hd_is_true(has_work)) return body;
   if (!may_branch_around_barriers(nester->kernel->target) && hd_has_barrier(cx, body)) return body;
   return hd_if(cx, has_work, assuming(cx, has_work, body), hd_nothing());
+}
+
+hd_expr hd_live_end(hd_context *cx, hd_stmt loop, hd_stmt *out_body) {
+  hd_stmt body = *out_body = loop->loop.body;
+  if (body->kind != HD_IF || !body->branch.condition->has_sizes || body->branch.condition->reads ||
+      !hd_is_nothing(body->branch.otherwise))
+    return NULL;
+  hd_expr var = loop->loop.var, end = hd_index(cx, var->hi + 1), others = hd_bool(cx, true), rest;
+  hd_exprs tests = conjuncts_of(cx, body->branch.condition);
+  HD_EACH (test, tests) {
+    hd_expr excess = excess_of(cx, *test);
+    int64_t stride;
+    if (excess && hd_split_stride(cx, excess, var, &stride, &rest) && stride > 0)
+      end = hd_binary(cx, HD_MIN, end, hd_quotient(cx, hd_sub(cx, hd_index(cx, stride - 1), rest), stride));
+    else
+      others = hd_and(cx, others, *test);
+  }
+  *out_body = hd_if(cx, others, body->branch.then, hd_nothing());
+  return end;
 }
 
 // ---- Passes ----
@@ -148,23 +210,9 @@ void hd_read_sizes(hd_context *cx, const hd_target *target, hd_launch *launch) {
 
 static hd_stmt bound_loops(hd_context *cx, hd_stmt s, void *unused) {
   s = hd_map_children(cx, s, bound_loops, unused);
-  hd_stmt body = s->kind == HD_FOR ? s->loop.body : NULL;
-  if (!body || body->kind != HD_IF || !body->branch.condition->has_sizes || body->branch.condition->reads ||
-      !hd_is_nothing(body->branch.otherwise))
-    return s;
+  if (s->kind != HD_FOR) return s;
   struct hd_stmt_node loop = *s;
-  hd_expr var = s->loop.var, end = hd_index(cx, var->hi + 1), others = hd_bool(cx, true), rest;
-  hd_exprs tests = conjuncts_of(cx, body->branch.condition);
-  HD_EACH (test, tests) {
-    hd_expr excess = excess_of(cx, *test);
-    int64_t stride;
-    if (excess && hd_split_stride(cx, excess, var, &stride, &rest) && stride > 0)
-      end = hd_binary(cx, HD_MIN, end, hd_quotient(cx, hd_sub(cx, hd_index(cx, stride - 1), rest), stride));
-    else
-      others = hd_and(cx, others, *test);
-  }
-  loop.loop.end = end;
-  loop.loop.body = hd_if(cx, others, body->branch.then, hd_nothing());
+  loop.loop.end = hd_live_end(cx, s, &loop.loop.body);
   return hd_stmt_create(cx, loop);
 }
 

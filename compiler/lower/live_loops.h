@@ -19,6 +19,16 @@ hd_expr hd_has_live_work(hd_context *cx, const hd_frame *frame, int depth);
 hd_stmt hd_skip_dead_iterations(hd_context *cx, const hd_nester *nester, const hd_frame *frame, int depth,
                                 hd_stmt body);
 
+// An iteration of a partitioned loop is a tile. Where there may be few, it pays to have shorter versions of
+// it for the last. `build` makes one, in which unrolled loops stop at `nester->tail.most` points.
+typedef hd_stmt hd_body_builder(hd_context *cx, hd_nester *nester, const hd_frame *frame, int depth);
+hd_stmt hd_with_short_tiles(hd_context *cx, hd_nester *nester, const hd_frame *frame, int depth,
+                            hd_body_builder *build);
+
+// Where a loop's body is under a test of live sizes, the value at which the loop can end; else NULL.
+// `out_body` gets what is then left of the body.
+hd_expr hd_live_end(hd_context *cx, hd_stmt loop, hd_stmt *out_body);
+
 // ---- Passes ----
 
 // Has a launch read the sizes that it uses, and leave out its tasks past the live ones.

@@ -137,6 +137,19 @@ static hd_stmt with_allocations(hd_context *cx, const hd_frame *frame, const hd_
   return body;
 }
 
+// Moves on by `distance` iterations of a loop. The end of a serial one leads into the next step around it.
+static hd_rewriter iteration_ahead(hd_context *cx, const hd_frame *frame, int depth, int64_t distance) {
+  const hd_loops *nest = &frame->stage->nest;
+  hd_expr var = frame->vars[depth], ahead = hd_plus(cx, var, distance);
+  if (!depth || nest->items[depth]->kind != HD_SERIAL || !nest->items[depth - 1]->is_step)
+    return hd_substitution(cx, &var, &ahead, 1);
+  hd_expr outer = frame->vars[depth - 1];
+  return hd_substitution(cx, (hd_expr[]){var, outer},
+                         (hd_expr[]){hd_remainder(cx, ahead, var->hi + 1),
+                                     hd_add(cx, outer, hd_quotient(cx, ahead, var->hi + 1))},
+                         2);
+}
+
 static hd_stmt with_prefetches(hd_context *cx, hd_nester *nester, const hd_frame *frame, int depth,
                                hd_stmt body) {
   hd_map fixed = {0};
@@ -154,7 +167,8 @@ static hd_stmt with_prefetches(hd_context *cx, hd_nester *nester, const hd_frame
       if (array->space != HD_GLOBAL)
         hd_raise_at(cx, wish->where, "%s is computed inside the kernel's loops, and cannot be prefetched",
                     wish->producer->path);
-      body = hd_prefetch_reads(cx, body, array, &fixed, frame->vars[depth], wish->distance);
+      hd_rewriter ahead = iteration_ahead(cx, frame, depth, wish->distance);
+      body = hd_prefetch_reads(cx, body, array, &fixed, &ahead);
     }
   }
   return body;
@@ -230,6 +244,13 @@ hd_stmt hd_over_axes(hd_context *cx, hd_nester *nester, const hd_frame *frame, i
 
 static hd_stmt build_from(hd_context *cx, hd_nester *nester, const hd_frame *frame, int depth);
 
+static hd_stmt build_iteration(hd_context *cx, hd_nester *nester, const hd_frame *frame, int depth) {
+  const hd_loop *loop = frame->stage->nest.items[depth];
+  hd_stmt body = hd_skip_absent_run(cx, frame, depth, build_from(cx, nester, frame, depth + 1));
+  body = with_producers(cx, nester, frame, loop, body);
+  return skip_old(cx, nester, frame, depth, with_allocations(cx, frame, loop, false, body));
+}
+
 static hd_stmt build_loop(hd_context *cx, hd_nester *nester, const hd_frame *frame, int depth) {
   if (depth == frame->stage->nest.count)
     return (frame->definition.kind == HD_FUNC_PURE ? hd_build_first_store : hd_build_update)(cx, nester,
@@ -241,9 +262,7 @@ static hd_stmt build_loop(hd_context *cx, hd_nester *nester, const hd_frame *fra
   hd_stmt replacement = hooks->replace_loops ? hooks->replace_loops(cx, nester, frame, depth) : NULL;
   if (replacement) return replacement;
   const struct hd_ring *ring = nester->ring;
-  hd_stmt body = hd_skip_absent_run(cx, frame, depth, build_from(cx, nester, frame, depth + 1));
-  body = with_producers(cx, nester, frame, loop, body);
-  body = skip_old(cx, nester, frame, depth, with_allocations(cx, frame, loop, false, body));
+  hd_stmt body = hd_with_short_tiles(cx, nester, frame, depth, build_iteration);
   if (frame->stage->prefetches.count) body = with_prefetches(cx, nester, frame, depth, body);
   // A pipeline's iterations depend on each other, and a streamed loop's must agree with its loader's.
   bool may_skip = nester->ring == ring && !has_pipeline(frame, loop);

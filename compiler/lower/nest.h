@@ -10,10 +10,14 @@ typedef struct hd_nester {
   const hd_lowering_hooks *hooks;
   const hd_map *frames;
   const hd_frame *root;
-  hd_launch *launch;    // its task and thread variables are set; arguments are added as they are met
-  hd_map arrays;        // by memory
-  hd_map totals;        // from the frames of long sums; see long_sums.h
-  hd_rewriter loads;    // from calls
+  hd_launch *launch; // its task and thread variables are set; arguments are added as they are met
+  hd_map arrays;     // by memory
+  hd_map totals;     // from the frames of long sums; see long_sums.h
+  hd_rewriter loads; // from calls
+  struct {
+    hd_expr left; // NULL, or the live points from the start of the tile being built
+    int64_t most; // that it has in this version
+  } tail;
   struct hd_ring *ring; // of the streamed loop, if there is one
 } hd_nester;
 

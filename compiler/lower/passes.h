@@ -12,10 +12,10 @@
 hd_stmt hd_partition_serial(hd_context *cx, hd_expr var, hd_stmt body);
 hd_stmt hd_partition_cases(hd_context *cx, hd_expr var, hd_stmt body);
 
-// Adds to `body` hints for what it will read of `array` when `var`, one of the `fixed` variables, is
-// `distance` further on. Those for a long run are spread through its inner loops.
-hd_stmt hd_prefetch_reads(hd_context *cx, hd_stmt body, hd_array *array, const hd_map *fixed, hd_expr var,
-                          int64_t distance);
+// Adds to `body` hints for what it will read of `array` once `ahead` has moved the `fixed` variables on.
+// Those for a long run are spread through its inner loops.
+hd_stmt hd_prefetch_reads(hd_context *cx, hd_stmt body, hd_array *array, const hd_map *fixed,
+                          hd_rewriter *ahead);
 
 // ---- Applied to the whole nest ----
 

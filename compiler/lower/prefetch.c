@@ -1,5 +1,6 @@
 #include "compiler/ir/scalar.h"
 #include "compiler/lower/footprint.h"
+#include "compiler/lower/live_loops.h"
 #include "compiler/lower/passes.h"
 
 enum { LINE_BYTES = 64, MAX_BURST_LINES = 16 };
@@ -42,8 +43,9 @@ static hd_stmt burst(hd_context *cx, hd_array *array, const hd_footprint *reads,
 typedef struct {
   hd_array *array;
   hd_footprint pieces; // what one iteration asks for: a piece of each run
-  int64_t step;        // the length of a piece
-  hd_expr next;        // the first element that no iteration so far asks for
+  hd_expr step;        // the length of a piece
+  const hd_map *fixed;
+  hd_expr next; // the first element that no iteration so far asks for
 } spreader;
 
 static hd_exprs indices_read(hd_context *cx, hd_stmt s, const hd_array *array) {
@@ -54,45 +56,74 @@ static hd_exprs indices_read(hd_context *cx, hd_stmt s, const hd_array *array) {
   return indices;
 }
 
-static int64_t iterations_of(hd_context *cx, hd_stmt s, const hd_array *array) {
-  int64_t iterations = 0;
+// A loop's iterations, if the variables around the body decide them, and else the most.
+static hd_expr trips_of(hd_context *cx, hd_stmt loop, const hd_map *fixed) {
+  hd_expr var = loop->loop.var, end = hd_live_end(cx, loop, &(hd_stmt){0});
+  hd_exprs vars = {0};
+  if (end) hd_collect(cx, end, HD_VAR, &vars);
+  HD_EACH (each, vars)
+    if (!(*each)->has_sizes && !hd_map_get(fixed, *each)) end = NULL;
+  // The first part of a partitioned loop counts as running, so that there is some iteration to divide by.
+  return end ? hd_binary(cx, HD_MAX, hd_plus(cx, end, -var->lo), hd_index(cx, !var->lo))
+             : hd_index(cx, var->hi - var->lo + 1);
+}
+
+static hd_expr iterations_of(hd_context *cx, hd_stmt s, const spreader *d) {
+  hd_expr iterations = hd_index(cx, 0);
   if (s->kind == HD_BLOCK)
-    for (int i = 0; i < s->block.count; i++) iterations += iterations_of(cx, s->block.items[i], array);
-  if (s->kind == HD_ALLOCATE) iterations = iterations_of(cx, s->allocate.body, array);
-  if (s->kind == HD_IF && s->branch.condition->has_sizes)
-    iterations = iterations_of(cx, s->branch.then, array);
+    for (int i = 0; i < s->block.count; i++)
+      iterations = hd_add(cx, iterations, iterations_of(cx, s->block.items[i], d));
+  if (s->kind == HD_ALLOCATE) iterations = iterations_of(cx, s->allocate.body, d);
+  if (s->kind == HD_IF && s->branch.condition->has_sizes) iterations = iterations_of(cx, s->branch.then, d);
   if (s->kind != HD_FOR || s->loop.kind == HD_VECTORIZED) return iterations;
-  iterations = iterations_of(cx, s->loop.body, array);
-  if (!iterations && s->loop.kind == HD_SERIAL && s->loop.var->hi > s->loop.var->lo)
-    iterations = indices_read(cx, s, array).count > 0;
-  return iterations * (s->loop.var->hi - s->loop.var->lo + 1);
+  iterations = iterations_of(cx, s->loop.body, d);
+  if (hd_is_zero(iterations) && s->loop.kind == HD_SERIAL && s->loop.var->hi > s->loop.var->lo)
+    iterations = hd_index(cx, indices_read(cx, s, d->array).count > 0);
+  return hd_binary(cx, HD_MUL, iterations, trips_of(cx, s, d->fixed));
+}
+
+static hd_expr pieces_on(hd_context *cx, const spreader *d, hd_expr first, hd_expr count) {
+  return hd_add(cx, first, hd_binary(cx, HD_MUL, count, d->step));
 }
 
 static hd_stmt spread(hd_context *cx, hd_stmt s, void *state) {
   spreader *d = state;
-  int64_t iterations = iterations_of(cx, s, d->array);
-  if (!iterations) return s;
+  hd_expr iterations = iterations_of(cx, s, d), first = d->next;
+  if (hd_is_zero(iterations)) return s;
+  if (s->kind == HD_IF) {
+    hd_stmt otherwise = spread(cx, s->branch.otherwise, d);
+    d->next = first;
+    return hd_if(cx, s->branch.condition, spread(cx, s->branch.then, d), otherwise);
+  }
   if (s->kind != HD_FOR) return hd_map_children(cx, s, spread, d);
-  hd_expr var = s->loop.var, first = d->next;
-  int64_t inner = iterations_of(cx, s->loop.body, d->array);
-  d->next = hd_add(cx, first, hd_times(cx, hd_plus(cx, var, -var->lo), (inner ? inner : 1) * d->step));
-  hd_stmt body = inner ? spread(cx, s->loop.body, d)
-                       : hd_then(cx, burst(cx, d->array, &d->pieces, d->next), s->loop.body);
-  d->next = hd_plus(cx, first, iterations * d->step);
+  hd_expr var = s->loop.var, inner = iterations_of(cx, s->loop.body, d), before = hd_plus(cx, var, -var->lo);
+  d->next = pieces_on(cx, d, first, hd_is_zero(inner) ? before : hd_binary(cx, HD_MUL, before, inner));
+  hd_stmt body = s->loop.body;
+  if (!hd_is_zero(inner))
+    body = spread(cx, body, d);
+  else if (body->kind == HD_IF && hd_live_end(cx, s, &(hd_stmt){0})) // that test must stay outermost
+    body = hd_if(cx, body->branch.condition,
+                 hd_then(cx, burst(cx, d->array, &d->pieces, d->next), body->branch.then), hd_nothing());
+  else
+    body = hd_then(cx, burst(cx, d->array, &d->pieces, d->next), body);
+  d->next = pieces_on(cx, d, first, iterations);
   return hd_for(cx, var, s->loop.kind, body);
 }
 
-hd_stmt hd_prefetch_reads(hd_context *cx, hd_stmt body, hd_array *array, const hd_map *fixed, hd_expr var,
-                          int64_t distance) {
+hd_stmt hd_prefetch_reads(hd_context *cx, hd_stmt body, hd_array *array, const hd_map *fixed,
+                          hd_rewriter *ahead) {
   hd_exprs indices = indices_read(cx, body, array);
   if (!indices.count) return body;
   hd_footprint reads = hd_footprint_of(cx, indices.items, indices.count, fixed, array->elements);
-  hd_expr ahead = hd_plus(cx, var, distance), first = hd_substitute(cx, reads.base, &var, &ahead, 1);
-  int64_t line = LINE_BYTES / (int64_t)hd_dtype_size(array->type),
-          iterations = iterations_of(cx, body, array);
+  spreader d = {array, reads, .fixed = fixed, .next = hd_rewrite(cx, ahead, reads.base)};
+  hd_expr iterations = iterations_of(cx, body, &d);
   hd_level run = reads.levels.items[0];
-  if (!iterations || run.stride != 1 || run.extent <= MAX_BURST_LINES * line)
-    return hd_then(cx, burst(cx, array, &reads, first), body);
-  int64_t step = reads.levels.items[0].extent = hd_ceil_divide(run.extent, iterations);
-  return spread(cx, body, &(spreader){array, reads, step, first});
+  if (iterations->lo < 1 || run.stride != 1 ||
+      run.extent <= MAX_BURST_LINES * (LINE_BYTES / (int64_t)hd_dtype_size(array->type)))
+    return hd_then(cx, burst(cx, array, &reads, d.next), body);
+  hd_expr step = hd_plus(cx, hd_binary(cx, HD_DIV, hd_index(cx, run.extent - 1), iterations), 1);
+  reads.levels.items[0].extent = step->hi;
+  d.step = step->kind == HD_CONST ? step : hd_var_between(cx, "piece", step->lo, step->hi);
+  body = spread(cx, body, &d);
+  return step->kind == HD_CONST ? body : hd_let(cx, d.step, step, body);
 }

@@ -111,7 +111,10 @@ hd_expr hd_recover_values(hd_context *cx, hd_loop_values *known) {
     if (relation->factor) {
       hd_expr whole = hd_add(cx, hd_times(cx, to[0], relation->factor), to[1]);
       hd_set_value(cx, known, relation->from.items[0], whole);
-      guard = hd_and(cx, guard, hd_below(cx, whole, extents[0]));
+      // The test of an earlier split implies that of its outer part, which only a constant extent makes free.
+      const hd_relation *earlier = relation->from.items[0]->origin;
+      if (!earlier || !earlier->factor || !hd_is_live(cx, extents[0]))
+        guard = hd_and(cx, guard, hd_below(cx, whole, extents[0]));
     } else {
       unfuse(cx, known, relation->from, extents, to[0]);
     }
