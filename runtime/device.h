@@ -74,6 +74,7 @@ typedef struct {
   // buffer: kernels work there, and nothing is copied. Its offset is a multiple of HD_PLAN_ALIGNMENT.
   const hd_buffer_place *places;
   bool checks_first; // the driver's `check` comes first, and a fault then ends the run
+  bool is_lent;      // placed outputs will be copied out, so dynamic ones need room on the host too
 } hd_ports;
 
 // NULL for a port that is in the caller's buffer.

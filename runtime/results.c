@@ -27,7 +27,9 @@ hd_status hd_results_begin(hd_results *results, const hd_live *live, const hd_po
   results->count = plan->output_count;
   for (uint32_t at = 0; at < plan->output_count; at++) {
     hd_buffer *buffer = &results->buffers[at];
-    size_t size = hd_port_place(ports, plan->input_count + at) ? 0 : hd_live_bytes(live, &plan->outputs[at]);
+    size_t size = hd_port_place(ports, plan->input_count + at) && !ports->is_lent
+                      ? 0
+                      : hd_live_bytes(live, &plan->outputs[at]);
     if (buffer->data && size <= buffer->size && !holds_input(*buffer, plan, ports->inputs)) continue;
     void *data = malloc(size ? size : 1);
     if (!data) return hd_out_of_memory();

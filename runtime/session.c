@@ -251,17 +251,20 @@ static hd_shape shape_in_run(const hd_session *s, const hd_state *state) {
   return shape;
 }
 
-// A plan for many tokens may run a single one too, but a plan for one is much quicker.
-static bool has_same_single_axes(const hd_shape *a, const hd_shape *b) {
-  for (int axis = 0; axis < a->rank; axis++)
-    if ((a->dims[axis] == 1) != (b->dims[axis] == 1)) return false;
+// Whether each axis rounds up to the same power of 2 in both. A plan for many tokens may run a few, or a
+// single one, but the model may have a quicker plan for those.
+static bool are_alike_in_size(const hd_shape *a, const hd_shape *b) {
+  for (int axis = 0; axis < a->rank; axis++) {
+    uint64_t x = (uint64_t)a->dims[axis] - 1, y = (uint64_t)b->dims[axis] - 1;
+    if ((x ^ y) > (x & y)) return false; // their highest bits differ
+  }
   return true;
 }
 
 static void gather_inputs(hd_session *s, const hd_tensor *inputs) {
   for (int at = 0; at < s->input_count; at++) {
     hd_tensor *tensor = &s->tensors[s->inputs[at]];
-    s->is_stale |= !has_same_single_axes(&inputs[at].shape, &tensor->shape);
+    s->is_stale |= !are_alike_in_size(&inputs[at].shape, &tensor->shape);
     *tensor = inputs[at];
   }
   for (const hd_state *state = s->states.items; state < s->states.items + s->states.count; state++)
@@ -326,6 +329,12 @@ static hd_status check_results(const hd_session *s) {
   return NULL;
 }
 
+static hd_status check_counted_states(const hd_session *s) {
+  for (const hd_state *state = s->states.items; state < s->states.items + s->states.count; state++)
+    HD_TRY(check_result(state, state->info.type, &state->info.shape));
+  return NULL;
+}
+
 static bool keeps_states_on_device(const hd_program *program) {
   return hd_program_plan(program) && hd_program_plan(program)->state_count;
 }
@@ -339,6 +348,7 @@ static hd_status run_on_device(hd_session *s, bool is_queued, void *stream) {
   hd_status status = is_queued ? hd_program_enqueue_ports(s->program, &ports, stream)
                                : hd_program_run_ports(s->program, &ports);
   hd_states_commit(&s->states, s->program);
+  if (!status && hd_program_output(s->program, 0)->is_dynamic) status = check_counted_states(s);
   if (status) hd_states_undo(&s->states);
   if (!status && is_queued && hd_program_plan(s->program)->fault_count) s->source.device->unsettled = s;
   return status;
@@ -379,7 +389,7 @@ static hd_status store_states(hd_session *s) {
   return NULL;
 }
 
-// For a program that has steps on the host, or a state whose size depends on data.
+// For a program that has steps on the host.
 static hd_status run_through_host(hd_session *s) {
   hd_status status = fetch_states(s);
   if (!status)

@@ -250,9 +250,11 @@ static bool has_separate_checks(const hd_plan *plan) {
 
 // A run that overwrites a state must not fail afterwards. Either the run's checks go first, or the state is
 // saved.
-static hd_status guard_overwriting(hd_states *states, hd_state *state, const hd_plan *plan) {
-  if (!plan->fault_count || states->checks_first) return NULL;
-  states->checks_first = states->device->driver->check && has_separate_checks(plan);
+static hd_status guard_overwriting(hd_states *states, hd_state *state, const hd_program *program) {
+  const hd_plan *plan = hd_program_plan(program);
+  bool has_counts = hd_program_output(program, 0)->is_dynamic; // they may fail to meet a condition
+  if ((!plan->fault_count && !plan->step_count && !has_counts) || states->checks_first) return NULL;
+  states->checks_first = !has_counts && states->device->driver->check && has_separate_checks(plan);
   if (states->checks_first) return NULL;
   state->is_old_in_spare = true;
   HD_TRY(reserve(states->device, state, &state->spare, &state->info.shape, 0));
@@ -276,7 +278,8 @@ static hd_status place(hd_states *states, hd_state *state, const hd_program *pro
   state->is_old_in_spare = link->update == HD_STATE_SWAPS;
   hd_state_memory *target = link->update == HD_STATE_SWAPS ? &state->spare : &state->now;
   HD_TRY(reserve(device, state, target, result, target == &state->now ? stored_bytes(state, given) : 0));
-  if (link->update == HD_STATE_OVERWRITES && !state->is_zero) HD_TRY(guard_overwriting(states, state, plan));
+  if (link->update == HD_STATE_OVERWRITES && !state->is_zero)
+    HD_TRY(guard_overwriting(states, state, program));
   if (!state->is_old_in_spare) release(device, &state->spare);
   states->places[link->input].memory = state->now.memory;
   states->places[plan->input_count + link->output].memory = target->memory;
@@ -291,12 +294,17 @@ hd_status hd_states_place(hd_states *states, const hd_program *program) {
   return NULL;
 }
 
+static const hd_shape *next_shape(const hd_state *state, const hd_program *program) {
+  const hd_tensor *result = hd_program_result(program, (int)state->link.output);
+  return result ? &result->shape : &hd_program_output(program, (int)state->link.output)->shape;
+}
+
 void hd_states_commit(hd_states *states, const hd_program *program) {
   for (hd_state *state = states->items; state < states->items + states->count; state++) {
     state->old_shape = state->info.shape;
     state->was_zero = state->is_zero;
     state->is_zero = false;
-    hd_state_set_shape(state, &hd_program_output(program, (int)state->link.output)->shape);
+    hd_state_set_shape(state, next_shape(state, program));
     if (state->link.update == HD_STATE_SWAPS) swap(state);
   }
 }
@@ -329,11 +337,17 @@ hd_status hd_states_lend(hd_device *device, hd_program *program, const hd_ports 
   hd_status status = take_given(&states, device, program, ports);
   if (!status)
     status =
-        run(program, &(hd_ports){.inputs = ports->inputs, .outputs = ports->outputs, .places = states.places},
+        run(program,
+            &(hd_ports){
+                .inputs = ports->inputs, .outputs = ports->outputs, .places = states.places, .is_lent = true},
             argument);
   if (!status) hd_states_commit(&states, program);
-  for (uint32_t at = 0; !status && at < states.count; at++)
-    status = hd_state_read(device, &states.items[at], ports->outputs[states.items[at].link.output].data);
+  for (uint32_t at = 0; !status && at < states.count; at++) {
+    uint32_t output = states.items[at].link.output;
+    const hd_tensor *result = hd_program_result(program, (int)output);
+    status =
+        hd_state_read(device, &states.items[at], result ? (void *)result->data : ports->outputs[output].data);
+  }
   hd_states_destroy(&states);
   return status;
 }

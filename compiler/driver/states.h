@@ -10,7 +10,7 @@ hd_state_links hd_declare_states(hd_context *cx, const hd_model_file *file, cons
 // Sets `is_state`, and gives each such input that has no usual shape that of a new state.
 void hd_mark_state_ports(hd_model_file *file, hd_state_links states);
 
-// Gives the graph these states, unless only a run tells the size of one.
+// Gives the graph these states, unless it is a segment, whose ports are not the model's.
 void hd_add_states(hd_context *cx, hd_graph *graph, hd_state_links states);
 
 #endif

@@ -179,6 +179,20 @@ def distinct_values():
     return Stateful(net.model(), {"past": "present"}, lambda _batch: (0,), draw, 0)
 
 
+def positive_values():
+    """Its state keeps the values that are above 0, which a kernel counts."""
+    net = NamedNet()
+    values = net.node("Concat", net.port("past", ["count"]), net.port("x", [2]), axis=0)
+    kept = net.node("Compress", values, net.node("Greater", values, 0.0), axis=0)
+    net.give("y", net.node("ReduceSum", kept), [1])
+    net.give("present", kept, ["new_count"])
+
+    def draw(random, _batch, _length):
+        return {"x": random.standard_normal(2, np.float32)}
+
+    return Stateful(net.model(), {"past": "present"}, lambda _batch: (0,), draw, 0)
+
+
 KINDS = {
     "decoder": decoder,
     "recurrent": recurrent,
@@ -186,5 +200,6 @@ KINDS = {
     "window": window,
     "fixed_cache": fixed_cache,
     "fixed_cache_checked_late": lambda: fixed_cache(True),
+    "positive_values": positive_values,
     "distinct_values": distinct_values,
 }

@@ -7,7 +7,7 @@ import heddle
 import numpy as np
 import pytest
 from nets import assert_near, dense, normal
-from stateful_nets import WORDS, NamedNet, decoder, fixed_cache, recurrent
+from stateful_nets import WORDS, NamedNet, decoder, fixed_cache, positive_values, recurrent
 
 
 def accumulator(folder, before="h", after="hn", shape=("batch", 3), **options):
@@ -100,7 +100,7 @@ def test_a_session_may_have_no_other_ports(tmp_path):
     assert session.read() == {"count": 3}
 
 
-@pytest.mark.parametrize("make", [decoder, recurrent, fixed_cache])
+@pytest.mark.parametrize("make", [decoder, recurrent, fixed_cache, positive_values])
 def test_the_model_itself_still_takes_every_input(tmp_path, device, make):
     net, random = make(), np.random.default_rng(0)
     model = heddle.compile(net.save(tmp_path), device=device, state="auto")

@@ -176,11 +176,11 @@ static void a_port_may_lie_in_device_memory(void **state) {
   void *memory;
   expect_ok(driver->allocate(f->device, 2 * sizeof f->y, false, &memory));
   places[2] = (hd_buffer_place){memory, HD_PLAN_ALIGNMENT, NULL};
-  expect_ok(hd_program_run_ports(view, &(hd_ports){f->inputs, &(hd_buffer){0}, places, false}));
+  expect_ok(hd_program_run_ports(view, &(hd_ports){f->inputs, &(hd_buffer){0}, .places = places}));
   places[0] = places[2];
   places[2].memory = NULL;
   f->inputs[0].data = NULL;
-  expect_ok(hd_program_run_ports(view, &(hd_ports){f->inputs, &f->output, places, false}));
+  expect_ok(hd_program_run_ports(view, &(hd_ports){f->inputs, &f->output, .places = places}));
   assert_true(f->y[0] == 6 && f->y[3 * ROW - 1] == 3 * ROW + 5);
   driver->release(f->device, memory, 2 * sizeof f->y);
   expect_run(f, view, 3);
