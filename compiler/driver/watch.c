@@ -1,11 +1,15 @@
 #include "compiler/driver/watch.h"
 
+#include "compiler/graph/counts.h"
+#include "runtime/program.h"
+
 typedef struct {
   hd_model *model;
   const hd_tensor *inputs;
   hd_watcher *watcher;
   void *state;
   hd_program *program;
+  bool fixes_counts;
 } watching;
 
 hd_buffer *hd_output_buffers(hd_context *cx, const hd_program *program) {
@@ -17,10 +21,22 @@ hd_buffer *hd_output_buffers(hd_context *cx, const hd_program *program) {
   return outputs;
 }
 
+static void run(hd_context *cx, void *argument) {
+  const watching *w = argument;
+  hd_check(cx, hd_program_run(w->program, w->inputs, hd_model_input_count(w->model),
+                              hd_output_buffers(cx, w->program), hd_program_output_count(w->program)));
+}
+
 static void watch_whole(hd_context *cx, void *argument) {
   const watching *w = argument;
   hd_given_input *given = hd_give_inputs(cx, w->inputs, hd_model_input_count(w->model));
-  w->watcher(cx, w->state, hd_model_specialise(cx, w->model, given), w->inputs);
+  hd_graph *graph = hd_model_specialise(cx, w->model, given);
+  if (w->fixes_counts && hd_graph_has_counts(graph)) {
+    run(cx, argument);
+    hd_fix_counts(cx, hd_program_sizes(w->program));
+    graph = hd_model_specialise(cx, w->model, given);
+  }
+  w->watcher(cx, w->state, graph, w->inputs);
 }
 
 // What is only handed on to a later segment is left out.
@@ -38,16 +54,12 @@ static void watch_segment(hd_context *cx, void *argument, hd_graph *graph, const
   w->watcher(cx, w->state, graph, inputs);
 }
 
-static void run(hd_context *cx, void *argument) {
-  const watching *w = argument;
-  hd_check(cx, hd_program_run(w->program, w->inputs, hd_model_input_count(w->model),
-                              hd_output_buffers(cx, w->program), hd_program_output_count(w->program)));
-}
-
-hd_status hd_model_watch(hd_model *model, const hd_tensor *inputs, hd_watcher *watcher, void *state) {
-  watching w = {model, inputs, watcher, state, NULL};
+hd_status hd_model_watch(hd_model *model, const hd_tensor *inputs, bool fixes_counts, hd_watcher *watcher,
+                         void *state) {
+  watching w = {model, inputs, watcher, state, NULL, fixes_counts};
   HD_TRY(hd_model_compile(model, inputs, hd_model_input_count(model), &w.program));
-  if (!hd_program_is_dynamic(w.program)) return hd_model_work(model, watch_whole, &w);
+  if (hd_program_plan(w.program) || !hd_program_is_dynamic(w.program))
+    return hd_model_work(model, watch_whole, &w);
   model->watch_segment = watch_segment;
   model->watch_state = &w;
   model->watch_count++;

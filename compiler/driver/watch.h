@@ -7,8 +7,11 @@
 // The graph is the watcher's own. `inputs` are its inputs' values.
 typedef void hd_watcher(hd_context *cx, void *state, hd_graph *graph, const hd_tensor *inputs);
 
-// A static model has one graph. A dynamic one is run, and has one for each segment that the run reaches.
-hd_status hd_model_watch(hd_model *model, const hd_tensor *inputs, hd_watcher *watcher, void *state);
+// A model that is one plan has one graph. Any other is run, and has one for each segment that the run
+// reaches. With `fixes_counts`, the graph of a model that is one plan has the numbers that this run counts
+// for its sizes.
+hd_status hd_model_watch(hd_model *model, const hd_tensor *inputs, bool fixes_counts, hd_watcher *watcher,
+                         void *state);
 
 bool hd_program_is_dynamic(const hd_program *program);
 // Room for each of a program's outputs.

@@ -204,7 +204,8 @@ hd_status hd_model_explain(hd_model *model, const hd_tensor *inputs, int input_c
   HD_TRY(hd_model_compile(model, inputs, input_count, &r.program));
   HD_TRY(hd_model_work(model, time_program, &r));
   hd_status status = hd_model_work(model, measure_limits, &r);
-  if (!status && r.options.with_code && !model->bundle) status = hd_model_watch(model, inputs, list_code, &r);
+  if (!status && r.options.with_code && !model->bundle)
+    status = hd_model_watch(model, inputs, false, list_code, &r);
   if (status) hd_explain_report_destroy(&r.report->summary);
   *out_report = status ? NULL : &r.report->summary;
   return status;

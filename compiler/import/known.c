@@ -91,8 +91,10 @@ static void wait_if_from_data(hd_context *cx, hd_known_values *known, hd_value *
   hd_known_sources sources = hd_known_find_sources(cx, known, value);
   if (sources.has_earlier_nodes &&
       (sources.is_heavy || sources.bools + sources.integers > MOST_PINNED_INTEGERS ||
-       sources.floats > (known->is_resumed ? 0 : MOST_PINNED_FLOATS)))
+       sources.floats > (known->is_resumed ? 0 : MOST_PINNED_FLOATS))) {
+    known->awaited = value;
     hd_known_wait(cx, known);
+  }
 }
 
 const void *hd_known_data(hd_context *cx, hd_known_values *known, hd_value *value) {

@@ -12,7 +12,8 @@ typedef struct {
   // each layer. A value that those nodes compute from data then raises with `must_wait` set.
   int earlier_nodes;
   bool must_wait;
-  bool is_resumed; // the graph is not the first segment
+  const hd_value *awaited; // that value
+  bool is_resumed;         // the graph is not the first segment
 } hd_known_values;
 
 // What a value depends on, leaving out what is known already.

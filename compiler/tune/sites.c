@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "compiler/driver/tuned.h"
+#include "compiler/graph/counts.h"
 #include "compiler/import/host.h"
 #include "compiler/lang/schedule_upgrade.h"
 #include "compiler/tune/tuner.h"
@@ -135,6 +136,21 @@ static void choose_shard(hd_tuner *t) {
   }
 }
 
+static bool has_counted_size(hd_context *cx, hd_values values) {
+  HD_EACH (value, values)
+    if (hd_any_is_counted(cx, (*value)->shape.dims, (*value)->shape.rank)) return true;
+  return false;
+}
+
+// A candidate is checked against the reference, which takes fixed sizes.
+static void leave_out_counted(hd_tuner *t) {
+  for (int i = 0; i < t->places.count; i++) {
+    const hd_node *node = t->places.items[i].node;
+    if (has_counted_size(t->cx, node->inputs) || has_counted_size(t->cx, node->outputs))
+      t->site_of[i]->is_in_shard = false;
+  }
+}
+
 void hd_find_sites(hd_tuner *t) {
   hd_context *cx = t->cx;
   hd_records earlier = hd_output_open(t);
@@ -160,6 +176,7 @@ void hd_find_sites(hd_tuner *t) {
   attach_records(t, &by_key, earlier);
   attach_records(t, &by_key, schedules->records);
   choose_shard(t);
+  leave_out_counted(t);
   HD_EACH (place, t->places) place->node = NULL;
   hd_model_file_forget(t->model->file);
 }

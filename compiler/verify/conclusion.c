@@ -112,7 +112,7 @@ void hd_conclude(hd_context *cx, const hd_verifier *v, const hd_findings *f, hd_
   } else if (f->kernel_fault >= 0) {
     tell_of_fault(&text, f);
     report->layer = f->kernels.items[f->kernel_fault].layer;
-  } else {
+  } else if (f->kernels.count || !f->unchecked_plans) {
     tell_of_agreement(&text, f);
     report->passed =
         tell_of_outputs(&text, f) && (count_verdicts(f->kernels, HD_AGREES) || !f->kernels.count);
@@ -121,6 +121,11 @@ void hd_conclude(hd_context *cx, const hd_verifier *v, const hd_findings *f, hd_
   report->passed &= tell_of_expected(&text, f);
   if (!report->layer && f->expected_fault >= 0 && *f->expected.items[f->expected_fault].layer)
     report->layer = f->expected.items[f->expected_fault].layer;
+  if (f->unchecked_plans)
+    hd_text_line(&text,
+                 "The reference takes fixed sizes, and a branch, a loop or a segment gives others that "
+                 "depend on data. So %s went unchecked.",
+                 counted(cx, f->unchecked_plans, "plan"));
   if (f->segments)
     hd_text_line(
         &text,

@@ -281,10 +281,15 @@ static hd_check_results judge_after_steps(hd_context *cx, hd_verifier *v, const 
 hd_check_results hd_judge_outputs(hd_context *cx, hd_verifier *v, hd_program *shipped,
                                   const hd_tensor *inputs) {
   const hd_graph *graph = v->lowered.network->graph;
-  if (!may_update_in_place(cx, graph) && !graph->steps.count)
+  if (!may_update_in_place(cx, graph) && !graph->steps.count && !hd_program_is_dynamic(shipped))
     check_same_code(cx, &v->settings.target, v->program, shipped);
   hd_buffer *outputs = hd_output_buffers(cx, shipped);
   hd_check(cx, hd_program_run(shipped, inputs, graph->inputs.count, outputs, graph->outputs.count));
+  for (int i = 0; hd_program_result(shipped, i); i++) {
+    const hd_tensor *result = hd_program_result(shipped, i);
+    HD_ASSERT(cx, result->size == hd_value_bytes(v->original.graph->outputs.items[i].value));
+    outputs[i] = (hd_buffer){hd_copy(cx, result->data, result->size, 1), result->size};
+  }
   if (graph->steps.count) return judge_after_steps(cx, v, outputs);
   hd_check_results results = {0};
   for (int i = 0; i < graph->outputs.count; i++) {

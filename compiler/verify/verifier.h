@@ -90,6 +90,7 @@ typedef struct {
   hd_check_results constants;       // the first that departs in each graph
   int kernel_fault, expected_fault; // the first of each, or -1
   hd_fault fault;                   // of that kernel
+  int unchecked_plans;              // whose counts could not be fixed
   int segments;                     // of a dynamic model; else 0
 } hd_findings;
 

@@ -1,5 +1,6 @@
 // The functions of heddle/inspect.h that verify.
 #include "compiler/driver/watch.h"
+#include "compiler/graph/counts.h"
 #include "compiler/team/team.h"
 #include "compiler/verify/verifier.h"
 #include "runtime/system.h"
@@ -138,6 +139,10 @@ static void verify_graph(hd_context *cx, void *state, hd_graph *graph, const hd_
   hd_findings *f = &r->latest;
   *f = (hd_findings){.kernel_fault = -1};
   r->has_steps |= graph->steps.count > 0;
+  if (hd_graph_has_counts(graph)) {
+    r->report->findings.unchecked_plans++;
+    return;
+  }
   hd_check_result constants = hd_judge_constants(cx, graph);
   if (constants.verdict == HD_DEPARTS) HD_PUSH(cx, f->constants, constants);
   hd_capture_run(cx, &v, graph, inputs);
@@ -178,7 +183,7 @@ static void verify_results(hd_context *cx, void *state) {
 
 static hd_status verify(request *r, hd_context *own, const hd_tensor *inputs) {
   HD_TRY(hd_protect(own, create_report, r));
-  HD_TRY(hd_model_watch(r->model, inputs, verify_graph, r));
+  HD_TRY(hd_model_watch(r->model, inputs, true, verify_graph, r));
   if (r->options.expected_count && (r->has_steps || hd_program_is_dynamic(r->shipped)))
     HD_TRY(hd_model_work(r->model, verify_results, r));
   return hd_protect(own, complete_report, r);

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from flow_support import bench, is_one_plan
+from flow_support import INT64, bench, is_one_plan
 from support import Net
 
 
@@ -138,3 +138,49 @@ def test_random_chains_of_selections(heddle, seed):
         net.feeds[given] = net.values(*net.feeds[given].shape) + np.float32(shift)
         heddle.compare(net)
     assert is_one_plan(heddle, net)
+
+
+# ---- Shapes that are computed from data ----
+
+
+def test_a_sum_of_flags_decides_shapes(heddle, back_end):
+    net = Net()
+    x, mask = net.input(40), net.input(40, dtype=bool)
+    length = net.node("ReduceSum", net.node("Cast", mask, to=INT64))
+    net.check("Slice", x, [0], length)
+    net.output(*net.multiple(2, "TopK", x, length))
+    places = net.check("Range", 0, net.node("Squeeze", length), 1)
+    net.check("Reshape", places, net.node("Concat", [1], length, axis=0), allowzero=1)
+    net.check("Expand", net.input(3), net.node("Concat", length, [3], axis=0))
+    for count in 11, 40, 1, 0:
+        net.feeds[mask] = np.arange(40) < count
+        heddle.compare(net, back_end)
+    assert is_one_plan(heddle, net, back_end)
+
+
+def test_a_slice_takes_any_ends(heddle):
+    net = Net()
+    ends = net.input(2, 30, dtype=np.int64)
+    net.check(
+        "Slice",
+        net.input(12),
+        *net.multiple(2, "Split", net.node("ReduceMax", ends, [1], keepdims=0), num_outputs=2),
+    )
+    for pair in (2, 7), (-5, 2**62), (-99, -1), (8, 3):
+        net.feeds[ends] = np.repeat(np.array(pair)[:, None], 30, axis=1)
+        heddle.compare(net)
+    assert is_one_plan(heddle, net)
+
+
+def test_a_size_with_no_bound_or_too_large_a_one_ends_a_segment(heddle):
+    unbounded, large = Net(), Net()
+    total = unbounded.node(
+        "ReduceSum", unbounded.node("Abs", unbounded.input(30, dtype=np.int64)), keepdims=0
+    )
+    unbounded.check("Range", 0, total, 1)
+    x = large.input(100_000)
+    found = kept_rows(large, x, large.node("Greater", x, 3.5))
+    large.check("Sub", found, large.node("Unsqueeze", found, [1]))
+    for net in unbounded, large:
+        heddle.compare(net)
+        assert not is_one_plan(heddle, net)

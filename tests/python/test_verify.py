@@ -123,19 +123,18 @@ def test_the_layer_at_fault_in_a_fused_kernel_is_cut_out_as_a_model(heddle):
     assert done.returncode == 1 and 'Layer "planted" is the first' in done.stdout
 
 
-def test_kernels_after_a_step_on_the_host_are_checked(heddle):
+def test_kernels_after_a_size_from_data_are_checked(heddle):
     def dynamic():
         net = Net()
-        x = net.node("Relu", net.input(6, 6), name="before")
+        x = net.node("Relu", net.input(6, 6), name="fc2")
         places = net.node("Cast", net.node("NonZero", x), to=TensorProto.FLOAT)
         net.check("NonZero", net.check("Softsign", net.node("Sub", places, 1.0), name="after"), name="last")
         return net
 
-    tensors = framework_tensors(dynamic(), "before")
+    tensors = framework_tensors(dynamic(), "fc2")
     tensors["last_0"] = tensors.pop("last")
     report = against(heddle, dynamic(), tensors)
     assert report["passed"] and [result["verdict"] for result in report["expected"]] == ["agrees"] * 4
-    assert "steps on the host" in report["conclusion"]
     assert not against(heddle, dynamic(), tensors | {"last_0": tensors["last_0"] + 1})["passed"]
     assert verify(heddle, dynamic(), *plant(heddle, "softsign"))["layer"] == "after"
 

@@ -1,5 +1,6 @@
 // Turning a parsed ONNX model into a graph, node by node, for one set of input shapes.
 #include "compiler/import/onnx/builder.h"
+#include "compiler/import/onnx/counted_operands.h"
 #include "compiler/import/onnx/sequence.h"
 #include "compiler/import/onnx/user.h"
 
@@ -113,21 +114,48 @@ static bool needs_earlier_count(hd_context *cx, int earlier) {
   return is_needed;
 }
 
+static bool has_counted_input(const hd_onnx_node *node) {
+  for (int at = 0; at < node->input_count; at++) {
+    const hd_value *input = node->inputs[at];
+    if (input && hd_any_is_counted(node->cx, input->shape.dims, input->shape.rank)) return true;
+    for (int64_t i = 0; input && input->formulas && i < hd_value_capacity(input); i++)
+      if (hd_counts_in(node->cx, input->formulas[i]).count) return true;
+  }
+  return false;
+}
+
+// Gives NULL, or why the node must wait for a later segment.
+static const char *try_operator(hd_onnx_builder *b, hd_onnx_node *node) {
+  hd_context *cx = b->cx;
+  hd_known_values *known = &b->known;
+  known->earlier_nodes = known->graph->nodes.count;
+  known->must_wait = false;
+  known->awaited = NULL;
+  int earlier_sizes = hd_sizes_of(cx)->variables.count;
+  hd_status status = hd_protect(cx, import_node, node);
+  const char *reason = NULL;
+  if (known->must_wait)
+    reason = "takes a shape that is computed from data";
+  else if (status && needs_earlier_count(cx, earlier_sizes))
+    reason = "takes fixed sizes, and one depends on data";
+  else if (hd_status_code(status) == HD_UNSUPPORTED && has_counted_input(node))
+    reason = hd_format(cx, "fails with a size that depends on data (%s)", hd_status_message(status));
+  else if (!status && hd_onnx_outgrows_counts(cx, known->graph, known->earlier_nodes) &&
+           has_counted_input(node))
+    reason = "would need too much room for all the sizes that the data may give it";
+  if (!reason) hd_check(cx, status);
+  hd_status_free(status);
+  return reason;
+}
+
 static bool advance_operator(hd_onnx_builder *b, const hd_onnx_step *step, hd_onnx_node *node) {
   bool only_hands_on = !strcmp(node->row->name, "Identity");
   if (!only_hands_on && !see_inputs(b, node)) return false;
-  b->known.earlier_nodes = b->known.graph->nodes.count;
-  b->known.must_wait = false;
-  int earlier_sizes = hd_sizes_of(b->cx)->variables.count;
-  hd_status status = hd_protect(b->cx, import_node, node);
-  if (status && needs_earlier_count(b->cx, earlier_sizes)) b->known.must_wait = true;
-  if (!b->known.must_wait) {
-    hd_check(b->cx, status);
-    return true;
-  }
-  hd_status_free(status);
-  hd_onnx_wait(b, step, "takes a shape that is computed from data");
-  return false;
+  const char *reason = try_operator(b, node);
+  while (reason && b->known.awaited && hd_onnx_count_operand(node, b->known.awaited))
+    reason = try_operator(b, node);
+  if (reason) hd_onnx_wait(b, step, reason);
+  return !reason;
 }
 
 static void refuse_unread_attributes(const hd_onnx_node *node) {
