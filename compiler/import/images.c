@@ -1,6 +1,6 @@
 #include "compiler/import/images.h"
 
-#include "compiler/ir/scalar.h"
+#include "compiler/import/size_arithmetic.h"
 
 enum { LARGEST_WINDOW = 1 << 20 };
 
@@ -15,7 +15,7 @@ hd_value *hd_layer_channels_last(hd_layer *layer, hd_value *x) {
 hd_value *hd_layer_flatten(hd_layer *layer, hd_value *x) {
   if (!x->shape.rank) hd_raise(layer->cx, HD_INVALID, "a scalar cannot be flattened");
   hd_shape rest = hd_shape_part(&x->shape, 1, x->shape.rank);
-  return hd_layer_reshape(layer, x, &(hd_shape){2, {x->shape.dims[0], hd_shape_elements(&rest)}});
+  return hd_layer_reshape(layer, x, &(hd_shape){2, {x->shape.dims[0], hd_shape_size(layer->cx, &rest)}});
 }
 
 bool hd_is_order(const hd_shape *order) {
@@ -26,6 +26,7 @@ bool hd_is_order(const hd_shape *order) {
 }
 
 static void check_list(hd_context *cx, const char *what, const hd_shape *list) {
+  hd_need_fixed_sizes(cx, list->dims, list->rank, "a window has a fixed size, stride and dilation");
   for (int axis = 0; axis < list->rank; axis++)
     if (list->dims[axis] < 1 || list->dims[axis] > LARGEST_WINDOW)
       hd_raise(cx, HD_INVALID, "the %s %s must be from 1 to %d", what, hd_shape_text(cx, list),
@@ -42,22 +43,17 @@ int64_t hd_window_span(const hd_window *window, int axis) {
   return (window->size.dims[axis] - 1) * window->dilation.dims[axis] + 1;
 }
 
-void hd_window_pad_same(hd_window *window, const hd_value *x) {
+void hd_window_pad_same(hd_context *cx, hd_window *window, const hd_value *x) {
   window->before.rank = window->after.rank = window->size.rank;
-  for (int axis = 0; axis < window->size.rank; axis++) {
-    int64_t extent = x->shape.dims[2 + axis], stride = window->stride.dims[axis];
-    int64_t total = (hd_ceil_divide(extent, stride) - 1) * stride + hd_window_span(window, axis) - extent;
-    if (total < 0) total = 0;
-    window->before.dims[axis] = total / 2;
-    window->after.dims[axis] = total - total / 2;
-  }
+  for (int axis = 0; axis < window->size.rank; axis++)
+    hd_same_padding(cx, x->shape.dims[2 + axis], hd_window_span(window, axis), window->stride.dims[axis],
+                    false, &window->before.dims[axis], &window->after.dims[axis]);
 }
 
-void hd_window_cut_to(hd_window *window, const hd_value *x, const hd_shape *extents, bool is_centred) {
+void hd_window_cut_to(hd_window *window, const hd_shape *tails, bool is_centred) {
   window->before.rank = window->after.rank = window->size.rank;
   for (int axis = 0; axis < window->size.rank; axis++) {
-    int64_t full = (x->shape.dims[2 + axis] - 1) * window->stride.dims[axis] + hd_window_span(window, axis);
-    int64_t excess = full - extents->dims[axis];
+    int64_t excess = hd_window_span(window, axis) - tails->dims[axis];
     window->before.dims[axis] = is_centred && excess > 0 ? excess / 2 : 0;
     window->after.dims[axis] = excess - window->before.dims[axis];
   }

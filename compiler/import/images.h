@@ -21,9 +21,10 @@ typedef struct {
 // Refuses sizes, strides and dilations that are not positive, or are absurdly large.
 void hd_window_check(hd_context *cx, const hd_window *window);
 // Pads so that an axis of I becomes ceil(I / stride). The odd element goes at the far end.
-void hd_window_pad_same(hd_window *window, const hd_value *x);
-// For a transposed convolution: cuts the result to `extents`, the odd element from the far end.
-void hd_window_cut_to(hd_window *window, const hd_value *x, const hd_shape *extents, bool is_centred);
+void hd_window_pad_same(hd_context *cx, hd_window *window, const hd_value *x);
+// For a transposed convolution: cuts the result to (I - 1) * stride + `tails`, the odd element from the far
+// end.
+void hd_window_cut_to(hd_window *window, const hd_shape *tails, bool is_centred);
 // From the first tap to the last.
 int64_t hd_window_span(const hd_window *window, int axis);
 

@@ -79,8 +79,6 @@ hd_graph *hd_source_model_specialise(hd_context *cx, const hd_source_model *mode
   for (int at = 0; at < model->inputs.count; at++) {
     check_input(cx, &model->inputs.items[at], &inputs[at]);
     inputs[at].is_pinned = false;
-    if (!model->takes_live_sizes)
-      hd_need_fixed_sizes(cx, inputs[at].shape.dims, inputs[at].shape.rank, "this format takes fixed sizes");
   }
   hd_graph *graph = model->specialise(cx, model, library, inputs);
   hd_graph_hand_over(cx, graph);

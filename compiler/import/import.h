@@ -29,7 +29,6 @@ typedef struct {
 typedef struct hd_source_model {
   HD_VECTOR(hd_declaration) inputs, outputs;
   bool has_random_weights;          // it came with none. The driver refuses that, unless it is allowed.
-  bool takes_live_sizes;            // else they are all pinned
   hd_foreign_layers foreign_layers; // a user's ops must define these
   hd_graph *(*specialise)(hd_context *cx, const struct hd_source_model *model, const hd_library *library,
                           hd_given_input *inputs);

@@ -19,4 +19,7 @@ hd_spread hd_spread_for_sum(int64_t fan_in);
 // An f32 constant, uniform over the spread. `seed` differs from tensor to tensor.
 hd_value *hd_random_weights(hd_context *cx, const hd_shape *shape, hd_spread spread, uint64_t seed);
 
+// Why a size is pinned that decides the shape of weights, random or stored.
+#define HD_WEIGHTS_ARE_FIXED "a layer's weights are for one size"
+
 #endif

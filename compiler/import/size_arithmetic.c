@@ -35,6 +35,22 @@ int64_t hd_size_from_end(hd_context *cx, int64_t place, int64_t extent) {
                                        : hd_size_by_sign(cx, place, hd_size_add(cx, place, extent), place);
 }
 
+int64_t hd_size_clamp_place(hd_context *cx, int64_t place, int64_t extent, int64_t first, int64_t last) {
+  const int64_t far = INT64_C(1) << 48; // beyond any axis, and safe to add to
+  if (!hd_is_live(cx, place)) place = place < -far ? -far : place > far ? far : place;
+  return hd_size_min(cx, hd_size_max(cx, hd_size_from_end(cx, place, extent), first), last);
+}
+
+int64_t hd_size_of_slice(hd_context *cx, int64_t start, int64_t end, int64_t step) {
+  int64_t span = step > 0 ? hd_size_subtract(cx, end, start) : hd_size_subtract(cx, start, end);
+  return hd_size_max(cx, hd_size_ceil_divide(cx, span, step > 0 ? step : -step), 0);
+}
+
+int64_t hd_size_whole_factor(hd_context *cx, int64_t size, int64_t part) {
+  int64_t factor = hd_capacity(cx, part) ? hd_capacity(cx, size) / hd_capacity(cx, part) : 0;
+  return hd_size_multiply(cx, part, factor) == size ? factor : 0;
+}
+
 bool hd_require_at_most(hd_context *cx, int64_t a, int64_t b) {
   if (hd_capacity(cx, a) <= hd_least_size(cx, b)) return true;
   if (hd_least_size(cx, a) > hd_capacity(cx, b)) return false;

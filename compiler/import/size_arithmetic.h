@@ -14,6 +14,12 @@ int64_t hd_size_max(hd_context *cx, int64_t a, int64_t b);
 int64_t hd_size_by_sign(hd_context *cx, int64_t size, int64_t negative, int64_t other);
 // A place along an axis, which counts from the end if it is negative.
 int64_t hd_size_from_end(hd_context *cx, int64_t place, int64_t extent);
+// The same for a slice's start or end, which is then kept from `first` to `last`.
+int64_t hd_size_clamp_place(hd_context *cx, int64_t place, int64_t extent, int64_t first, int64_t last);
+// The number of places from `start` in steps of `step`, which is a plain number, that come before `end`.
+int64_t hd_size_of_slice(hd_context *cx, int64_t start, int64_t end, int64_t step);
+// The whole number that `size` is `part` times, whatever their live values; or else 0.
+int64_t hd_size_whole_factor(hd_context *cx, int64_t size, int64_t part);
 
 // These two give false if the test never holds. If it holds at some sizes only, the plan requires it.
 bool hd_require_at_most(hd_context *cx, int64_t a, int64_t b);

@@ -401,7 +401,8 @@ hd_dtype hd_evaluate_type(const hd_scope *scope, const hd_syntax *syntax) {
 
 hd_constant hd_syntax_evaluate(hd_context *cx, const hd_syntax *syntax, const hd_bindings *bindings) {
   hd_effort effort = {0};
-  return hd_evaluate_constant(&(hd_scope){cx, bindings, .effort = &effort, .real_type = HD_F64}, syntax);
+  hd_scope scope = {cx, bindings, .effort = &effort, .real_type = HD_F64, .has_live_sizes = true};
+  return hd_evaluate_constant(&scope, syntax);
 }
 
 int64_t hd_syntax_integer(hd_context *cx, const hd_syntax *syntax, const hd_bindings *bindings) {

@@ -64,14 +64,15 @@ static void read_pair(hd_caffe_node *node, const char *name, const char *stem, d
   }
 }
 
-// It takes only the shapes of its bottoms, a map of features and the picture, so its top is a constant.
+// It takes only the shapes of its bottoms, a map of features and the picture, so its top is a constant unless
+// they vary.
 static hd_value *import_prior_box(hd_caffe_node *node) {
   hd_layer *layer = node->layer;
   const hd_shape *map = hd_caffe_shape(node, 0, 4), *picture = hd_caffe_shape(node, 1, 4);
   hd_shape cells = hd_shape_part(map, 2, 4);
-  double extent[] = {(double)picture->dims[3], (double)picture->dims[2]};
+  hd_shape pixels = hd_shape_part(picture, 2, 4);
+  double extent[2] = {0}, step[2] = {0};
   read_pair(node, "img_size", "img", extent);
-  double step[] = {extent[0] / (double)cells.dims[1], extent[1] / (double)cells.dims[0]};
   read_pair(node, "step", "step", step);
   reals variance = read_reals(node, "variance");
   if (variance.count > 1 && variance.count != 4) hd_raise(node->cx, HD_INVALID, "give 1 or 4 of 'variance'");
@@ -79,7 +80,8 @@ static hd_value *import_prior_box(hd_caffe_node *node) {
   hd_value *variances = hd_value_constant(node->cx, HD_F64, &(hd_shape){1, {4}}, variance.items);
   hd_value *boxes = hd_layer_apply(
       layer, "prior_boxes", HD_INPUTS(box_sizes(node), hd_layer_cast(layer, variances, HD_F32)),
-      HD_ATTRIBUTES(hd_layer_list(layer, "cells", &cells), {"extent", hd_constant_reals(node->cx, extent, 2)},
+      HD_ATTRIBUTES(hd_layer_list(layer, "cells", &cells), hd_layer_list(layer, "pixels", &pixels),
+                    {"extent", hd_constant_reals(node->cx, extent, 2)},
                     {"step", hd_constant_reals(node->cx, step, 2)},
                     hd_caffe_pass_real(node, "offset", "offset", 0.5),
                     hd_layer_integer(layer, "clips", hd_caffe_integer(node->param, "clip", false))));
@@ -146,10 +148,11 @@ static hd_value *select_detections(hd_caffe_node *node, hd_value *boxes, hd_valu
 // The bottoms are the boxes' offsets, the scores and the priors. A fourth, the picture, is only for drawing.
 static hd_value *import_detection_output(hd_caffe_node *node) {
   hd_layer *layer = node->layer;
-  int64_t pictures = hd_caffe_shape(node, 0, 2)->dims[0], priors = hd_caffe_shape(node, 2, 3)->dims[2] / 4;
+  int64_t pictures = hd_caffe_shape(node, 0, 2)->dims[0],
+          priors = hd_size_divide(node->cx, hd_caffe_shape(node, 2, 3)->dims[2], 4);
   int64_t classes = hd_caffe_positive(node->param, "num_classes", 0);
   int64_t kinds = hd_caffe_integer(node->param, "share_location", true) ? 1 : classes;
-  hd_subject_push(node->cx, hd_format(node->cx, "for %lld priors", (long long)priors));
+  hd_subject_push(node->cx, hd_format(node->cx, "for %s priors", hd_size_text(node->cx, priors)));
   hd_value *offsets = hd_layer_reshape(layer, node->bottoms[0], &(hd_shape){4, {pictures, priors, kinds, 4}});
   hd_value *scores = hd_layer_reshape(layer, node->bottoms[1], &(hd_shape){3, {pictures, priors, classes}});
   hd_value *table = hd_layer_reshape(layer, node->bottoms[2], &(hd_shape){3, {2, priors, 4}});

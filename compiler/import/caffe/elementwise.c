@@ -107,7 +107,7 @@ static hd_value *import_eltwise(hd_caffe_node *node) {
   hd_value *y = NULL;
   for (hd_value **bottom = node->bottoms; *bottom; bottom++) {
     hd_value *x = *bottom;
-    if (y && !hd_shape_same(&x->shape, &y->shape))
+    if (y && !hd_shape_require_same(cx, &x->shape, &y->shape))
       hd_raise(cx, HD_INVALID, "its bottoms differ in shape: %s and %s", hd_shape_text(cx, &y->shape),
                hd_shape_text(cx, &x->shape));
     if (coefficients && !is_maximum)
@@ -138,7 +138,8 @@ static hd_value *read_operand(hd_caffe_node *node, hd_spread spread, int *out_ax
   hd_shape shape = hd_shape_part(input, axis, axis + (int)count);
   if (!given) return hd_caffe_weights(node, &shape, "filler", spread);
   for (int at = 0; at < shape.rank; at++)
-    if (given->shape.dims[at] != shape.dims[at] && given->shape.dims[at] != 1)
+    if (given->shape.dims[at] != 1 &&
+        !hd_require_equal_sizes(node->cx, given->shape.dims[at], shape.dims[at]))
       hd_raise(node->cx, HD_INVALID, "its second bottom is %s, and must be %s",
                hd_shape_text(node->cx, &given->shape), hd_shape_text(node->cx, &shape));
   return given;

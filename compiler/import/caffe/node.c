@@ -28,7 +28,7 @@ void hd_caffe_refuse_training(hd_caffe_node *node) {
 
 hd_value *hd_caffe_flatten(hd_caffe_node *node, hd_value *x, int first, int end) {
   hd_shape shape = hd_shape_part(&x->shape, 0, first), joined = hd_shape_part(&x->shape, first, end);
-  hd_shape_append(node->cx, &shape, hd_shape_elements(&joined));
+  hd_shape_append(node->cx, &shape, hd_shape_size(node->cx, &joined));
   for (int axis = end; axis < x->shape.rank; axis++) hd_shape_append(node->cx, &shape, x->shape.dims[axis]);
   return hd_layer_reshape(node->layer, x, &shape);
 }

@@ -4,6 +4,7 @@
 
 #include "compiler/import/caffe/message.h"
 #include "compiler/import/random_weights.h"
+#include "compiler/import/size_arithmetic.h"
 
 #include <limits.h>
 

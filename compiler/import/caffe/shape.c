@@ -19,18 +19,20 @@ static hd_value *import_slice(hd_caffe_node *node) {
   int axis = read_axis(node, "slice_dim"), points = hd_caffe_count(node->param, "slice_point"),
       next_point = 0;
   int64_t extent = node->bottoms[0]->shape.dims[axis], start = 0;
-  if (points ? points != node->top_count - 1 : extent % node->top_count != 0)
-    hd_raise(node->cx, HD_INVALID, "an axis of %lld cannot be cut into %d tops at %d slice points",
-             (long long)extent, node->top_count, points);
+  hd_context *cx = node->cx;
+  if (points ? points != node->top_count - 1 : !hd_require_multiple(cx, extent, node->top_count))
+    hd_raise(cx, HD_INVALID, "an axis of %s cannot be cut into %d tops at %d slice points",
+             hd_size_text(cx, extent), node->top_count, points);
   for (int at = 0; at < node->top_count; at++) {
     const hd_caffe_field *point = hd_caffe_next(node->param, "slice_point", &next_point);
-    int64_t end = point    ? hd_caffe_as_integer(node->cx, point)
+    int64_t end = point    ? hd_caffe_as_integer(cx, point)
                   : points ? extent
-                           : start + extent / node->top_count;
-    if (end < start || end > extent)
-      hd_raise(node->cx, HD_INVALID, "the slice points must rise, and lie within the axis of %lld",
-               (long long)extent);
-    node->tops[at] = hd_layer_slice_axis(node->layer, node->bottoms[0], axis, start, 1, end - start);
+                           : hd_size_add(cx, start, hd_size_divide(cx, extent, node->top_count));
+    if (points && !(hd_require_at_most(cx, start, end) && hd_require_at_most(cx, end, extent)))
+      hd_raise(cx, HD_INVALID, "the slice points must rise, and lie within the axis of %s",
+               hd_size_text(cx, extent));
+    node->tops[at] =
+        hd_layer_slice_axis(node->layer, node->bottoms[0], axis, start, 1, hd_size_subtract(cx, end, start));
     start = end;
   }
   return node->tops[0];
@@ -48,7 +50,7 @@ static hd_value *import_crop(hd_caffe_node *node) {
   for (int axis = first; axis < input->rank; axis++) {
     shape.dims[axis] = like->dims[axis];
     start.dims[axis] = offsets.dims[offsets.rank > 1 ? axis - first : 0];
-    if (start.dims[axis] + shape.dims[axis] > input->dims[axis])
+    if (!hd_require_at_most(cx, hd_size_add(cx, start.dims[axis], shape.dims[axis]), input->dims[axis]))
       hd_raise(cx, HD_INVALID, "%s cannot be cropped to %s from an offset of %lld on axis %d",
                hd_shape_text(cx, input), hd_shape_text(cx, like), (long long)start.dims[axis], axis);
   }
@@ -79,7 +81,7 @@ static hd_value *import_reshape(hd_caffe_node *node) {
                     asked.dims[at] ? asked.dims[at]
                                    : hd_caffe_shape(node, 0, shape.rank + 1)->dims[shape.rank]);
   for (int64_t axis = end; axis < input->rank; axis++) hd_shape_append(cx, &shape, input->dims[axis]);
-  hd_shape_infer_extent(cx, &shape, hd_shape_elements(input));
+  hd_shape_infer_extent(cx, &shape, hd_shape_size(cx, input));
   return hd_layer_reshape(node->layer, node->bottoms[0], &shape);
 }
 

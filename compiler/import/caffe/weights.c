@@ -120,6 +120,7 @@ static hd_value *fixed_weights(hd_caffe_node *node, const hd_shape *shape, const
 
 hd_value *hd_caffe_weights(hd_caffe_node *node, const hd_shape *shape, const char *filler, hd_spread spread) {
   hd_context *cx = node->cx;
+  hd_need_fixed_sizes(cx, shape->dims, shape->rank, HD_WEIGHTS_ARE_FIXED);
   int at = node->weights_taken;
   hd_value *stored = hd_caffe_stored_weights(node);
   if (stored) {

@@ -60,7 +60,8 @@ static hd_value *convolve(hd_caffe_node *node, bool is_depthwise) {
   int rank = input->rank - axis - 1;
   window w = read_window(node, rank);
   hd_shape dilation = read_list(node, "dilation", "dilation", rank, 1);
-  int64_t channels = input->dims[axis], outputs = hd_caffe_positive(node->param, "num_output", 0);
+  int64_t channels = hd_fixed_size(node->cx, input->dims[axis], HD_WEIGHTS_ARE_FIXED);
+  int64_t outputs = hd_caffe_positive(node->param, "num_output", 0);
   int64_t groups = is_depthwise && channels ? channels : hd_caffe_positive(node->param, "group", 1);
   hd_value *filters = read_filters(node, &w, channels, outputs, groups);
   hd_value *bias = hd_caffe_integer(node->param, "bias_term", true) ? hd_caffe_bias(node, outputs) : NULL;
@@ -97,12 +98,14 @@ static bool averages(hd_caffe_node *node) {
 
 // With no padding at all, Caffe's rounding keeps even a last window that starts past the input.
 static hd_value *add_empty_windows(hd_caffe_node *node, hd_value *y, const window *w, double value) {
+  hd_context *cx = node->cx;
   const hd_shape *input = &node->bottoms[0]->shape;
   hd_shape after = hd_shape_filled(input->rank, 0), none = after;
   for (int axis = 0; axis < w->size.rank; axis++) {
     if (w->pad.dims[axis]) return y;
-    int64_t steps = hd_ceil_divide(input->dims[axis + 2] - w->size.dims[axis], w->stride.dims[axis]);
-    after.dims[axis + 2] = steps + 1 - y->shape.dims[axis + 2];
+    int64_t room = hd_size_subtract(cx, input->dims[axis + 2], w->size.dims[axis]);
+    int64_t count = hd_size_add(cx, hd_size_ceil_divide(cx, room, w->stride.dims[axis]), 1);
+    after.dims[axis + 2] = hd_size_subtract(cx, count, y->shape.dims[axis + 2]);
   }
   if (hd_shape_same(&after, &none)) return y;
   return hd_layer_apply(
@@ -113,7 +116,7 @@ static hd_value *add_empty_windows(hd_caffe_node *node, hd_value *y, const windo
 static hd_value *slide(hd_caffe_node *node, const char *op, hd_value *x, const window *w, bool rounds_up) {
   hd_layer *layer = node->layer;
   for (int axis = 0; axis < w->size.rank; axis++)
-    if (w->pad.dims[axis] >= w->size.dims[axis])
+    if (w->pad.dims[axis] >= hd_capacity(node->cx, w->size.dims[axis]))
       hd_raise(node->cx, HD_INVALID, "the padding must be smaller than the kernel");
   bool is_average = !strcmp(op, "average_pool");
   hd_value *y = hd_layer_apply(
@@ -145,13 +148,19 @@ static hd_value *import_pooling(hd_caffe_node *node) {
   bool is_global = hd_caffe_integer(node->param, "global_pooling", false);
   if (is_global && averages(node))
     return hd_layer_apply(layer, "global_average_pool", HD_INPUTS(node->bottoms[0]), NULL);
+  bool takes_maxima = !strcmp(hd_caffe_text(node->param, "pool", "MAX"), "MAX");
+  if (is_global && takes_maxima && node->top_count == 1 && hd_any_is_live(node->cx, input->dims + 2, rank))
+    return hd_layer_apply(layer, "reduce_max", HD_INPUTS(node->bottoms[0]),
+                          HD_ATTRIBUTES(hd_layer_integer(layer, "axis", 2),
+                                        hd_layer_integer(layer, "count", rank),
+                                        hd_layer_integer(layer, "keep", true)));
   window w = is_global ? (window){hd_shape_part(input, 2, input->rank), hd_shape_filled(rank, 1),
                                   hd_shape_filled(rank, 0)}
                        : read_window(node, rank);
   hd_value *y = pool(node, &w,
                      !hd_caffe_is(node->param, "round_mode", "FLOOR") &&
                          hd_caffe_integer(node->param, "ceil_mode", true));
-  if (node->top_count > 1 && !strcmp(hd_caffe_text(node->param, "pool", "MAX"), "MAX"))
+  if (node->top_count > 1 && takes_maxima)
     node->tops[1] = hd_layer_apply(layer, "places_of_maxima", HD_INPUTS(node->bottoms[0], y),
                                    HD_ATTRIBUTES(hd_layer_list(layer, "window", &w.size),
                                                  hd_layer_list(layer, "stride", &w.stride),
@@ -165,6 +174,8 @@ static hd_value *import_spp(hd_caffe_node *node) {
   const hd_shape *input = hd_caffe_shape(node, 0, 3);
   int64_t count = hd_caffe_positive(node->param, "pyramid_height", 0);
   if (count > MOST_LEVELS) hd_raise(node->cx, HD_UNSUPPORTED, "a pyramid has %d levels at most", MOST_LEVELS);
+  hd_need_fixed_sizes(node->cx, input->dims + 2, input->rank - 2,
+                      "the number of SPP's bins follows from the picture's size");
   hd_value *levels[MOST_LEVELS];
   for (int level = 0; level < count; level++) {
     window w = {0};
@@ -196,10 +207,11 @@ static int64_t interp_extent(hd_caffe_node *node, const char *name, int64_t give
   if (!hd_caffe_find(node->param, "shrink_factor") && !hd_caffe_find(node->param, "zoom_factor"))
     return hd_caffe_positive(node->param, name, 0);
   hd_shape steps = {2,
-                    {(given - 1) / hd_caffe_positive(node->param, "shrink_factor", 1),
+                    {hd_size_divide(node->cx, hd_size_subtract(node->cx, given, 1),
+                                    hd_caffe_positive(node->param, "shrink_factor", 1)),
                      hd_caffe_positive(node->param, "zoom_factor", 1)}};
   hd_shape_check(node->cx, &steps);
-  return hd_shape_elements(&steps) + 1;
+  return hd_size_add(node->cx, hd_shape_size(node->cx, &steps), 1);
 }
 
 // DeepLab's bilinear resize. Its padding can only cut.
@@ -209,8 +221,8 @@ static hd_value *import_interp(hd_caffe_node *node) {
           last = -hd_caffe_integer(node->param, "pad_end", 0);
   hd_shape size = {0};
   for (int axis = 2; axis < 4; axis++) {
-    int64_t kept = hd_caffe_shape(node, 0, 4)->dims[axis] - first - last;
-    if (first < 0 || last < 0 || kept < 1)
+    int64_t kept = hd_size_subtract(node->cx, hd_caffe_shape(node, 0, 4)->dims[axis], first + last);
+    if (first < 0 || last < 0 || !hd_require_at_most(node->cx, 1, kept))
       hd_raise(node->cx, HD_INVALID, "pad_beg and pad_end must be 0 or less, and leave something");
     x = hd_layer_slice_axis(node->layer, x, axis, first, 1, kept);
     hd_shape_append(node->cx, &size, interp_extent(node, axis == 2 ? "height" : "width", kept, axis));

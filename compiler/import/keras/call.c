@@ -188,6 +188,7 @@ hd_keras_tensor hd_keras_number(const hd_keras_call *call, double value) {
 hd_value *hd_keras_weights(const hd_keras_call *call, const char *role, const hd_shape *shape,
                            hd_spread spread) {
   hd_context *cx = call->cx;
+  hd_need_fixed_sizes(cx, shape->dims, shape->rank, HD_WEIGHTS_ARE_FIXED);
   hd_shape_check(cx, shape);
   if (call->model->model.has_random_weights) return hd_random_weights(cx, shape, spread, ++*call->seed);
   if (!call->weights->count)

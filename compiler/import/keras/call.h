@@ -5,6 +5,7 @@
 #include "compiler/import/images.h"
 #include "compiler/import/keras/network.h"
 #include "compiler/import/random_weights.h"
+#include "compiler/import/size_arithmetic.h"
 
 // Ops take their channels first, and Keras mostly has them last. A tensor stays turned until a layer needs
 // Keras's order, so that no transposes come between the layers of a convolutional network.

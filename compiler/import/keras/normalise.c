@@ -92,7 +92,8 @@ static hd_keras_tensor build_group_norm(hd_keras_call *call) {
   if (axis != 1 && axis != input.value->shape.rank - 1)
     hd_raise(call->cx, HD_UNSUPPORTED, "'axis' must be 1 or the last");
   hd_value *x = axis == 1 ? hd_keras_in_order(call, input) : hd_keras_turned(call, input);
-  int64_t channels = x->shape.dims[1], groups = hd_keras_integer(call, "groups", 32);
+  int64_t channels = hd_fixed_size(call->cx, x->shape.dims[1], HD_WEIGHTS_ARE_FIXED);
+  int64_t groups = hd_keras_integer(call, "groups", 32);
   if (groups == -1) groups = channels;
   if (groups < 1 || channels % groups)
     hd_raise(call->cx, HD_INVALID, "%lld channels do not divide into %lld groups", (long long)channels,

@@ -1,7 +1,8 @@
 // Layers that move values, resize pictures, or do nothing outside training.
 #include "compiler/import/keras/call.h"
 
-#include <math.h>
+#include "compiler/import/resampling.h"
+
 #include <string.h>
 
 enum { LONGEST_RESIZE = 1 << 20 };
@@ -16,7 +17,9 @@ static hd_keras_tensor build_input(hd_keras_call *call) {
   const json_t *declared = hd_keras_input_shape(call->config);
   hd_shape shape = hd_keras_shape(x);
   int rank = (int)json_array_size(declared);
-  if (rank && shape.rank == rank + 1 && shape.dims[rank] == 1) shape.rank--;
+  if (rank && shape.rank == rank + 1 &&
+      hd_fixed_size(call->cx, shape.dims[rank], "a model's input loses a last axis of 1") == 1)
+    shape.rank--;
   if (shape.rank == rank - 1 && json_number_value(json_array_get(declared, (size_t)shape.rank)) == 1)
     hd_shape_append(call->cx, &shape, 1);
   if (shape.rank != x.value->shape.rank)
@@ -50,7 +53,7 @@ static hd_shape list_after(const hd_keras_call *call, int64_t first, const char 
 
 // One extent may be -1.
 static hd_keras_tensor reshape(const hd_keras_call *call, hd_value *x, hd_shape shape) {
-  hd_shape_infer_extent(call->cx, &shape, hd_shape_elements(&x->shape));
+  hd_shape_infer_extent(call->cx, &shape, hd_shape_size(call->cx, &x->shape));
   return hd_keras_plain(hd_layer_reshape(call->layer, x, &shape));
 }
 
@@ -144,21 +147,20 @@ static hd_keras_tensor build_stack(hd_keras_call *call) {
 // As Python clamps the end of a slice.
 static int64_t slice_bound(const hd_keras_call *call, const json_t *slice, const char *key, int64_t extent,
                            int64_t step) {
-  int64_t low = step < 0 ? -1 : 0, high = extent + low;
+  hd_context *cx = call->cx;
+  int64_t low = step < 0 ? -1 : 0, high = hd_size_add(cx, extent, low);
   const json_t *given = hd_keras_member(slice, key);
   if (!given) return (strcmp(key, "start") == 0) == (step > 0) ? low : high;
-  int64_t bound = hd_json_integer(call->cx, given, key);
-  if (bound < 0) bound += extent;
-  return bound < low ? low : bound > high ? high : bound;
+  return hd_size_clamp_place(cx, hd_json_integer(cx, given, key), extent, low, high);
 }
 
 static hd_value *slice_axis(const hd_keras_call *call, hd_value *x, int axis, const json_t *key) {
   int64_t extent = x->shape.dims[axis];
   if (json_is_number(key)) {
     int64_t index = hd_json_integer(call->cx, key, "an index");
-    if (index < -extent || index >= extent)
+    if (index < -hd_capacity(call->cx, extent) || index >= hd_capacity(call->cx, extent))
       hd_raise(call->cx, HD_INVALID, "index %lld is out of range", (long long)index);
-    return hd_layer_slice_axis(call->layer, x, axis, index < 0 ? index + extent : index, 1, 1);
+    return hd_layer_slice_axis(call->layer, x, axis, hd_size_from_end(call->cx, index, extent), 1, 1);
   }
   const json_t *slice = json_object_get(key, "config") ? json_object_get(key, "config") : key;
   if (!json_object_get(slice, "start"))
@@ -169,8 +171,8 @@ static hd_value *slice_axis(const hd_keras_call *call, hd_value *x, int axis, co
   if (!step) hd_raise(call->cx, HD_INVALID, "a slice's step cannot be 0");
   int64_t start = slice_bound(call, slice, "start", extent, step),
           stop = slice_bound(call, slice, "stop", extent, step);
-  int64_t count = (stop - start + step + (step < 0 ? 1 : -1)) / step;
-  return hd_layer_slice_axis(call->layer, x, axis, start, step, count > 0 ? count : 0);
+  return hd_layer_slice_axis(call->layer, x, axis, start, step,
+                             hd_size_of_slice(call->cx, start, stop, step));
 }
 
 static hd_keras_tensor build_subscript(hd_keras_call *call) {
@@ -224,12 +226,14 @@ static hd_keras_tensor build_padding(hd_keras_call *call) {
 
 static hd_keras_tensor crop(const hd_keras_call *call, hd_value *x, const hd_shape *before,
                             const hd_shape *after) {
+  hd_context *cx = call->cx;
   hd_shape shape = x->shape, ones = hd_shape_filled(shape.rank, 1);
   for (int axis = 2; axis < shape.rank; axis++) {
-    shape.dims[axis] -= before->dims[axis] + after->dims[axis];
-    if (shape.dims[axis] < 1 || after->dims[axis] < 0)
-      hd_raise(call->cx, HD_INVALID, "an axis of %lld is too short for the crop",
-               (long long)x->shape.dims[axis]);
+    shape.dims[axis] =
+        hd_size_subtract(cx, shape.dims[axis], hd_size_add(cx, before->dims[axis], after->dims[axis]));
+    if (!hd_require_at_most(cx, 1, shape.dims[axis]) || hd_capacity(cx, after->dims[axis]) < 0)
+      hd_raise(cx, HD_INVALID, "an axis of %s is too short for the crop",
+               hd_size_text(cx, x->shape.dims[axis]));
   }
   return hd_keras_image_result(call, hd_layer_slice(call->layer, x, &shape, before, &ones));
 }
@@ -251,61 +255,48 @@ static hd_keras_tensor build_centre_crop(hd_keras_call *call) {
   hd_shape size = read_picture_size(call), before = {.rank = 4}, after = before;
   hd_value *x = hd_keras_image(call);
   for (int axis = 2; axis < 4; axis++) {
-    int64_t excess = x->shape.dims[axis] - size.dims[axis - 2];
-    before.dims[axis] = excess < 0 ? 0 : excess / 2;
-    after.dims[axis] = excess - before.dims[axis];
+    int64_t excess = hd_size_subtract(call->cx, x->shape.dims[axis], size.dims[axis - 2]);
+    before.dims[axis] = hd_size_max(call->cx, hd_size_divide(call->cx, excess, 2), 0);
+    after.dims[axis] = hd_size_subtract(call->cx, excess, before.dims[axis]);
   }
   return crop(call, x, &before, &after);
 }
 
 // ---- Resizing ----
 
-// A triangle for a reach of 1, and Keys's cubic with a = -1/2 for 2.
-static double filter_at(int reach, double distance) {
-  double d = fabs(distance);
-  if (reach == 1) return fmax(1 - d, 0);
-  return d < 1 ? (1.5 * d - 2.5) * d * d + 1 : d < 2 ? ((2.5 - 0.5 * d) * d - 4) * d + 2 : 0;
+// One of those of the op keras_resize_places.
+static const char *resize_rule(const hd_keras_model *model, int reach) {
+  if (!reach) return model->is_tensorflow ? "nearest_by_scale" : "nearest";
+  return model->is_standalone ? "corners" : reach == 2 && model->is_tensorflow ? "table" : "centres";
 }
 
-// Where the centre of output `p` lies among the inputs. Pixels' centres are aligned, but in standalone Keras
-// their corners are. The nearest pixel is found in floats, and TensorFlow has its cubic in a table.
-static double centre_of(const hd_keras_model *model, int64_t p, int64_t extent, int64_t size, int reach) {
-  enum { TABLE_STEPS = 1024 };
-  float place = (float)p + 0.5F, in = (float)extent, out = (float)size;
-  if (!reach) return fmin(model->is_tensorflow ? place * (in / out) : place * in / out, (double)extent - 1);
-  if (model->is_standalone) return (double)p * (double)extent / (double)size + 0.5;
-  if (reach == 2 && model->is_tensorflow)
-    return rint((double)(place * (in / out)) * TABLE_STEPS) / TABLE_STEPS;
-  return (double)place * (double)extent / (double)size;
-}
-
-// Taps beyond the edge are left out. A reach of 0 takes the nearest pixel.
+// A reach of 0 takes the nearest pixel, 1 is linear and 2 cubic. Taps beyond the edge are left out, which for
+// a triangle is the same as moving them to it.
 static hd_value *resize_axis(const hd_keras_call *call, hd_value *x, int axis, int64_t size, int reach) {
   hd_layer *layer = call->layer;
-  int64_t extent = x->shape.dims[axis], taps = reach ? 2 * reach : 1;
-  if (size < 1 || size > LONGEST_RESIZE || extent < 1 || extent > INT32_MAX)
-    hd_raise(layer->cx, HD_INVALID, "an axis of %lld cannot be resized to %lld", (long long)extent,
-             (long long)size);
+  hd_context *cx = call->cx;
+  int64_t extent = x->shape.dims[axis];
+  if (!hd_require_at_most(cx, 1, size) || !hd_require_at_most(cx, size, LONGEST_RESIZE) ||
+      !hd_require_at_most(cx, 1, extent) || hd_capacity(cx, extent) > INT32_MAX)
+    hd_raise(cx, HD_INVALID, "an axis of %s cannot be resized to %s", hd_size_text(cx, extent),
+             hd_size_text(cx, size));
   if (size == extent) return x;
-  int32_t *places = HD_ARRAY(layer->cx, int32_t, size * taps);
-  float *weights = HD_ARRAY(layer->cx, float, size *taps);
-  for (int64_t p = 0; p < size; p++) {
-    double centre = centre_of(call->model, p, extent, size, reach), total = 0;
-    int64_t first = reach ? (int64_t)floor(centre - 0.5) + 1 - reach : (int64_t)centre;
-    for (int64_t at = p * taps, from = first; at < (p + 1) * taps; at++, from++) {
-      places[at] = (int32_t)(from < 0 ? 0 : from < extent ? from : extent - 1);
-      total += weights[at] = places[at] != from ? 0
-                             : reach            ? (float)filter_at(reach, (double)from + 0.5 - centre)
-                                                : 1;
-    }
-    for (int64_t at = p * taps; at < (p + 1) * taps; at++) weights[at] /= (float)total;
+  hd_resampling how = {axis, size, NULL};
+  if (reach == 1 && hd_size_whole_factor(cx, size, extent)) { // the places then depend on that factor alone
+    extent = hd_capacity(cx, extent);
+    size = hd_capacity(cx, size);
   }
-  hd_shape table = {reach ? 2 : 1, {size, taps}};
-  hd_value *at = hd_value_constant(layer->cx, HD_I32, &table, places);
-  if (!reach) return hd_layer_gather(layer, x, at, axis);
-  return hd_layer_apply(layer, "resample",
-                        HD_INPUTS(x, at, hd_value_constant(layer->cx, HD_F32, &table, weights)),
-                        HD_ATTRIBUTES(hd_layer_integer(layer, "axis", axis)));
+  hd_dtype type = hd_is_live(cx, extent) || hd_is_live(cx, size) ? HD_F32 : HD_F64;
+  how.places =
+      hd_layer_apply(layer, "keras_resize_places",
+                     HD_INPUTS(hd_layer_cast(layer, hd_layer_integers(layer, &(hd_shape){0}, &extent), type)),
+                     HD_ATTRIBUTES(hd_layer_word(layer, "rule", resize_rule(call->model, reach)),
+                                   hd_layer_integer(layer, "count", size)));
+  if (reach)
+    return hd_layer_interpolate(layer, x, &how,
+                                &(hd_resampling_filter){reach == 2, -0.5, reach == 2, reach, NULL});
+  how.places = hd_layer_cast(layer, how.places, HD_I32);
+  return hd_layer_pick(layer, x, &how);
 }
 
 static int read_reach(const hd_keras_call *call, const char *otherwise) {
@@ -327,7 +318,7 @@ static hd_keras_tensor build_upsampling(hd_keras_call *call) {
       hd_raise(call->cx, HD_INVALID, "'size' must be from 1 to %d", LONGEST_RESIZE);
     if (reach)
       x = resize_axis(call, hd_layer_cast(call->layer, x, HD_F32), axis,
-                      x->shape.dims[axis] * factors.dims[axis], reach);
+                      hd_size_multiply(call->cx, x->shape.dims[axis], factors.dims[axis]), reach);
   }
   if (!reach)
     x = hd_layer_apply(call->layer, "upsample", HD_INPUTS(x),

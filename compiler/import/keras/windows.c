@@ -36,7 +36,7 @@ static hd_window read_window(const hd_keras_call *call, const hd_value *x, const
       .after = hd_shape_filled(rank, 0)};
   hd_window_check(call->cx, &window);
   if (has_padding(call, "same"))
-    hd_window_pad_same(&window, x);
+    hd_window_pad_same(call->cx, &window, x);
   else if (has_padding(call, "causal"))
     window.before.dims[0] = hd_window_span(&window, 0) - 1;
   else if (!has_padding(call, "valid"))
@@ -89,7 +89,7 @@ static hd_keras_tensor build_conv(hd_keras_call *call) {
   hd_window window = read_window(call, x, "kernel_size");
   int64_t groups = hd_keras_integer(call, "groups", 1);
   if (groups < 1) hd_raise(call->cx, HD_INVALID, "'groups' must be positive");
-  int64_t inputs = x->shape.dims[1] / groups;
+  int64_t inputs = hd_size_divide(call->cx, x->shape.dims[1], groups);
   hd_value *kernel =
       read_kernel(call, "kernel", window.size, inputs, hd_keras_integer(call, "filters", -1), inputs);
   return finish(call, convolve(call, "conv", x, kernel, &window, groups));
@@ -131,15 +131,14 @@ static hd_keras_tensor build_transposed(hd_keras_call *call) {
   hd_value *x = hd_keras_image(call);
   hd_window window = read_window(call, x, "kernel_size");
   bool is_same = has_padding(call, "same");
-  hd_shape extents = hd_keras_list(call, "output_padding", window.size.rank, 0);
-  for (int axis = 0; axis < extents.rank; axis++) {
+  hd_shape tails = hd_keras_list(call, "output_padding", window.size.rank, 0);
+  for (int axis = 0; axis < tails.rank; axis++) {
     int64_t stride = window.stride.dims[axis], span = hd_window_span(&window, axis);
-    int64_t last = hd_keras_setting(call, "output_padding") ? (is_same ? span % 2 : span)
-                   : is_same || stride > span               ? stride
-                                                            : span;
-    extents.dims[axis] += (x->shape.dims[2 + axis] - 1) * stride + last;
+    tails.dims[axis] += hd_keras_setting(call, "output_padding") ? (is_same ? span % 2 : span)
+                        : is_same || stride > span               ? stride
+                                                                 : span;
   }
-  hd_window_cut_to(&window, x, &extents, is_same);
+  hd_window_cut_to(&window, &tails, is_same);
   hd_value *kernel = read_kernel(call, "kernel", window.size, hd_keras_integer(call, "filters", -1),
                                  x->shape.dims[1], x->shape.dims[1]);
   return finish(call, convolve(call, "conv_transpose", x, kernel, &window, 1));

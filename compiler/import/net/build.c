@@ -19,6 +19,7 @@ hd_scalar hd_net_number(hd_context *cx, const hd_syntax *syntax, const hd_bindin
   if (value.kind == HD_REALS && hd_is_float(type))
     return hd_scalar_cast(type, HD_F64, (hd_scalar){.real = value.reals[0]});
   if (value.kind == HD_INTEGERS) {
+    hd_need_fixed_sizes(cx, value.integers, 1, "a size is used as a number of a narrow type");
     hd_scalar number = hd_scalar_cast(type, HD_I64, (hd_scalar){.integer = value.integers[0]});
     if (hd_is_float(type) || number.integer == value.integers[0]) return number;
   }
@@ -54,6 +55,16 @@ static hd_value *build_weights(builder *b, const hd_net_weights *weights, bool i
 
 static hd_values build_call(builder *b, const hd_net_term *term);
 
+static hd_value *build_number(builder *b, const hd_syntax *syntax, hd_dtype type) {
+  hd_constant value = hd_syntax_evaluate(b->cx, syntax, &b->symbols);
+  bool is_live = value.kind == HD_INTEGERS && !value.is_list && hd_is_live(b->cx, value.integers[0]);
+  if (is_live && (hd_is_float(type) || type == HD_I32 || type == HD_I64))
+    return hd_layer_cast(&b->layer, hd_layer_integers(&b->layer, &(hd_shape){0}, value.integers), type);
+  void *data = hd_alloc(b->cx, 1, hd_dtype_size(type));
+  hd_scalar_write(type, data, 0, hd_net_number(b->cx, syntax, &b->symbols, type));
+  return hd_value_constant(b->cx, type, &(hd_shape){0}, data);
+}
+
 // A bare number takes `type`. Random weights that are a factor stay near 1.
 static hd_net_operand build_term(builder *b, const hd_net_term *term, hd_dtype type, bool is_factor) {
   hd_net_operand operand = {0};
@@ -66,12 +77,7 @@ static hd_net_operand build_term(builder *b, const hd_net_term *term, hd_dtype t
     operand.value =
         hd_value_constant(b->cx, term->constant->type, &term->constant->shape, term->constant->data);
     break;
-  case HD_NET_NUMBER: {
-    void *data = hd_alloc(b->cx, 1, hd_dtype_size(type));
-    hd_scalar_write(type, data, 0, hd_net_number(b->cx, term->number, &b->symbols, type));
-    operand.value = hd_value_constant(b->cx, type, &(hd_shape){0}, data);
-    break;
-  }
+  case HD_NET_NUMBER: operand.value = build_number(b, term->number, type); break;
   case HD_NET_CALL: operand.value = build_call(b, term).items[0]; break;
   }
   operand.keyword = term->keyword;
@@ -112,7 +118,7 @@ static void assign(builder *b, const hd_net_target *target, hd_net_operand opera
     if (symbol && !known)
       HD_PUSH(b->cx, b->symbols, hd_layer_integer(&b->layer, symbol, expected.dims[axis]));
   }
-  if (value->type != declared->type || !hd_shape_same(&expected, &value->shape))
+  if (value->type != declared->type || !hd_shape_require_same(b->cx, &expected, &value->shape))
     hd_raise(b->cx, HD_INVALID, "'%s' is %s%s, and is declared as %s%s", declared->name,
              hd_dtype_name(value->type), hd_shape_text(b->cx, &value->shape), hd_dtype_name(declared->type),
              hd_shape_text(b->cx, &expected));

@@ -140,12 +140,10 @@ static hd_window same_padding(const hd_net_call *call) {
                       .stride = read_list(call, "stride", rank),
                       .dilation = read_list(call, "dilation", rank)};
   hd_window_check(call->cx, &window);
-  hd_shape extents = window.stride;
-  for (int axis = 0; axis < rank; axis++) extents.dims[axis] *= x->shape.dims[2 + axis];
   if (strcmp(call->op, "conv_transpose") == 0)
-    hd_window_cut_to(&window, x, &extents, true);
+    hd_window_cut_to(&window, &window.stride, true);
   else
-    hd_window_pad_same(&window, x);
+    hd_window_pad_same(call->cx, &window, x);
   return window;
 }
 
@@ -177,10 +175,11 @@ static hd_value *build_product(hd_net_call *call) {
   if (!is_dense) read_padding(call);
   hd_value *y = apply_op(call).items[0];
   if (!bias) return y;
-  long long channels = y->shape.dims[is_dense ? y->shape.rank - 1 : 1],
-            count = hd_shape_elements(&bias->shape);
-  if (count != channels)
-    hd_raise(call->cx, HD_INVALID, "the bias needs %lld numbers, and has %lld", channels, count);
+  int64_t channels = y->shape.dims[is_dense ? y->shape.rank - 1 : 1],
+          count = hd_shape_size(call->cx, &bias->shape);
+  if (!hd_require_equal_sizes(call->cx, count, channels))
+    hd_raise(call->cx, HD_INVALID, "the bias needs %s numbers, and has %s", hd_size_text(call->cx, channels),
+             hd_size_text(call->cx, count));
   bias = hd_layer_reshape(call->layer, bias, &(hd_shape){1, {channels}});
   return hd_layer_apply(call->layer, is_dense ? "add" : "add_channels", HD_INPUTS(y, bias), NULL);
 }

@@ -114,12 +114,23 @@ static void add_steps_before(printer *p, const hd_graph *graph, int block, int *
   }
 }
 
+// A .net file cannot state these, so they are comments.
+static void add_sizes(hd_context *cx, hd_text *text) {
+  const hd_sizes *sizes = hd_sizes_of(cx);
+  HD_EACH (variable, sizes->variables)
+    hd_text_line(text, "# %s is from %lld to %lld", (*variable)->var->name, (long long)(*variable)->var->lo,
+                 (long long)(*variable)->var->hi);
+  HD_EACH (condition, sizes->conditions)
+    hd_text_line(text, "# provided that %s", hd_print_expr(cx, condition->test));
+}
+
 static const char *graph_text(printer *p, const hd_graph *graph, const char *layer,
                               const char *weights_name) {
   hd_context *cx = p->cx;
   hd_text whole = {.cx = cx}, chosen = {.cx = cx};
   hd_text_line(&whole, "version 1");
   if (weights_name) hd_text_line(&whole, "weights %s", quoted(cx, weights_name));
+  add_sizes(cx, &whole);
   HD_EACH (input, graph->inputs)
     hd_text_line(&whole, "%s: %s = input %s", label_of(p, input->value),
                  type_and_shape(cx, input->value, NULL), quoted(cx, input->name));
@@ -147,6 +158,9 @@ hd_net_files hd_net_save(hd_context *cx, const hd_graph *graph, const char *weig
   if (graph->steps.count)
     hd_raise(cx, HD_UNSUPPORTED, "a .net file holds one static graph, and '%s' is a branch or a loop",
              graph->steps.items[0].name);
+  if (hd_sizes_of(cx)->variables.count)
+    hd_raise(cx, HD_UNSUPPORTED, "a .net file holds one static graph, and the size '%s' varies",
+             hd_sizes_of(cx)->variables.items[0]->var->name);
   printer p = {.cx = cx};
   hd_net_files files = {.text = graph_text(&p, graph, NULL, weights_name)};
   hd_stored_tensors tensors = {0};

@@ -10,9 +10,7 @@ static const char *const converted =
     " Softmax Sqrt Sub Tanh Transpose Unsqueeze Where ";
 
 // Those that are in neither list take live sizes too.
-static const char *const doubtful =
-    " Attention LinearAttention RotaryEmbedding"
-    " Resize Upsample GRU LSTM RNN DFT STFT AffineGrid GridSample MaxRoiPool RoiAlign ";
+static const char *const doubtful = " Attention LinearAttention RotaryEmbedding ";
 
 void hd_onnx_pin_unless_converted(hd_onnx_node *node) {
   hd_context *cx = node->cx;

@@ -49,7 +49,6 @@ hd_source_model *hd_onnx_parse(hd_context *cx, hd_model_source *source) {
     hd_raise(cx, HD_INVALID, "the file is truncated or is not an ONNX model: it holds %d graphs",
              graphs.count);
   hd_onnx_model *model = HD_NEW(cx, hd_onnx_model);
-  model->base.takes_live_sizes = true;
   model->base.specialise = hd_onnx_specialise;
   hd_onnx_reader reader = {
       .cx = cx, .model = model, .proto = proto, .files = {.source = source, .read = {.by_text = true}}};

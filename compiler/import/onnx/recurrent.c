@@ -2,9 +2,13 @@
 // rest.
 #include "compiler/import/onnx/node.h"
 
+#include "compiler/graph/flow.h"
+
 #include <math.h>
 
 enum { X, WEIGHTS, RECURRENT_WEIGHTS, BIASES, LENGTHS, FIRST_STATE, PEEPHOLES = 7 };
+
+enum { FEW_STEPS = 16, MANY_STEPS = 1024, TINY_STATE = 16 };
 
 typedef enum { FORWARD, REVERSE, BOTH } direction;
 
@@ -94,7 +98,7 @@ static hd_value *first_state(const recurrence *r, int side) {
 
 static hd_value *reversed(const recurrence *r, hd_value *x) {
   if (!hd_onnx_input(r->node, LENGTHS))
-    return hd_layer_slice_axis(r->layer, x, 0, r->steps - 1, -1, r->steps);
+    return hd_layer_slice_axis(r->layer, x, 0, hd_size_subtract(r->layer->cx, r->steps, 1), -1, r->steps);
   return hd_layer_apply(r->layer, "reverse_sequences", HD_INPUTS(x, r->lengths), NULL);
 }
 
@@ -163,10 +167,47 @@ static course take_steps(const recurrence *r, hd_values operands, const hd_bindi
   return (course){hd_layer_concat(layer, hidden, (int)r->steps, 0), *state};
 }
 
+// What the scan gives, from a loop of the plan that takes one step in each iteration.
+static hd_value *loop_over_steps(const recurrence *r, hd_values operands, const hd_binding *attributes) {
+  hd_layer *layer = r->layer;
+  hd_context *cx = layer->cx;
+  hd_graph *graph = layer->graph;
+  hd_shape shape = {4, {hd_size_add(cx, r->steps, 1), r->cell->states, r->batch, r->hidden}};
+  hd_value *all = hd_flow_assign(cx, graph, layer->name, NULL, NULL,
+                                 hd_layer_expand(layer, operands.items[0], &shape), NULL);
+  hd_value *first_times = hd_layer_integers(layer, &(hd_shape){1, {2}}, (int64_t[]){0, 1});
+  hd_value *times =
+      hd_flow_assign(cx, graph, layer->name, NULL, NULL, first_times, NULL); // this one, and the next
+  hd_value *trips =
+      hd_flow_operand(cx, graph, layer->name, hd_layer_integers(layer, &(hd_shape){0}, &r->steps));
+  int opener = hd_flow_add_step(cx, graph, layer->name, HD_STEP_LOOP, 0, NULL, trips);
+
+  hd_value *now = hd_layer_reshape(layer, hd_layer_slice_axis(layer, times, 0, 0, 1, 1), &(hd_shape){0});
+  operands.items[0] = hd_layer_apply(layer, "scan_row", HD_INPUTS(all, now),
+                                     HD_ATTRIBUTES(hd_layer_integer(layer, "axis", 0)));
+  operands.items[operands.count - 2] = times;
+  hd_value *state =
+      hd_layer_apply(layer, hd_format(cx, "%s_step", r->node->row->op), operands.items, attributes);
+  shape.dims[0] = 1;
+  hd_value *longer = hd_layer_apply(
+      layer, "stack_row",
+      HD_INPUTS(all, hd_layer_slice_axis(layer, times, 0, 1, 1, 1), hd_layer_reshape(layer, state, &shape)),
+      NULL);
+  hd_value *later = hd_layer_apply(layer, "add", HD_INPUTS(times, hd_layer_scalar(layer, HD_I64, 1)), NULL);
+
+  graph->block++;
+  hd_flow_assign(cx, graph, layer->name, all, NULL, longer, NULL);
+  hd_flow_assign(cx, graph, layer->name, times, NULL, later, NULL);
+  hd_flow_add_step(cx, graph, layer->name, HD_STEP_END, opener, NULL, NULL);
+  return all;
+}
+
 static course scan(const recurrence *r, hd_values operands, const hd_binding *attributes) {
   hd_layer *layer = r->layer;
-  hd_value *all =
-      hd_layer_apply(layer, hd_format(layer->cx, "%s_scan", r->node->row->op), operands.items, attributes);
+  bool loops = hd_is_live(layer->cx, r->steps) && r->hidden > TINY_STATE && hd_capacity(layer->cx, r->batch);
+  hd_value *all = loops ? loop_over_steps(r, operands, attributes)
+                        : hd_layer_apply(layer, hd_format(layer->cx, "%s_scan", r->node->row->op),
+                                         operands.items, attributes);
   hd_value *hidden =
       hd_layer_slice_axis(layer, hd_layer_slice_axis(layer, all, 0, 1, 1, r->steps), 1, 0, 1, 1);
   hd_shape state = hd_shape_part(&all->shape, 1, 4);
@@ -176,8 +217,8 @@ static course scan(const recurrence *r, hd_values operands, const hd_binding *at
 
 // Steps run faster unless they are tiny, but each adds launches to the plan.
 static bool is_scanned(const recurrence *r) {
-  enum { FEW_STEPS = 16, MANY_STEPS = 1024, TINY_STATE = 16 };
-  return !r->steps || r->steps > (r->hidden <= TINY_STATE ? FEW_STEPS : MANY_STEPS);
+  return !r->steps || hd_is_live(r->layer->cx, r->steps) ||
+         r->steps > (r->hidden <= TINY_STATE ? FEW_STEPS : MANY_STEPS);
 }
 
 static course run_direction(const recurrence *r, int side, bool is_reversed) {
@@ -230,10 +271,15 @@ static hd_value *import_recurrence(hd_onnx_node *node, const cell *kind, bool fl
                       hd_arithmetic_type(r.x->type));
   r.steps = r.x->shape.dims[0];
   r.batch = r.x->shape.dims[1];
-  r.hidden = hd_onnx_count(node, "hidden_size", hd_onnx_ranked(node, RECURRENT_WEIGHTS, 3)->dims[2]);
+  r.hidden = hd_onnx_count(node, "hidden_size",
+                           hd_fixed_size(node->cx, hd_onnx_ranked(node, RECURRENT_WEIGHTS, 3)->dims[2],
+                                         "a recurrent layer's state has a fixed size"));
   direction way = hd_onnx_choice(node, "direction", HD_ONNX_CHOICES("forward", "reverse", "bidirectional"));
   r.directions = way == BOTH ? 2 : 1;
-  r.lengths = hd_onnx_shaped(node, LENGTHS, &(hd_shape){1, {r.batch}}, HD_I64, (double)r.steps);
+  hd_shape each = {1, {r.batch}};
+  r.lengths = hd_onnx_input(node, LENGTHS)
+                  ? hd_onnx_shaped(node, LENGTHS, &each, HD_I64, 0)
+                  : hd_layer_filled(layer, HD_I64, &each, (double)hd_capacity(node->cx, r.steps));
   r.gates = read_activations(&r);
 
   course courses[2];

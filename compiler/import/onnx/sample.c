@@ -15,7 +15,7 @@ static hd_value *read_coordinates(hd_onnx_node *node, int at, hd_dtype data_type
 
 static hd_value *import_affine_grid(hd_onnx_node *node) {
   hd_layer *layer = node->layer;
-  hd_shape size = hd_onnx_to_shape(node, hd_onnx_known_integers(node, 1));
+  hd_shape size = hd_onnx_to_shape(node, hd_onnx_known_sizes(node, 1));
   hd_shape_check(node->cx, &size);
   hd_shape spatial = hd_shape_part(&size, 2, size.rank);
   return hd_layer_apply(layer, "affine_grid", HD_INPUTS(hd_onnx_floats_only(node, node->inputs[0])),
@@ -70,8 +70,10 @@ static hd_value *filter_regions(hd_onnx_node *node, hd_value *x, hd_value *image
                                    HD_ATTRIBUTES(size_along(node, axis)));
   hd_value *y = hd_layer_apply(layer, "roi_filter_rows", HD_INPUTS(x, images, filters[DOWN]), NULL);
   hd_shape shape = y->shape;
-  y = hd_layer_reshape(layer, y,
-                       &(hd_shape){3, {shape.dims[0], shape.dims[1] * shape.dims[2], shape.dims[3]}});
+  y = hd_layer_reshape(
+      layer, y,
+      &(hd_shape){3,
+                  {shape.dims[0], hd_size_multiply(node->cx, shape.dims[1], shape.dims[2]), shape.dims[3]}});
   y = hd_onnx_matmul(layer, y, filters[ACROSS]);
   shape.dims[3] = y->shape.dims[2];
   return hd_layer_reshape(layer, y, &shape);
@@ -110,7 +112,7 @@ static hd_value *import_max_roi_pool(hd_onnx_node *node) {
   hd_constant pooled = hd_onnx_integers(node, "pooled_shape");
   if (pooled.count != 2 || pooled.integers[0] < 1 || pooled.integers[1] < 1)
     hd_raise(node->cx, HD_INVALID, "'pooled_shape' must be two positive sizes");
-  if (hd_onnx_ranked(node, 1, 2)->dims[1] != 5)
+  if (!hd_require_equal_sizes(node->cx, hd_onnx_ranked(node, 1, 2)->dims[1], 5))
     hd_raise(node->cx, HD_INVALID, "a region must have 5 numbers");
 
   hd_value *boxes = hd_layer_slice_axis(layer, regions, 1, 1, 1, 4), *bins[2];

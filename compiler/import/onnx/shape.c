@@ -1,9 +1,5 @@
 // Operators that rearrange elements by a rule known at compile time.
-#include <stdlib.h>
-
 #include "compiler/import/onnx/node.h"
-
-#include "compiler/ir/scalar.h"
 
 // ---- The same elements, in the same order ----
 
@@ -169,12 +165,6 @@ static int64_t clamp(int64_t value, int64_t low, int64_t high) {
   return value > high ? high : value;
 }
 
-// A slice's start or end, counted from the front, and kept from `first` to `last`.
-static int64_t slice_place(hd_context *cx, int64_t place, int64_t extent, int64_t first, int64_t last) {
-  if (!hd_is_live(cx, place)) place = clamp(place, -2 * HD_MAX_ELEMENTS, 2 * HD_MAX_ELEMENTS);
-  return hd_size_min(cx, hd_size_max(cx, hd_size_from_end(cx, place, extent), first), last);
-}
-
 // The `axes` of an operator that takes `count` of them, and by default the first.
 static hd_shape axes_or_first(hd_onnx_node *node, hd_constant asked, int count, int rank) {
   hd_shape axes = hd_onnx_axes(node, asked, rank);
@@ -203,10 +193,9 @@ static hd_value *import_slice(hd_onnx_node *node) {
     if (!step) hd_raise(node->cx, HD_INVALID, "a step is 0");
     // Going backward, the last element is the furthest start, and the end may be just before the first.
     int64_t last = step > 0 ? extent : hd_size_apply(cx, HD_SUB, extent, 1);
-    start = slice_place(cx, start, extent, 0, last);
-    end = slice_place(cx, end, extent, step > 0 ? 0 : -1, last);
-    int64_t span = hd_size_apply(cx, HD_SUB, step > 0 ? end : start, step > 0 ? start : end);
-    shape.dims[axis] = hd_size_apply(cx, HD_MAX, hd_size_ceil_divide(cx, span, llabs(step)), 0);
+    start = hd_size_clamp_place(cx, start, extent, 0, last);
+    end = hd_size_clamp_place(cx, end, extent, step > 0 ? 0 : -1, last);
+    shape.dims[axis] = hd_size_of_slice(cx, start, end, step);
     first.dims[axis] = start;
     stride.dims[axis] = hd_capacity(cx, shape.dims[axis]) > 1 ? step : 1;
   }

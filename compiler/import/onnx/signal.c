@@ -5,6 +5,7 @@
 enum { LONGEST_UNSPLIT = 512, LONGEST_MATRIX = 1024, LONGEST_SIGNAL = 1 << 28 };
 
 static int64_t checked_length(hd_onnx_node *node, const char *name, int64_t length) {
+  hd_fixed_size(node->cx, length, hd_format(node->cx, "%s of %s must be fixed", name, node->row->name));
   if (length < 1 || length > LONGEST_SIGNAL)
     hd_raise(node->cx, HD_INVALID, "%s is %lld, and must be from 1 to %d", name, (long long)length,
              LONGEST_SIGNAL);
@@ -12,7 +13,7 @@ static int64_t checked_length(hd_onnx_node *node, const char *name, int64_t leng
 }
 
 static int64_t read_length(hd_onnx_node *node, int at, const char *name, int64_t fallback) {
-  return checked_length(node, name, hd_onnx_known_integer(node, at, fallback));
+  return checked_length(node, name, hd_onnx_known_size(node, at, fallback));
 }
 
 // ---- Transforms ----
@@ -47,10 +48,14 @@ static hd_value *transform(hd_layer *layer, hd_value *x, int sign, int64_t count
     return hd_layer_reshape(layer, x, &(hd_shape){3, {rows, count, 2}});
   }
   x = hd_layer_move_axis(layer, hd_layer_reshape(layer, x, &(hd_shape){4, {rows, a, b, parts}}), 2, 1);
-  x = transform(layer, hd_layer_reshape(layer, x, &(hd_shape){3, {rows * b, a, parts}}), sign, a);
+  x = transform(layer,
+                hd_layer_reshape(layer, x, &(hd_shape){3, {hd_size_multiply(layer->cx, rows, b), a, parts}}),
+                sign, a);
   x = hd_layer_apply(layer, "fourier_twiddle",
                      HD_INPUTS(hd_layer_reshape(layer, x, &(hd_shape){4, {rows, b, a, 2}}), roots), NULL);
-  x = transform(layer, hd_layer_reshape(layer, x, &(hd_shape){3, {rows * a, b, 2}}), sign, b);
+  x = transform(layer,
+                hd_layer_reshape(layer, x, &(hd_shape){3, {hd_size_multiply(layer->cx, rows, a), b, 2}}),
+                sign, b);
   x = hd_layer_move_axis(layer, hd_layer_reshape(layer, x, &(hd_shape){4, {rows, a, b, 2}}), 2, 1);
   return hd_layer_slice_axis(layer, hd_layer_reshape(layer, x, &(hd_shape){3, {rows, length, 2}}), 1, 0, 1,
                              count);
@@ -58,7 +63,8 @@ static hd_value *transform(hd_layer *layer, hd_value *x, int sign, int64_t count
 
 // In the type that its arithmetic has.
 static hd_value *as_signal(hd_onnx_node *node, hd_value *x) {
-  int64_t parts = x->shape.dims[x->shape.rank - 1];
+  int64_t parts = hd_fixed_size(node->cx, x->shape.dims[x->shape.rank - 1],
+                                "a signal's last axis says whether it is complex");
   if (parts != 1 && parts != 2)
     hd_raise(node->cx, HD_INVALID, "the signal is %s, and its last axis must be 1, for reals, or 2",
              hd_shape_text(node->cx, &x->shape));
@@ -83,16 +89,21 @@ static hd_value *import_dft(hd_onnx_node *node) {
   hd_value *x = hd_layer_move_axis(layer, as_signal(node, node->inputs[0]), axis, last);
   hd_shape shape = hd_shape_part(&x->shape, 0, last);
   int64_t given = x->shape.dims[last];
-  x = hd_layer_reshape(layer, x, &(hd_shape){3, {hd_shape_elements(&shape), given, x->shape.dims[last + 1]}});
+  x = hd_layer_reshape(layer, x,
+                       &(hd_shape){3, {hd_shape_size(node->cx, &shape), given, x->shape.dims[last + 1]}});
 
   bool is_mirrored = is_inverse && is_onesided;
-  int64_t length = read_length(node, 1, "the length", is_mirrored ? 2 * (given - 1) : given);
+  int64_t length =
+      read_length(node, 1, "the length",
+                  is_mirrored ? hd_size_multiply(node->cx, hd_size_subtract(node->cx, given, 1), 2) : given);
   if (is_mirrored)
     x = hd_layer_apply(layer, "mirror_spectrum", HD_INPUTS(x),
                        HD_ATTRIBUTES(hd_layer_integer(layer, "size", length)));
   else if (length != given)
-    x = hd_layer_apply(layer, "pad", HD_INPUTS(x),
-                       HD_ATTRIBUTES(hd_layer_list(layer, "after", &(hd_shape){3, {0, length - given, 0}})));
+    x = hd_layer_apply(
+        layer, "pad", HD_INPUTS(x),
+        HD_ATTRIBUTES(hd_layer_list(layer, "after",
+                                    &(hd_shape){3, {0, hd_size_subtract(node->cx, length, given), 0}})));
   hd_value *y = is_inverse ? invert(layer, x, is_onesided)
                            : transform(layer, x, -1, is_onesided ? length / 2 + 1 : length);
   hd_shape_append(node->cx, &shape, y->shape.dims[1]);
@@ -115,8 +126,11 @@ static hd_value *import_stft(hd_onnx_node *node) {
   x = hd_layer_apply(layer, "frames", HD_INPUTS(x, window),
                      HD_ATTRIBUTES(hd_layer_integer(layer, "step", step)));
   int64_t batch = x->shape.dims[0], frames = x->shape.dims[1];
-  x = transform(layer, hd_layer_reshape(layer, x, &(hd_shape){3, {batch * frames, length, x->shape.dims[3]}}),
-                -1, count);
+  x = transform(
+      layer,
+      hd_layer_reshape(layer, x,
+                       &(hd_shape){3, {hd_size_multiply(node->cx, batch, frames), length, x->shape.dims[3]}}),
+      -1, count);
   return hd_layer_cast(layer, hd_layer_reshape(layer, x, &(hd_shape){4, {batch, frames, count, 2}}),
                        node->inputs[0]->type);
 }
