@@ -2,6 +2,7 @@
 
 #include "compiler/graph/flow.h"
 #include "compiler/graph/match.h"
+#include "compiler/graph/twins.h"
 
 // Rewrites that undo each other, or that match what they build, would never end.
 enum { REWRITES_ALLOWED = 1000, REWRITES_ALLOWED_PER_NODE = 64 };
@@ -204,6 +205,16 @@ static void list_rewrites(hd_context *cx, hd_rewriting *rewriting) {
         HD_PUSH(cx, rewriting->rewrites, all[i]);
 }
 
+static void merge_twins(hd_context *cx, editor *e) {
+  hd_map seen = {.by_text = true};
+  HD_EACH (node, e->rewriting.graph->nodes) {
+    if (hd_uses_of(cx, &e->rewriting, (*node)->outputs.items[0])->is_output) continue;
+    const hd_node *twin = hd_earlier_twin(cx, e->rewriting.schedules, &seen, *node);
+    if (twin) replace_uses(cx, e, *node, twin->outputs.items[0]);
+  }
+  e->pending.count = 0;
+}
+
 // Each sweep starts from the outputs, so that the longest form of a pattern is met first. The neighbours of a
 // change are tried again at once, which leaves little for later sweeps.
 static void apply_rewrites(hd_context *cx, hd_graph *graph, const struct hd_schedules *schedules) {
@@ -212,6 +223,7 @@ static void apply_rewrites(hd_context *cx, hd_graph *graph, const struct hd_sche
   hd_graph_prune(cx, graph);
   HD_EACH (output, graph->outputs) hd_uses_of(cx, &e.rewriting, output->value)->is_output = true;
   HD_EACH (node, graph->nodes) add_node(cx, &e, *node);
+  if (schedules) merge_twins(cx, &e);
   int allowed = REWRITES_ALLOWED + REWRITES_ALLOWED_PER_NODE * graph->nodes.count, applied = 0;
   const hd_graph_rewrite *suspect = NULL;
   for (int before = -1; applied > before; place_nodes(cx, &e)) {

@@ -6,6 +6,10 @@ The exit status is 1 if Heddle failed on a row. Examples:
 
     python3 tools/benchmark --networks lenet,resnet50 --devices cpu,cuda --batch 1,32
     python3 tools/benchmark --rows gpu
+    python3 tools/benchmark --rows decoding --devices cpu,cuda
+
+The rows for decoding need Heddle's Python package. They time llama.cpp too, if llama-bench is on the
+path and the package gguf is installed.
 """
 
 import argparse
@@ -25,6 +29,7 @@ import heddle_command
 import networks
 import report
 import torch
+from decoders import DECODERS
 from engine import Job
 from measure import TOLERANCES, Settings
 from workers import FORK, measure_all
@@ -80,9 +85,11 @@ def parse_arguments() -> argparse.Namespace:
     add("--precision", type=names_from(TOLERANCES), help=f"of {', '.join(TOLERANCES)}; by default f32")
     add(
         "--rows",
-        choices=["gpu"],
-        help="the sixteen standard rows, on cuda against all four peers; the flags above narrow them",
+        choices=["gpu", "decoding"],
+        help="gpu: the sixteen standard rows, on cuda against all four peers; the flags above narrow them. "
+        "decoding: a language model's tokens a second",
     )
+    add("--decoder", choices=DECODERS, help="for --rows decoding; by default the largest only on a GPU")
     add("--jobs", type=positive, default=CORES, help="GPU rows prepared at once; 1 gives true compile times")
     add("--threads", type=positive, default=CORES, help="CPU threads for each engine")
     add(
@@ -99,7 +106,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--json", type=Path, metavar="FILE", help="also write the results here, after every row")
     options = parser.parse_args()
     defaults = {"devices": ["cpu"], "seconds": 0.5}
-    if options.rows:
+    if options.rows == "gpu":
         defaults = {"devices": ["cuda"], "seconds": 0.15, "peers": list(gpu_peers.PEERS)}
     for name, value in defaults.items():
         if getattr(options, name) is None:
@@ -147,6 +154,10 @@ def main() -> int:
     if options.export_only:
         export_all(options.networks, options.models, options.jobs)
         return 0
+    if options.rows == "decoding":
+        import decoding  # the other rows do without Heddle's package
+
+        return decoding.run_rows(options)
     rows = []
     with tempfile.TemporaryDirectory() as scratch:
         heddle = [options.heddle, *options.heddle_flags]

@@ -3,10 +3,21 @@
 
 #include <math.h>
 
+#include "compiler/import/size_arithmetic.h"
+
 // ---- Heads. Tensors here are [batch, heads, tokens, features]. ----
+
+// Of an input's axes, only the batch and the tokens may vary. Rank 3 has its heads packed.
+static void fix_heads_and_features(hd_onnx_node *node, int at) {
+  const hd_shape *shape = &node->inputs[at]->shape;
+  const char *cause = "attention takes fixed numbers of heads and features";
+  if (shape->rank == 4) hd_fixed_size(node->cx, shape->dims[1], cause);
+  if (shape->rank) hd_fixed_size(node->cx, shape->dims[shape->rank - 1], cause);
+}
 
 static hd_value *unpack_heads(hd_onnx_node *node, int at, int64_t heads) {
   const hd_shape *shape = hd_onnx_ranked(node, at, 3);
+  fix_heads_and_features(node, at);
   if (shape->dims[2] % heads)
     hd_raise(node->cx, HD_INVALID, "input '%s' is %s, which does not divide into %lld heads",
              node->proto->input[at], hd_shape_text(node->cx, shape), (long long)heads);
@@ -24,6 +35,7 @@ static hd_value *pack_heads(hd_layer *layer, hd_value *x) {
 // An input of three axes has its heads packed, as many as `attribute` says.
 static hd_value *read_heads(hd_onnx_node *node, int at, const char *attribute) {
   hd_onnx_ignore(node, attribute);
+  fix_heads_and_features(node, at);
   if (node->inputs[at]->shape.rank == 4) return hd_onnx_floats_only(node, node->inputs[at]);
   return unpack_heads(node, at, hd_onnx_count(node, attribute, 0));
 }
@@ -54,6 +66,7 @@ static hd_value *read_with_past(hd_onnx_node *node, int at, int past) {
   hd_value *x = read_heads(node, at, "kv_num_heads");
   if (hd_onnx_input(node, past)) {
     hd_onnx_ranked(node, past, 4);
+    fix_heads_and_features(node, past);
     x = hd_layer_concat(node->layer, HD_INPUTS(node->inputs[past], x), 2, 2);
   }
   if (hd_onnx_wants(node, at)) node->outputs[at] = x;
@@ -72,13 +85,13 @@ static hd_value *mask_bias(hd_onnx_node *node, const hd_value *scores) {
   mask = hd_layer_cast(layer, mask, type);
   int last = hd_onnx_shape(node, MASK, 1)->rank - 1;
   hd_shape after = hd_shape_filled(last + 1, 0);
-  after.dims[last] = scores->shape.dims[3] - mask->shape.dims[last];
-  if (after.dims[last] > 0)
+  after.dims[last] = hd_size_subtract(node->cx, scores->shape.dims[3], mask->shape.dims[last]);
+  if (after.dims[last] && hd_require_at_most(node->cx, mask->shape.dims[last], scores->shape.dims[3]))
     mask = hd_layer_apply(
         layer, "pad", HD_INPUTS(mask),
         HD_ATTRIBUTES(hd_layer_list(layer, "after", &after), hd_layer_real(layer, "value", -INFINITY)));
   hd_shape joint = hd_shape_broadcast(node->cx, &scores->shape, &mask->shape);
-  if (!hd_shape_same(&joint, &scores->shape))
+  if (!hd_shape_require_same(node->cx, &joint, &scores->shape))
     hd_raise(node->cx, HD_INVALID, "the mask %s is larger than the scores %s",
              hd_shape_text(node->cx, &mask->shape), hd_shape_text(node->cx, &scores->shape));
   return mask;
@@ -98,13 +111,14 @@ static hd_value *reach_bias(hd_onnx_node *node, const hd_value *scores) {
   bool is_padded = hd_onnx_input(node, LENGTHS), has_past = hd_onnx_input(node, PAST_KEY);
   if (left < 0 && right < 0 && !is_padded) return NULL;
 
-  hd_shape batch = {1, {is_padded ? scores->shape.dims[0] : 1}};
-  hd_value *lengths = hd_onnx_shaped(node, LENGTHS, &batch, HD_I64, (double)keys);
+  hd_shape one = {1, {1}}, batch = {1, {is_padded ? scores->shape.dims[0] : 1}};
+  int64_t past = has_past ? node->inputs[PAST_KEY]->shape.dims[2] : 0;
+  hd_value *lengths =
+      is_padded ? hd_onnx_shaped(node, LENGTHS, &batch, HD_I64, 0) : hd_layer_integers(layer, &one, &keys);
   hd_value *offsets =
-      hd_layer_filled(layer, HD_I64, &batch, has_past ? (double)node->inputs[PAST_KEY]->shape.dims[2] : 0);
-  if (is_padded && !has_past)
-    offsets = hd_layer_apply(layer, "sub",
-                             HD_INPUTS(lengths, hd_layer_scalar(layer, HD_I64, (double)queries)), NULL);
+      is_padded && !has_past
+          ? hd_layer_apply(layer, "sub", HD_INPUTS(lengths, hd_layer_integers(layer, &one, &queries)), NULL)
+          : hd_layer_expand(layer, hd_layer_integers(layer, &one, &past), &batch);
   hd_value *bias = hd_layer_apply(
       layer, "attention_reach", HD_INPUTS(offsets, lengths),
       HD_ATTRIBUTES(hd_layer_integer(layer, "queries", queries), hd_layer_integer(layer, "keys", keys),
@@ -202,6 +216,8 @@ static hd_value *take_states(hd_layer *layer, hd_value *all, const hd_shape *sta
 // Queries that share a state each keep a copy of it.
 static hd_value *import_linear_attention(hd_onnx_node *node) {
   hd_layer *layer = node->layer;
+  hd_fixed_size(node->cx, hd_onnx_ranked(node, QUERY, 3)->dims[1],
+                "LinearAttention takes a fixed number of tokens");
   int64_t key_heads = hd_onnx_count(node, "kv_num_heads", 0);
   int64_t state_heads =
       hd_onnx_integer(node, "v_num_heads", 0) ? hd_onnx_count(node, "v_num_heads", 0) : key_heads;

@@ -10,7 +10,7 @@ static const char *const converted =
     " Softmax Sqrt Sub Tanh Transpose Unsqueeze Where ";
 
 // Those that are in neither list take live sizes too.
-static const char *const doubtful = " Attention LinearAttention RotaryEmbedding ";
+static const char *const doubtful = " ";
 
 void hd_onnx_pin_unless_converted(hd_onnx_node *node) {
   hd_context *cx = node->cx;
