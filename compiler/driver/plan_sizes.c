@@ -179,10 +179,22 @@ static const char *message_of(hd_context *cx, const hd_size_condition *condition
   return hd_text_string(&text);
 }
 
+// An input's axis is where the runtime finds a size, so it has that size and not the narrower one.
+static const hd_plan_tensor *as_given(hd_context *cx, const hd_plan_tensor *inputs, uint32_t count) {
+  hd_plan_tensor *all = HD_COPY(cx, hd_plan_tensor, inputs, count);
+  HD_EACH (variable, hd_sizes_of(cx)->variables)
+    for (hd_plan_tensor *input = all; (*variable)->narrowed && input < all + count; input++)
+      for (int axis = 0; axis < input->shape.rank; axis++)
+        if (input->shape.dims[axis] == (*variable)->narrowed)
+          input->shape.dims[axis] = hd_size_from(cx, (*variable)->var);
+  return all;
+}
+
 void hd_add_sizes(hd_context *cx, hd_formula_table *table, hd_plan *plan) {
   const hd_sizes *known = hd_sizes_of(cx);
   HD_VECTOR(hd_plan_size) sizes = {0};
   HD_VECTOR(hd_plan_condition) conditions = {0};
+  plan->inputs = as_given(cx, plan->inputs, plan->input_count);
   HD_EACH (variable, known->variables) HD_PUSH(cx, sizes, source_of(cx, table, plan, *variable));
   HD_EACH (condition, known->conditions) {
     const char *message = message_of(cx, condition);

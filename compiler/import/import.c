@@ -4,6 +4,7 @@
 
 #include "compiler/base/text.h"
 #include "compiler/import/host.h"
+#include "compiler/import/narrow_sizes.h"
 #include "compiler/ir/sizes.h"
 
 #include <string.h>
@@ -80,7 +81,11 @@ hd_graph *hd_source_model_specialise(hd_context *cx, const hd_source_model *mode
     check_input(cx, &model->inputs.items[at], &inputs[at]);
     inputs[at].is_pinned = false;
   }
+  int given_sizes = hd_sizes_of(cx)->variables.count;
   hd_graph *graph = model->specialise(cx, model, library, inputs);
+  hd_given_input *narrower = hd_narrow_sizes(cx, inputs, model->inputs.count, given_sizes);
+  if (narrower) graph = model->specialise(cx, model, library, narrower);
+  for (int at = 0; narrower && at < model->inputs.count; at++) inputs[at].is_pinned |= narrower[at].is_pinned;
   hd_graph_hand_over(cx, graph);
   hd_graph_prune(cx, graph);
   return graph;

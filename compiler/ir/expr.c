@@ -120,8 +120,16 @@ static bool is_bound(hd_expr e) {
   return (e->kind == HD_LT || e->kind == HD_LE) && e->args[0]->type == HD_INDEX;
 }
 
-static bool implies(hd_expr a, hd_expr b) {
+static hd_expr excess_of(hd_context *cx, hd_expr bound) {
+  return hd_plus(cx, hd_sub(cx, bound->args[0], bound->args[1]), bound->kind == HD_LE ? -1 : 0);
+}
+
+static bool implies(hd_context *cx, hd_expr a, hd_expr b) {
   if (a == b) return true;
+  // What is below a live size is below its capacity.
+  if (a->has_sizes && is_bound(a) && is_bound(b) && !(b->vars & ~a->vars) &&
+      hd_sub(cx, excess_of(cx, b), excess_of(cx, a))->hi <= 0)
+    return true;
   if (!is_bound(a) || a->kind != b->kind) return false;
   if (a->kind == HD_LT) return a->args[0] == b->args[0] && a->args[1]->integer <= b->args[1]->integer;
   return a->args[1] == b->args[1] && a->args[0]->integer >= b->args[0]->integer;
@@ -131,9 +139,10 @@ static bool implies(hd_expr a, hd_expr b) {
 static void add_logic_term(hd_context *cx, hd_expr_kind kind, hd_exprs *terms, hd_expr term) {
   int kept = 0;
   HD_EACH (other, *terms)
-    if (kind == HD_AND ? implies(*other, term) : implies(term, *other)) return;
+    if (kind == HD_AND ? implies(cx, *other, term) : implies(cx, term, *other)) return;
   HD_EACH (other, *terms)
-    if (!(kind == HD_AND ? implies(term, *other) : implies(*other, term))) terms->items[kept++] = *other;
+    if (!(kind == HD_AND ? implies(cx, term, *other) : implies(cx, *other, term)))
+      terms->items[kept++] = *other;
   terms->count = kept;
   HD_PUSH(cx, *terms, term);
   for (; kept > 0 && terms->items[kept - 1]->id > term->id; kept--)

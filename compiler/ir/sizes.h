@@ -20,6 +20,7 @@ typedef struct {
   // Both are NULL for the size of an input's axis.
   const char *counted_by; // the layer whose kernel writes its word; see graph/counts.h
   hd_expr definition;     // how the runtime computes it; see graph/real_sizes.h
+  int64_t narrowed;       // 0, or what stands for it in the graph; see import/narrow_sizes.h
 } hd_size_variable;
 
 // What must hold of the sizes for a plan to be right.
