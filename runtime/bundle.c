@@ -80,17 +80,46 @@ static hd_status read_weights(const hd_bundle *bundle, hd_span stored, hd_varian
   return next == plan->buffer_count ? NULL : damaged("some weights are missing");
 }
 
+// `sizes` is NULL for the least.
+static hd_status find_shapes(const hd_plan *plan, const int32_t *sizes, hd_shape **out_shapes) {
+  uint32_t count = plan->input_count + plan->output_count;
+  if (!(*out_shapes = calloc((size_t)count + 1, sizeof **out_shapes))) return hd_out_of_memory();
+  hd_live live;
+  hd_status status = hd_live_create(plan, &live);
+  for (uint32_t at = 0; !status && at < plan->size_count; at++)
+    live.sizes[at] = sizes ? sizes[at] : (int32_t)plan->sizes[at].least;
+  if (!status) hd_live_evaluate(&live);
+  for (uint32_t at = 0; !status && at < count; at++)
+    (*out_shapes)[at] = hd_live_shape(&live, hd_plan_port(plan, at));
+  hd_live_destroy(&live);
+  return status;
+}
+
+// `record` is read only if the plan has sizes.
+static hd_status read_sizes(const hd_plan_image *index, const hd_value_record *record, hd_variant *variant) {
+  const hd_plan *plan = variant->plan;
+  const int32_t *sizes = NULL;
+  if (plan->size_count && record->roles &&
+      (!(sizes = hd_span_find(index, record->bytes, 1)) ||
+       record->bytes.count != plan->size_count * sizeof *sizes))
+    return damaged("a sample's sizes are misplaced");
+  HD_TRY(find_shapes(plan, NULL, &variant->least));
+  return find_shapes(plan, sizes, &variant->sampled);
+}
+
 static hd_status read_tensors(const hd_bundle *bundle, const hd_plan_image *index, hd_span stored,
                               hd_variant *variant) {
   const hd_plan *plan = variant->plan, *first = bundle->variants[0].plan;
   size_t count = (size_t)plan->input_count + plan->output_count, samples = 0;
   const hd_value_record *records = hd_span_find(index, stored, sizeof *records);
-  if (!records || stored.count != count) return damaged("a list of values is misplaced");
+  if (!records || stored.count != count + (plan->size_count > 0))
+    return damaged("a list of values is misplaced");
   if (plan->input_count != first->input_count || plan->output_count != first->output_count)
     return damaged("its variants are of different networks");
   variant->tensors = calloc(count + 1, sizeof *variant->tensors);
   variant->values = calloc(count + 1, sizeof *variant->values);
   if (!variant->tensors || !variant->values) return hd_out_of_memory();
+  HD_TRY(read_sizes(index, &records[count], variant));
   for (size_t at = 0; at < count; at++) {
     bool is_input = at < plan->input_count;
     const hd_plan_tensor *tensor = is_input ? &plan->inputs[at] : &plan->outputs[at - plan->input_count];
@@ -102,7 +131,10 @@ static hd_status read_tensors(const hd_bundle *bundle, const hd_plan_image *inde
                                             .is_pinned = is_input && records[at].roles & HD_VALUE_IS_PINNED};
     if (!records[at].roles) continue;
     variant->values[at] = hd_span_find(index, records[at].bytes, 1);
-    if (!variant->values[at] || records[at].bytes.count != variant->tensors[at].size)
+    uint64_t size = variant->tensors[at].is_pinned
+                        ? variant->tensors[at].size
+                        : (uint64_t)hd_shape_elements(&variant->sampled[at]) * hd_dtype_size(tensor->type);
+    if (!variant->values[at] || records[at].bytes.count != size)
       return damaged("a tensor's values are misplaced");
     samples += (records[at].roles & HD_VALUE_IS_SAMPLE) != 0;
   }
@@ -159,8 +191,11 @@ static hd_status describe_tensors(hd_bundle *bundle) {
     for (const hd_variant *other = first; other < first + bundle->info.variant_count; other++) {
       const hd_shape *shape = &other->tensors[at].shape;
       all->has_shape &= shape->rank == all->shape.rank;
-      for (int axis = 0; axis < shape->rank; axis++)
-        if (shape->dims[axis] != all->shape.dims[axis]) all->shape.dims[axis] = -1;
+      const uint32_t *formulas = hd_plan_port(other->plan, (uint32_t)at)->formulas;
+      for (int axis = 0; axis < shape->rank; axis++) {
+        if (formulas[axis]) all->size = 0;
+        if (formulas[axis] || shape->dims[axis] != all->shape.dims[axis]) all->shape.dims[axis] = -1;
+      }
       if (other->tensors[at].size != all->size) all->size = 0;
     }
     if (!all->has_shape) all->shape = (hd_shape){0};
@@ -281,6 +316,8 @@ void hd_bundle_close(hd_bundle *bundle) {
     free(variant->weights);
     free(variant->tensors);
     free(variant->values);
+    free(variant->least);
+    free(variant->sampled);
   }
   free(bundle->variants);
   free(bundle->tensors);
@@ -324,5 +361,11 @@ const hd_tensor_info *hd_bundle_output(const hd_bundle *bundle, int variant, int
   const hd_tensor_info *tensors = tensors_of(bundle, variant);
   return tensors && index >= 0 && index < bundle->info.output_count
              ? &tensors[bundle->info.input_count + index]
+             : NULL;
+}
+
+const hd_shape *hd_bundle_least_shape(const hd_bundle *bundle, int variant, int input) {
+  return hd_bundle_variant(bundle, variant) && hd_bundle_input(bundle, variant, input)
+             ? &bundle->variants[variant].least[input]
              : NULL;
 }

@@ -14,6 +14,8 @@ typedef struct {
   const void **weights;    // the bytes of each of the plan's buffers
   hd_tensor_info *tensors; // its inputs, then its outputs
   const void **values;     // likewise; NULL for a tensor that is neither pinned nor sampled
+  hd_shape *least;         // likewise, at the least sizes
+  hd_shape *sampled;       // likewise, at the sample's sizes
 } hd_variant;
 
 struct hd_bundle {
@@ -39,8 +41,10 @@ hd_status hd_bundle_check_bytes(const hd_bundle *bundle, const void *bytes, uint
 hd_status hd_bundle_open_device(const hd_bundle *bundle, const hd_bundle_options *options,
                                 hd_device **out_device);
 // Loads the best variant for the device and the inputs, of which there is one for each of the bundle's.
-// The bundle must outlive the program.
-hd_status hd_bundle_load(const hd_bundle *bundle, hd_device *device, const hd_tensor *inputs,
-                         hd_program **out_program);
+// The bundle must outlive the program. A variant with a range of sizes gives a view, and stays loaded in
+// `ranged`, which has room for each variant and whose programs the caller destroys. If that is NULL, the view
+// alone holds its plan.
+hd_status hd_bundle_load(const hd_bundle *bundle, hd_device *device, hd_program **ranged,
+                         const hd_tensor *inputs, hd_program **out_program);
 
 #endif

@@ -13,8 +13,9 @@
 struct hd_bundle_context {
   const hd_bundle *bundle;
   hd_device *device;
-  int program_count;
-  hd_program *programs[]; // at most one for each variant
+  int program_count, max_programs;
+  hd_program **programs; // from malloc
+  hd_program *ranged[];  // as for hd_bundle_load
 };
 
 hd_status hd_bundle_context_create(const hd_bundle *bundle, const hd_bundle_options *options,
@@ -24,10 +25,13 @@ hd_status hd_bundle_context_create(const hd_bundle *bundle, const hd_bundle_opti
     return hd_status_make(HD_INVALID, "the bundle, or the place for its context, is NULL");
   hd_bundle_options known = {0};
   HD_TRY(hd_read_options(options, &known, sizeof known));
+  if (known.max_programs < 0)
+    return hd_status_make(HD_INVALID, "a context cannot keep %d programs", known.max_programs);
   hd_bundle_context *context =
       calloc(1, sizeof *context + (size_t)bundle->info.variant_count * sizeof(hd_program *));
   if (!context) return hd_out_of_memory();
   context->bundle = bundle;
+  context->max_programs = known.max_programs;
   hd_status status = hd_bundle_open_device(bundle, &known, &context->device);
   if (status)
     free(context);
@@ -40,12 +44,31 @@ void hd_bundle_context_destroy(hd_bundle_context *context) {
   if (!context) return;
   hd_sessions_destroy(context->device);
   for (int at = 0; at < context->program_count; at++) hd_program_destroy(context->programs[at]);
+  for (int at = 0; at < context->bundle->info.variant_count; at++) hd_program_destroy(context->ranged[at]);
+  free(context->programs);
   hd_device_close(context->device);
   free(context);
 }
 
 const hd_device_info *hd_bundle_context_device(const hd_bundle_context *context) {
   return &context->device->info;
+}
+
+static hd_status make_room(hd_bundle_context *context) {
+  hd_program *oldest = context->max_programs && context->program_count >= context->max_programs
+                           ? hd_least_recently_used(context->programs, context->program_count)
+                           : NULL;
+  for (int at = 0; oldest && at < context->program_count; at++) {
+    if (context->programs[at] != oldest) continue;
+    HD_TRY(hd_program_retire(oldest));
+    context->programs[at] = context->programs[--context->program_count];
+    hd_program_destroy(oldest);
+    return NULL;
+  }
+  hd_program **longer =
+      realloc(context->programs, ((size_t)context->program_count + 1) * sizeof(hd_program *));
+  if (longer) context->programs = longer;
+  return longer ? NULL : hd_out_of_memory();
 }
 
 hd_status hd_bundle_context_program(hd_bundle_context *context, const hd_tensor *inputs, int input_count,
@@ -62,7 +85,8 @@ hd_status hd_bundle_context_program(hd_bundle_context *context, const hd_tensor 
     *out_program = context->programs[at];
     return NULL;
   }
-  HD_TRY(hd_bundle_load(bundle, context->device, inputs, out_program));
+  HD_TRY(make_room(context));
+  HD_TRY(hd_bundle_load(bundle, context->device, context->ranged, inputs, out_program));
   context->programs[context->program_count++] = *out_program;
   return NULL;
 }
@@ -129,20 +153,25 @@ static hd_status compare(const hd_tensor_info *info, hd_precision precision, con
 static hd_status run_sample(hd_bundle_context *context, const hd_variant *variant, hd_tensor *inputs,
                             hd_buffer *outputs, double *worst) {
   const hd_bundle_info *about = &context->bundle->info;
-  const hd_tensor_info *results = variant->tensors + about->input_count;
   for (int at = 0; at < about->input_count; at++) {
     const hd_tensor_info *info = &variant->tensors[at];
-    inputs[at] = (hd_tensor){info->type, info->shape, variant->values[at], info->size};
+    inputs[at] = (hd_tensor){info->type, variant->sampled[at], variant->values[at], info->size};
   }
   hd_program *program;
   HD_TRY(hd_bundle_context_program(context, inputs, about->input_count, &program));
   for (int at = 0; at < about->output_count; at++) {
-    outputs[at] = (hd_buffer){calloc(results[at].size + 1, 1), results[at].size};
+    const hd_tensor_info *info = hd_program_output(program, at);
+    int port = about->input_count + at;
+    if (info->type != variant->tensors[port].type ||
+        hd_shape_elements(&info->shape) != hd_shape_elements(&variant->sampled[port]))
+      return hd_status_make(HD_INVALID, "%s is damaged: output '%s' has another shape than its sample",
+                            context->bundle->name, info->name);
+    outputs[at] = (hd_buffer){calloc(info->size + 1, 1), info->size};
     if (!outputs[at].data) return hd_out_of_memory();
   }
   HD_TRY(hd_program_run(program, inputs, about->input_count, outputs, about->output_count));
   for (int at = 0; at < about->output_count; at++)
-    HD_TRY(hd_status_prefix(compare(&results[at], about->precision, outputs[at].data,
+    HD_TRY(hd_status_prefix(compare(hd_program_output(program, at), about->precision, outputs[at].data,
                                     variant->values[about->input_count + at], worst),
                             "%s fails its test on %s", context->bundle->name, context->device->id));
   return NULL;

@@ -1,7 +1,8 @@
 // A bundle's bytes, which docs/bundles.md describes. They are little-endian, and spans count from the start:
 //   header | variant records, and the names, plans, runs and values that they refer to | weights | checksums
 //
-// Later releases read every version, so none of this may change without a new one. Version 2 added pictures.
+// Later releases read every version, so none of this may change without a new one. Version 2 added pictures,
+// and 3 the sizes of a sample.
 #ifndef HEDDLE_RUNTIME_BUNDLE_FORMAT_H
 #define HEDDLE_RUNTIME_BUNDLE_FORMAT_H
 
@@ -11,7 +12,7 @@
 #define HD_BUNDLE_MAGIC "\x89HDB\r\n\x1a\n"
 
 enum {
-  HD_BUNDLE_VERSION = 2,
+  HD_BUNDLE_VERSION = 3,
   HD_BUNDLE_BLOCK_BYTES = 1 << 16, // the body is cut into these, and each has a CRC-32C after the body
   HD_BUNDLE_MOST_VARIANTS = 1024,
 };
@@ -27,12 +28,14 @@ typedef struct {
   hd_span pictures; // hd_picture_record: one for each input. A header of version 1 ends before this.
 } hd_bundle_header;
 
-// The network for one target and one set of input shapes.
+// The network for one target and one set of input shapes or of ranges.
 typedef struct {
   hd_span target; // text, for people: "cpu:avx2"
   hd_span plan;   // a plan's image
   hd_span runs;   // hd_run_record: the plan's buffers, in order, each padded to its room
-  hd_span values; // hd_value_record: one for each input, then one for each output
+  // hd_value_record: one for each input, then one for each output. If the plan has sizes, one more holds an
+  // i32 for each, which is its value in the sample.
+  hd_span values;
 } hd_variant_record;
 
 typedef struct {

@@ -52,27 +52,26 @@ static bool is_better(const hd_plan *plan, const hd_plan *other, const hd_target
   }
   for (size_t at = 0; at < sizeof *merits / sizeof **merits; at++)
     if (merits[0][at] != merits[1][at]) return merits[0][at] > merits[1][at];
-  return false;
+  return hd_plan_volume(plan) < hd_plan_volume(other);
 }
 
-static bool has_form(const hd_tensor_info *info, hd_dtype type, const hd_shape *shape) {
-  return type == info->type && shape->rank == info->shape.rank &&
-         memcmp(shape->dims, info->shape.dims, (size_t)shape->rank * sizeof(int64_t)) == 0;
+static bool takes_forms(const hd_variant *variant, const hd_tensor *inputs) {
+  for (uint32_t at = 0; at < variant->plan->input_count; at++)
+    if (inputs[at].type != variant->tensors[at].type) return false;
+  return hd_plan_takes(variant->plan, inputs, NULL);
 }
 
-// The first input that the variant cannot take, or the number of inputs.
-static int first_misfit(const hd_variant *variant, const hd_tensor *inputs, bool minds_values) {
-  int at = 0;
-  for (; at < (int)variant->plan->input_count; at++) {
+// The first input that is pinned to other values than it has, or NULL.
+static const hd_tensor_info *find_other_values(const hd_variant *variant, const hd_tensor *inputs) {
+  for (uint32_t at = 0; at < variant->plan->input_count; at++) {
     const hd_tensor_info *info = &variant->tensors[at];
     const hd_tensor *given = &inputs[at];
-    if (!has_form(info, given->type, &given->shape)) break;
-    if (minds_values && info->is_pinned && info->size &&
+    if (info->is_pinned && info->size &&
         !(given->data && given->size >= info->size &&
           memcmp(given->data, variant->values[at], info->size) == 0))
-      break;
+      return info;
   }
-  return at;
+  return NULL;
 }
 
 static bool has_variant_for(const hd_bundle *bundle, const hd_device *device) {
@@ -98,10 +97,13 @@ static HD_PRINTF(2, 3) void say(phrase *p, const char *format, ...) {
   memset(p->text + p->length - 3, '.', 3);
 }
 
-static void say_input(phrase *p, int place, const char *name, hd_dtype type, const hd_shape *shape) {
+static void say_input(phrase *p, int place, const char *name, hd_dtype type, const hd_shape *least,
+                      const hd_shape *shape) {
   say(p, "%s'%s' %s %s", place ? " with " : "", name, hd_dtype_name(type), shape->rank ? "" : "scalar");
-  for (int axis = 0; axis < shape->rank && axis < HD_MAX_RANK; axis++)
-    say(p, "%s%" PRId64, axis ? "x" : "", shape->dims[axis]);
+  for (int axis = 0; axis < shape->rank && axis < HD_MAX_RANK; axis++) {
+    say(p, "%s%" PRId64, axis ? "x" : "", least->dims[axis]);
+    if (least->dims[axis] != shape->dims[axis]) say(p, "..%" PRId64, shape->dims[axis]);
+  }
 }
 
 static hd_status refuse_device(const hd_bundle *bundle, const hd_device *device) {
@@ -122,25 +124,33 @@ static hd_status refuse_inputs(const hd_bundle *bundle, const hd_device *device,
   int count = bundle->info.input_count;
   phrase given = {0}, known = {0};
   for (int at = 0; at < count; at++)
-    say_input(&given, at, bundle->tensors[at].name, inputs[at].type, &inputs[at].shape);
+    say_input(&given, at, bundle->tensors[at].name, inputs[at].type, &inputs[at].shape, &inputs[at].shape);
   const char *target = NULL; // each has the same shapes
+  const hd_plan *widest = NULL;
   for (const hd_variant *variant = bundle->variants; variant < bundle->variants + bundle->info.variant_count;
        variant++) {
     if (!runs_on(variant->plan, &device->target)) continue;
-    if (first_misfit(variant, inputs, false) == count)
+    if (takes_forms(variant, inputs) && find_other_values(variant, inputs))
       return hd_status_make(HD_INVALID,
                             "the values of input '%s' decide a shape, and %s was exported for others",
-                            variant->tensors[first_misfit(variant, inputs, true)].name, bundle->name);
+                            find_other_values(variant, inputs)->name, bundle->name);
+    if (variant->plan->size_count && (!widest || hd_plan_volume(variant->plan) > hd_plan_volume(widest)))
+      widest = variant->plan;
     if (target && strcmp(target, variant->info.target) != 0) continue;
     say(&known, "%s", target ? "; " : "");
     target = variant->info.target;
     for (int at = 0; at < count; at++) {
       const hd_tensor_info *info = &variant->tensors[at];
-      say_input(&known, at, info->name, info->type, &info->shape);
+      say_input(&known, at, info->name, info->type, &variant->least[at], &info->shape);
     }
   }
-  return hd_status_make(HD_INVALID, "%s has no plan for the input shape %s. It was exported for: %s",
-                        bundle->name, given.text, known.text);
+  hd_status why = NULL;
+  if (widest) hd_plan_takes(widest, inputs, &why);
+  hd_status status =
+      hd_status_make(HD_INVALID, "%s has no plan for the input shape %s%s%s. It was exported for: %s",
+                     bundle->name, given.text, why ? ": " : "", hd_status_message(why), known.text);
+  hd_status_free(why);
+  return status;
 }
 
 // ---- Devices ----
@@ -207,8 +217,8 @@ static int best_variant(const hd_bundle *bundle, const hd_target *here, const hd
   int best = -1;
   for (int at = 0; at < bundle->info.variant_count; at++) {
     const hd_variant *variant = &bundle->variants[at];
-    if (!has_failed[at] && runs_on(variant->plan, here) &&
-        first_misfit(variant, inputs, true) == bundle->info.input_count &&
+    if (!has_failed[at] && runs_on(variant->plan, here) && takes_forms(variant, inputs) &&
+        !find_other_values(variant, inputs) &&
         (best < 0 || is_better(variant->plan, bundle->variants[best].plan, here)))
       best = at;
   }
@@ -228,19 +238,26 @@ static hd_status check_weights(const hd_bundle *bundle, const hd_variant *varian
 }
 
 // A driver has the last word on what its device runs, so the next best variant follows one that it refuses.
-hd_status hd_bundle_load(const hd_bundle *bundle, hd_device *device, const hd_tensor *inputs,
-                         hd_program **out_program) {
+hd_status hd_bundle_load(const hd_bundle *bundle, hd_device *device, hd_program **ranged,
+                         const hd_tensor *inputs, hd_program **out_program) {
   double start = hd_now_ms();
   bool has_failed[HD_BUNDLE_MOST_VARIANTS] = {0};
   hd_status first = NULL;
   *out_program = NULL;
   for (int at; (at = best_variant(bundle, &device->target, inputs, has_failed)) >= 0; has_failed[at] = true) {
     const hd_variant *variant = &bundle->variants[at];
-    hd_status status = check_weights(bundle, variant);
+    hd_program *alone = NULL, **loaded = ranged && variant->plan->size_count ? &ranged[at] : &alone;
+    hd_status status = *loaded ? NULL : check_weights(bundle, variant);
     bool is_damaged = status != NULL;
-    if (!status)
-      status = hd_status_prefix(load_variant(variant, device, out_program), "its code for %s",
-                                variant->info.target);
+    if (!status && !*loaded)
+      status =
+          hd_status_prefix(load_variant(variant, device, loaded), "its code for %s", variant->info.target);
+    if (variant->plan->size_count) {
+      if (!status) status = hd_program_view(*loaded, inputs, out_program);
+      hd_program_destroy(alone);
+    } else {
+      *out_program = alone;
+    }
     if (!status) hd_program_set_variant(*out_program, variant->info.target, hd_now_ms() - start);
     if (!status || is_damaged || hd_status_code(status) == HD_OUT_OF_MEMORY) {
       hd_status_free(first);

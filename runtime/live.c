@@ -105,6 +105,14 @@ static int64_t evaluate(const hd_live *live, const hd_plan_formula *formula) {
   return formula->value;
 }
 
+void hd_live_evaluate(hd_live *live) {
+  live->version++;
+  for (uint32_t at = 0; at < live->plan->formula_count; at++)
+    live->values[at + 1] = evaluate(live, &live->plan->formulas[at]);
+  for (uint32_t at = 0; at < live->plan->size_count; at++)
+    live->counts[at] = live->sizes[at] = (int32_t)size_of(live, at);
+}
+
 // ---- Counts ----
 
 void hd_live_recount(hd_live *live) {
@@ -154,10 +162,6 @@ static bool covers(const hd_plan *plan, const hd_tensor *inputs, hd_status *out_
   return true;
 }
 
-bool hd_plan_covers(const hd_plan *plan, const hd_tensor *inputs) {
-  return covers(plan, inputs, NULL);
-}
-
 static void take_sizes(hd_live *live, const hd_tensor *inputs) {
   const hd_plan *plan = live->plan;
   bool has_changed = !live->version;
@@ -168,12 +172,7 @@ static void take_sizes(hd_live *live, const hd_tensor *inputs) {
     live->sizes[at] = size;
     has_changed = true;
   }
-  if (!has_changed) return;
-  live->version++;
-  for (uint32_t at = 0; at < plan->formula_count; at++)
-    live->values[at + 1] = evaluate(live, &plan->formulas[at]);
-  for (uint32_t at = 0; at < plan->size_count; at++)
-    live->counts[at] = live->sizes[at] = (int32_t)size_of(live, at);
+  if (has_changed) hd_live_evaluate(live);
 }
 
 static bool computed_sizes_fit(const hd_live *live, hd_status *out_why) {
@@ -220,4 +219,23 @@ bool hd_live_set(hd_live *live, const hd_tensor *inputs, hd_status *out_why) {
   for (uint32_t at = 0; at < plan->output_count; at++)
     if (!port_fits(live, &plan->outputs[at], NULL, out_why)) return false;
   return true;
+}
+
+bool hd_plan_takes(const hd_plan *plan, const hd_tensor *inputs, hd_status *out_why) {
+  hd_live live;
+  hd_status status = hd_live_create(plan, &live);
+  bool fits = !status && hd_live_set(&live, inputs, out_why);
+  hd_live_destroy(&live);
+  if (status && out_why)
+    *out_why = status;
+  else
+    hd_status_free(status);
+  return fits;
+}
+
+double hd_plan_volume(const hd_plan *plan) {
+  double volume = 1;
+  for (uint32_t at = 0; at < plan->size_count; at++)
+    if (plan->sizes[at].input < plan->input_count) volume *= (double)plan->sizes[at].most + 1;
+  return volume;
 }

@@ -23,8 +23,12 @@ void hd_live_destroy(hd_live *live);
 // Takes the sizes from the inputs' shapes, and returns whether the plan can run at those. If it cannot, and
 // `out_why` is not NULL, that gets an error which names the cause. Types and values are not looked at.
 bool hd_live_set(hd_live *live, const hd_tensor *inputs, hd_status *out_why);
-// Whether each input has the plan's rank, its fixed extents, and sizes within its ranges.
-bool hd_plan_covers(const hd_plan *plan, const hd_tensor *inputs);
+// Brings the values up to date with `sizes`, for a caller that has written those itself.
+void hd_live_evaluate(hd_live *live);
+// As hd_live_set, for a plan that is not loaded. `out_why` is also for running out of memory.
+bool hd_plan_takes(const hd_plan *plan, const hd_tensor *inputs, hd_status *out_why);
+// The product of its sizes' capacities. Of two plans that fit, the one with less is tuned for nearer sizes.
+double hd_plan_volume(const hd_plan *plan);
 
 // Evaluates the formulas that depend on counts, for the words as they are now.
 void hd_live_recount(hd_live *live);

@@ -495,6 +495,10 @@ static bool set_inputs(hd_program *owner, const hd_tensor *inputs, hd_status *ou
   return true;
 }
 
+bool hd_program_is_view(const hd_program *program) {
+  return program != program->owner;
+}
+
 bool hd_program_can_view(hd_program *program, const hd_tensor *inputs) {
   return set_inputs(program->owner, inputs, NULL);
 }
@@ -686,6 +690,10 @@ hd_status hd_program_wait(hd_program *program) {
   if (has_state(program)) hd_sessions_settle(program->device); // a fault belongs to the session that met it
   HD_TRY(enter(program));
   return leave(program, wait_for_runs(program->owner));
+}
+
+hd_status hd_program_retire(hd_program *program) {
+  return program->owner->holders > 1 ? NULL : hd_status_prefix(hd_program_wait(program), "an earlier run");
 }
 
 // ---- Timing ----

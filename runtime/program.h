@@ -29,6 +29,7 @@ hd_status hd_program_view(hd_program *program, const hd_tensor *inputs, hd_progr
 // Whether the inputs have its types and pinned values, and sizes that lie in its ranges and meet its
 // conditions.
 bool hd_program_can_view(hd_program *program, const hd_tensor *inputs);
+bool hd_program_is_view(const hd_program *program);
 // Gives a view the shapes of these inputs, and allocates nothing. After a failure it is as it was.
 hd_status hd_view_reshape(hd_program *view, const hd_tensor *inputs);
 
@@ -76,6 +77,10 @@ const int32_t *hd_program_sizes(const hd_program *program);
 // Of these, the one that was made or run longest ago, or NULL. One that a caller's graph has captured must
 // stay, and is passed over.
 hd_program *hd_least_recently_used(hd_program *const *programs, int count);
+
+// Comes before destroying such a program: reports the faults of queued runs, unless its plan lives on to do
+// so.
+hd_status hd_program_retire(hd_program *program);
 
 // Records how it came to be, for hd_program_get_info.
 void hd_program_set_origin(hd_program *program, double compile_ms, int kernels_compiled, bool from_cache);

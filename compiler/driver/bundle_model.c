@@ -46,6 +46,8 @@ void hd_model_open_bundle(hd_context *cx, hd_model *model, const char *path,
   model->settings =
       (hd_compile_settings){.target = model->device->target, .precision = bundle->info.precision};
 
+  model->ranged_variants = HD_ARRAY(cx, hd_program *, bundle->info.variant_count);
+
   hd_model_file *file = model->file = HD_NEW(cx, hd_model_file);
   *file = (hd_model_file){.path = bundle->name, .file = -1};
   for (int at = 0; at < bundle->info.input_count; at++) {

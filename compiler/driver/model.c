@@ -7,6 +7,7 @@
 #include "compiler/driver/compiler_identity.h"
 #include "compiler/driver/group_limit.h"
 #include "compiler/driver/plan_cache.h"
+#include "compiler/driver/ranged_plans.h"
 #include "compiler/driver/states.h"
 #include "compiler/engine/engine.h"
 #include "compiler/schedule/recipe.h"
@@ -132,6 +133,8 @@ hd_model *hd_model_open(hd_context *cx, const char *path, const hd_model_options
   model->cx = cx;
   model->stopper = (hd_stopper){options->should_stop, options->stop_state};
   model->max_programs = options->max_programs;
+  model->exact_shapes = options->exact_shapes;
+  model->declarations = HD_NEW(cx, hd_declarations);
   open_files_and_device(cx, model, path, options);
   model->device->stopper = model->stopper;
   hd_mark_state_ports(model->file, model->states);
@@ -143,6 +146,7 @@ void hd_model_destroy(hd_model *model) {
   if (!model || hd_use_was_cut_short(&model->use)) return;
   hd_sessions_destroy(model->device);
   HD_EACH (program, model->programs) hd_program_destroy(*program);
+  hd_destroy_ranged_plans(model);
   free(model->notes);
   hd_context_destroy(model->cx);
 }

@@ -4,6 +4,7 @@
 
 #include "compiler/base/map.h"
 #include "compiler/driver/compile.h"
+#include "compiler/driver/declared.h"
 #include "compiler/driver/entry.h"
 #include "compiler/driver/model_file.h"
 #include "compiler/driver/plan_cache.h"
@@ -11,6 +12,15 @@
 #include "runtime/device.h"
 #include "runtime/process.h"
 #include "runtime/system.h"
+
+// A loaded plan for a range of sizes. The model's programs at sizes in that range are views of it.
+typedef struct {
+  hd_program *program;
+  hd_digest recipe;   // with its ranges
+  hd_digest declared; // that it was made for, or zero
+  double volume;      // of its ranges
+  bool has_misfits;   // some inputs have failed its conditions, and the user has been told
+} hd_ranged_plan;
 
 struct hd_model {
   hd_context *cx; // owns this struct, and all below but the programs
@@ -33,8 +43,13 @@ struct hd_model {
   hd_compile_settings settings;
   hd_digest recipe; // of all that decides a plan but its inputs
   HD_VECTOR(hd_program *) programs;
-  int max_programs;     // as in hd_model_options
-  int dynamic_programs; // while there are any, the parse is kept, since a run may need it
+  HD_VECTOR(hd_ranged_plan) ranged_plans;
+  hd_program **ranged_variants;           // a bundle has these in their place: see hd_bundle_load
+  hd_declarations *declarations;          // its own, or those of the model whose team it is in
+  struct hd_latest_ranges *latest_ranges; // see range_history.c
+  bool exact_shapes;                      // as in hd_model_options
+  int max_programs;                       // as in hd_model_options
+  int dynamic_programs;                   // while there are any, the parse is kept, since a run may need it
   // May be NULL. A dynamic program calls it when it first runs a segment, with a graph of the watcher's own.
   void (*watch_segment)(hd_context *cx, void *state, hd_graph *graph, const hd_given_input *inputs);
   void *watch_state;
@@ -56,6 +71,13 @@ hd_graph *hd_model_specialise(hd_context *cx, hd_model *model, hd_given_input *g
 // The program whose plan the cache has for `recipe` and `given`, or NULL.
 hd_program *hd_model_load_cached(hd_context *cx, hd_model *model, hd_digest recipe, hd_given_input *given,
                                  int count);
+// Likewise for the whole model, if the cache has its notes too, which become the model's.
+hd_program *hd_model_recall_program(hd_context *cx, hd_model *model, hd_digest recipe, hd_given_input *given);
+// Makes the program refuse other values of the inputs that are pinned.
+void hd_pin_inputs(hd_context *cx, hd_program *program, const hd_given_input *given);
+// As hd_model_compile, for a tool that must have the plan for these very shapes.
+hd_status hd_model_compile_exactly(hd_model *model, const hd_tensor *inputs, int input_count,
+                                   hd_program **out_program);
 // Adds a plan to the cache, and loads it. The program takes over its image.
 hd_program *hd_model_load_new(hd_context *cx, hd_model *model, hd_digest recipe, const hd_given_input *given,
                               int count, hd_compiled *compiled);

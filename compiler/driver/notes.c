@@ -31,18 +31,17 @@ void hd_model_add_device_note(hd_model *model) {
   *model->device->note = '\0';
 }
 
-static hd_digest key_of(const hd_model *model, const hd_given_input *given) {
-  hd_digest key = model->recipe;
+static hd_digest key_of(const hd_model *model, hd_digest key, const hd_given_input *given) {
   hd_digest_add_text(&key, "notes");
   for (int at = 0; at < model->file->inputs.count; at++)
     hd_digest_add(&key, given[at].shape.dims, (size_t)given[at].shape.rank * sizeof(int64_t));
   return key;
 }
 
-bool hd_model_recall_notes(hd_model *model, const hd_given_input *given) {
+bool hd_model_recall_notes(hd_model *model, hd_digest recipe, const hd_given_input *given) {
   void *bytes;
   size_t size;
-  if (!hd_cache_read(model->cache, HD_ENTRY_NOTE, key_of(model, given), &bytes, &size)) return false;
+  if (!hd_cache_read(model->cache, HD_ENTRY_NOTE, key_of(model, recipe, given), &bytes, &size)) return false;
   const stored_notes *stored = bytes;
   bool is_whole = size > sizeof *stored && !((const char *)bytes)[size - 1];
   if (is_whole) hd_model_set_notes(model, stored->lines);
@@ -51,12 +50,12 @@ bool hd_model_recall_notes(hd_model *model, const hd_given_input *given) {
   return is_current;
 }
 
-void hd_model_remember_notes(hd_context *cx, hd_model *model, const hd_given_input *given,
+void hd_model_remember_notes(hd_context *cx, hd_model *model, hd_digest recipe, const hd_given_input *given,
                              const char *lines) {
   size_t size = sizeof(stored_notes) + strlen(lines) + 1;
   stored_notes *stored = hd_alloc(cx, size, 1);
   stored->setbacks = model->settings.engines->setbacks;
   memcpy(stored->lines, lines, strlen(lines) + 1);
   hd_model_set_notes(model, lines);
-  hd_cache_write(model->cache, HD_ENTRY_NOTE, key_of(model, given), stored, size);
+  hd_cache_write(model->cache, HD_ENTRY_NOTE, key_of(model, recipe, given), stored, size);
 }

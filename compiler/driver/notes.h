@@ -12,7 +12,8 @@ void hd_model_add_device_note(hd_model *model);
 
 // A cached plan serves only with its notes, so that a warm start says what a cold one does. Both functions
 // make them the model's notes. Recalling fails if there are none, or if a new compile might now do better.
-bool hd_model_recall_notes(hd_model *model, const hd_given_input *given);
-void hd_model_remember_notes(hd_context *cx, hd_model *model, const hd_given_input *given, const char *lines);
+bool hd_model_recall_notes(hd_model *model, hd_digest recipe, const hd_given_input *given);
+void hd_model_remember_notes(hd_context *cx, hd_model *model, hd_digest recipe, const hd_given_input *given,
+                             const char *lines);
 
 #endif

@@ -5,6 +5,7 @@
 #include "compiler/driver/dynamic.h"
 #include "compiler/driver/load_plan.h"
 #include "compiler/driver/notes.h"
+#include "compiler/driver/ranged_plans.h"
 #include "runtime/bundle.h"
 #include "runtime/program.h"
 
@@ -13,6 +14,7 @@
 typedef struct {
   hd_model *model;
   const hd_tensor *inputs;
+  bool is_exact;        // no view will do
   hd_compiled compiled; // its image is zero once a program has it
   hd_program *program;
   bool from_cache;
@@ -40,6 +42,18 @@ hd_program *hd_model_load_new(hd_context *cx, hd_model *model, hd_digest recipe,
   return program;
 }
 
+hd_program *hd_model_recall_program(hd_context *cx, hd_model *model, hd_digest recipe,
+                                    hd_given_input *given) {
+  return hd_model_recall_notes(model, recipe, given)
+             ? hd_model_load_cached(cx, model, recipe, given, model->file->inputs.count)
+             : NULL;
+}
+
+void hd_pin_inputs(hd_context *cx, hd_program *program, const hd_given_input *given) {
+  for (int at = 0; at < hd_program_input_count(program); at++)
+    if (given[at].is_pinned) hd_check(cx, hd_program_pin(program, at, given[at].data));
+}
+
 static void build(hd_context *cx, compile_request *request, hd_given_input *given) {
   hd_model *model = request->model;
   hd_compile_settings settings = model->settings;
@@ -55,21 +69,46 @@ static void build(hd_context *cx, compile_request *request, hd_given_input *give
         hd_model_load_new(cx, model, model->recipe, given, model->file->inputs.count, &request->compiled);
   }
   // A segment from the cache was not lowered, and so said nothing: the notes that were recalled stand.
-  if (!request->from_cache) hd_model_remember_notes(cx, model, given, hd_text_string(settings.notes));
+  if (!request->from_cache)
+    hd_model_remember_notes(cx, model, model->recipe, given, hd_text_string(settings.notes));
 }
 
+// An exact plan that the cache has comes before a ranged one that is not loaded.
 static void compile(hd_context *cx, void *argument) {
   compile_request *request = argument;
-  int count = request->model->file->inputs.count;
-  hd_given_input *given = hd_give_inputs(cx, request->inputs, count);
   hd_model *model = request->model;
-  if (hd_model_recall_notes(model, given))
-    request->program = hd_model_load_cached(cx, model, model->recipe, given, count);
+  const hd_tensor *inputs = request->inputs;
+  hd_given_input *given = hd_give_inputs(cx, inputs, model->file->inputs.count);
+  bool starts_with_range = !request->is_exact && hd_starts_with_range(model, inputs);
+  if (!starts_with_range) request->program = hd_model_recall_program(cx, model, model->recipe, given);
+  hd_ranging *ranging =
+      request->program || request->is_exact ? NULL : hd_obtain_ranged_plan(cx, model, inputs);
+  if (ranging && ranging->plan) {
+    request->from_cache = ranging->from_cache;
+    request->compiled.kernels_compiled = ranging->kernels_compiled;
+    hd_check(cx, hd_program_view(ranging->plan, inputs, &request->program));
+    return;
+  }
+  if (starts_with_range) request->program = hd_model_recall_program(cx, model, model->recipe, given);
   request->from_cache = request->program != NULL;
   if (!request->from_cache) build(cx, request, given);
-  HD_ASSERT(cx, hd_program_input_count(request->program) == count);
-  for (int at = 0; at < count; at++)
-    if (given[at].is_pinned) hd_check(cx, hd_program_pin(request->program, at, given[at].data));
+  HD_ASSERT(cx, hd_program_input_count(request->program) == model->file->inputs.count);
+  hd_pin_inputs(cx, request->program, given);
+  hd_settle_ranging(cx, model, inputs, ranging, request->program);
+  if (ranging && ranging->note)
+    hd_model_set_notes(model, hd_format(cx, "%s%s", ranging->note, hd_model_notes(model)));
+}
+
+static hd_status make_program(compile_request *request) {
+  hd_model *model = request->model;
+  if (model->compile_on_team) return model->compile_on_team(model->team, request->inputs, &request->program);
+  if (model->bundle)
+    return hd_bundle_load(model->bundle, model->device, model->ranged_variants, request->inputs,
+                          &request->program);
+  hd_program *plan = request->is_exact ? NULL : hd_find_ranged_plan(model, request->inputs);
+  request->from_cache = plan != NULL;
+  return plan ? hd_program_view(plan, request->inputs, &request->program)
+              : hd_model_work(model, compile, request);
 }
 
 static void keep_program(hd_context *cx, void *argument) {
@@ -77,12 +116,11 @@ static void keep_program(hd_context *cx, void *argument) {
   HD_PUSH(cx, request->model->programs, request->program);
 }
 
-static hd_status add_program(hd_model *model, const hd_tensor *inputs, hd_program **out_program) {
+static hd_status add_program(hd_model *model, const hd_tensor *inputs, bool is_exact,
+                             hd_program **out_program) {
   double start = hd_now_ms();
-  compile_request request = {.model = model, .inputs = inputs};
-  hd_status status = model->compile_on_team ? model->compile_on_team(model->team, inputs, &request.program)
-                     : model->bundle ? hd_bundle_load(model->bundle, model->device, inputs, &request.program)
-                                     : hd_model_work(model, compile, &request);
+  compile_request request = {.model = model, .inputs = inputs, .is_exact = is_exact};
+  hd_status status = make_program(&request);
   hd_plan_image_destroy(&request.compiled.image);
   if (!status) status = hd_protect(model->cx, keep_program, &request);
   if (status) {
@@ -116,45 +154,58 @@ static hd_status discard_old_programs(hd_model *model, const hd_program *newest)
   while (model->max_programs && has_too_many_programs(model)) {
     hd_program *oldest = hd_least_recently_used(model->programs.items, model->programs.count);
     if (oldest == newest) break;
-    HD_TRY(hd_status_prefix(hd_program_wait(oldest), "an earlier run"));
+    HD_TRY(hd_program_retire(oldest));
     hd_model_discard(model, oldest);
   }
-  return NULL;
+  return model->max_programs ? hd_discard_old_plans(model) : NULL;
 }
 
-static hd_program *find_program(const hd_model *model, const hd_tensor *inputs) {
+static hd_program *find_program(const hd_model *model, const hd_tensor *inputs, bool is_exact) {
   HD_EACH (program, model->programs)
-    if (hd_program_accepts(*program, inputs)) return *program;
+    if (hd_program_accepts(*program, inputs) && !(is_exact && hd_program_is_view(*program))) return *program;
   return NULL;
 }
 
 hd_program *hd_model_find_program(const hd_model *model, const hd_tensor *inputs, int input_count) {
   hd_status status = hd_model_check_inputs(model, inputs, input_count);
-  hd_program *program = status ? NULL : find_program(model, inputs);
+  hd_program *program = status ? NULL : find_program(model, inputs, false);
   hd_status_free(status);
   return program;
 }
 
-hd_status hd_model_compile(hd_model *model, const hd_tensor *inputs, int input_count,
-                           hd_program **out_program) {
+static hd_status obtain_program(hd_model *model, const hd_tensor *inputs, int input_count, bool is_exact,
+                                hd_program **out_program) {
   if (!out_program) return hd_status_make(HD_INVALID, "the place for the program is NULL");
   *out_program = NULL;
   HD_TRY(hd_model_check_inputs(model, inputs, input_count));
   hd_model_set_notes(model, NULL);
-  if ((*out_program = find_program(model, inputs))) return NULL;
+  if ((*out_program = find_program(model, inputs, is_exact))) return NULL;
   HD_TRY(hd_use_begin(&model->use));
   hd_program *program = NULL;
-  hd_status status = add_program(model, inputs, &program);
+  hd_status status = add_program(model, inputs, is_exact, &program);
   if (!status) status = discard_old_programs(model, program);
   hd_use_end(&model->use);
   if (!status) *out_program = program;
   return status;
 }
 
+hd_status hd_model_compile(hd_model *model, const hd_tensor *inputs, int input_count,
+                           hd_program **out_program) {
+  return obtain_program(model, inputs, input_count, false, out_program);
+}
+
+hd_status hd_model_compile_exactly(hd_model *model, const hd_tensor *inputs, int input_count,
+                                   hd_program **out_program) {
+  return obtain_program(model, inputs, input_count, !model->bundle, out_program);
+}
+
 hd_status hd_model_wait(hd_model *model) {
   if (!model) return hd_status_make(HD_INVALID, "the model is NULL");
   HD_TRY(hd_use_check(&model->use));
   HD_EACH (program, model->programs) HD_TRY(hd_program_wait(*program));
+  HD_EACH (plan, model->ranged_plans) HD_TRY(hd_program_wait(plan->program));
+  for (int at = 0; model->bundle && at < model->bundle->info.variant_count; at++)
+    if (model->ranged_variants[at]) HD_TRY(hd_program_wait(model->ranged_variants[at]));
   return NULL;
 }
 

@@ -57,7 +57,7 @@ static void watch_segment(hd_context *cx, void *argument, hd_graph *graph, const
 hd_status hd_model_watch(hd_model *model, const hd_tensor *inputs, bool fixes_counts, hd_watcher *watcher,
                          void *state) {
   watching w = {model, inputs, watcher, state, NULL, fixes_counts};
-  HD_TRY(hd_model_compile(model, inputs, hd_model_input_count(model), &w.program));
+  HD_TRY(hd_model_compile_exactly(model, inputs, hd_model_input_count(model), &w.program));
   if (hd_program_plan(w.program) || !hd_program_is_dynamic(w.program))
     return hd_model_work(model, watch_whole, &w);
   model->watch_segment = watch_segment;

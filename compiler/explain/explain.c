@@ -2,6 +2,7 @@
 #include "compiler/codegen/llvm_needs.h"
 #include "compiler/driver/modules.h"
 #include "compiler/driver/passes.h"
+#include "compiler/driver/ranged_plans.h"
 #include "compiler/driver/tuned.h"
 #include "compiler/driver/watch.h"
 #include "compiler/explain/limits.h"
@@ -9,6 +10,7 @@
 #include "compiler/measure/cubin.h"
 #include "compiler/measure/values.h"
 #include "compiler/team/team.h"
+#include "runtime/program.h"
 
 #include <math.h>
 #include <string.h>
@@ -190,6 +192,12 @@ static void list_code(hd_context *cx, void *state, hd_graph *graph, const hd_ten
   }
 }
 
+static void list_ranged_code(hd_context *cx, void *state) {
+  const request *r = state;
+  hd_given_input *given = hd_give_declared_inputs(cx, r->model, r->inputs);
+  list_code(cx, state, hd_model_specialise(cx, r->model, given), r->inputs);
+}
+
 hd_status hd_model_explain(hd_model *model, const hd_tensor *inputs, int input_count,
                            const hd_explain_options *options, hd_explain_report **out_report) {
   if (!out_report) return hd_status_make(HD_INVALID, "the place for the report is NULL");
@@ -201,11 +209,13 @@ hd_status hd_model_explain(hd_model *model, const hd_tensor *inputs, int input_c
   if (r.options.seconds == 0) r.options.seconds = DEFAULT_SECONDS;
   HD_TRY(hd_model_check_inputs(model, inputs, input_count));
   HD_TRY(hd_team_check_alone(model->team, "explaining"));
-  HD_TRY(hd_model_compile(model, inputs, input_count, &r.program));
+  HD_TRY((hd_find_declared(model, inputs).inputs ? hd_model_compile : hd_model_compile_exactly)(
+      model, inputs, input_count, &r.program));
   HD_TRY(hd_model_work(model, time_program, &r));
   hd_status status = hd_model_work(model, measure_limits, &r);
   if (!status && r.options.with_code && !model->bundle)
-    status = hd_model_watch(model, inputs, false, list_code, &r);
+    status = hd_program_is_view(r.program) ? hd_model_work(model, list_ranged_code, &r)
+                                           : hd_model_watch(model, inputs, false, list_code, &r);
   if (status) hd_explain_report_destroy(&r.report->summary);
   *out_report = status ? NULL : &r.report->summary;
   return status;

@@ -26,8 +26,9 @@ static hd_span write_values(hd_context *cx, hd_span_writer *w, hd_map *written,
                             const hd_export_variant *variant) {
   const hd_span *known = hd_map_get(written, variant->values);
   if (known) return *known;
-  hd_span array = hd_span_reserve(w, (uint64_t)variant->plan->input_count + variant->plan->output_count,
-                                  sizeof(hd_value_record));
+  hd_span array = hd_span_reserve(
+      w, (uint64_t)variant->plan->input_count + variant->plan->output_count + (variant->plan->size_count > 0),
+      sizeof(hd_value_record));
   for (uint64_t at = 0; at < array.count; at++) {
     const hd_export_value *value = &variant->values[at];
     if (!value->roles) continue;

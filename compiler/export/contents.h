@@ -25,7 +25,7 @@ typedef struct {
   hd_plan_image image;
   hd_plan *plan;
   HD_VECTOR(hd_export_weight *) weights; // one for each of the plan's buffers
-  hd_export_value *values; // for each input, then each output. Variants of one shape share them.
+  hd_export_value *values;               // as in hd_variant_record. Variants of one shape share them.
 } hd_export_variant;
 
 // Start with the first three fields set. All else lives as long as `cx`.

@@ -5,6 +5,7 @@
 #include "compiler/driver/bundle_model.h"
 #include "compiler/driver/compiler_identity.h"
 #include "compiler/driver/notes.h"
+#include "compiler/driver/ranged_plans.h"
 #include "compiler/engine/engine.h"
 #include "compiler/export/interface.h"
 #include "compiler/export/target_list.h"
@@ -21,6 +22,11 @@
 #include <unistd.h>
 
 typedef struct {
+  hd_ranges ranges;
+  const hd_export_variant *variant; // one of those that were made for them
+} exported_set;
+
+typedef struct {
   hd_model *model;
   const hd_tensor *inputs;
   int input_count;
@@ -31,6 +37,7 @@ typedef struct {
   hd_new_file *files[3];
   int file_count;
   hd_text notes;
+  HD_VECTOR(exported_set) sets;
   hd_map noted; // its lines, each of which it has once
   hd_export_report *report;
 } exporter;
@@ -40,7 +47,9 @@ typedef struct {
 typedef struct {
   exporter *ex;
   const hd_export_target *target;
-  hd_given_input *given;
+  const hd_tensor *inputs;
+  hd_ranges ranges;
+  bool *is_pinned; // for each input
   hd_plan_image image;
   char *notes;
   hd_export_variant *variant;
@@ -54,7 +63,10 @@ static void compile_plan(hd_context *cx, void *argument) {
   settings.notes = &(hd_text){.cx = cx};
   settings.engines = NULL;
   settings.shares_constants = false;
-  hd_graph *graph = hd_model_specialise(cx, model, request->given);
+  hd_given_input *given = hd_give_ranged_inputs(cx, model, request->inputs, request->ranges);
+  if (hd_ranges_vary(request->ranges)) hd_subject_push(cx, "a plan for the range");
+  hd_graph *graph = hd_model_specialise(cx, model, given);
+  for (int at = 0; at < request->ex->input_count; at++) request->is_pinned[at] = given[at].is_pinned;
   if (graph->dynamic_cause)
     hd_raise(cx, HD_UNSUPPORTED,
              "%s cannot be exported: %s. An export is of fixed shapes, with no step on the host",
@@ -88,9 +100,10 @@ static void add_notes(hd_context *cx, exporter *ex, const char *lines) {
 
 // Each plan is compiled in a context of its own, so that only its distinct weights stay in memory.
 static hd_export_variant *add_variant(hd_context *cx, exporter *ex, const hd_export_target *target,
-                                      hd_given_input *given) {
-  plan_request *request =
-      HD_COPY(cx, plan_request, (&(plan_request){.ex = ex, .target = target, .given = given}), 1);
+                                      const hd_tensor *inputs, hd_ranges ranges, bool *out_is_pinned) {
+  plan_request *request = HD_NEW(cx, plan_request);
+  *request = (plan_request){
+      .ex = ex, .target = target, .inputs = inputs, .ranges = ranges, .is_pinned = out_is_pinned};
   hd_defer(cx, release_request, request);
   hd_context *inner = hd_context_create();
   hd_status status = inner ? hd_protect(inner, compile_plan, request) : hd_out_of_memory();
@@ -103,13 +116,19 @@ static hd_export_variant *add_variant(hd_context *cx, exporter *ex, const hd_exp
 
 // ---- Stored values ----
 
-static hd_export_value *pinned_values(hd_context *cx, const hd_plan *plan, const hd_given_input *given) {
-  hd_export_value *values = HD_ARRAY(cx, hd_export_value, plan->input_count + plan->output_count);
+static hd_export_value *pinned_values(hd_context *cx, const hd_plan *plan, const hd_tensor *set,
+                                      const bool *is_pinned) {
+  const hd_given_input *given = hd_give_inputs(cx, set, (int)plan->input_count);
+  hd_export_value *values = HD_ARRAY(cx, hd_export_value, plan->input_count + plan->output_count + 1);
   for (uint32_t at = 0; at < plan->input_count; at++)
-    if (given[at].is_pinned)
+    if (is_pinned[at])
       values[at] =
           (hd_export_value){given[at].data, hd_plan_tensor_bytes(&plan->inputs[at]), HD_VALUE_IS_PINNED};
   return values;
+}
+
+static void destroy_live(void *live) {
+  hd_live_destroy(live);
 }
 
 static void add_sample(hd_context *cx, exporter *ex, const hd_tensor *set, const hd_export_variant *variant) {
@@ -117,9 +136,14 @@ static void add_sample(hd_context *cx, exporter *ex, const hd_tensor *set, const
   hd_tensor *inputs = HD_COPY(cx, hd_tensor, set, plan->input_count);
   hd_buffer *outputs = HD_ARRAY(cx, hd_buffer, plan->output_count);
   hd_export_value *value = variant->values;
+  hd_live *live = HD_NEW(cx, hd_live);
+  hd_defer(cx, destroy_live, live);
+  hd_status status = hd_live_create(plan, live);
+  if (!status) hd_live_set(live, set, &status);
+  hd_check(cx, hd_status_prefix(status, "the sample"));
   for (uint32_t at = 0; at < plan->input_count; at++, value++) {
     hd_tensor *input = &inputs[at];
-    input->size = hd_plan_tensor_bytes(&plan->inputs[at]);
+    input->size = hd_live_bytes(live, &plan->inputs[at]);
     if (!input->data) {
       void *data = hd_alloc(cx, input->size, 1);
       hd_fill_dense(input->type, hd_shape_elements(&input->shape), data, at + 1, -1, 1);
@@ -128,10 +152,11 @@ static void add_sample(hd_context *cx, exporter *ex, const hd_tensor *set, const
     *value = (hd_export_value){input->data, input->size, value->roles | HD_VALUE_IS_SAMPLE};
   }
   for (uint32_t at = 0; at < plan->output_count; at++, value++) {
-    size_t size = hd_plan_tensor_bytes(&plan->outputs[at]);
+    size_t size = hd_live_bytes(live, &plan->outputs[at]);
     outputs[at] = (hd_buffer){hd_alloc(cx, size, 1), size};
     *value = (hd_export_value){outputs[at].data, size, HD_VALUE_IS_SAMPLE};
   }
+  *value = (hd_export_value){live->sizes, plan->size_count * sizeof *live->sizes, HD_VALUE_IS_SAMPLE};
   hd_program *program;
   hd_subject_push(cx, "the sample");
   hd_check(cx, hd_model_compile(ex->model, inputs, ex->input_count, &program));
@@ -141,32 +166,50 @@ static void add_sample(hd_context *cx, exporter *ex, const hd_tensor *set, const
 
 // ---- Sets of inputs ----
 
-static bool serves(const hd_export_variant *variant, const hd_given_input *given) {
-  for (uint32_t at = 0; at < variant->plan->input_count; at++) {
-    const hd_plan_tensor *input = &variant->plan->inputs[at];
-    const hd_export_value *value = &variant->values[at];
-    if (input->type != given[at].type || input->shape.rank != given[at].shape.rank ||
-        memcmp(input->shape.dims, given[at].shape.dims, sizeof input->shape.dims) != 0)
-      return false;
-    if (value->roles & HD_VALUE_IS_PINNED &&
-        !(given[at].data && memcmp(given[at].data, value->data, value->size) == 0))
+static bool serves(const exported_set *it, const hd_tensor *set, hd_ranges ranges) {
+  for (uint32_t at = 0; at < it->variant->plan->input_count; at++) {
+    const hd_plan_tensor *input = &it->variant->plan->inputs[at];
+    const hd_export_value *value = &it->variant->values[at];
+    if (input->type != set[at].type || input->shape.rank != set[at].shape.rank) return false;
+    if (value->roles & HD_VALUE_IS_PINNED && value->size &&
+        !(set[at].data && set[at].size >= value->size && memcmp(set[at].data, value->data, value->size) == 0))
       return false;
   }
-  return true;
+  return !ranges.count ||
+         memcmp(it->ranges.axes, ranges.axes, (size_t)ranges.count * sizeof *ranges.axes) == 0;
+}
+
+static void add_ranges(hd_context *cx, exporter *ex, const hd_tensor *set, hd_ranges ranges) {
+  for (int at = 0; at < ranges.count; at++) {
+    if (!ranges.axes[at].splits) continue;
+    hd_ranges one = hd_copy_ranges(cx, ranges);
+    hd_split_range(ranges, at, false);
+    hd_split_range(one, at, true);
+    add_ranges(cx, ex, set, ranges);
+    add_ranges(cx, ex, set, one);
+    return;
+  }
+  HD_EACH (it, ex->sets)
+    if (serves(it, set, ranges)) return;
+  if (ex->options.form == HD_EXPORT_C && hd_ranges_vary(ranges))
+    hd_raise(cx, HD_INVALID, "C is for one shape of each input; a bundle or an object file can hold a range");
+  hd_export_value *values = NULL;
+  hd_export_variant *variant = NULL;
+  bool *is_pinned = HD_ARRAY(cx, bool, ex->input_count);
+  HD_EACH (target, ex->targets) {
+    variant = add_variant(cx, ex, target, set, ranges, is_pinned);
+    if (!values) values = pinned_values(cx, variant->plan, set, is_pinned);
+    variant->values = values;
+  }
+  if (ex->contents.variants.count > HD_BUNDLE_MOST_VARIANTS)
+    hd_raise(cx, HD_UNSUPPORTED, "a bundle holds at most %d variants", HD_BUNDLE_MOST_VARIANTS);
+  HD_PUSH(cx, ex->sets, (exported_set){ranges, variant});
+  if (ex->options.with_sample && hd_ranges_cover(ranges, set, ex->input_count))
+    add_sample(cx, ex, set, variant);
 }
 
 static void add_set(hd_context *cx, exporter *ex, const hd_tensor *set) {
-  HD_EACH (variant, ex->contents.variants)
-    if (serves(*variant, hd_give_inputs(cx, set, ex->input_count))) return;
-  hd_export_value *values = NULL;
-  hd_export_variant *variant = NULL;
-  HD_EACH (target, ex->targets) {
-    hd_given_input *given = hd_give_inputs(cx, set, ex->input_count);
-    variant = add_variant(cx, ex, target, given);
-    if (!values) values = pinned_values(cx, variant->plan, given);
-    variant->values = values;
-  }
-  if (variant && ex->options.with_sample) add_sample(cx, ex, set, variant);
+  add_ranges(cx, ex, set, hd_declared_ranges(cx, ex->model, set));
 }
 
 // ---- Files. They are opened first, so that a bad path costs no compiling. ----

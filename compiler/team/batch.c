@@ -333,6 +333,7 @@ static void finish(hd_context *cx, void *state) {
 hd_status hd_team_compile(hd_team *team, const hd_tensor *inputs, hd_program **out_program) {
   HD_TRY(check_idle(team));
   double start_ms = hd_now_ms();
+  team->shape_count++;
   request r = {team, inputs, .lasting = hd_context_create()};
   hd_context *passing = hd_context_create();
   hd_status status = r.lasting && passing ? hd_protect(r.lasting, create, &r) : hd_out_of_memory();

@@ -14,6 +14,8 @@
 #include "runtime/system.h"
 
 enum { MOST_RUNS = 15, LEAST_RUNS = 3, TIMING_MS = 60, LONG_RUN_MS = 200 };
+// Where shapes keep changing, timing each would cost more than it could gain.
+enum { MOST_TIMED_SHAPES = 4 };
 
 #define LEAST_GAIN 0.05
 #define COSTLY_COPIES 0.1 // of a run
@@ -68,7 +70,8 @@ static void study(hd_context *cx, divider *d, bool is_free) {
   int count = d->batch->input_count;
   if (model->bundle || count > HD_MAX_BATCHED_INPUTS) {
     if (d->whole.samples > 1)
-      stay_whole(d, model->bundle ? "a bundle's shapes are fixed" : "the model has so many inputs");
+      stay_whole(d, model->bundle ? "a bundle has no graph that shows its samples to be apart"
+                                  : "the model has so many inputs");
     return;
   }
   hd_given_input *given = hd_give_inputs(cx, d->inputs, count);
@@ -171,6 +174,21 @@ static hd_division by_shares(hd_context *cx, divider *d) {
   double ms;
   hd_division division = d->can_cut ? by_costs(cx, d, costs, has_lanes, &ms) : d->whole;
   return division.count ? division : alone(d, hd_team_fastest(d->team, d->whole.each_ms), d->whole.samples);
+}
+
+static hd_division as_last_timed(hd_context *cx, divider *d) {
+  const hd_team *team = d->team;
+  hd_cost costs[HD_MAX_MEMBERS];
+  bool has_lanes[HD_MAX_MEMBERS] = {false};
+  for (int at = 0; at < team->count; at++)
+    costs[at] =
+        (hd_cost){0, d->whole.each_ms[at] = team->members[at].has_failed ? INFINITY : team->each_ms[at]};
+  double ms;
+  hd_division division = d->can_cut && team->lead < 0 ? by_costs(cx, d, costs, has_lanes, &ms) : d->whole;
+  bool has_lead = team->lead >= 0 && !team->members[team->lead].has_failed;
+  return division.count
+             ? division
+             : alone(d, has_lead ? team->lead : hd_team_fastest(team, d->whole.each_ms), d->whole.samples);
 }
 
 // ---- Timing ----
@@ -301,6 +319,9 @@ static hd_division measure(hd_context *cx, divider *d) {
     if (!input->data) input->data = zeros(cx, input->size = hd_dense_bytes(input->type, &input->shape));
   hd_division division = by_timing(cx, d);
   discard_trials(d, (const int(*)[HD_MAX_LANES])known, &division);
+  d->team->timed_count++;
+  d->team->lead = division.count > 1 ? -1 : division.pieces[0].member;
+  memcpy(d->team->each_ms, division.each_ms, sizeof division.each_ms);
   return division;
 }
 
@@ -340,6 +361,8 @@ hd_division hd_divide(hd_context *cx, hd_batch *batch, const hd_tensor *inputs) 
   hd_division division;
   if (recall(&d, &division)) return division;
   study(cx, &d, find_samples(&d));
+  if (d.can_time && team->timed_count >= MOST_TIMED_SHAPES && !team->model->exact_shapes)
+    return as_last_timed(cx, &d);
   division = d.can_time ? measure(cx, &d) : by_shares(cx, &d);
   for (int at = 0; at < team->count; at++) d.can_recall &= !team->members[at].has_failed;
   if (d.can_recall) hd_cache_write(team->model->cache, HD_ENTRY_NOTE, key_of(&d), &division, sizeof division);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "compiler/driver/ranged_plans.h"
 #include "runtime/system.h"
 
 enum { ALIGNMENT = 64 };
@@ -65,7 +66,8 @@ static hd_status keep_results(hd_item *item, const hd_program *program, int coun
 
 hd_status hd_item_run(hd_item *item, hd_team *team, hd_member *member, int lane, double *out_ms) {
   const hd_model *model = member->lanes[lane];
-  item->was_first_run = !model || !hd_model_find_program(model, item->inputs, hd_model_input_count(model));
+  item->was_first_run = !model || !(hd_model_find_program(model, item->inputs, hd_model_input_count(model)) ||
+                                    hd_find_ranged_plan(model, item->inputs));
   hd_program *program;
   HD_TRY(hd_lane_compile(team, member, lane, item->inputs, &program));
   int count = hd_program_output_count(program);

@@ -122,6 +122,7 @@ static hd_status load_lane(hd_team *team, hd_member *member, int lane) {
     hd_model_destroy(model);
     return hd_status_make(HD_IO, "%s has changed since the model was loaded", changed);
   }
+  model->declarations = team->model->declarations;
   member->lanes[lane] = model;
   return NULL;
 }
@@ -154,6 +155,8 @@ hd_status hd_lane_compile(hd_team *team, hd_member *member, int lane, const hd_t
                           hd_program **out_program) {
   if (!member->lanes[lane]) HD_TRY(load_lane(team, member, lane));
   hd_model *model = member->lanes[lane];
+  // The pieces of the first shape, and the trials that find them, are no sign that a size will vary.
+  model->exact_shapes = team->model->exact_shapes || (!team->is_streaming && team->shape_count <= 1);
   HD_TRY(hd_model_compile(model, inputs, hd_model_input_count(model), out_program));
   hd_team_say(team, hd_model_notes(model));
   return NULL;

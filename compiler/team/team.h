@@ -34,6 +34,11 @@ typedef struct hd_team {
   hd_member members[HD_MAX_MEMBERS];
   int count;
   bool is_streaming;
+  int shape_count; // that runs have been divided for
+  // What timing found for the latest shape: each member's time for a sample, and the member that was best
+  // alone, or -1 if sharing was better.
+  int timed_count, lead;
+  double each_ms[HD_MAX_MEMBERS];
   pthread_mutex_t lock; // of the notes, and of failing
   char *said;           // every note so far, from malloc
   size_t told;          // how much of that the caller has had

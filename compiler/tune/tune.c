@@ -298,7 +298,7 @@ static hd_status find_group_limit(hd_model *model, const hd_tensor *inputs, int 
   if (target->api != HD_OPENCL || !target->is_gpu) return NULL;
   int known = model->programs.count;
   hd_program *program;
-  HD_TRY(hd_model_compile(model, inputs, input_count, &program));
+  HD_TRY(hd_model_compile_exactly(model, inputs, input_count, &program));
   if (model->programs.count > known) hd_model_discard(model, program);
   return NULL;
 }

@@ -222,7 +222,7 @@ hd_status hd_model_verify(hd_model *model, const hd_tensor *inputs, int input_co
   HD_TRY(hd_read_options(options, &r.options, sizeof r.options));
   HD_TRY(check_request(&r, inputs));
   HD_TRY(hd_team_check_alone(model->team, "verifying"));
-  HD_TRY(hd_model_compile(model, inputs, input_count, &r.shipped));
+  HD_TRY(hd_model_compile_exactly(model, inputs, input_count, &r.shipped));
   hd_context *own = hd_context_create();
   hd_status status = own ? verify(&r, own, inputs) : hd_out_of_memory();
   if (status)

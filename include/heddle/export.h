@@ -37,10 +37,10 @@ typedef struct hd_export_report {
   const char *targets;   // with ", " between, and with those that were added, such as PTX
 } hd_export_report;
 
-// `inputs` has `set_count` times `input_count` tensors, set after set, each set as for hd_model_compile. The
-// model's schedules and precision apply, and hd_model_notes tells of tuned records that did not match.
-// Nothing is replaced unless all was written. The caller frees the report with free(). `out_report` may be
-// NULL.
+// `inputs` has `set_count` times `input_count` tensors, set after set, each set as for hd_model_compile. A
+// set that lies in a declared range gives a plan for that range. The model's schedules and precision apply,
+// and hd_model_notes tells of tuned records that did not match. Nothing is replaced unless all was written.
+// The caller frees the report with free(). `out_report` may be NULL.
 hd_status hd_model_export(hd_model *model, const hd_tensor *inputs, int input_count,
                           const hd_export_options *options, hd_export_report **out_report);
 

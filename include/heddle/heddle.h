@@ -58,6 +58,9 @@ typedef struct hd_model_options {
   // Outputs that feed inputs on the next run: "auto", or pairs such as "h=hn,past.*=present.*". docs/state.md
   // has the rest.
   const char *state;
+  // Each shape gets a plan of its own, unless it lies in a declared range. By default, an axis that changes
+  // gets a range: see docs/sizes.md.
+  bool exact_shapes;
 } hd_model_options;
 
 // `options` may be NULL, and need not outlive the call.
@@ -77,10 +80,22 @@ int hd_model_output_count(const hd_model *model);
 const hd_tensor_info *hd_model_input(const hd_model *model, int index);
 const hd_tensor_info *hd_model_output(const hd_model *model, int index);
 
+// The extents that an input may have. An axis whose `most` is -1 is left open, as is all of a range of rank
+// 0.
+typedef struct hd_shape_range {
+  hd_shape least, most;
+} hd_shape_range;
+
+// Declares a range for each input, so that one plan serves all the inputs that lie in them. It is compiled
+// when the first of those comes, and shown or exported for any of them. An open axis takes the range of a
+// declared one that has its symbol. Call it again for more plans: the smallest that fits is used.
+hd_status hd_model_declare_ranges(hd_model *model, const hd_shape_range *ranges, int input_count);
+
 // Gives the program for these inputs, one for each of the model's and in its order. An input's `data` may be
 // NULL unless its values decide a shape. The model owns and keeps its programs, so asking again for the same
 // inputs gives the same one at once, and calling this before every run is right and cheap.
-// Programs share their weights. One that has not run for long may give up its kernels and working memory, and
+// Programs share their weights, and those whose sizes lie in one range share a plan, which lasts as long as
+// the model. One that has not run for long may give up its kernels and working memory, and
 // then takes them again in its next run.
 hd_status hd_model_compile(hd_model *model, const hd_tensor *inputs, int input_count,
                            hd_program **out_program);

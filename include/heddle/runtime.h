@@ -327,7 +327,7 @@ typedef struct hd_bundle_info {
   uint64_t bytes, weight_bytes;
 } hd_bundle_info;
 
-// The network compiled for one target and one set of input shapes.
+// The network compiled for one target, and one set of input shapes or of ranges.
 typedef struct hd_variant_info {
   const char *target; // "cpu:avx2", "cuda:sm_90" or the like
   hd_api api;
@@ -342,6 +342,8 @@ const hd_bundle_info *hd_bundle_get_info(const hd_bundle *bundle);
 const hd_variant_info *hd_bundle_variant(const hd_bundle *bundle, int variant);
 const hd_tensor_info *hd_bundle_input(const hd_bundle *bundle, int variant, int index);
 const hd_tensor_info *hd_bundle_output(const hd_bundle *bundle, int variant, int index);
+// Where a variant has a range of sizes, those two give the largest shapes, and this an input's smallest.
+const hd_shape *hd_bundle_least_shape(const hd_bundle *bundle, int variant, int input);
 
 // A bundle on one device, with working memory and threads of its own. One thread at a time uses a context and
 // its programs. Contexts on the CPU share the bundle's weights.
@@ -355,6 +357,9 @@ typedef struct hd_bundle_options {
   const char *cache_dir; // for an OpenCL driver's binaries; NULL for HEDDLE_CACHE_DIR, else the user's cache
   int threads;           // of the cpu device; 0 for HEDDLE_NUM_THREADS, else all that the process may use
   bool no_cache;
+  // For a caller that keeps no program from one hd_bundle_context_program to the next. If it is not 0, that
+  // call discards the least recently used programs beyond this many.
+  int max_programs;
 } hd_bundle_options;
 
 // `options` may be NULL, and need not outlive the call.
@@ -365,7 +370,7 @@ void hd_bundle_context_destroy(hd_bundle_context *context);
 const hd_device_info *hd_bundle_context_device(const hd_bundle_context *context);
 
 // Loads the best variant for these inputs, of which only pinned ones need `data`. The context keeps its
-// programs, so calling this before every run is right and cheap.
+// programs, so calling this before every run is right and cheap. Those in one range share a plan.
 hd_status hd_bundle_context_program(hd_bundle_context *context, const hd_tensor *inputs, int input_count,
                                     hd_program **out_program);
 // For a bundle that was exported with state.

@@ -44,7 +44,7 @@ void fuzz_bundle(hd_context *cx, fuzz_input input) {
     inputs[at] = (hd_tensor){info->type, info->shape, bundle->variants[0].values[at], info->size};
   }
   hd_program *program;
-  hd_status status = hd_bundle_load(bundle, processor(cx), inputs, &program);
+  hd_status status = hd_bundle_load(bundle, processor(cx), NULL, inputs, &program);
   hd_program_destroy(program);
   if (hd_status_code(status) != HD_UNSUPPORTED) hd_check(cx, status);
   hd_status_free(status); // its code is for other processors

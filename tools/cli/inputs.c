@@ -66,8 +66,28 @@ static bool assign_shapes(const session *s, request *requests) {
                   list_names(s, hd_model_input).text);
     request *r = &requests[index < 0 ? 0 : index];
     r->shape_text = text;
-    r->has_shape = read_shape(text, &r->shape);
+    r->has_shape = read_range(text, &r->range);
+    r->shape = r->range.most;
+    for (int axis = 0; axis < r->shape.rank; axis++)
+      if (r->range.least.dims[axis] < r->shape.dims[axis]) r->shape.dims[axis] = -1;
   }
+  return true;
+}
+
+static bool declare_ranges(const session *s, const request *requests) {
+  if (!s->has_ranges) return true;
+  hd_shape_range *ranges = allocate((size_t)s->input_count, sizeof *ranges);
+  for (int i = 0; i < s->input_count; i++) ranges[i] = requests[i].range;
+  bool ok = succeeded(hd_model_declare_ranges(s->model, ranges, s->input_count));
+  free(ranges);
+  return ok;
+}
+
+static bool check_range(const request *r, const hd_shape *shape) {
+  for (int axis = 0; axis < r->range.most.rank; axis++)
+    if (shape->dims[axis] < r->range.least.dims[axis] || shape->dims[axis] > r->range.most.dims[axis])
+      return FAIL("input \"%s\" has the shape %s, which is outside --shape %s", r->info->name,
+                  io_shape_format(shape).text, r->shape_text);
   return true;
 }
 
@@ -83,24 +103,29 @@ static bool assign_batch(const session *s, request *requests) {
               s->opts->shapes.count ? "--shape" : s->opts->model, list_names(s, hd_model_input).text);
 }
 
-// A free axis takes its extent from an input at hand that has the same symbol, or from the usual shape. A
-// free first axis is else 1.
-static int64_t infer_extent(const session *s, const request *r, int axis) {
+// A free axis takes its extent from an input that has the same symbol, from the end of its range, or from the
+// usual shape. A free first axis is else 1.
+static int64_t infer_extent(const session *s, const request *requests, const request *r, int axis) {
   const char *symbol = r->info->symbols[axis];
   for (int i = 0; symbol && i < s->input_count; i++) {
     const hd_tensor_info *other = hd_model_input(s->model, i);
     for (int k = 0; k < other->shape.rank && k < s->inputs[i].shape.rank; k++)
       if (other->symbols[k] && strcmp(other->symbols[k], symbol) == 0) return s->inputs[i].shape.dims[k];
   }
+  if (r->range.most.rank) return r->range.most.dims[axis];
+  for (const request *other = requests; symbol && other < requests + s->input_count; other++)
+    for (int k = 0; k < other->range.most.rank; k++)
+      if (other->info->symbols[k] && strcmp(other->info->symbols[k], symbol) == 0)
+        return other->range.most.dims[k];
   if (r->info->usual_shape.rank == r->shape.rank) return r->info->usual_shape.dims[axis];
   return axis == 0 ? 1 : -1;
 }
 
-static bool settle_shape(const session *s, const request *r, hd_tensor *tensor) {
+static bool settle_shape(const session *s, const request *requests, const request *r, hd_tensor *tensor) {
   hd_shape shape = r->shape;
   bool settled = r->has_shape;
   for (int axis = 0; settled && axis < shape.rank; axis++) {
-    if (shape.dims[axis] < 0) shape.dims[axis] = infer_extent(s, r, axis);
+    if (shape.dims[axis] < 0) shape.dims[axis] = infer_extent(s, requests, r, axis);
     settled = shape.dims[axis] >= 0;
   }
   *tensor = (hd_tensor){.type = r->info->type, .shape = shape};
@@ -160,7 +185,7 @@ bool input_decode(session *s, const request *r, io_bytes bytes, hd_tensor *out_t
   s->has_picture |= loaded.is_picture;
   s->has_idx |= loaded.format == IO_IDX;
   if (*loaded.story.text && !r->is_quiet) note("%s: %s", r->path, loaded.story.text);
-  if (!r->has_shape || fits(&tensor->shape, &r->shape)) return true;
+  if (!r->has_shape || fits(&tensor->shape, &r->shape)) return check_range(r, &tensor->shape);
   return FAIL("%s has the shape %s, but input \"%s\" of %s needs %s%s", r->path,
               io_shape_format(&tensor->shape).text, r->info->name, opts->model,
               io_shape_format_named(&r->shape, r->info->symbols).text,
@@ -237,7 +262,9 @@ input_request *inputs_request(const session *s) {
                             .index = s->opts->index,
                             .batch = s->opts->batch};
   }
-  if (assign_files(s, requests) && assign_shapes(s, requests) && assign_batch(s, requests)) return requests;
+  if (assign_files(s, requests) && assign_shapes(s, requests) && assign_batch(s, requests) &&
+      declare_ranges(s, requests))
+    return requests;
   free(requests);
   return NULL;
 }
@@ -263,7 +290,9 @@ static bool gather(session *s, request *requests, missing_input missing) {
           "it with --input",
           requests[i].info->name, requests[i].archive_path);
     if (missing == MISSING_IS_ERROR) return fail_missing(s, requests, &requests[i]);
-    if (!settle_shape(s, &requests[i], &s->inputs[i])) return false;
+    if (!settle_shape(s, requests, &requests[i], &s->inputs[i]) ||
+        !check_range(&requests[i], &s->inputs[i].shape))
+      return false;
     if (missing == MISSING_IS_RANDOM && !fill_randomly(&requests[i], i, &s->inputs[i])) return false;
   }
   return inputs_check_flags(s);

@@ -26,6 +26,7 @@ typedef struct input_request {
   const char *archive_path;
   bool has_shape;
   hd_shape shape;       // the model's, with what --shape and --batch fix
+  hd_shape_range range; // as --shape gives it, or else of rank 0
   int64_t index, batch; // of an IDX file
   bool is_quiet;        // what is done to its values goes unsaid
 } input_request;

@@ -60,7 +60,7 @@ static const flag flags[] = {
   {"--after", "PASS", FOR_SHOW, parse_word, AT(after), "with passes: print what this pass leaves"},
   {"--save-weights", "FILE", FOR_SHOW, parse_word, AT(save_weights), "with graph: write its weights as safetensors, so that the text runs as a .net"},
   {"--target", "TARGET", FOR_SHOW, parse_word, AT(target), "cpu, cuda[:sm_NN] or opencl, whether or not it is present"},
-  {"--shape", "[NAME=]SHAPE", FOR_MODELS, parse_shape, AT(shapes), "an input's shape, such as 1x3x224x224; repeat for several"},
+  {"--shape", "[NAME=]SHAPE", FOR_MODELS, parse_shape, AT(shapes), "an input's shape, such as 1x3x224x224, or range, such as 1..8x1..512; repeat for several"},
   {"--batch", "N", FOR_MODELS & ~FOR_EXPORT, parse_count, AT(batch), "the extent of a free first axis (default 1)"},
   {"--device", "DEVICE", FOR_MODELS, parse_word, AT(device), "cpu, cuda[:N], opencl[:N], a name or a UUID; several with commas"},
   {"--threads", "N", FOR_MODELS, parse_count, AT(threads), "threads of the cpu device (default: all)"},
@@ -151,7 +151,7 @@ static bool check_together(const command *cmd, const options *opts) {
 
 bool options_parse(const command *cmd, int count, char **arguments, options *out_options) {
   options *opts = out_options;
-  *opts = (options){.may_lack_weights = cmd->bit & MAY_LACK_WEIGHTS};
+  *opts = (options){.may_lack_weights = cmd->bit & MAY_LACK_WEIGHTS, .may_range = cmd->bit == FOR_RUN};
   word_list *lists[] = {&opts->inputs, &opts->shapes,    &opts->outputs,
                         &opts->ops,    &opts->schedules, &opts->targets};
   for (size_t i = 0; i < sizeof lists / sizeof(word_list *); i++)

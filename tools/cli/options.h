@@ -35,6 +35,8 @@ typedef struct options {
   int threads, batch, index, top, runs;
   double seconds, output_scale;
   bool json, profile, no_cache, help, may_lack_weights;
+  bool may_range; // an axis that changes gets a range. Other commands measure the plan that they were asked
+                  // for.
   const char *tuned_output;
   double budget;
   shard shard;

@@ -39,6 +39,10 @@ bool session_write(const session *s, const char *path, bool is_named, io_bytes b
 bool session_open(const options *opts, session *out_session) {
   session *s = out_session;
   *s = (session){.opts = opts, .start_ms = now_ms()};
+  for (int i = 0; i < opts->shapes.count; i++) {
+    const char *equals = strrchr(opts->shapes.items[i], '=');
+    s->has_ranges |= strstr(equals ? equals : opts->shapes.items[i], "..") != NULL;
+  }
   hd_model_options model_options = {
       .struct_size = sizeof model_options,
       .device = opts->device,
@@ -55,6 +59,7 @@ bool session_open(const options *opts, session *out_session) {
       .engine = opts->engine,
       .state = opts->state,
       .allow_random_weights = opts->may_lack_weights,
+      .exact_shapes = !opts->may_range,
   };
   if (!succeeded(hd_model_load(opts->model, &model_options, &s->model))) return false;
   s->ready_ms = now_ms() - s->start_ms;

@@ -16,6 +16,7 @@ typedef struct session {
   io_array *outputs;
   hd_buffer *buffers; // the outputs, as the library takes them
   bool has_picture, has_idx;
+  bool has_ranges; // among the words of --shape
   bool is_many;    // the inputs are a folder, or a whole IDX file
   double start_ms; // when the step that may show progress began
   double ready_ms; // spent in loading and compiling

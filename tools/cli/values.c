@@ -30,11 +30,22 @@ static bool read_number(const char **text, double *out_value) {
   return isfinite(*out_value);
 }
 
-bool read_shape(const char *text, hd_shape *out_shape) {
-  *out_shape = (hd_shape){0};
+// EXTENT or LEAST..MOST
+static bool read_extents(const char **text, int64_t *out_least, int64_t *out_most) {
+  if (!read_integer(text, out_least)) return false;
+  *out_most = *out_least;
+  if (strncmp(*text, "..", 2) != 0) return true;
+  *text += 2;
+  return read_integer(text, out_most) && *out_least <= *out_most;
+}
+
+bool read_range(const char *text, hd_shape_range *out_range) {
+  hd_shape *least = &out_range->least, *most = &out_range->most;
+  *out_range = (hd_shape_range){0};
   if (strcmp(text, "scalar") == 0) return true;
   do {
-    if (out_shape->rank == HD_MAX_RANK || !read_integer(&text, &out_shape->dims[out_shape->rank++]))
+    if (most->rank == HD_MAX_RANK ||
+        !read_extents(&text, &least->dims[least->rank++], &most->dims[most->rank++]))
       return false;
   } while (*text && strchr("x,", *text) && *++text);
   return !*text && isdigit((unsigned char)text[-1]);
@@ -91,8 +102,10 @@ const char *parse_shard(const char *text, void *field) {
 }
 
 const char *parse_resize(const char *text, void *field) {
-  hd_shape shape;
-  bool ok = read_shape(text, &shape) && (shape.rank == 1 || shape.rank == 2);
+  hd_shape_range range;
+  bool ok = read_range(text, &range) && !strstr(text, "..");
+  hd_shape shape = range.most;
+  ok = ok && (shape.rank == 1 || shape.rank == 2);
   for (int axis = 0; ok && axis < shape.rank; axis++)
     ok = shape.dims[axis] > 0 && shape.dims[axis] <= INT_MAX;
   *(io_size *)field = (io_size){shape.dims[0], shape.dims[1]};
@@ -140,9 +153,10 @@ const char *parse_layout(const char *text, void *field) {
 
 const char *parse_shape(const char *text, void *field) {
   const char *equals = strrchr(text, '=');
-  hd_shape shape;
-  return read_shape(equals ? equals + 1 : text, &shape) ? parse_listed(text, field)
-                                                        : "a shape such as input=1x3x224x224";
+  hd_shape_range range;
+  return read_range(equals ? equals + 1 : text, &range)
+             ? parse_listed(text, field)
+             : "a shape such as input=1x3x224x224, or a range such as ids=1..8x1..512";
 }
 
 const char *parse_output(const char *text, void *field) {

@@ -2,7 +2,7 @@
 #ifndef HEDDLE_CLI_VALUES_H
 #define HEDDLE_CLI_VALUES_H
 
-#include "heddle/runtime.h"
+#include "heddle/heddle.h"
 
 // Has room for every argument of the command line.
 typedef struct word_list {
@@ -42,8 +42,8 @@ value_parser parse_output;    // word_list of [NAME=]FILE
 value_parser parse_precision; // hd_precision
 value_parser parse_engine;    // hd_engine
 
-// "1x3x224x224", or "scalar".
-bool read_shape(const char *text, hd_shape *out_shape);
+// "1x3x224x224", "1..8x1..512" or "scalar".
+bool read_range(const char *text, hd_shape_range *out_range);
 
 // `extension` starts with its dot. Case does not matter.
 bool has_extension(const char *path, const char *extension);

@@ -163,3 +163,12 @@ io_shape_text io_shape_format_named(const hd_shape *shape, const char *const *sy
 io_shape_text io_shape_format(const hd_shape *shape) {
   return io_shape_format_named(shape, NULL);
 }
+
+io_shape_text io_range_format(const hd_shape *least, const hd_shape *most) {
+  io_shape_text result = {"scalar"};
+  for (int axis = 0, length = 0; axis < most->rank && (size_t)length < sizeof result.text; axis++)
+    length += snprintf(result.text + length, sizeof result.text - (size_t)length,
+                       least->dims[axis] == most->dims[axis] ? "%s%lld" : "%s%lld..%lld", axis ? "x" : "",
+                       (long long)least->dims[axis], (long long)most->dims[axis]);
+  return result;
+}

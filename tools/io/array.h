@@ -45,5 +45,7 @@ io_shape_text io_shape_format(const hd_shape *shape);
 // Likewise, with the names that a model gives its open axes: "<batch>x3x?". An entry of `symbols` may be
 // NULL.
 io_shape_text io_shape_format_named(const hd_shape *shape, const char *const *symbols);
+// "1..8x3x224x224"
+io_shape_text io_range_format(const hd_shape *least, const hd_shape *most);
 
 #endif

@@ -91,8 +91,12 @@ static void describe(const job *j) {
     for (const side *s = &j->inputs; s; s = s == &j->inputs ? &j->outputs : NULL) {
       const hd_tensor_info *tensor;
       for (int i = 0; (tensor = s->get(j->bundle, variant, i)); i++)
-        print_line(stdout, "  %-6s %s: %s %s%s", s->role, tensor->name, hd_dtype_name(tensor->type),
-                   io_shape_format(&tensor->shape).text, tensor->is_pinned ? ", of fixed values" : "");
+        print_line(
+            stdout, "  %-6s %s: %s %s%s", s->role, tensor->name, hd_dtype_name(tensor->type),
+            io_range_format(s == &j->inputs ? hd_bundle_least_shape(j->bundle, variant, i) : &tensor->shape,
+                            &tensor->shape)
+                .text,
+            tensor->is_pinned ? ", of fixed values" : "");
     }
   }
 }
@@ -253,7 +257,7 @@ static bool time_runs(const job *j, hd_program *program, double open_ms) {
   return ok;
 }
 
-// A run that is only timed needs no files. Its inputs have the shapes of the first plan.
+// A run that is only timed needs no files. Its inputs have the largest shapes of the first plan.
 static bool make_zeros(const job *j, const hd_tensor_info *info, io_array *out_array) {
   if (j->inputs.word_count || j->outputs.word_count || info->is_pinned)
     return FAIL("input \"%s\" is missing: give a file with --input", info->name);

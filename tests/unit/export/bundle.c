@@ -207,7 +207,7 @@ static void expect_variant(const hd_bundle *bundle, int sm, bool refuses_cubins,
       .driver = &stand_in,
       .state = refuses_cubins ? &device : NULL};
   hd_program *program;
-  expect_ok(hd_bundle_load(bundle, &device,
+  expect_ok(hd_bundle_load(bundle, &device, NULL,
                            &(hd_tensor){HD_F32, .shape = hd_bundle_input(bundle, 0, 0)->shape}, &program));
   assert_string_equal(hd_program_get_info(program)->variant, expected);
   hd_program_destroy(program);
@@ -241,7 +241,7 @@ static void an_opencl_device_needs_each_feature_of_a_plan(void **state) {
                features[needed]);
       snprintf(device.target.features, sizeof device.target.features, "%s", features[present]);
       hd_program *program = NULL;
-      hd_status status = hd_bundle_load(bundle, &device, &input, &program);
+      hd_status status = hd_bundle_load(bundle, &device, NULL, &input, &program);
       assert_int_equal(!status, present >= needed);
       hd_status_free(status);
       hd_program_destroy(program);
@@ -263,7 +263,7 @@ static void a_device_that_lacks_a_feature_takes_the_plan_for_any_gpu(void **stat
     if (strcmp(each->info.target, "opencl:local") == 0)
       strcpy(each->plan->target.features, "+branch-barriers,+block-order,+ptx");
   hd_program *program;
-  expect_ok(hd_bundle_load(bundle, &device, &input, &program));
+  expect_ok(hd_bundle_load(bundle, &device, NULL, &input, &program));
   assert_string_equal(hd_program_get_info(program)->variant, "opencl:gpu");
   hd_program_destroy(program);
   hd_bundle_close(bundle);
@@ -296,7 +296,7 @@ static void every_cut_and_every_changed_byte_is_refused(void **state) {
   }
   ((hd_bundle_header *)loaded.bytes)->version++;
   mend_checksums();
-  expect_error(test_loaded(), "format version 3");
+  expect_error(test_loaded(), "format version 4");
 }
 
 static void a_wrong_result_fails_the_test(void **state) {

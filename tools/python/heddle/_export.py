@@ -8,6 +8,7 @@ from typing import Literal, Unpack
 from heddle._interrupt import interruptibly
 from heddle._model import Model, Options, Path, choose
 from heddle._ports import Inputs, Shapes, describe_inputs, lend_described
+from heddle._ranges import largest_shapes
 
 FORMS = ("bundle", "c", "object")
 
@@ -39,13 +40,15 @@ def export(
     sample: bool = False,
     **options: Unpack[Options],
 ) -> ExportReport:
-    """Writes a bundle, C source or an object file. A list of `shapes` makes a plan for each.
+    """Writes a bundle, C source or an object file. A list of `shapes` or of `ranges` makes a plan for each.
 
     `sample` stores inputs with their outputs, so that a deployment can test itself.
     """
     form = choose("emit", emit, FORMS)
     targets = target if target is None or isinstance(target, str) else ",".join(target)
     with Model(path, **options) as model:
+        if shapes is None and model._bounds:
+            shapes = [largest_shapes(model.inputs, bounds) for bounds in model._bounds]
         sets = [lend_described(describe_inputs(model.inputs, inputs, each)) for each in list_sets(shapes)]
         variants, size, weight_bytes, written = interruptibly(
             model._native.export, sum(sets, ()), len(sets), os.fsencode(output), targets, form, name, sample

@@ -9,6 +9,7 @@ from heddle._device import Device
 from heddle._interrupt import interruptibly
 from heddle._native import InvalidError
 from heddle._ports import ports_of
+from heddle._ranges import Ranges, read_ranges
 from heddle._runner import Runner
 from heddle._session import Session
 
@@ -34,6 +35,8 @@ class Options(TypedDict, total=False):
     cache_dir: Path | None
     no_cache: bool
     state: State
+    ranges: Ranges | None
+    exact_shapes: bool
 
 
 def choose(name: str, value: object, choices: Sequence[object]) -> int:
@@ -82,11 +85,15 @@ class Model(Runner):
             encode_path(options.get("cache_dir")),
             options.get("no_cache", False),
             spell_state(options.get("state")),
+            options.get("exact_shapes", False),
         )
         device, inputs, outputs, self.has_random_weights = self._native.describe()
         self.path = os.fspath(path)
         self.device = Device(**device)
         super().__init__(ports_of(inputs), ports_of(outputs))
+        self._bounds = read_ranges(self.inputs, options.get("ranges"))
+        for bounds in self._bounds:
+            self._native.declare(tuple(bounds.get(port.name, ((), ())) for port in self.inputs))
 
     def _compile_and_run(self, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
         # The first run goes with the compile, since an OpenCL driver may finish compiling in it.

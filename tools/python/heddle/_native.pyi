@@ -38,9 +38,11 @@ class Model:
         cache_dir: bytes | None,
         no_cache: bool,
         state: str | None,
+        exact_shapes: bool,
         /,
     ) -> None: ...
     def describe(self) -> tuple[_Fields, list[_Port], list[_Port], bool]: ...
+    def declare(self, ranges: tuple[tuple[tuple[int, ...], tuple[int, ...]], ...], /) -> None: ...
     def run(
         self,
         inputs: tuple[_Loan, ...],

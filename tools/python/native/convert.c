@@ -17,7 +17,7 @@ PyObject *shape_object(void *shape) {
   return tuple;
 }
 
-bool shape_from(PyObject *object, hd_shape *out) {
+bool extents_from(PyObject *object, hd_shape *out) {
   Py_ssize_t rank = PyTuple_Size(object);
   if (rank < 0) return false;
   if (rank > HD_MAX_RANK) return refuse(HD_UNSUPPORTED, "%zd axes are more than %d", rank, HD_MAX_RANK);
@@ -25,8 +25,14 @@ bool shape_from(PyObject *object, hd_shape *out) {
   for (int i = 0; i < rank; i++) {
     out->dims[i] = PyLong_AsLongLong(PyTuple_GetItem(object, i));
     if (PyErr_Occurred()) return false;
-    if (out->dims[i] < 0) return refuse(HD_INVALID, "the shape %R has a negative extent", object);
   }
+  return true;
+}
+
+bool shape_from(PyObject *object, hd_shape *out) {
+  if (!extents_from(object, out)) return false;
+  for (int i = 0; i < out->rank; i++)
+    if (out->dims[i] < 0) return refuse(HD_INVALID, "the shape %R has a negative extent", object);
   return true;
 }
 

@@ -11,10 +11,11 @@ static bool load(PyObject *arguments, model_object *self) {
                               .max_programs = MAX_PROGRAMS};
   const char *path;
   PyObject *op_tuple, *schedule_tuple;
-  int precision, engine, no_cache, allow_random_weights;
-  if (!PyArg_ParseTuple(arguments, "yziiiOOO&pO&pz", &path, &options.device, &options.threads, &precision,
+  int precision, engine, no_cache, allow_random_weights, exact_shapes;
+  if (!PyArg_ParseTuple(arguments, "yziiiOOO&pO&pzp", &path, &options.device, &options.threads, &precision,
                         &engine, &op_tuple, &schedule_tuple, optional_bytes, &options.weights,
-                        &allow_random_weights, optional_bytes, &options.cache_dir, &no_cache, &options.state))
+                        &allow_random_weights, optional_bytes, &options.cache_dir, &no_cache, &options.state,
+                        &exact_shapes))
     return false;
   const char **ops = strings_from(op_tuple), **schedules = ops ? strings_from(schedule_tuple) : NULL;
   bool ok = schedules;
@@ -26,6 +27,7 @@ static bool load(PyObject *arguments, model_object *self) {
     options.precision = precision;
     options.engine = engine;
     options.no_cache = no_cache;
+    options.exact_shapes = exact_shapes;
     options.allow_random_weights = allow_random_weights;
     PyThreadState *thread = PyEval_SaveThread();
     hd_status status = hd_model_load(path, &options, &self->model);
@@ -94,9 +96,32 @@ static PyObject *model_describe(PyObject *object, PyObject *none) {
   return result;
 }
 
+// Takes a tuple that has the least and the most shape of each input.
+static PyObject *model_declare(PyObject *object, PyObject *tuple) {
+  model_object *self = (model_object *)object;
+  Py_ssize_t count = PyTuple_Size(tuple);
+  if (count < 0) return NULL;
+  hd_shape_range *ranges = PyMem_Calloc((size_t)count + 1, sizeof *ranges);
+  if (!ranges) return PyErr_NoMemory();
+  bool ok = true;
+  for (Py_ssize_t i = 0; ok && i < count; i++) {
+    PyObject *least, *most;
+    ok = PyArg_ParseTuple(PyTuple_GetItem(tuple, i), "OO", &least, &most) &&
+         extents_from(least, &ranges[i].least) && extents_from(most, &ranges[i].most);
+  }
+  ok = ok && model_enter(self);
+  if (ok) {
+    ok = succeeded(hd_model_declare_ranges(self->model, ranges, (int)count));
+    model_leave(self);
+  }
+  PyMem_Free(ranges);
+  return ok ? Py_NewRef(Py_None) : NULL;
+}
+
 bool add_model_type(PyObject *module) {
   static PyMethodDef methods[] = {
       {"describe", model_describe, METH_NOARGS, NULL},
+      {"declare", model_declare, METH_O, NULL},
       {"run", (PyCFunction)(void (*)(void))model_run, METH_FASTCALL, NULL},
       {"session", model_session, METH_NOARGS, NULL},
       {"wait", model_wait, METH_NOARGS, NULL},

@@ -26,7 +26,8 @@ bool warn_of(const char *lines);
 // Converters for "O&". Text from a model need not be UTF-8, and NULL is None.
 PyObject *text_object(void *text);
 PyObject *shape_object(void *shape);
-// Takes a tuple of integers.
+// These take a tuple of integers, and the second refuses one that is negative.
+bool extents_from(PyObject *object, hd_shape *out);
 bool shape_from(PyObject *object, hd_shape *out);
 // A converter for "O&" that takes bytes, or None to leave the `const char *` at `out` as it is.
 int optional_bytes(PyObject *object, void *out);

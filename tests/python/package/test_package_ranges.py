@@ -1,0 +1,130 @@
+"""Axes that change get ranges, which the cache and bundles keep."""
+
+import warnings
+
+import heddle
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+
+W = np.float32(np.arange(32).reshape(4, 8) % 5 - 2)
+
+
+def save(folder, nodes, inputs, weights=None):
+    declared = [helper.make_tensor_value_info(name, TensorProto.FLOAT, axes) for name, axes in inputs.items()]
+    tensors = [numpy_helper.from_array(array, name) for name, array in (weights or {}).items()]
+    y = helper.make_tensor_value_info("y", TensorProto.FLOAT, None)
+    graph = helper.make_graph(nodes, "g", declared, [y], tensors)
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), folder / "m.onnx")
+    return folder / "m.onnx"
+
+
+def encoder(folder):
+    """y = (x * mask) @ W"""
+    nodes = [helper.make_node("Mul", ["x", "mask"], ["p"]), helper.make_node("MatMul", ["p", "w"], ["y"])]
+    return save(folder, nodes, {"x": ["batch", "tokens", 4], "mask": ["batch", "tokens", 1]}, {"w": W})
+
+
+def values(*shape):
+    return np.float32(np.arange(np.prod(shape)).reshape(shape) % 7)
+
+
+def check(model, batch, tokens):
+    x, mask = values(batch, tokens, 4), values(batch, tokens, 1)
+    assert np.array_equal(model(x, mask), (x * mask) @ W)
+
+
+def plans(folder):
+    return len(list(folder.glob("c/*.hdplan")))
+
+
+@pytest.fixture
+def options(tmp_path):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        yield {"device": "cpu", "cache_dir": tmp_path / "c"}
+
+
+def test_many_shapes_take_few_plans_which_the_next_model_finds(tmp_path, options, device):
+    options["device"] = device
+    model = heddle.compile(encoder(tmp_path), **options)
+    for at in range(100):
+        check(model, 1 + at % 8, 5 + at * 37 % 120)
+    assert plans(tmp_path) == 2
+    warm = heddle.compile(tmp_path / "m.onnx", **options)
+    for batch, tokens in [(7, 200), (1, 1), (2, 19)]:
+        check(warm, batch, tokens)
+    assert plans(tmp_path) == 2
+    for tokens in range(250, 1000, 50):
+        check(warm, 2, tokens)
+    assert plans(tmp_path) == 3
+
+
+@pytest.mark.parametrize("declared", ["1..4x0..40x4", [(1, 4), (0, 40), None]])
+def test_a_declared_range_takes_one_plan(tmp_path, options, declared):
+    model = heddle.compile(encoder(tmp_path), ranges={"x": declared}, exact_shapes=True, **options)
+    for batch, tokens in [(2, 9), (4, 40), (1, 0), (3, 1)]:
+        check(model, batch, tokens)
+    assert plans(tmp_path) == 1
+    check(model, 5, 2)
+    check(model, 6, 2)
+    assert plans(tmp_path) == 3
+
+
+@pytest.mark.parametrize(
+    ("declared", "message"),
+    [
+        ("1..4x4", "has 3 axes"),
+        ("4..1x2x4", "goes upward"),
+        ("1x2x1..4", "fixes it at 4"),
+        ("1-4", "is like"),
+    ],
+)
+def test_a_wrong_range_is_refused(tmp_path, options, declared, message):
+    with pytest.raises(heddle.InvalidError, match=message):
+        heddle.compile(encoder(tmp_path), ranges={"x": declared}, **options)
+
+
+def test_sizes_that_break_an_assumption_get_exact_plans_and_one_note(tmp_path, options):
+    path = save(tmp_path, [helper.make_node("Add", ["a", "b"], ["y"])], {"a": ["n"], "b": ["m"]})
+    model = heddle.compile(path, ranges={"a": "1..9", "b": "1..9"}, **options)
+    assert np.array_equal(model(values(5), values(5)), 2 * values(5))
+    with pytest.raises(heddle.InvalidError, match="Add"):
+        model(values(5), values(3))
+    with pytest.warns(heddle.Note, match="plan of their own"):
+        assert np.array_equal(model(values(5), values(1) + 1), values(5) + 1)
+    assert np.array_equal(model(values(6), values(1) + 1), values(6) + 1)
+    assert plans(tmp_path) == 3
+
+
+def test_a_size_that_must_be_a_number_is_pinned_once(tmp_path, options):
+    nodes = [
+        helper.make_node("DFT", ["x"], ["spectrum"], axis=1),
+        helper.make_node("ReduceSum", ["spectrum"], ["sum"], keepdims=0),
+        helper.make_node("Add", ["sum", "z"], ["y"]),
+    ]
+    model = heddle.compile(save(tmp_path, nodes, {"x": [1, "length", 1], "z": ["n"]}), **options)
+
+    def transform(length, count):
+        x, z = values(1, length, 1) + 1, values(count)
+        assert np.allclose(model(x, z), np.fft.fft(x.ravel()).sum().real + z, atol=1e-4)
+
+    transform(4, 2)
+    with pytest.warns(heddle.Note, match="each extent of axis 1 of input 'x'"):
+        transform(6, 3)
+    transform(6, 5)
+    transform(8, 5)
+    transform(8, 1)
+    assert plans(tmp_path) == 3
+
+
+def test_a_bundle_holds_a_range_and_refuses_what_is_beyond_it(tmp_path, options):
+    report = heddle.export(encoder(tmp_path), tmp_path / "m.hdb", ranges={"x": "1..4x1..40x4"}, **options)
+    assert report.variants == 1
+    model = heddle.compile(tmp_path / "m.hdb", device="cpu")
+    for tokens in range(1, 41):
+        check(model, 1 + tokens % 4, tokens)
+    with pytest.raises(heddle.InvalidError, match=r"axis 1 of input 'x' is 41, .* the range 1\.\.40"):
+        check(model, 2, 41)
+    check(model, 4, 40)
