@@ -34,7 +34,7 @@ add_library(fake_cudnn SHARED fixtures/cudnn.c)
 set_target_properties(fake_cudnn PROPERTIES OUTPUT_NAME cudnn SOVERSION 9 LIBRARY_OUTPUT_DIRECTORY fake)
 target_include_directories(fake_cudnn PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(fake_cudnn PRIVATE fake_cuda m)
-foreach(test test_executor test_ranged_plans test_queued_sessions)
+foreach(test test_executor test_ranged_plans test_counted_plans test_queued_sessions)
   add_dependencies(${test} cpu_kernels fake_cuda fake_old_cuda)
   target_compile_definitions(${test} PRIVATE
     HD_CPU_KERNELS="$<TARGET_OBJECTS:cpu_kernels>" HD_FAKE_CUDA="$<TARGET_FILE:fake_cuda>")

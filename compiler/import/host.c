@@ -1,7 +1,5 @@
 #include "compiler/import/host.h"
 
-#include <string.h>
-
 void *hd_host_result(hd_host_call *call, int index, hd_dtype type, const hd_shape *shape) {
   return call->make_result(call, index, type, shape, false);
 }
@@ -21,40 +19,6 @@ hd_values hd_layer_on_host_later(hd_layer *layer, hd_host_op op, hd_value *const
   hd_handover *handover = hd_graph_handover(cx, layer->graph, cause);
   HD_PUSH(cx, handover->steps, step);
   return step->results;
-}
-
-typedef struct {
-  hd_host_call base;
-  hd_values results;
-} folding_call;
-
-static void *make_constant(hd_host_call *base, int index, hd_dtype type, const hd_shape *shape,
-                           bool extends) {
-  folding_call *call = (folding_call *)base;
-  hd_shape_check(base->cx, shape);
-  void *data = hd_alloc(base->cx, (size_t)hd_shape_elements(shape), hd_dtype_size(type));
-  if (extends) memcpy(data, base->inputs[0].data, base->inputs[0].size);
-  call->results.items[index] = hd_value_constant(base->cx, type, shape, data);
-  return data;
-}
-
-hd_values hd_layer_on_host(hd_layer *layer, hd_host_op op, hd_value *const *inputs) {
-  hd_context *cx = layer->cx;
-  int count = 0;
-  for (; inputs[count]; count++)
-    if (!inputs[count]->is_constant) return hd_layer_on_host_later(layer, op, inputs);
-
-  hd_tensor *tensors = HD_ARRAY(cx, hd_tensor, count);
-  for (int at = 0; at < count; at++) {
-    hd_value *input = inputs[at];
-    size_t size = hd_dense_bytes(input->type, &input->shape);
-    tensors[at] =
-        (hd_tensor){input->type, input->shape, hd_copy(cx, hd_value_data(cx, input), size, 1), size};
-  }
-  folding_call call = {.base = {cx, op.settings, tensors, count, make_constant}};
-  for (int at = 0; at < op.result_count; at++) HD_PUSH(cx, call.results, NULL);
-  op.run(&call.base);
-  return call.results;
 }
 
 // ---- Segments ----

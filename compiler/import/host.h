@@ -22,7 +22,7 @@ typedef void hd_host_function(hd_host_call *call);
 void *hd_host_result(hd_host_call *call, int index, hd_dtype type, const hd_shape *shape);
 
 typedef struct {
-  const char *name; // for messages and profiles: "NonZero"
+  const char *name; // for messages and profiles: "SequenceInsert"
   hd_host_function *run;
   int result_count;
   const void *settings; // plain bytes with no pointers, which are copied
@@ -31,15 +31,12 @@ typedef struct {
 
 typedef struct hd_host_step {
   hd_host_op op;
-  const char *subject; // "layer 'boxes' (DetectionOutput)"
+  const char *subject; // "layer 'append' (SequenceInsert)"
   hd_values inputs, results;
 } hd_host_step;
 
-// Adds a step, and gives its results. `inputs` ends with NULL. If all of them are constant, the step runs now
-// and the results are constants. Otherwise they have `host_step` set and neither type nor shape, and can only
-// be outputs of the graph or inputs of other such steps.
-hd_values hd_layer_on_host(hd_layer *layer, hd_host_op op, hd_value *const *inputs);
-// Likewise, but it never runs now.
+// Adds a step, and gives its results. `inputs` ends with NULL. The results have `host_step` set and neither
+// type nor shape, and can only be outputs of the graph or inputs of other such steps.
 hd_values hd_layer_on_host_later(hd_layer *layer, hd_host_op op, hd_value *const *inputs);
 
 // ---- Segments. docs/dynamic.md describes how a model is cut into them. ----

@@ -58,6 +58,16 @@ static void finish(runner *r, program *p) {
   p->registers = HD_ARRAY(r->cx, hd_scalar, p->tape.slots);
 }
 
+// A reduction's axes are the loops around it, but for those of one point, which appear in no expression.
+static hd_expr at_loops(const runner *r, const hd_func *func, hd_expr e) {
+  for (int axis = 0, loop = 0; axis < func->axes.count; axis++) {
+    if (func->axes.extents[axis] <= 1) continue;
+    while (r->around.extents[loop] <= 1) loop++;
+    e = hd_substitute(r->cx, e, &func->axes.vars[axis], &r->around.vars[loop++], 1);
+  }
+  return e;
+}
+
 static void prepare_reduction(runner *r, hd_flat_func source, reduction *out) {
   hd_context *cx = r->cx;
   const hd_func *func = out->func = source.flat;
@@ -72,7 +82,7 @@ static void prepare_reduction(runner *r, hd_flat_func source, reduction *out) {
   }
   begin(r, &out->terms, with_axis(cx, &r->around, row, rows),
         with_axis(cx, &(hd_domain){0}, lane, ROW_TERMS));
-  out->slot = add(r, &out->terms, hd_substitute(cx, term, func->axes.vars, r->around.vars, func->axes.count));
+  out->slot = add(r, &out->terms, at_loops(r, func, term));
   finish(r, &out->terms);
   out->identity.integer = identity->integer;
 

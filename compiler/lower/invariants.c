@@ -141,6 +141,16 @@ static void check_branch(checker *c, hd_stmt s) {
   c->divergence = outer;
 }
 
+static void check_loop(checker *c, hd_stmt s) {
+  hd_expr outer = c->divergence;
+  open_scope(c, NULL);
+  bind(c, s->loop.var, false);
+  if (s->loop.condition && check_expr(c, s->loop.condition)) c->divergence = s->loop.condition;
+  check_stmt(c, s->loop.body);
+  close_scope(c);
+  c->divergence = outer;
+}
+
 static void check_operands(checker *c, hd_stmt s) {
   hd_exprs used = {0};
   hd_collect_in_stmt(c->cx, s, HD_VAR, &used);
@@ -159,7 +169,7 @@ static void check_stmt(checker *c, hd_stmt s) {
   case HD_FOR:
     REQUIRE(c, may_remain(c, s->loop.kind), "the loop over %s is of a kind that should be gone by now",
             s->loop.var->name);
-    check_bound(c, s->loop.var, false, s->loop.body);
+    check_loop(c, s);
     break;
   case HD_LET:
     REQUIRE(c, s->let.value->type == HD_INDEX, "the value of %s is no index", s->let.var->name);

@@ -94,6 +94,17 @@ def test_many_counts_are_joined(heddle, back_end):
     assert is_one_plan(heddle, net, back_end)
 
 
+def test_selections_of_constants_are_constants(heddle):
+    net = Net()
+    net.output(*net.multiple(2, "TopK", net.weight(300), [7]))
+    net.check("NonZero", net.weight(4, 9, dtype=bool))
+    net.output(*net.multiple(4, "Unique", net.weight(150, dtype=np.int64)))
+    net.check("NonMaxSuppression", random_boxes(net, 1, 70), net.weight(1, 1, 70), [50], [0.2])
+    net.check("Neg", net.input(1))
+    heddle.compare(net)
+    assert "count" not in heddle("show", "graph", "model.onnx").stdout
+
+
 def test_two_counts_that_meet_must_be_equal(heddle, device):
     net = Net()
     x, masks = net.input(6), [net.feed(np.arange(6) < 3), net.feed(np.arange(6) > 2)]

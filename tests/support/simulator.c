@@ -313,17 +313,25 @@ static void allocate(block *b, const hd_array *array) {
                                        : memset(hd_alloc(b->cx, bytes, 1), 0xFF, bytes));
 }
 
+static void run(block *b, hd_stmt s, const bool *active);
+
+static void run_loop(block *b, hd_stmt s, const bool *active) {
+  bool *staying = s->loop.condition ? HD_COPY(b->cx, bool, active, b->threads) : NULL;
+  for (int64_t value = s->loop.var->lo; value <= s->loop.var->hi; value++) {
+    set_var(b, s->loop.var, value);
+    for (int thread = 0; staying && thread < b->threads; thread++)
+      staying[thread] = staying[thread] && evaluate(b, s->loop.condition, thread).integer;
+    if (staying && !memchr(staying, true, (size_t)b->threads)) return;
+    run(b, s->loop.body, staying ? staying : active);
+  }
+}
+
 static void run(block *b, hd_stmt s, const bool *active) {
   switch (s->kind) {
   case HD_BLOCK:
     for (int i = 0; i < s->block.count; i++) run(b, s->block.items[i], active);
     break;
-  case HD_FOR:
-    for (int64_t value = s->loop.var->lo; value <= s->loop.var->hi; value++) {
-      set_var(b, s->loop.var, value);
-      run(b, s->loop.body, active);
-    }
-    break;
+  case HD_FOR: run_loop(b, s, active); break;
   case HD_LET:
     for (int thread = 0; thread < b->threads; thread++)
       if (active[thread]) values_of(b, s->let.var)[thread] = evaluate(b, s->let.value, thread).integer;
