@@ -3,8 +3,6 @@
 
 #include <math.h>
 
-#include "compiler/import/size_arithmetic.h"
-
 // ---- Heads. Tensors here are [batch, heads, tokens, features]. ----
 
 // Of an input's axes, only the batch and the tokens may vary. Rank 3 has its heads packed.
@@ -209,15 +207,13 @@ static hd_value *take_states(hd_layer *layer, hd_value *all, const hd_shape *sta
                              int64_t count) {
   const int64_t *dims = state->dims;
   all = hd_layer_slice_axis(layer, all, 1, 0, all->shape.dims[1] / dims[1], dims[1]);
-  all = hd_layer_slice_axis(layer, all, 2, first, 1, count * dims[2]);
+  all = hd_layer_slice_axis(layer, all, 2, first, 1, hd_size_multiply(layer->cx, count, dims[2]));
   return hd_layer_reshape(layer, all, &(hd_shape){5, {dims[0], dims[1], count, dims[2], dims[3]}});
 }
 
 // Queries that share a state each keep a copy of it.
 static hd_value *import_linear_attention(hd_onnx_node *node) {
   hd_layer *layer = node->layer;
-  hd_fixed_size(node->cx, hd_onnx_ranked(node, QUERY, 3)->dims[1],
-                "LinearAttention takes a fixed number of tokens");
   int64_t key_heads = hd_onnx_count(node, "kv_num_heads", 0);
   int64_t state_heads =
       hd_onnx_integer(node, "v_num_heads", 0) ? hd_onnx_count(node, "v_num_heads", 0) : key_heads;
@@ -243,13 +239,13 @@ static hd_value *import_linear_attention(hd_onnx_node *node) {
 
   hd_dtype type = node->inputs[QUERY]->type,
            state_type = hd_onnx_input(node, PAST_STATE) ? node->inputs[PAST_STATE]->type : type;
-  hd_value *last = take_states(layer, all, &state, all->shape.dims[2] - features, 1);
+  hd_value *last = take_states(layer, all, &state, hd_size_subtract(node->cx, all->shape.dims[2], features), 1);
   if (hd_onnx_wants(node, 1))
     node->outputs[1] = hd_layer_cast(layer, hd_layer_reshape(layer, last, &state), state_type);
   if (keeps_history)
     node->outputs[2] = hd_layer_cast(
         layer,
-        hd_layer_move_axis(layer, take_states(layer, all, &state, 2 * tokens + features, tokens), 2, 1),
+        hd_layer_move_axis(layer, take_states(layer, all, &state, hd_size_add(node->cx, hd_size_multiply(node->cx, tokens, 2), features), tokens), 2, 1),
         state_type);
   double scale = hd_onnx_real(node, "scale", 0);
   hd_value *y = scaled(layer, hd_layer_slice_axis(layer, all, 2, 0, 1, tokens),

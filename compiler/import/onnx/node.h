@@ -41,9 +41,6 @@ struct hd_onnx_operator {
 
 #define HD_ONNX_ANY_COUNT INT_MAX
 
-// Pins the live sizes of the node's inputs, unless its importer can take them.
-void hd_onnx_pin_unless_converted(hd_onnx_node *node);
-
 // ---- Inputs ----
 
 // NULL for an optional input that is absent.

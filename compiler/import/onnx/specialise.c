@@ -99,7 +99,6 @@ static bool see_inputs(hd_onnx_builder *b, const hd_onnx_node *node) {
 static void import_node(hd_context *cx, void *argument) {
   (void)cx;
   hd_onnx_node *node = argument;
-  hd_onnx_pin_unless_converted(node);
   node->outputs[0] = node->row->import(node);
 }
 
