@@ -239,13 +239,18 @@ static hd_value *import_linear_attention(hd_onnx_node *node) {
 
   hd_dtype type = node->inputs[QUERY]->type,
            state_type = hd_onnx_input(node, PAST_STATE) ? node->inputs[PAST_STATE]->type : type;
-  hd_value *last = take_states(layer, all, &state, hd_size_subtract(node->cx, all->shape.dims[2], features), 1);
+  hd_value *last =
+      take_states(layer, all, &state, hd_size_subtract(node->cx, all->shape.dims[2], features), 1);
   if (hd_onnx_wants(node, 1))
     node->outputs[1] = hd_layer_cast(layer, hd_layer_reshape(layer, last, &state), state_type);
   if (keeps_history)
     node->outputs[2] = hd_layer_cast(
         layer,
-        hd_layer_move_axis(layer, take_states(layer, all, &state, hd_size_add(node->cx, hd_size_multiply(node->cx, tokens, 2), features), tokens), 2, 1),
+        hd_layer_move_axis(layer,
+                           take_states(layer, all, &state,
+                                       hd_size_add(node->cx, hd_size_multiply(node->cx, tokens, 2), features),
+                                       tokens),
+                           2, 1),
         state_type);
   double scale = hd_onnx_real(node, "scale", 0);
   hd_value *y = scaled(layer, hd_layer_slice_axis(layer, all, 2, 0, 1, tokens),

@@ -180,7 +180,8 @@ static hd_value *loop_over_steps(const recurrence *r, hd_values operands, const 
       hd_flow_assign(cx, graph, layer->name, NULL, NULL, first_times, NULL); // this one, and the next
   hd_value *trips =
       hd_flow_operand(cx, graph, layer->name, hd_layer_integers(layer, &(hd_shape){0}, &r->steps));
-  int opener = hd_flow_add_step(cx, graph, layer->name, HD_STEP_LOOP, 0, NULL, trips);
+  hd_value *one = hd_layer_scalar(layer, HD_I64, 1); // also a condition that always holds
+  int opener = hd_flow_add_step(cx, graph, layer->name, HD_STEP_LOOP, 0, one, trips);
 
   hd_value *now = hd_layer_reshape(layer, hd_layer_slice_axis(layer, times, 0, 0, 1, 1), &(hd_shape){0});
   operands.items[0] = hd_layer_apply(layer, "scan_row", HD_INPUTS(all, now),
@@ -193,12 +194,12 @@ static hd_value *loop_over_steps(const recurrence *r, hd_values operands, const 
       layer, "stack_row",
       HD_INPUTS(all, hd_layer_slice_axis(layer, times, 0, 1, 1, 1), hd_layer_reshape(layer, state, &shape)),
       NULL);
-  hd_value *later = hd_layer_apply(layer, "add", HD_INPUTS(times, hd_layer_scalar(layer, HD_I64, 1)), NULL);
+  hd_value *later = hd_layer_apply(layer, "add", HD_INPUTS(times, one), NULL);
 
   graph->block++;
   hd_flow_assign(cx, graph, layer->name, all, NULL, longer, NULL);
   hd_flow_assign(cx, graph, layer->name, times, NULL, later, NULL);
-  hd_flow_add_step(cx, graph, layer->name, HD_STEP_END, opener, NULL, NULL);
+  hd_flow_add_step(cx, graph, layer->name, HD_STEP_END, opener, one, NULL);
   return all;
 }
 
