@@ -129,6 +129,12 @@ static hd_status read_tensors(const hd_bundle *bundle, const hd_plan_image *inde
                                             .has_shape = true,
                                             .size = hd_plan_tensor_bytes(tensor),
                                             .is_pinned = is_input && records[at].roles & HD_VALUE_IS_PINNED};
+    if (!is_input && hd_plan_has_counts(plan)) { // its sample is kept as a list, of whatever length
+      variant->tensors[at].is_dynamic = true;
+      variant->tensors[at].size = 0;
+      variant->sampled[at] =
+          (hd_shape){1, {(int64_t)(records[at].bytes.count / hd_dtype_size(tensor->type))}};
+    }
     if (!records[at].roles) continue;
     variant->values[at] = hd_span_find(index, records[at].bytes, 1);
     uint64_t size = variant->tensors[at].is_pinned
@@ -196,6 +202,7 @@ static hd_status describe_tensors(hd_bundle *bundle) {
         if (formulas[axis]) all->size = 0;
         if (formulas[axis] || shape->dims[axis] != all->shape.dims[axis]) all->shape.dims[axis] = -1;
       }
+      all->is_dynamic |= other->tensors[at].is_dynamic;
       if (other->tensors[at].size != all->size) all->size = 0;
     }
     if (!all->has_shape) all->shape = (hd_shape){0};

@@ -150,6 +150,22 @@ static hd_status compare(const hd_tensor_info *info, hd_precision precision, con
   return NULL;
 }
 
+static hd_status check_output(const hd_program *program, int output, const hd_variant *variant,
+                              const void *found, hd_precision precision, double *worst) {
+  uint32_t port = variant->plan->input_count + (uint32_t)output;
+  hd_tensor_info info = *hd_program_output(program, output);
+  const hd_tensor *result = hd_program_result(program, output);
+  if (result) {
+    int64_t count = hd_shape_elements(&result->shape), sampled = hd_shape_elements(&variant->sampled[port]);
+    if (count != sampled)
+      return hd_status_make(HD_DEVICE_FAILURE, "output '%s' has %lld elements, where the sample has %lld",
+                            info.name, (long long)count, (long long)sampled);
+    found = result->data;
+    info.size = result->size;
+  }
+  return compare(&info, precision, found, variant->values[port], worst);
+}
+
 static hd_status run_sample(hd_bundle_context *context, const hd_variant *variant, hd_tensor *inputs,
                             hd_buffer *outputs, double *worst) {
   const hd_bundle_info *about = &context->bundle->info;
@@ -163,7 +179,7 @@ static hd_status run_sample(hd_bundle_context *context, const hd_variant *varian
     const hd_tensor_info *info = hd_program_output(program, at);
     int port = about->input_count + at;
     if (info->type != variant->tensors[port].type ||
-        hd_shape_elements(&info->shape) != hd_shape_elements(&variant->sampled[port]))
+        (!info->is_dynamic && hd_shape_elements(&info->shape) != hd_shape_elements(&variant->sampled[port])))
       return hd_status_make(HD_INVALID, "%s is damaged: output '%s' has another shape than its sample",
                             context->bundle->name, info->name);
     outputs[at] = (hd_buffer){calloc(info->size + 1, 1), info->size};
@@ -171,8 +187,7 @@ static hd_status run_sample(hd_bundle_context *context, const hd_variant *varian
   }
   HD_TRY(hd_program_run(program, inputs, about->input_count, outputs, about->output_count));
   for (int at = 0; at < about->output_count; at++)
-    HD_TRY(hd_status_prefix(compare(hd_program_output(program, at), about->precision, outputs[at].data,
-                                    variant->values[about->input_count + at], worst),
+    HD_TRY(hd_status_prefix(check_output(program, at, variant, outputs[at].data, about->precision, worst),
                             "%s fails its test on %s", context->bundle->name, context->device->id));
   return NULL;
 }

@@ -6,6 +6,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+bool hd_plan_has_counts(const hd_plan *plan) {
+  for (uint32_t at = 0; at < plan->size_count; at++)
+    if (plan->sizes[at].input == HD_SIZE_IS_COUNTED) return true;
+  return false;
+}
+
 hd_status hd_live_create(const hd_plan *plan, hd_live *out_live) {
   *out_live = (hd_live){.plan = plan,
                         .sizes = calloc((size_t)plan->size_count + 1, sizeof(int32_t)),
@@ -14,10 +20,8 @@ hd_status hd_live_create(const hd_plan *plan, hd_live *out_live) {
                         .counts = calloc((size_t)plan->size_count + 1, sizeof(int32_t))};
   bool *is_counted = out_live->is_counted;
   if (!out_live->sizes || !out_live->values || !is_counted || !out_live->counts) return hd_out_of_memory();
-  for (uint32_t at = 0; at < plan->size_count; at++) {
-    out_live->sizes[at] = (int32_t)plan->sizes[at].most;
-    out_live->has_counts |= plan->sizes[at].input == HD_SIZE_IS_COUNTED;
-  }
+  for (uint32_t at = 0; at < plan->size_count; at++) out_live->sizes[at] = (int32_t)plan->sizes[at].most;
+  out_live->has_counts = hd_plan_has_counts(plan);
   for (uint32_t at = 0; at < plan->formula_count; at++) {
     const hd_plan_formula *it = &plan->formulas[at];
     is_counted[at + 1] = it->kind == HD_FORMULA_SIZE ? plan->sizes[it->value].input == HD_SIZE_IS_COUNTED

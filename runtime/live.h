@@ -15,6 +15,9 @@ typedef struct {
   int32_t *counts;   // the words for which those were last evaluated
 } hd_live;
 
+// Whether kernels write some of its sizes. Its outputs are then dynamic.
+bool hd_plan_has_counts(const hd_plan *plan);
+
 // The plan must outlive it.
 hd_status hd_live_create(const hd_plan *plan, hd_live *out_live);
 // Tolerates one that is all zero.

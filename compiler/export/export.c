@@ -10,6 +10,7 @@
 #include "compiler/export/interface.h"
 #include "compiler/export/target_list.h"
 #include "compiler/export/writers.h"
+#include "compiler/graph/counts.h"
 #include "compiler/measure/values.h"
 #include "compiler/team/team.h"
 #include "runtime/system.h"
@@ -71,6 +72,11 @@ static void compile_plan(hd_context *cx, void *argument) {
     hd_raise(cx, HD_UNSUPPORTED,
              "%s cannot be exported: %s. An export is of fixed shapes, with no step on the host",
              model->file->path, graph->dynamic_cause);
+  if (hd_target_is_c(&settings.target) && hd_graph_has_counts(graph))
+    hd_raise(cx, HD_UNSUPPORTED,
+             "C is for fixed shapes, and %s has sizes that depend on data; a bundle or an object file can "
+             "hold those",
+             model->file->path);
   hd_kernel_cache kernels = {.cache = model->cache};
   hd_kernel_store store = hd_kernel_store_in(&kernels);
   settings.store = model->cache && !hd_target_is_c(&settings.target) ? &store : NULL;
@@ -152,7 +158,7 @@ static void add_sample(hd_context *cx, exporter *ex, const hd_tensor *set, const
     *value = (hd_export_value){input->data, input->size, value->roles | HD_VALUE_IS_SAMPLE};
   }
   for (uint32_t at = 0; at < plan->output_count; at++, value++) {
-    size_t size = hd_live_bytes(live, &plan->outputs[at]);
+    size_t size = live->has_counts ? 0 : hd_live_bytes(live, &plan->outputs[at]);
     outputs[at] = (hd_buffer){hd_alloc(cx, size, 1), size};
     *value = (hd_export_value){outputs[at].data, size, HD_VALUE_IS_SAMPLE};
   }
@@ -161,6 +167,11 @@ static void add_sample(hd_context *cx, exporter *ex, const hd_tensor *set, const
   hd_subject_push(cx, "the sample");
   hd_check(cx, hd_model_compile(ex->model, inputs, ex->input_count, &program));
   hd_check(cx, hd_program_run(program, inputs, ex->input_count, outputs, (int)plan->output_count));
+  for (int at = 0; hd_program_result(program, at); at++) {
+    const hd_tensor *result = hd_program_result(program, at);
+    variant->values[ex->input_count + at] =
+        (hd_export_value){hd_copy(cx, result->data, result->size, 1), result->size, HD_VALUE_IS_SAMPLE};
+  }
   hd_subject_pop(cx);
 }
 

@@ -3,6 +3,7 @@
 #include "compiler/export/writers.h"
 
 #include "compiler/export/interface.h"
+#include "runtime/live.h"
 #include "runtime/system.h"
 
 #include <elf.h>
@@ -101,11 +102,21 @@ static void add_run(hd_text *text, const char *name, const hd_plan *plan) {
   hd_context *cx = text->cx;
   const hd_parameter *parameters = hd_parameters_of(cx, plan);
   hd_text declarations = {.cx = cx}, inputs = {.cx = cx}, outputs = {.cx = cx};
+  bool is_dynamic = hd_plan_has_counts(plan);
   for (uint32_t at = 0; at < plan->input_count + plan->output_count; at++) {
     bool is_input = at < plan->input_count;
+    if (!is_input && is_dynamic) {
+      hd_text_item(&outputs, "{NULL, 0}");
+      continue;
+    }
     hd_describe_parameter(text, name, &parameters[at]);
     hd_text_add(&declarations, ", %s", parameters[at].declaration);
     hd_text_item(is_input ? &inputs : &outputs, initialiser_of(cx, &parameters[at], is_input));
+  }
+  if (is_dynamic) {
+    hd_text_add(text, "\n// Its outputs' sizes depend on data. After a run, hd_program_result(*out_program, "
+                      "index) gives each.");
+    hd_text_add(&declarations, ", hd_program **out_program");
   }
   hd_text_add(text,
               "\n// Runs it at the shapes above. For any others that it was exported for, use net->context.\n"
@@ -121,9 +132,11 @@ static void add_run(hd_text *text, const char *name, const hd_plan *plan) {
   hd_text_add(text,
               "  hd_program *program;\n"
               "  hd_status status = hd_bundle_context_program(net->context, inputs, %u, &program);\n"
+              "%s"
               "  return status ? status : hd_program_run(program, inputs, %u, outputs, %u);\n"
               "}\n",
-              plan->input_count, plan->input_count, plan->output_count);
+              plan->input_count, is_dynamic ? "  *out_program = program;\n" : "", plan->input_count,
+              plan->output_count);
 }
 
 void hd_write_object(const hd_export_contents *contents, const char *name, hd_new_file *object,

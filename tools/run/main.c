@@ -278,6 +278,17 @@ static bool read_inputs(job *j) {
   return true;
 }
 
+static bool take_results(job *j, const hd_program *program) {
+  for (int i = 0; hd_program_result(program, i); i++) {
+    const hd_tensor *result = hd_program_result(program, i);
+    io_error error;
+    if (!io_array_create(result->type, &result->shape, &j->outputs.arrays[i], &error))
+      return FAIL("output \"%s\": %s", hd_program_output(program, i)->name, error.message);
+    if (result->size) memcpy(j->outputs.arrays[i].data, result->data, result->size);
+  }
+  return true;
+}
+
 static bool run(job *j, double open_ms) {
   hd_program *program;
   if (!read_inputs(j) ||
@@ -288,12 +299,12 @@ static bool run(job *j, double open_ms) {
     const hd_tensor_info *info = hd_program_output(program, i);
     io_array *array = &j->outputs.arrays[i];
     io_error error;
-    if (!io_array_create(info->type, &info->shape, array, &error))
+    if (!info->is_dynamic && !io_array_create(info->type, &info->shape, array, &error))
       return FAIL("output \"%s\": %s", info->name, error.message);
     j->buffers[i] = (hd_buffer){array->data, array->size};
   }
   if (!succeeded(hd_program_run(program, j->tensors, j->inputs.count, j->buffers, j->outputs.count)) ||
-      (j->runs && !time_runs(j, program, open_ms)))
+      !take_results(j, program) || (j->runs && !time_runs(j, program, open_ms)))
     return false;
   bool ok = true;
   for (int i = 0; i < j->outputs.count; i++)
