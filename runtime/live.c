@@ -3,6 +3,7 @@
 #include "runtime/system.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -72,12 +73,6 @@ static int64_t to_integer(double x) {
   return x >= 0x1p63 ? INT64_MAX : x > -0x1p63 ? (int64_t)x : x < 0 ? INT64_MIN : 0;
 }
 
-// The runtime does without libm.
-static double round_down(double x) {
-  double whole = x > -0x1p52 && x < 0x1p52 ? (double)(int64_t)x : x;
-  return whole > x ? whole - 1 : whole;
-}
-
 static int64_t size_of(const hd_live *live, int64_t number) {
   const hd_plan_size *size = &live->plan->sizes[number];
   return size->input == HD_SIZE_IS_COMPUTED ? live->values[size->axis] : live->sizes[number];
@@ -100,7 +95,7 @@ static int64_t evaluate(const hd_live *live, const hd_plan_formula *formula) {
   case HD_FORMULA_TO_REAL: return bits_of((double)a);
   case HD_FORMULA_TO_INTEGER: return to_integer(x);
   case HD_FORMULA_TO_SINGLE: return bits_of((float)x);
-  case HD_FORMULA_FLOOR: return bits_of(round_down(x));
+  case HD_FORMULA_FLOOR: return bits_of(floor(x));
   case HD_FORMULA_REAL_ADD: return bits_of(x + y);
   case HD_FORMULA_REAL_MUL: return bits_of(x * y);
   case HD_FORMULA_REAL_DIV: return bits_of(x / y);

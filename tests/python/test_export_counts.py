@@ -71,7 +71,7 @@ def test_an_object_file_holds_such_a_model_and_plain_c_does_not(heddle):
     (heddle.folder / "main.c").write_text(PROGRAM)
     runtime = HEDDLE.parents[1] / "lib/libheddle-runtime.a"
     sanitizers = ["-fsanitize=address,undefined"] if b"__asan_" in runtime.read_bytes() else []
-    build = ["gcc", f"-I{ROOT}/include", "main.c", "net.o", runtime, "-pthread", "-ldl", *sanitizers]
+    build = ["gcc", f"-I{ROOT}/include", "main.c", "net.o", runtime, "-pthread", "-ldl", "-lm", *sanitizers]
     subprocess.run(build, cwd=heddle.folder, check=True)
     assert subprocess.check_output(["./a.out"], cwd=heddle.folder) == b"1;3;"
     done = heddle("export", "net.onnx", "--emit", "c", "--output", "plain")
