@@ -12,11 +12,15 @@ typedef struct {
 } hd_cuda_graph;
 
 typedef struct {
+  uint64_t extents[HD_MAP_RANK], strides[HD_MAP_RANK];
+} hd_map_shape;
+
+typedef struct {
   hd_cu_kernel_node kernel;
-  hd_cu_pointer *arguments;         // what kernel.arguments points at,
-  hd_cu_map *maps;                  // and then at these
-  uint64_t (*extents)[HD_MAP_RANK]; // of each map, as it was last encoded
-  const hd_cuda_graph *graph;       // that has its node
+  hd_cu_pointer *arguments;   // what kernel.arguments points at,
+  hd_cu_map *maps;            // and then at these
+  hd_map_shape *shapes;       // of each map, as it was last encoded
+  const hd_cuda_graph *graph; // that has its node
   hd_cu_node node;
   bool starts_early; // it waits for those before it by itself, and so may start while they run
   // A call of cuDNN has these in place of a kernel.
@@ -88,9 +92,9 @@ hd_status hd_cuda_capture_end_run(hd_cuda_executable *self, hd_cu_stream stream,
 
 // ---- cuda_maps.c ----
 
-// Gives the launch's `extents` their live values, and returns whether any changed.
-bool hd_cuda_set_extents(const hd_live *live, const hd_plan_launch *planned, hd_cuda_launch *launch);
-// Fills the launch's `maps` for its present arguments and extents.
+// Gives the launch's `shapes` their live values, and returns whether any changed.
+bool hd_cuda_set_map_shapes(const hd_live *live, const hd_plan_launch *planned, hd_cuda_launch *launch);
+// Fills the launch's `maps` for its present arguments and shapes.
 hd_status hd_cuda_encode_maps(const hd_plan_launch *planned, hd_cuda_launch *launch);
 
 // ---- cudnn_capture.c ----

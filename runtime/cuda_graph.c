@@ -82,8 +82,8 @@ static hd_cu_pointer address_of(const hd_cuda_executable *self, const hd_plan_ar
   return (uintptr_t)place->memory + place->offset;
 }
 
-// Sets the launch's grid, extents and arguments, and returns whether any changed. A node must have a block,
-// so with no live tasks it gets one, which finds that it has no work.
+// Sets the launch's grid, maps' shapes and arguments, and returns whether any changed. A node must have a
+// block, so with no live tasks it gets one, which finds that it has no work.
 static bool set_parameters(hd_cuda_executable *self, uint32_t index) {
   const hd_plan *plan = self->base.plan;
   hd_cuda_launch *launch = &self->launches[index];
@@ -91,7 +91,7 @@ static bool set_parameters(hd_cuda_executable *self, uint32_t index) {
   if (!blocks) blocks = 1;
   bool has_changed = blocks != launch->kernel.grid[0];
   launch->kernel.grid[0] = blocks;
-  if (launch->maps) has_changed |= hd_cuda_set_extents(self->base.live, &plan->launches[index], launch);
+  if (launch->maps) has_changed |= hd_cuda_set_map_shapes(self->base.live, &plan->launches[index], launch);
   for (uint32_t at = 0; at < plan->launches[index].argument_count; at++) {
     hd_cu_pointer address =
         address_of(self, &plan->launches[index].arguments[at], &self->base.places[index][at]);
@@ -122,9 +122,9 @@ static hd_status prepare_launch(hd_cuda_executable *self, uint32_t index, overla
   launch->arguments = calloc(planned->argument_count + 1, sizeof(hd_cu_pointer));
   if (planned->map_count) {
     launch->maps = aligned_alloc(_Alignof(hd_cu_map), planned->map_count * sizeof(hd_cu_map));
-    launch->extents = calloc(planned->map_count, sizeof *launch->extents);
+    launch->shapes = calloc(planned->map_count, sizeof *launch->shapes);
   }
-  if (!kernel->arguments || !launch->arguments || (planned->map_count && !(launch->maps && launch->extents)))
+  if (!kernel->arguments || !launch->arguments || (planned->map_count && !(launch->maps && launch->shapes)))
     return hd_out_of_memory();
   for (uint32_t at = 0; at < planned->argument_count; at++) kernel->arguments[at] = &launch->arguments[at];
   for (uint32_t at = 0; at < planned->map_count; at++)
@@ -215,7 +215,7 @@ void hd_cuda_graph_destroy(hd_cuda_executable *self) {
     free(launch->kernel.arguments);
     free(launch->arguments);
     free(launch->maps);
-    free(launch->extents);
+    free(launch->shapes);
   }
   for (uint32_t run = 0; self->graphs && run <= self->base.plan->step_count; run++) {
     if (self->graphs[run].replay) hd_cuda.cuGraphExecDestroy(self->graphs[run].replay);

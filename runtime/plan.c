@@ -55,7 +55,7 @@ typedef struct {
 } condition_record;
 
 _Static_assert(offsetof(header, faults) == 136 && sizeof(tensor_record) == 120 && HD_OLD_MAP_BYTES == 176 &&
-                   sizeof(hd_plan_map) == 200 && sizeof(hd_plan_formula) == 24 &&
+                   sizeof(hd_plan_map) == 216 && sizeof(hd_plan_formula) == 24 &&
                    sizeof(hd_plan_state) == 116 && offsetof(launch_record, operations) == 96 &&
                    offsetof(hd_target, l2_bytes) == 320,
                "bundles that exist have their fields at these places");
@@ -361,7 +361,8 @@ static hd_status check_sizes(const hd_plan *plan) {
 
 static bool is_map(const hd_plan *plan, const hd_plan_launch *launch, const hd_plan_map *map) {
   for (int axis = 0; axis < HD_MAP_RANK; axis++)
-    if (map->live_extents[axis] > plan->formula_count) return false;
+    if (map->live_extents[axis] > plan->formula_count || map->live_strides[axis] > plan->formula_count)
+      return false;
   return map->argument < launch->argument_count && map->rank <= HD_MAP_RANK && plan->target.api == HD_CUDA;
 }
 

@@ -121,8 +121,7 @@ typedef struct {
   // then on to the next element of the last axis.
   uint32_t pixels, box[HD_MAP_RANK], steps[HD_MAP_RANK];
   int32_t lower[HD_MAP_RANK - 2], upper[HD_MAP_RANK - 2];
-  uint32_t live_extents[HD_MAP_RANK]; // formulas
-  uint32_t unused;                    // 0, in place of padding
+  uint32_t live_extents[HD_MAP_RANK], live_strides[HD_MAP_RANK]; // formulas
 } hd_plan_map;
 
 typedef struct {

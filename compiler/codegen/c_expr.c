@@ -181,6 +181,7 @@ static const char *index_pattern(hd_expr x) {
   if (x->kind == HD_MUL) return "$0 * $1";
   if (x->kind != HD_DIV && x->kind != HD_MOD) return NULL;
   if (b->lo > 0 && a->lo >= 0) return is_quotient ? "($3)$0 / $1" : "($3)$0 % $1";
+  if (b->lo == 0 && a->lo >= 0) return is_quotient ? "$1 ? ($3)$0 / $1 : 0" : "$1 ? ($3)$0 % $1 : 0";
   if (b->lo > 0) return is_quotient ? "$0 / $1 - ($0 % $1 < 0)" : "$0 % $1 + ($0 % $1 < 0 ? $1 : 0)";
   if (is_quotient) return "$1 == 0 ? 0 : $1 == -1 ? 0 - ($3)$0 : $0 / $1 - ($0 % $1 != 0 && ($0 ^ $1) < 0)";
   return "$1 == 0 || $1 == -1 ? 0 : $0 % $1 + ($0 % $1 != 0 && ($0 ^ $1) < 0 ? $1 : 0)";

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "compiler/codegen/c_emitter.h"
+#include "compiler/ir/sizes.h"
 
 enum { LEAST_FETCHED_BYTES = 16384 };
 enum { UNROLLED_STORES = 64 }; // a loop body with so many has been unrolled by its schedule
@@ -121,11 +122,17 @@ static void emit_loop(hd_c_emitter *e, hd_stmt s) {
 
 // ---- Other statements ----
 
+// Gives the variable's name.
+static hd_c_value emit_declaration(hd_c_emitter *e, hd_stmt let) {
+  hd_c_value value = emit_alone(e, let->let.value);
+  const char *name = new_name(e, let->let.var->name);
+  hd_text_line(&e->code, "const %s %s = %s;", hd_c_type_of(e, let->let.var), name, value.text);
+  return (hd_c_value){name, .depth = value.depth};
+}
+
 static void emit_let(hd_c_emitter *e, hd_stmt s) {
-  hd_c_value value = emit_alone(e, s->let.value);
-  const char *name = new_name(e, s->let.var->name);
-  hd_text_line(&e->code, "const %s %s = %s;", hd_c_type_of(e, s->let.var), name, value.text);
-  emit_scoped(e, s->let.var, name, value.depth, s->let.body);
+  hd_c_value name = emit_declaration(e, s);
+  emit_scoped(e, s->let.var, name.text, name.depth, s->let.body);
 }
 
 static void emit_arm(hd_c_emitter *e, hd_stmt s) {
@@ -256,6 +263,18 @@ static void emit_position(hd_c_emitter *e, hd_expr var, const char *built_in) {
   hd_c_bind(e, var, name, 0, e->scope);
 }
 
+// Emits the reads of the sizes that the host has written, which need not wait for earlier kernels. Gives the
+// rest of `body`.
+static hd_stmt emit_known_sizes(hd_c_emitter *e, hd_stmt body) {
+  for (; body->kind == HD_LET; body = body->let.body) {
+    const hd_size_variable *size = hd_size_variable_of(e->cx, body->let.var);
+    if (!size || size->counted_by) break;
+    begin_statement(e);
+    hd_c_bind(e, body->let.var, emit_declaration(e, body).text, 0, e->scope);
+  }
+  return body;
+}
+
 static void emit_kernel(hd_c_emitter *e, const hd_routine *routine, const char *entry) {
   emit_signature(e, routine, entry);
   if (routine->shared_bytes)
@@ -267,11 +286,12 @@ static void emit_kernel(hd_c_emitter *e, const hd_routine *routine, const char *
     hd_text_line(
         &e->code,
         "const uint shared_base = __shfl_sync(~0u, (uint)__cvta_generic_to_shared(shared_memory), 0);");
-  if (starts_early(e)) emit_early_start(e, routine);
   e->scope = new_scope(e);
+  hd_stmt body = emit_known_sizes(e, routine->body);
+  if (starts_early(e)) emit_early_start(e, routine);
   emit_position(e, routine->task, e->dialect->task);
   emit_position(e, routine->thread, e->dialect->thread);
-  emit_stmt(e, routine->body);
+  emit_stmt(e, body);
   e->code.indent--;
   hd_text_line(&e->code, "}");
 }

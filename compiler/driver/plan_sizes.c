@@ -153,14 +153,30 @@ static hd_plan_size source_of(hd_context *cx, hd_formula_table *table, const hd_
   hd_raise(cx, HD_INTERNAL, "internal error: no input has the size %s", var->name);
 }
 
+// Leaves the size's capacity in its place. A plain number has no formula.
+static uint32_t take_formula(hd_context *cx, hd_formula_table *table, int64_t *size) {
+  uint32_t formula = hd_is_live(cx, *size) ? hd_formula_for(cx, table, hd_size_expr(cx, *size)) : 0;
+  *size = hd_capacity(cx, *size);
+  return formula;
+}
+
 static hd_plan_tensor *with_formulas(hd_context *cx, hd_formula_table *table, const hd_plan_tensor *tensors,
                                      uint32_t count) {
   hd_plan_tensor *all = HD_COPY(cx, hd_plan_tensor, tensors, count);
   for (hd_plan_tensor *tensor = all; tensor < all + count; tensor++) {
-    for (int axis = 0; axis < tensor->shape.rank; axis++) {
-      int64_t *size = &tensor->shape.dims[axis];
-      if (hd_is_live(cx, *size)) tensor->formulas[axis] = hd_formula_for(cx, table, hd_size_expr(cx, *size));
-      *size = hd_capacity(cx, *size);
+    for (int axis = 0; axis < tensor->shape.rank; axis++)
+      tensor->formulas[axis] = take_formula(cx, table, &tensor->shape.dims[axis]);
+  }
+  return all;
+}
+
+const hd_plan_map *hd_maps_with_formulas(hd_context *cx, hd_formula_table *table, const hd_plan_map *maps,
+                                         int count) {
+  hd_plan_map *all = HD_COPY(cx, hd_plan_map, maps, count);
+  for (hd_plan_map *map = all; map < all + count; map++) {
+    for (uint32_t axis = 0; axis < map->rank; axis++) {
+      map->live_extents[axis] = take_formula(cx, table, (int64_t *)&map->extents[axis]);
+      map->live_strides[axis] = take_formula(cx, table, (int64_t *)&map->strides[axis]);
     }
   }
   return all;

@@ -8,9 +8,10 @@
 
 // A loop over `var` in which `fill`, which copies from global to shared memory, runs depth - 1 iterations
 // ahead of `body`, with one barrier an iteration. Copies that cannot be asynchronous wait in registers
-// meanwhile. Shared memory holds as many copies as hd_pipeline_copies says.
-hd_stmt hd_pipeline(hd_context *cx, const hd_target *target, hd_expr var, int depth, hd_stmt fill,
-                    hd_stmt body);
+// meanwhile. Shared memory holds as many copies as hd_pipeline_copies says. The loop ends early where
+// `goes_on` fails.
+hd_stmt hd_pipeline(hd_context *cx, const hd_target *target, hd_expr var, hd_expr goes_on, int depth,
+                    hd_stmt fill, hd_stmt body);
 int hd_pipeline_copies(const hd_target *target, int depth);
 
 // If `s` ends by waiting for asynchronous instructions, returns it without that wait, which goes to

@@ -7,6 +7,7 @@ typedef struct {
   hd_map halves; // from a store to its two halves
   HD_VECTOR(hd_array *) registers;
   int half;
+  hd_expr var, goes_on;  // of the loop
   hd_expr set;           // which of several copies that are under way the registers hold
   hd_stmt issue, finish; // the two halves of the whole fill
 } splitter;
@@ -67,41 +68,48 @@ static void split_fill(hd_context *cx, splitter *p, hd_stmt fill) {
   p->finish = take_half(cx, fill, p);
 }
 
+// `s`, if the loop has such an iteration.
+static hd_stmt if_reached(hd_context *cx, const splitter *p, hd_expr iteration, hd_stmt s) {
+  hd_expr is_live = hd_substitute(cx, p->goes_on, &p->var, &iteration, 1);
+  return hd_if(cx, hd_and(cx, hd_below(cx, iteration, p->var->hi + 1), is_live), s, hd_nothing());
+}
+
 // One half of the copy for iteration `iteration`, if there is such an iteration.
-static hd_stmt half_for(hd_context *cx, const splitter *p, hd_stmt half, hd_expr var, hd_expr iteration) {
-  if (iteration->lo > var->hi) return hd_nothing();
+static hd_stmt half_for(hd_context *cx, const splitter *p, hd_stmt half, hd_expr iteration) {
+  if (iteration->lo > p->var->hi) return hd_nothing();
   half = hd_substitute_stmt(cx, half, p->set, hd_remainder(cx, iteration, p->set->hi + 1));
-  return hd_if(cx, hd_below(cx, iteration, var->hi + 1), hd_substitute_stmt(cx, half, var, iteration),
-               hd_nothing());
+  return if_reached(cx, p, iteration, hd_substitute_stmt(cx, half, p->var, iteration));
 }
 
 // Starts a copy into the set that `iteration` has just left, runs the body, and ends the next iteration's
 // copy.
-static hd_stmt iteration_at(hd_context *cx, const splitter *p, hd_stmt body, hd_expr var, hd_expr iteration) {
+static hd_stmt iteration_at(hd_context *cx, const splitter *p, hd_stmt body, hd_expr iteration) {
   hd_stmt parts[] = {hd_stmt_create(cx, (struct hd_stmt_node){.kind = HD_BARRIER}),
-                     half_for(cx, p, p->issue, var, hd_plus(cx, iteration, p->set->hi + 1)),
-                     hd_substitute_stmt(cx, body, var, iteration),
-                     half_for(cx, p, p->finish, var, hd_plus(cx, iteration, 1))};
-  return hd_block(cx, parts, HD_COUNT(parts));
+                     half_for(cx, p, p->issue, hd_plus(cx, iteration, p->set->hi + 1)),
+                     hd_substitute_stmt(cx, body, p->var, iteration),
+                     half_for(cx, p, p->finish, hd_plus(cx, iteration, 1))};
+  return if_reached(cx, p, iteration, hd_block(cx, parts, HD_COUNT(parts)));
 }
 
 // Registers cannot be indexed by a loop, so a round of it has an iteration for each set of them.
-static hd_stmt pipeline_in_registers(hd_context *cx, hd_expr var, int depth, hd_stmt fill, hd_stmt body) {
+static hd_stmt pipeline_in_registers(hd_context *cx, hd_expr var, hd_expr goes_on, int depth, hd_stmt fill,
+                                     hd_stmt body) {
   int64_t iterations = var->hi + 1, sets = depth - 1 < MAX_SETS ? depth - 1 : MAX_SETS;
   if (sets > iterations) sets = iterations;
-  splitter p = {.set = hd_var(cx, "set", sets)};
+  splitter p = {.var = var, .goes_on = goes_on, .set = hd_var(cx, "set", sets)};
   split_fill(cx, &p, fill);
 
   hd_expr rounds = hd_var(cx, var->name, iterations / sets);
   hd_stmt first = hd_nothing(), round = first, rest = first;
   for (int64_t at = 0; at < sets; at++)
-    round = hd_then(cx, round, iteration_at(cx, &p, body, var, hd_plus(cx, hd_times(cx, rounds, sets), at)));
+    round = hd_then(cx, round, iteration_at(cx, &p, body, hd_plus(cx, hd_times(cx, rounds, sets), at)));
   for (int64_t left = iterations / sets * sets; left < iterations; left++)
-    rest = hd_then(cx, rest, iteration_at(cx, &p, body, var, hd_index(cx, left)));
+    rest = hd_then(cx, rest, iteration_at(cx, &p, body, hd_index(cx, left)));
   for (int64_t at = 0; at < sets; at++)
-    first = hd_then(cx, first, half_for(cx, &p, p.issue, var, hd_index(cx, at)));
-  hd_stmt parts[] = {first, half_for(cx, &p, p.finish, var, hd_index(cx, 0)),
-                     hd_for(cx, rounds, HD_SERIAL, round), rest};
+    first = hd_then(cx, first, half_for(cx, &p, p.issue, hd_index(cx, at)));
+  round = if_reached(cx, &p, hd_times(cx, rounds, sets), round); // this test becomes the loop's end
+  hd_stmt parts[] = {first, half_for(cx, &p, p.finish, hd_index(cx, 0)), hd_for(cx, rounds, HD_SERIAL, round),
+                     rest};
   hd_stmt all = hd_block(cx, parts, HD_COUNT(parts));
   HD_EACH (saved, p.registers) all = hd_allocate(cx, *saved, all);
   return all;
@@ -111,10 +119,11 @@ int hd_pipeline_copies(const hd_target *target, int depth) {
   return hd_target_can(target, HD_HAS_ASYNC_COPY) ? depth : 2;
 }
 
-hd_stmt hd_pipeline(hd_context *cx, const hd_target *target, hd_expr var, int depth, hd_stmt fill,
-                    hd_stmt body) {
-  if (!hd_target_can(target, HD_HAS_ASYNC_COPY)) return pipeline_in_registers(cx, var, depth, fill, body);
-  splitter p = {.has_async_copy = true, .set = hd_index(cx, 0)};
+hd_stmt hd_pipeline(hd_context *cx, const hd_target *target, hd_expr var, hd_expr goes_on, int depth,
+                    hd_stmt fill, hd_stmt body) {
+  if (!hd_target_can(target, HD_HAS_ASYNC_COPY))
+    return pipeline_in_registers(cx, var, goes_on, depth, fill, body);
+  splitter p = {.has_async_copy = true, .var = var, .goes_on = goes_on, .set = hd_index(cx, 0)};
   split_fill(cx, &p, fill);
   hd_stmt issue = p.issue, finish = p.finish, nothing = hd_nothing(), await = nothing;
   body = hd_without_await(cx, body, &await);
@@ -130,21 +139,22 @@ hd_stmt hd_pipeline(hd_context *cx, const hd_target *target, hd_expr var, int de
   // Every iteration commits a group, even an empty one, so that the count to wait for is constant.
   hd_stmt all = nothing;
   for (int early = 0; early < lead; early++) {
-    if (early <= var->hi)
-      all = hd_then(cx, all, hd_substitute_stmt(cx, hd_then(cx, issue, finish), var, hd_index(cx, early)));
+    all = hd_then(cx, all, half_for(cx, &p, hd_then(cx, issue, finish), hd_index(cx, early)));
     all = hd_then(cx, all, commit);
   }
   // The barrier shows every thread this iteration's copy, and frees the one that was read last.
-  hd_expr ahead = hd_plus(cx, var, lead), is_left = hd_below(cx, ahead, var->hi + 1);
+  hd_expr ahead = hd_plus(cx, var, lead);
   hd_stmt iteration[] = {wait,
                          hd_stmt_create(cx, (struct hd_stmt_node){.kind = HD_BARRIER}),
                          is_async ? body : nothing,
-                         hd_if(cx, is_left, hd_substitute_stmt(cx, issue, var, ahead), nothing),
+                         half_for(cx, &p, issue, ahead),
                          commit,
                          is_async ? nothing : body,
-                         hd_if(cx, is_left, hd_substitute_stmt(cx, finish, var, ahead), nothing),
+                         half_for(cx, &p, finish, ahead),
                          lags ? hd_lenient_await(cx) : await};
-  all = hd_then(cx, all, hd_for(cx, var, HD_SERIAL, hd_block(cx, iteration, HD_COUNT(iteration))));
+  all = hd_then(
+      cx, all,
+      hd_for(cx, var, HD_SERIAL, if_reached(cx, &p, var, hd_block(cx, iteration, HD_COUNT(iteration)))));
   if (lags) all = hd_then(cx, all, await);
   HD_EACH (saved, p.registers) all = hd_allocate(cx, *saved, all);
   return all;

@@ -3,6 +3,7 @@
 
 #include "compiler/gpu/passes.h"
 #include "compiler/gpu/ring.h"
+#include "compiler/lower/live_loops.h"
 #include "runtime/capabilities.h"
 
 static bool can_stream(const hd_nester *nester, hd_frames producers) {
@@ -60,8 +61,9 @@ static hd_ring *create_ring(hd_context *cx, hd_nester *nester, hd_frames produce
   }
   HD_EACH (outer, first->path) {
     if (outer->loop->kind > HD_UNROLLED || outer->var->hi == 0) continue;
+    if (!r->loops.count) r->is_needed = hd_loop_goes_on(cx, nester, *outer);
     if (!r->loops.count && outer->loop != first->stage->compute_at)
-      r->is_needed = need_of(cx, nester, first, *outer);
+      r->is_needed = hd_and(cx, r->is_needed, need_of(cx, nester, first, *outer));
     HD_PUSH(cx, r->loops, outer->var);
   }
   hd_ring_allocate(cx, r);
@@ -99,14 +101,15 @@ hd_stmt hd_streamed_loop(hd_context *cx, hd_nester *nester, hd_frames producers,
   if (!await) {
     hd_stmt iteration[] = {hd_ring_advance(cx, r, body), hd_instruction_of(cx, HD_SYNC_WARP, 0, NULL, 0),
                            release(cx, routine, r, always)};
-    return hd_for(cx, var, HD_SERIAL, hd_block(cx, iteration, HD_COUNT(iteration)));
+    return hd_for(cx, var, HD_SERIAL,
+                  hd_skip_idle_iterations(cx, nester, var, hd_block(cx, iteration, HD_COUNT(iteration))));
   }
   // An asynchronous body runs on into the next iteration, which frees its copy.
   hd_stmt iteration[] = {body, hd_lenient_await(cx),
                          release(cx, routine, r, hd_binary(cx, HD_LE, hd_index(cx, 1), var))};
-  hd_stmt all[] = {
-      hd_for(cx, var, HD_SERIAL, hd_ring_advance(cx, r, hd_block(cx, iteration, HD_COUNT(iteration)))), await,
-      release(cx, routine, r, always)};
+  hd_stmt step = hd_ring_advance(cx, r, hd_block(cx, iteration, HD_COUNT(iteration)));
+  hd_stmt all[] = {hd_for(cx, var, HD_SERIAL, hd_skip_idle_iterations(cx, nester, var, step)), await,
+                   release(cx, routine, r, always)};
   return hd_block(cx, all, HD_COUNT(all));
 }
 

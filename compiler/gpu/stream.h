@@ -16,7 +16,8 @@ hd_stmt hd_streamed_loop(hd_context *cx, hd_nester *nester, hd_frames producers,
 // `s`, in which the streamed ones among `producers` have their copy number `slot`.
 hd_stmt hd_with_slot(hd_context *cx, hd_frames producers, hd_expr slot, hd_stmt s);
 
-// `body`, of the loop over `var`, without the last iterations that a split has added and the loader skips.
+// `body`, of the loop over `var`, without the last iterations that the loader skips: those that a split has
+// added, and those past a live size.
 hd_stmt hd_skip_idle_iterations(hd_context *cx, const hd_nester *nester, hd_expr var, hd_stmt body);
 
 // Once the other passes are done: adds the loader's warp, if the launch has a streamed loop.

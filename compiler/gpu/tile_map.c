@@ -1,18 +1,13 @@
 #include "compiler/gpu/tile_map.h"
 
-#include <stdlib.h>
-
+#include "compiler/ir/scalar.h"
 #include "compiler/schedule/place.h"
 
 enum { GRAIN_BYTES = 16, MAX_BOX = 256, MAX_PIXELS = 1024, MAX_STEP = 8 };
 
 // An axis of the source in memory, and the place along it that the stage reads.
-typedef struct {
-  int64_t extent, stride;
-  hd_expr at;
-} axis;
-
-typedef HD_VECTOR(axis) axes;
+typedef hd_strided_axis axis;
+typedef hd_strided_axes axes;
 
 typedef struct {
   hd_context *cx;
@@ -21,6 +16,7 @@ typedef struct {
   hd_expr row, column;   // of the stage's storage
   hd_loop_values values; // of its loops there
   hd_expr call;          // what it copies, in terms of its axes
+  hd_expr is_read;       // where the stage has that value, and not 0
   int64_t offset;        // of the source in its memory
 } matcher;
 
@@ -73,20 +69,18 @@ static hd_expr *indices_at(const matcher *m, const hd_expr *values) {
   return indices;
 }
 
-// The engine gives zeros outside the source, so the stage may ask for them there alone.
 static bool find_call(matcher *m) {
   hd_context *cx = m->cx;
   const hd_stage *stage = m->frame->stage;
   const hd_expr *values = axis_values(m);
-  hd_expr is_read = stage->is_zero_outside ? hd_within_coordinates(cx, stage, values) : hd_bool(cx, true);
+  m->is_read = stage->is_zero_outside ? hd_within_coordinates(cx, stage, values) : hd_bool(cx, true);
   for (m->call = stage->func->body; m->call->kind == HD_SELECT && hd_is_zero(m->call->args[2]);
        m->call = m->call->args[1])
-    is_read = hd_and(cx, is_read, at_axes(m, m->call->args[0], values));
+    m->is_read = hd_and(cx, m->is_read, at_axes(m, m->call->args[0], values));
   if (m->call->kind != HD_CALL) return false;
   for (int i = 0; i < m->call->count; i++)
     if (m->call->args[i]->reads) return false;
-  hd_expr inside = hd_within_func(cx, m->call->func, indices_at(m, values));
-  return hd_and(cx, inside, is_read) == inside;
+  return true;
 }
 
 // ---- The source ----
@@ -96,7 +90,7 @@ static bool keeps_ends(hd_context *cx, const hd_loop_values *known, const hd_loo
   bool is_inner = false;
   for (int i = 0; loop->origin && i < loop->origin->from.count; i++) {
     const hd_loop *part = loop->origin->from.items[i];
-    int64_t extent = hd_extent_of(known, part);
+    int64_t extent = hd_size_of_loop(known, part);
     if (!keeps_ends(cx, known, part) ||
         (is_inner && !hd_is_true(hd_within(cx, hd_value_of(known, part), extent))))
       return false;
@@ -112,21 +106,15 @@ static bool stored_axes(const matcher *m, const hd_storage *storage, const hd_ex
   for (int i = 0; i < storage->coordinates.count; i++)
     hd_set_value(m->cx, &known, storage->coordinates.items[i], indices[i]);
   hd_derive_values(m->cx, &known);
-  int64_t stride = 1;
-  for (int i = storage->dimensions.count; i-- > 0;) {
+  *out_axes = hd_storage_axes(m->cx, storage, &known);
+  for (int i = 0; i < storage->dimensions.count; i++) {
     const hd_dimension *dimension = &storage->dimensions.items[i];
     // Only packing puts zeros where a split runs past its axis.
     if (dimension->loop->origin && !(hd_stage_is_packed(stage) && keeps_ends(m->cx, &known, dimension->loop)))
       return false;
-    HD_PUSH(m->cx, *out_axes, (axis){dimension->extent, stride, hd_value_of(&known, dimension->loop)});
-    stride *= dimension->room;
+    out_axes->items[i].extent = hd_size_of_loop(&known, dimension->loop);
   }
   return true;
-}
-
-static int by_stride(const void *a, const void *b) {
-  int64_t x = ((const axis *)a)->stride, y = ((const axis *)b)->stride;
-  return (x > y) - (x < y);
 }
 
 // Innermost first, without those of one element.
@@ -139,16 +127,27 @@ static bool source_axes(matcher *m, const hd_expr *values, axes *out_axes) {
     if (!stored_axes(m, storage, indices, &all)) return false;
   } else {
     const hd_slot *slot = hd_kernel_slot(m->cx, m->nester->kernel, source);
-    if (slot->memory->alignment % GRAIN_BYTES || slot->live_strides || slot->live_offset) return false;
+    if (slot->memory->alignment % GRAIN_BYTES || slot->live_offset) return false;
     m->offset = slot->offset;
-    for (int i = 0; i < source->axes.count; i++)
-      HD_PUSH(m->cx, all, (axis){source->axes.extents[i], slot->strides[i], indices[i]});
+    all = hd_slot_axes(m->cx, slot, source, indices);
   }
+  all = hd_join_unravelled(m->cx, all);
   *out_axes = (axes){0};
-  HD_EACH (each, all)
-    if (each->extent != 1 || !hd_is_zero(each->at)) HD_PUSH(m->cx, *out_axes, *each);
-  if (out_axes->count) qsort(out_axes->items, (size_t)out_axes->count, sizeof(axis), by_stride);
+  for (int i = all.count; i-- > 0;)
+    if (all.items[i].extent != 1 || !hd_is_zero(all.items[i].at)) HD_PUSH(m->cx, *out_axes, all.items[i]);
   return out_axes->count > 0;
+}
+
+// The engine gives zeros outside the source, so the stage may ask for them there alone.
+static bool has_its_zeros(matcher *m) {
+  hd_context *cx = m->cx;
+  const hd_expr *values = axis_values(m);
+  const hd_domain *source = &m->call->func->axes;
+  hd_expr inside = hd_within_domain(cx, source, indices_at(m, values));
+  axes all;
+  if (hd_domain_varies(source) && source_axes(m, values, &all))
+    inside = hd_and(cx, inside, hd_within_axes(cx, all, true));
+  return hd_and(cx, inside, m->is_read) == inside;
 }
 
 static bool is_fixed(const matcher *m, hd_expr e) {
@@ -166,11 +165,11 @@ static axes joined(const matcher *m, axes apart, bool joins_rows) {
   axes all = {0};
   HD_EACH (outer, apart) {
     axis *inner = all.count ? &all.items[all.count - 1] : NULL;
-    if (inner && outer->stride == inner->stride * inner->extent &&
+    if (inner && outer->stride == hd_size_apply(cx, HD_MUL, inner->stride, inner->extent) &&
         hd_is_true(hd_within(cx, inner->at, inner->extent)) &&
         (is_fixed(m, outer->at) || (joins_rows && hd_depends(cx, inner->at, m->row)))) {
-      inner->at = hd_add(cx, hd_times(cx, outer->at, inner->extent), inner->at);
-      inner->extent *= outer->extent;
+      inner->at = hd_add(cx, hd_binary(cx, HD_MUL, outer->at, hd_size_expr(cx, inner->extent)), inner->at);
+      inner->extent = hd_size_apply(cx, HD_MUL, inner->extent, outer->extent);
     } else {
       HD_PUSH(cx, all, *outer);
     }
@@ -181,12 +180,15 @@ static axes joined(const matcher *m, axes apart, bool joins_rows) {
 // ---- Maps ----
 
 static bool add_axis(const matcher *m, hd_tile_map *tile, axis along, hd_expr start, int64_t box) {
+  hd_context *cx = m->cx;
   hd_plan_map *map = &tile->map;
-  int64_t stride = along.stride * map->element_bytes;
-  if (map->rank == HD_MAP_RANK || along.extent < 1 || along.extent > INT32_MAX || start->lo < -INT32_MAX ||
+  int64_t stride = hd_size_apply(cx, HD_MUL, along.stride, map->element_bytes);
+  hd_expr bytes = hd_size_expr(cx, stride), extent = hd_size_expr(cx, along.extent);
+  if (hd_any_is_counted(cx, (int64_t[]){along.extent, stride}, 2)) return false;
+  if (map->rank == HD_MAP_RANK || extent->hi < 1 || extent->hi > INT32_MAX || start->lo < -INT32_MAX ||
       start->hi > INT32_MAX || box > MAX_BOX || !is_fixed(m, start))
     return false;
-  if (map->rank ? stride <= 0 || stride % GRAIN_BYTES || stride >= INT64_C(1) << 40
+  if (map->rank ? bytes->hi <= 0 || !hd_is_multiple(bytes, GRAIN_BYTES) || bytes->hi >= INT64_C(1) << 40
                 : along.stride != 1 || !hd_is_multiple(start, GRAIN_BYTES / map->element_bytes))
     return false;
   tile->start[map->rank] = start;
@@ -194,6 +196,9 @@ static bool add_axis(const matcher *m, hd_tile_map *tile, axis along, hd_expr st
   map->strides[map->rank] = (uint64_t)stride;
   map->box[map->rank] = (uint32_t)box;
   map->steps[map->rank++] = 1;
+  // A map has at least one element, so the tiles of an empty tensor are moved out of it.
+  int64_t past = hd_ceil_divide(hd_capacity(cx, (int64_t)map->extents[0]), GRAIN_BYTES) * GRAIN_BYTES;
+  tile->start[0] = hd_select(cx, hd_below(cx, extent, 1), hd_index(cx, past), tile->start[0]);
   return true;
 }
 
@@ -207,11 +212,13 @@ static axes in_pieces(const matcher *m, axes all) {
   axis whole = all.items[0];
   int64_t width = m->column->hi + 1;
   hd_expr first = hd_sub(cx, whole.at, m->column);
-  if (!hd_depends(cx, first, m->row) || hd_depends(cx, first, m->column) || whole.extent % width ||
-      !hd_is_multiple(first, width))
+  if (!hd_depends(cx, first, m->row) || hd_depends(cx, first, m->column) || hd_is_live(cx, whole.extent) ||
+      whole.extent % width || !hd_is_multiple(first, width))
     return all;
   all.items[0] = (axis){width, whole.stride, m->column};
-  HD_PUSH(cx, all, (axis){whole.extent / width, whole.stride * width, hd_quotient(cx, first, width)});
+  HD_PUSH(cx, all,
+          (axis){whole.extent / width, hd_size_apply(cx, HD_MUL, whole.stride, width),
+                 hd_quotient(cx, first, width)});
   return all;
 }
 
@@ -252,11 +259,12 @@ static bool find_positions(const matcher *m, hd_exprs *out_vars, hd_exprs *out_f
     for (int i = coordinate->origin ? coordinate->origin->from.count : 1; i-- > 0;) {
       const hd_loop *member = coordinate->origin ? coordinate->origin->from.items[i] : coordinate;
       if (member->origin) return false;
-      int64_t extent = func->axes.extents[member->axis];
-      if (extent < 2) continue;
+      if (func->axes.extents[member->axis] < 2) continue;
+      int64_t size = hd_axis_size(m->cx, &func->axes, member->axis);
+      hd_expr extent = hd_size_expr(m->cx, hd_size_apply(m->cx, HD_MAX, size, 1));
       HD_PUSH(m->cx, *out_vars, func->axes.vars[member->axis]);
-      HD_PUSH(m->cx, *out_firsts, hd_remainder(m->cx, first, extent));
-      first = hd_quotient(m->cx, first, extent);
+      HD_PUSH(m->cx, *out_firsts, hd_binary(m->cx, HD_MOD, first, extent));
+      first = hd_binary(m->cx, HD_DIV, first, extent);
     }
   }
   return out_vars->count > 0;
@@ -265,6 +273,19 @@ static bool find_positions(const matcher *m, hd_exprs *out_vars, hd_exprs *out_f
 static bool fits_corners(int64_t lower, int64_t upper, hd_expr tap, int middle_axes) {
   int64_t limit = middle_axes == 1 ? 1 << 15 : middle_axes == 2 ? 1 << 7 : 1 << 4;
   return lower >= -limit && lower < limit && upper >= -limit && upper < limit && tap->hi < 2 * limit;
+}
+
+// A window that starts at `lower` and moves by `step` has `count` places along an axis, at every live size,
+// if it goes as far as the axis's last element plus `out_upper`.
+static bool find_upper_corner(hd_context *cx, int64_t extent, int64_t count, int64_t step, int64_t lower,
+                              int64_t *out_upper) {
+  int64_t least = lower + (hd_capacity(cx, count) - 1) * step - (hd_capacity(cx, extent) - 1);
+  for (*out_upper = least; *out_upper < least + step; ++*out_upper) {
+    int64_t places =
+        hd_size_apply(cx, HD_DIV, hd_size_apply(cx, HD_ADD, extent, *out_upper - lower - 1 + step), step);
+    if (places == count || hd_size_apply(cx, HD_MAX, places, 0) == count) return true;
+  }
+  return false;
 }
 
 // The engine walks through its axes in order, whatever their strides.
@@ -297,7 +318,7 @@ static bool match_windows(matcher *m, hd_tile_map *tile) {
   // The last axis must be a batch.
   axis last = all.items[all.count - 1];
   if (all.count < 3 || last.at != vars.items[vars.count - 1])
-    HD_PUSH(cx, all, (axis){1, last.stride * last.extent, hd_index(cx, 0)});
+    HD_PUSH(cx, all, (axis){1, hd_size_apply(cx, HD_MUL, last.stride, last.extent), hd_index(cx, 0)});
   if (all.count < 3 || all.count > HD_MAP_RANK || !add_columns(m, tile, all.items[0])) return false;
 
   int used = 0;
@@ -308,17 +329,22 @@ static bool match_windows(matcher *m, hd_tile_map *tile) {
     if (used < vars.count && hd_depends(cx, along.at, vars.items[used])) {
       if (!hd_split_stride(cx, along.at, vars.items[used], &step, &rest) || step < 1 || step > MAX_STEP)
         return false;
-      count = vars.items[used]->hi + 1;
+      hd_expr var = vars.items[used];
+      count = var->live ? hd_size_from(cx, var->live) : var->hi + 1;
       first = firsts.items[used++];
     }
-    int64_t lower = rest->lo, upper = lower + (count - 1) * step - (along.extent - 1);
+    int64_t lower = rest->lo, upper;
     hd_expr tap = hd_plus(cx, rest, -lower);
     HD_EACH (var, vars)
       if (hd_depends(cx, rest, *var) || hd_depends(cx, tile->start[0], *var)) return false;
     if (!is_fixed(m, tap) || !add_axis(m, tile, along, hd_plus(cx, hd_times(cx, first, step), lower), 1))
       return false;
     if (i == all.count - 1) break;
-    if (!fits_corners(lower, upper, tap, all.count - 2)) return false;
+    if (!find_upper_corner(cx, along.extent, count, step, lower, &upper) ||
+        !fits_corners(lower, upper, tap, all.count - 2))
+      return false;
+    // The driver wants room for a window, even where the live sizes leave no result to compute.
+    tile->map.extents[i] = (uint64_t)hd_size_apply(cx, HD_MAX, along.extent, lower - upper + 1);
     tile->taps[i - 1] = tap;
     tile->map.steps[i] = (uint32_t)step;
     tile->map.lower[i - 1] = (int32_t)lower;
@@ -331,7 +357,8 @@ static bool match_windows(matcher *m, hd_tile_map *tile) {
 bool hd_find_tile_map(hd_context *cx, hd_nester *nester, const hd_frame *frame, hd_tile_map *out_tile) {
   const hd_stage *stage = frame->stage;
   matcher m = {cx, nester, frame, .offset = 0};
-  if (stage->func->kind != HD_FUNC_PURE || frame->inside.count || !number_elements(&m) || !find_call(&m))
+  if (stage->func->kind != HD_FUNC_PURE || frame->inside.count || !number_elements(&m) || !find_call(&m) ||
+      !has_its_zeros(&m))
     return false;
   int64_t size = (int64_t)hd_dtype_size(stage->func->type);
   const hd_tile_map empty = {m.call->func,

@@ -6,7 +6,7 @@
 
 typedef struct {
   hd_func *source;
-  hd_plan_map map; // but for its argument
+  hd_plan_map map; // but for its argument. Its extents and strides may be live sizes.
   int64_t bytes;
   // In terms of the loops around the stage: the tile's first element, or its first window's,
   hd_expr start[HD_MAP_RANK];

@@ -149,6 +149,21 @@ static hd_slot *own_slot(hd_context *cx, hd_network *network, const hd_value *va
                         value->shape.rank);
 }
 
+static hd_slot *arena_slot(hd_context *cx, hd_network *network, const hd_value *value) {
+  hd_slot *slot = own_slot(cx, network, value);
+  if (network->schedules->target->api == HD_CPU || !slot->memory->elements) return slot;
+  const int *order = hd_facts_of_value(cx, network, value)->order;
+  hd_strided_axes axes = {0};
+  for (int place = 0; place < value->shape.rank; place++)
+    HD_PUSH(cx, axes, (hd_strided_axis){.extent = value->shape.dims[order[place]]});
+  hd_set_tight_strides(cx, axes);
+  if (!axes.count || !hd_is_live(cx, axes.items[0].stride)) return slot;
+  slot->live_strides = HD_ARRAY(cx, int64_t, axes.count);
+  for (int place = 0; place < axes.count; place++)
+    slot->live_strides[order[place]] = axes.items[place].stride;
+  return slot;
+}
+
 static hd_slot *slot_of_variable(hd_context *cx, hd_network *network, const hd_value *variable) {
   hd_value_facts *facts = hd_facts_of_value(cx, network, variable);
   if (!facts->slot) facts->slot = own_slot(cx, network, variable);
@@ -191,7 +206,7 @@ void hd_assign_slots(hd_context *cx, hd_network *network) {
       } else if (facts->replaced_by) {
         facts->slot = hd_facts_of_value(cx, network, facts->replaced_by)->slot;
       } else if (facts->is_stored && !facts->slot) {
-        facts->slot = own_slot(cx, network, *value);
+        facts->slot = arena_slot(cx, network, *value);
       }
       if ((*value)->variable && (*value)->variable->count)
         facts->slot->memory =

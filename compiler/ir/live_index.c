@@ -150,6 +150,63 @@ hd_expr hd_live_ravel(hd_context *cx, const hd_expr *indices, const int64_t *ext
   return hd_add(cx, hd_binary(cx, HD_MUL, outer, extent_of(cx, extents[last])), indices[last]);
 }
 
+// ---- Arrays ----
+
+void hd_set_tight_strides(hd_context *cx, hd_strided_axes axes) {
+  int64_t stride = 1;
+  for (int i = axes.count; i-- > 0;) {
+    int64_t extent = axes.items[i].extent;
+    bool is_tight = stride != 1 && !hd_any_is_counted(cx, &extent, 1) && hd_least_size(cx, extent) >= 0;
+    axes.items[i].stride = stride;
+    stride = hd_size_apply(cx, HD_MUL, stride, is_tight ? extent : hd_capacity(cx, extent));
+  }
+}
+
+static bool is_dense_with_next(hd_context *cx, const hd_strided_axis *axis) {
+  return axis->stride == hd_size_apply(cx, HD_MUL, axis[1].stride, axis[1].extent);
+}
+
+hd_strided_axes hd_join_unravelled(hd_context *cx, hd_strided_axes axes) {
+  hd_expr *places = HD_ARRAY(cx, hd_expr, axes.count);
+  int64_t *extents = HD_ARRAY(cx, int64_t, axes.count);
+  for (int i = 0; i < axes.count; i++) {
+    places[i] = axes.items[i].at;
+    extents[i] = axes.items[i].extent;
+  }
+  hd_strided_axes joined = {0};
+  for (int first = 0, next; first < axes.count; first = next) {
+    hd_strided_axis axis = axes.items[first];
+    next = first + 1;
+    for (int last = next; last < axes.count && is_dense_with_next(cx, &axes.items[last - 1]); last++) {
+      int count = last - first + 1;
+      hd_expr position = hd_is_live(cx, extents[last])
+                             ? unravelled_position(cx, places + first, extents + first, count)
+                             : NULL;
+      if (!position) continue;
+      axis =
+          (hd_strided_axis){hd_size_product(cx, extents + first, count), axes.items[last].stride, position};
+      next = last + 1;
+    }
+    HD_PUSH(cx, joined, axis);
+  }
+  return joined;
+}
+
+hd_expr hd_strided_index(hd_context *cx, hd_strided_axes axes) {
+  hd_expr index = hd_index(cx, 0);
+  HD_EACH (axis, axes)
+    index = hd_add(cx, index, hd_binary(cx, HD_MUL, axis->at, hd_size_expr(cx, axis->stride)));
+  return index;
+}
+
+hd_expr hd_within_axes(hd_context *cx, hd_strided_axes axes, bool is_live) {
+  hd_expr inside = hd_bool(cx, true);
+  HD_EACH (axis, axes)
+    inside =
+        hd_and(cx, inside, hd_within(cx, axis->at, is_live ? axis->extent : hd_capacity(cx, axis->extent)));
+  return inside;
+}
+
 // ---- Bounds ----
 
 static hd_expr constant_bound(hd_context *cx, hd_expr e, bool is_upper) {

@@ -5,6 +5,7 @@
 
 #include "compiler/base/text.h"
 #include "compiler/ir/func.h"
+#include "compiler/ir/sizes.h"
 
 // A value used more than once in a statement is printed once, under a name, if it is at least this long.
 enum { SHARED_LENGTH = 100 };
@@ -256,7 +257,7 @@ const char *hd_print_expr(hd_context *cx, hd_expr e) {
 static void print_map(printer *p, const hd_routine *routine, const hd_plan_map *map) {
   hd_text extents = {.cx = p->cx}, box = {.cx = p->cx};
   for (uint32_t axis = map->rank; axis-- > 0;) {
-    hd_text_item(&extents, hd_format(p->cx, "%" PRIu64, map->extents[axis]));
+    hd_text_item(&extents, hd_size_text(p->cx, (int64_t)map->extents[axis]));
     hd_text_item(&box, hd_format(p->cx, "%u", map->box[axis]));
   }
   const hd_array *array = routine->arguments.items[map->argument];

@@ -26,7 +26,7 @@ int64_t hd_size_create(hd_context *cx, const char *name, int64_t least, int64_t 
   var->has_indices = false;
   hd_sizes *sizes = hd_sizes_of(cx);
   hd_size_variable *variable = HD_NEW(cx, hd_size_variable);
-  *variable = (hd_size_variable){var, .number = sizes->variables.count};
+  *variable = (hd_size_variable){var, .number = sizes->variables.count, .typical = most};
   HD_PUSH(cx, sizes->variables, variable);
   hd_map_put(cx, &sizes->variable_of, var, variable);
   return hd_size_from(cx, var);
@@ -92,6 +92,21 @@ int64_t hd_capacity(hd_context *cx, int64_t size) {
 
 int64_t hd_least_size(hd_context *cx, int64_t size) {
   return hd_is_live(cx, size) ? hd_size_expr(cx, size)->lo : size;
+}
+
+static hd_expr typical_value(hd_context *cx, hd_expr e, void *unused) {
+  (void)unused;
+  const hd_size_variable *variable = hd_size_variable_of(cx, e);
+  if (!variable) return e;
+  if (!variable->definition) return hd_index(cx, variable->typical);
+  hd_expr defined = hd_rewrite(cx, &(hd_rewriter){.rule = typical_value}, variable->definition);
+  return hd_index(cx, defined->type == HD_INDEX && defined->hi < e->hi ? defined->hi : e->hi);
+}
+
+int64_t hd_typical_size(hd_context *cx, int64_t size) {
+  if (!hd_is_live(cx, size)) return size;
+  int64_t typical = hd_rewrite(cx, &(hd_rewriter){.rule = typical_value}, hd_size_expr(cx, size))->hi;
+  return typical > 0 ? typical : hd_capacity(cx, size) > 0;
 }
 
 const char *hd_size_text(hd_context *cx, int64_t size) {

@@ -16,6 +16,7 @@ typedef struct {
   hd_expr var;
   int number;        // in order of creation
   const char *cause; // if not NULL, why the model must be imported again with this size fixed
+  int64_t typical;   // the value that schedules should suit best; at first, its most
   void *memory;      // for lowering: the word from which kernels read it
   // Both are NULL for the size of an input's axis.
   const char *counted_by; // the layer whose kernel writes its word; see graph/counts.h
@@ -68,6 +69,8 @@ hd_expr hd_size_expr(hd_context *cx, int64_t size);
 int64_t hd_size_from(hd_context *cx, hd_expr e);
 int64_t hd_capacity(hd_context *cx, int64_t size);
 int64_t hd_least_size(hd_context *cx, int64_t size);
+// Its value when each variable has its typical one, and at least 1 unless its capacity is less.
+int64_t hd_typical_size(hd_context *cx, int64_t size);
 
 // "3", "tokens + 1"; and "[3, tokens + 1]".
 const char *hd_size_text(hd_context *cx, int64_t size);
@@ -86,6 +89,27 @@ hd_expr hd_size_compare(hd_context *cx, hd_expr_kind kind, int64_t a, int64_t b)
 // A size or constant that `index` does not pass, upward or downward, while each of its variables is within
 // its live size. NULL if there is none.
 hd_expr hd_live_bound(hd_context *cx, hd_expr index, bool is_upper);
+
+// ---- Arrays ----
+
+// An axis of an array in memory, and a place along it. The extent and the stride may be live sizes.
+typedef struct {
+  int64_t extent, stride;
+  hd_expr at;
+} hd_strided_axis;
+
+typedef HD_VECTOR(hd_strided_axis) hd_strided_axes;
+
+// Sets the strides of an array on a GPU, given its axes' extents, outermost first. Its lines are as long as
+// their capacity, so that vectors stay aligned. Beyond those it is dense at the live sizes, so that a fusion
+// of its axes is one evenly spaced axis again.
+void hd_set_tight_strides(hd_context *cx, hd_strided_axes axes);
+// Makes one axis of each dense run whose places were unravelled from one position, which spares an address
+// its divisions by live sizes. The axes are outermost first.
+hd_strided_axes hd_join_unravelled(hd_context *cx, hd_strided_axes axes);
+// The element at those places, and whether they are within the live extents, or else within the capacities.
+hd_expr hd_strided_index(hd_context *cx, hd_strided_axes axes);
+hd_expr hd_within_axes(hd_context *cx, hd_strided_axes axes, bool is_live);
 
 // ---- What a plan assumes ----
 

@@ -223,11 +223,25 @@ static hd_term capacity(const hd_scope *scope, const hd_syntax *call, const hd_t
   return hd_term_integer(is_live ? size.expr->hi : count_of(scope, call, size));
 }
 
-static hd_operand varies(const hd_scope *scope, const hd_syntax *call) {
+static hd_operand live_argument(const hd_scope *scope, const hd_syntax *call) {
   hd_scope live = *scope; // a schedule's functions work on capacities, and so are left out
   live.has_live_sizes = true;
   live.extension = NULL;
-  hd_operand sizes = hd_evaluate_numbers(scope->has_live_sizes ? scope : &live, call->items[0]);
+  return hd_evaluate_numbers(scope->has_live_sizes ? scope : &live, call->items[0]);
+}
+
+static hd_operand typical(const hd_scope *scope, const hd_syntax *call) {
+  hd_operand sizes = live_argument(scope, call);
+  hd_term *terms = HD_COPY(scope->cx, hd_term, sizes.terms, sizes.count);
+  for (hd_term *size = terms; size < terms + sizes.count; size++)
+    if (size->kind == HD_TERM_EXPR && size->expr->type == HD_INDEX && hd_is_size(size->expr))
+      *size = hd_term_integer(hd_typical_size(scope->cx, hd_size_from(scope->cx, size->expr)));
+  sizes.terms = terms;
+  return sizes;
+}
+
+static hd_operand varies(const hd_scope *scope, const hd_syntax *call) {
+  hd_operand sizes = live_argument(scope, call);
   hd_term *terms = HD_ARRAY(scope->cx, hd_term, sizes.count);
   for (int i = 0; i < sizes.count; i++)
     terms[i] = hd_term_truth(sizes.terms[i].kind == HD_TERM_EXPR && sizes.terms[i].expr->has_sizes);
@@ -292,6 +306,7 @@ static const function functions[] = {
     {"ravel", 2, 2, .whole = ravel},
     {"unravel", 2, 2, .whole = unravel},
     {"capacity", 1, 1, .member = capacity, .is_unreserved = true},
+    {"typical", 1, 1, .whole = typical, .is_unreserved = true},
     {"varies", 1, 1, .whole = varies, .is_unreserved = true},
     {"cast", 2, 2, .whole = cast},
     {"bit_cast", 2, 2, .whole = bit_cast},

@@ -131,6 +131,7 @@ hd_expr hd_test_of_presence(hd_context *cx, const hd_nester *nester, const hd_fr
 static hd_expr are_finite(hd_context *cx, const hd_frame *frame, hd_expr sum) {
   hd_domain all = axes_of(cx, frame, NULL), rows = axes_of(cx, frame, product_of(frame)->args[0]);
   hd_expr probe = hd_real(cx, sum->type, 0);
+  sum = hd_select(cx, frame->is_live, sum, probe); // a row past the live ones may hold anything
   for (int64_t row = 0; row < hd_domain_points(&rows); row++)
     probe = hd_add(cx, probe, sum_at(cx, sum_at(cx, sum, &rows, row), &all, 0));
   return hd_binary(cx, HD_LT, hd_unary(cx, HD_ABS, probe), hd_real(cx, sum->type, INFINITY));

@@ -58,20 +58,43 @@ hd_expr hd_within_func(hd_context *cx, const hd_func *func, const hd_expr *indic
   return inside;
 }
 
+hd_strided_axes hd_slot_axes(hd_context *cx, const hd_slot *slot, const hd_func *func,
+                             const hd_expr *indices) {
+  hd_strided_axes axes = {0};
+  for (int axis = 0; axis < func->axes.count; axis++) {
+    if (func->axes.extents[axis] == 1 && hd_is_zero(indices[axis])) continue;
+    hd_strided_axis next = {hd_axis_size(cx, &func->axes, axis),
+                            (slot->live_strides ? slot->live_strides : slot->strides)[axis], indices[axis]};
+    HD_PUSH(cx, axes, next);
+    for (int at = axes.count - 1;
+         at > 0 && hd_capacity(cx, axes.items[at - 1].stride) < hd_capacity(cx, next.stride); at--) {
+      axes.items[at] = axes.items[at - 1];
+      axes.items[at - 1] = next;
+    }
+  }
+  return axes;
+}
+
+static element slot_element(hd_context *cx, hd_array *array, const hd_slot *slot, const hd_func *func,
+                            const hd_expr *indices) {
+  if (!slot->live_strides && !slot->live_offset)
+    return (element){array, hd_slot_index(cx, slot, indices, func->axes.count),
+                     hd_within_func(cx, func, indices)};
+  hd_strided_axes axes = hd_join_unravelled(cx, hd_slot_axes(cx, slot, func, indices));
+  hd_expr index = hd_plus(cx, hd_strided_index(cx, axes), slot->offset);
+  bool has_no_room = slot->live_offset || slot->memory->place.region != HD_REGION_ARENA;
+  return (element){array, slot->live_offset ? hd_add(cx, index, slot->live_offset) : index,
+                   hd_within_axes(cx, axes, has_no_room)};
+}
+
 static element element_of(hd_context *cx, hd_nester *nester, hd_func *func, const hd_expr *indices,
                           int member) {
   if (hd_is_stand_in(func)) func = func->within;
   const hd_storage *storage = hd_storage_of(nester, func);
   element found = {.array = array_of(cx, nester, func, member)};
-  if (storage) {
-    found.index =
-        hd_member_index(cx, storage, member, hd_storage_positions(cx, storage, indices), &found.inside);
-  } else {
-    const hd_slot *slot = hd_kernel_slot(cx, nester->kernel, func);
-    found.index = hd_slot_index(cx, slot, indices, func->axes.count);
-    found.inside = slot->live_strides || slot->live_offset ? hd_within_domain(cx, &func->axes, indices)
-                                                           : hd_within_func(cx, func, indices);
-  }
+  if (!storage) return slot_element(cx, found.array, hd_kernel_slot(cx, nester->kernel, func), func, indices);
+  found.index =
+      hd_member_index(cx, storage, member, hd_storage_positions(cx, storage, indices), &found.inside);
   return found;
 }
 

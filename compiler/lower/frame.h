@@ -2,6 +2,7 @@
 #ifndef HEDDLE_LOWER_FRAME_H
 #define HEDDLE_LOWER_FRAME_H
 
+#include "compiler/ir/sizes.h"
 #include "compiler/lower/footprint.h"
 #include "compiler/lower/lower.h"
 #include "compiler/schedule/loop_values.h"
@@ -34,6 +35,7 @@ typedef struct hd_storage {
   hd_loop_values stored;              // their extents over the footprints
   HD_VECTOR(hd_dimension) dimensions; // outermost first
   int64_t elements;
+  bool is_tight;              // a root stage on a GPU: see hd_set_tight_strides
   hd_memory *memory;          // of a root stage, or
   hd_array *array;            // of one inside another
   hd_expr offset;             // a pipelined stage's current copy
@@ -99,6 +101,8 @@ hd_array *hd_member_array(const hd_storage *storage, int member);
 
 // The places of the given indices within the storage's footprints.
 hd_expr *hd_storage_positions(hd_context *cx, const hd_storage *storage, const hd_expr *indices);
+// The dimensions of a root stage's storage, at the values that `known` has for their loops.
+hd_strided_axes hd_storage_axes(hd_context *cx, const hd_storage *storage, const hd_loop_values *known);
 // The element at those places, and the condition under which it is inside the storage.
 hd_expr hd_storage_index(hd_context *cx, const hd_storage *storage, const hd_expr *positions,
                          hd_expr *out_inside);

@@ -14,13 +14,22 @@ static bool may_branch_around_barriers(const hd_target *target) {
 
 // ---- Tasks ----
 
+// The inner part of a split has nothing to do past the size of the loop that was split.
+static int64_t busy_size(hd_context *cx, const hd_loop_values *known, const hd_loop *loop) {
+  const hd_relation *split = loop->origin;
+  int64_t size = hd_size_of_loop(known, loop);
+  int64_t whole =
+      split && split->factor && split->to.items[1] == loop ? hd_size_of_loop(known, split->from.items[0]) : 0;
+  return hd_is_live(cx, whole) ? hd_size_apply(cx, HD_MIN, whole, size) : size;
+}
+
 // Task loops are the outermost. Gives their number.
 static int task_sizes(hd_context *cx, const hd_frame *root, int64_t **out_sizes) {
   const hd_loops *nest = &root->stage->nest;
   int count = 0;
   *out_sizes = HD_ARRAY(cx, int64_t, nest->count);
   for (; count < nest->count && is_task(nest->items[count]); count++)
-    (*out_sizes)[count] = hd_size_of_loop(&root->local, nest->items[count]);
+    (*out_sizes)[count] = busy_size(cx, &root->local, nest->items[count]);
   return count;
 }
 
@@ -97,6 +106,42 @@ hd_expr hd_has_live_work(hd_context *cx, const hd_frame *frame, int depth) {
       has_work = hd_and(cx, has_work, hd_below(cx, least, 0));
   }
   return has_work;
+}
+
+hd_expr hd_loop_goes_on(hd_context *cx, const hd_nester *nester, hd_enclosure loop) {
+  const hd_frame *frame = hd_map_get(nester->frames, loop.loop->stage);
+  hd_expr goes_on = hd_bool(cx, true);
+  if (!may_branch_around_barriers(nester->kernel->target)) return goes_on;
+  hd_exprs tests =
+      conjuncts_of(cx, hd_has_live_work(cx, frame, hd_loop_depth(cx, loop.loop, loop.loop->where)));
+  HD_EACH (test, tests)
+    if (hd_is_limit_on(cx, *test, loop.var)) goes_on = hd_and(cx, goes_on, *test);
+  return goes_on;
+}
+
+// Whether `test` is x < ceil(n / k), and `finer` is k * x + y < n, with a y that is not negative.
+static bool follows_from(hd_context *cx, hd_expr test, hd_expr finer) {
+  hd_expr coarse = excess_of(cx, test), fine = excess_of(cx, finer), rest;
+  hd_expr least = coarse && fine ? least_of(cx, coarse, &(hd_map){0}) : NULL;
+  if (!least) return false;
+  hd_expr x = hd_sub(cx, coarse, least);
+  hd_linear terms = hd_linear_of(&x);
+  int64_t k;
+  if (!terms.count || !hd_split_stride(cx, fine, terms.atoms[0], &k, &rest)) return false;
+  k /= terms.coefficients[0];
+  hd_expr minus_n = k > 0 ? least_of(cx, hd_sub(cx, fine, hd_times(cx, x, k)), &(hd_map){0}) : NULL;
+  return minus_n && hd_add(cx, hd_quotient(cx, hd_sub(cx, hd_index(cx, k - 1), minus_n), k), least)->hi <= 0;
+}
+
+bool hd_implies(hd_context *cx, hd_expr known, hd_expr test) {
+  if (hd_and(cx, known, test) == known) return true;
+  hd_exprs facts = conjuncts_of(cx, known), wanted = conjuncts_of(cx, test);
+  HD_EACH (each, wanted) {
+    bool follows = false;
+    HD_EACH (fact, facts) follows |= *fact == *each || ((*each)->has_sizes && follows_from(cx, *each, *fact));
+    if (!follows) return false;
+  }
+  return true;
 }
 
 static hd_stmt assuming(hd_context *cx, hd_expr test, hd_stmt body) {
@@ -187,25 +232,36 @@ hd_memory *hd_size_word(hd_context *cx, hd_size_variable *size) {
   return word;
 }
 
-void hd_read_sizes(hd_context *cx, const hd_target *target, hd_launch *launch) {
-  (void)target;
+// Binds those of `vars` that are sizes, and that the host knows or does not.
+static void read_words(hd_context *cx, hd_launch *launch, hd_exprs vars, bool are_known) {
   hd_routine *routine = &launch->routine;
-  if (!hd_sizes_of(cx)->variables.count) return;
-  if (routine->live_tasks)
-    routine->body =
-        hd_if(cx, hd_binary(cx, HD_LT, routine->task, routine->live_tasks), routine->body, hd_nothing());
-  hd_exprs vars = {0};
-  hd_collect_in_stmt(cx, routine->body, HD_VAR, &vars);
   HD_EACH (var, vars) {
     hd_size_variable *size = hd_size_variable_of(cx, *var);
-    if (!size) continue;
-    hd_array word = {"size", HD_I32, HD_GLOBAL, 1, .alignment = sizeof(int32_t)},
+    if (!size || are_known != !size->counted_by) continue;
+    hd_array word = {"size", HD_I32, HD_GLOBAL, 1, .alignment = sizeof(int32_t), .is_constant = are_known},
              *array = HD_COPY(cx, hd_array, &word, 1);
     HD_PUSH(cx, routine->arguments, array);
     HD_PUSH(cx, launch->memories, hd_size_word(cx, size));
     hd_expr value = hd_load(cx, array, hd_index(cx, 0), hd_bool(cx, true));
     routine->body = hd_let(cx, *var, hd_cast(cx, HD_INDEX, value), routine->body);
   }
+}
+
+void hd_read_sizes(hd_context *cx, const hd_target *target, hd_launch *launch) {
+  (void)target;
+  hd_routine *routine = &launch->routine;
+  if (!hd_sizes_of(cx)->variables.count) return;
+  // A launch must not end before those that it depends on, even if it has nothing to do.
+  hd_stmt await =
+      routine->awaits_earlier ? hd_instruction_of(cx, HD_AWAIT_EARLIER, 0, NULL, 0) : hd_nothing();
+  if (routine->live_tasks)
+    routine->body = hd_if(cx, hd_binary(cx, HD_LT, routine->task, routine->live_tasks), routine->body, await);
+  hd_exprs vars = {0};
+  hd_collect_in_stmt(cx, routine->body, HD_VAR, &vars);
+  int arguments = routine->arguments.count;
+  read_words(cx, launch, vars, false);
+  if (routine->arguments.count > arguments) routine->body = hd_then(cx, await, routine->body);
+  read_words(cx, launch, vars, true);
 }
 
 static hd_stmt bound_loops(hd_context *cx, hd_stmt s, void *unused) {

@@ -15,7 +15,9 @@ hd_expr hd_live_task_digit(hd_context *cx, const hd_frame *root, int depth, hd_e
 // A test that fails only if an iteration of the frame's loop at `depth` is wholly past a live size. It is the
 // same for all threads and lanes.
 hd_expr hd_has_live_work(hd_context *cx, const hd_frame *frame, int depth);
-// `body`, of that loop, under that test.
+// The part of that test which, once it fails, fails for all later iterations too. A pipeline can end there.
+hd_expr hd_loop_goes_on(hd_context *cx, const hd_nester *nester, hd_enclosure loop);
+// `body`, of that loop, under the whole test.
 hd_stmt hd_skip_dead_iterations(hd_context *cx, const hd_nester *nester, const hd_frame *frame, int depth,
                                 hd_stmt body);
 
@@ -28,6 +30,10 @@ hd_stmt hd_with_short_tiles(hd_context *cx, hd_nester *nester, const hd_frame *f
 // Where a loop's body is under a test of live sizes, the value at which the loop can end; else NULL.
 // `out_body` gets what is then left of the body.
 hd_expr hd_live_end(hd_context *cx, hd_stmt loop, hd_stmt *out_body);
+
+// Whether `test` plainly holds wherever `known` does. That covers a loop's live end, given the test of a
+// split that it came from.
+bool hd_implies(hd_context *cx, hd_expr known, hd_expr test);
 
 // ---- Passes ----
 

@@ -36,6 +36,9 @@ hd_expr hd_digit_of(hd_context *cx, const hd_frame *frame, int depth, hd_expr id
 const hd_storage *hd_storage_of(const hd_nester *nester, const hd_func *func);
 // Whether the indices are within the func's extents, which are capacities where sizes vary.
 hd_expr hd_within_func(hd_context *cx, const hd_func *func, const hd_expr *indices);
+// The axes of a func that has a slot, in the order of memory, with the given places along them.
+hd_strided_axes hd_slot_axes(hd_context *cx, const hd_slot *slot, const hd_func *func,
+                             const hd_expr *indices);
 // The array that holds `func`.
 hd_array *hd_array_of(hd_context *cx, hd_nester *nester, hd_func *func);
 // `e`, with a load in place of each call.

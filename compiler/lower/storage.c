@@ -127,6 +127,18 @@ hd_expr *hd_storage_positions(hd_context *cx, const hd_storage *storage, const h
   return positions;
 }
 
+hd_strided_axes hd_storage_axes(hd_context *cx, const hd_storage *storage, const hd_loop_values *known) {
+  hd_strided_axes axes = {0};
+  HD_EACH (dimension, storage->dimensions) {
+    bool is_tight = storage->is_tight && dimension->room == dimension->extent;
+    HD_PUSH(cx, axes,
+            (hd_strided_axis){is_tight ? hd_size_of_loop(known, dimension->loop) : dimension->room,
+                              .at = hd_value_of(known, dimension->loop)});
+  }
+  hd_set_tight_strides(cx, axes);
+  return axes;
+}
+
 hd_expr hd_storage_index(hd_context *cx, const hd_storage *storage, const hd_expr *positions,
                          hd_expr *out_inside) {
   if (storage->register_index) return storage->register_index(cx, storage, positions, out_inside);
@@ -138,6 +150,11 @@ hd_expr hd_storage_index(hd_context *cx, const hd_storage *storage, const hd_exp
       inside = hd_and(cx, inside, hd_within(cx, positions[i], storage->footprints[i].extent));
   }
   hd_derive_values(cx, &known);
+  if (storage->is_tight) {
+    hd_strided_axes axes = hd_join_unravelled(cx, hd_storage_axes(cx, storage, &known));
+    *out_inside = hd_within_axes(cx, axes, false);
+    return hd_strided_index(cx, axes);
+  }
   HD_EACH (dimension, storage->dimensions) {
     hd_expr at = hd_value_of(&known, dimension->loop);
     // A root stage is checked by its dimensions, so that the padding of a packed tile is read without a test.

@@ -2,6 +2,7 @@
 
 #include "compiler/base/text.h"
 #include "compiler/lower/hooks.h"
+#include "compiler/lower/live_loops.h"
 
 static const hd_loop *tensorized_loop(const hd_stage *stage) {
   HD_EACH (loop, stage->nest)
@@ -47,7 +48,7 @@ void hd_prepare_tensorized(hd_context *cx, hd_kernel *kernel, hd_frame *frame) {
         intrinsic->is_tf32 && intrinsic->protocol == HD_IN_PLACE_AND_LATE && call->type == HD_F32;
     if (hd_is_true(guard)) continue;
     hd_expr inside = hd_within_coordinates(cx, factor, call->args);
-    if (hd_and(cx, inside, guard) != inside)
+    if (!hd_implies(cx, inside, guard))
       mismatch(
           cx, loop,
           hd_format(cx,

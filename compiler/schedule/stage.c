@@ -59,10 +59,8 @@ hd_slot *hd_slot_from(hd_context *cx, const hd_slot *whole, int axis, int64_t st
 }
 
 hd_expr hd_slot_index(hd_context *cx, const hd_slot *slot, const hd_expr *indices, int rank) {
-  hd_expr index = hd_sum(cx, indices, slot->strides, slot->live_strides ? 0 : rank, slot->offset);
-  for (int axis = 0; slot->live_strides && axis < rank; axis++)
-    index = hd_add(cx, index, distance_along(cx, slot, axis, indices[axis]));
-  return slot->live_offset ? hd_add(cx, index, slot->live_offset) : index;
+  HD_ASSERT(cx, !slot->live_strides && !slot->live_offset);
+  return hd_sum(cx, indices, slot->strides, rank, slot->offset);
 }
 
 hd_slot *hd_kernel_slot(hd_context *cx, hd_kernel *kernel, hd_func *func) {

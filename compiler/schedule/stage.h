@@ -26,8 +26,8 @@ typedef struct {
   int64_t offset;
   int64_t *strides;
   // These are for sizes that vary, and else NULL. A caller's tensor is dense at its live shape, so it has
-  // these strides, which may be live sizes, and no memory beyond. A part of a concatenation may start at a
-  // live size.
+  // these strides, which may be live sizes, and no memory beyond. So has one in a GPU's arena, but with the
+  // memory for its capacities. A part of a concatenation may start at a live size.
   int64_t *live_strides;
   hd_expr live_offset; // added to `offset`
 } hd_slot;
@@ -41,6 +41,7 @@ hd_slot *hd_slot_create(hd_context *cx, hd_memory *memory, const int64_t *extent
 void hd_slot_tighten(hd_context *cx, hd_slot *slot, const int64_t *sizes, const int *order, int rank);
 // The slot of the part that begins at `start` along `axis`, which may be a live size.
 hd_slot *hd_slot_from(hd_context *cx, const hd_slot *whole, int axis, int64_t start);
+// Of a slot that has no live strides and no live offset.
 hd_expr hd_slot_index(hd_context *cx, const hd_slot *slot, const hd_expr *indices, int rank);
 
 // ---- Loops ----

@@ -40,9 +40,12 @@ static hd_bindings ranges_of(hd_context *cx, const test_network *network) {
 static hd_bindings live_sizes(hd_context *cx, const test_network *network) {
   hd_bindings sizes = ranges_of(cx, network);
   *hd_sizes_of(cx) = (hd_sizes){0};
-  HD_EACH (size, sizes)
-    size->value = hd_constant_integer(
-        cx, hd_size_create(cx, size->name, size->value.integers[0], size->value.integers[1]));
+  HD_EACH (size, sizes) {
+    hd_constant range = size->value;
+    int64_t made = hd_size_create(cx, size->name, range.integers[0], range.integers[1]);
+    if (range.count > 2) hd_size_variable_of(cx, hd_size_expr(cx, made))->typical = range.integers[2];
+    size->value = hd_constant_integer(cx, made);
+  }
   return sizes;
 }
 
@@ -287,6 +290,25 @@ static void *memory_for(hd_context *cx, const built *b, hd_map *memories, void *
   return data;
 }
 
+static hd_expr given_size(hd_context *cx, hd_expr e, void *sizes) {
+  return hd_size_variable_of(cx, e) ? hd_index(cx, hd_bindings_find(sizes, e->name)->integers[0]) : e;
+}
+
+// As the runtime encodes them.
+static hd_routine with_live_maps(hd_context *cx, const built *b, hd_routine routine) {
+  hd_rewriter given = {.rule = given_size, .state = (void *)&b->sizes};
+  routine.maps.items = HD_COPY(cx, hd_plan_map, routine.maps.items, routine.maps.count);
+  HD_EACH (map, routine.maps) {
+    for (uint32_t axis = 0; axis < map->rank; axis++) {
+      int64_t extent = hd_rewrite(cx, &given, hd_size_expr(cx, (int64_t)map->extents[axis]))->integer;
+      map->extents[axis] = (uint64_t)(extent > 0 ? extent : 1);
+      map->strides[axis] =
+          (uint64_t)hd_rewrite(cx, &given, hd_size_expr(cx, (int64_t)map->strides[axis]))->integer;
+    }
+  }
+  return routine;
+}
+
 static void simulate_at(hd_context *cx, const hd_lowered_graph *lowered, const built *folded,
                         hd_precision precision) {
   void **outputs = HD_ARRAY(cx, void *, folded->graph->outputs.count);
@@ -297,7 +319,8 @@ static void simulate_at(hd_context *cx, const hd_lowered_graph *lowered, const b
       HD_VECTOR(void *) arguments = {0};
       HD_EACH (memory, (*launch)->memories)
         HD_PUSH(cx, arguments, memory_for(cx, folded, &memories, outputs, *memory));
-      simulate_routine(cx, &(*launch)->routine, arguments.items);
+      hd_routine routine = with_live_maps(cx, folded, (*launch)->routine);
+      simulate_routine(cx, &routine, arguments.items);
     }
   }
   for (int i = 0; i < folded->graph->outputs.count; i++)

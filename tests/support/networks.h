@@ -25,7 +25,7 @@ typedef struct {
   hd_text *notes;
   // NULL, or sizes that vary, each with its least and its most: "A = [1, 9], B = [0, 40]". Shapes and
   // attributes may use their names. One plan is then checked at several sizes, with NaNs in whatever lies
-  // past them.
+  // past them. A third number is the size's typical value.
   const char *sizes;
 } test_network;
 

@@ -33,6 +33,7 @@ typedef struct {
   HD_VECTOR(issued) products;
   int copy_groups, product_groups; // committed so far
   copy_engine *engine;
+  bool has_awaited_earlier;
 } block;
 
 // ---- Expressions ----
@@ -270,6 +271,8 @@ static void run_instruction(block *b, const hd_instruction *instruction, const b
     HD_PUSH(b->cx, b->products, i);
     return;
   }
+  b->has_awaited_earlier |=
+      instruction->opcode == HD_AWAIT_EARLIER || instruction->opcode == HD_AWAIT_AND_START_LATER;
   if (instruction->opcode == HD_COMMIT_PRODUCTS) b->product_groups++;
   if (instruction->opcode == HD_AWAIT_PRODUCTS) finish_products(b, instruction->number);
   for (int thread = 0; thread < b->threads; thread++)
@@ -373,8 +376,9 @@ void simulate_routine(hd_context *cx, const hd_routine *routine, void *const *ar
     memset(b.shared, 0xFF, (size_t)routine->shared_bytes);
     set_var(&b, routine->task, task);
     b.engine = copy_engine_create(cx, routine, b.shared);
+    b.has_awaited_earlier = !routine->awaits_earlier;
     run(&b, routine->body, all);
     copy_engine_finish(b.engine);
-    HD_ASSERT(cx, !b.copies.count && !b.products.count);
+    HD_ASSERT(cx, !b.copies.count && !b.products.count && b.has_awaited_earlier);
   }
 }
