@@ -86,7 +86,12 @@ uint64_t hd_plan_weight_bytes(const hd_plan *plan) {
   return bytes;
 }
 
+bool hd_is_assumption(const char *message) {
+  return strstr(message, HD_ASSUMES_ROOM) == message || strstr(message, HD_ASSUMES_SIZES) == message;
+}
+
 hd_status hd_fault_status(const char *message, int64_t word) {
+  if (hd_is_assumption(message)) return hd_status_make(HD_UNSUPPORTED, "%s", message);
   return hd_status_make(HD_INVALID, "%s, but one is %lld", message, (long long)(word - (word > 0)));
 }
 

@@ -244,6 +244,13 @@ bool hd_plan_is_state(const hd_plan *plan, uint32_t port);
 // The memory that a GPU sets aside for a port, which is none for a state.
 uint64_t hd_plan_port_bytes(const hd_plan *plan, uint32_t port);
 
+// A fault whose message starts with one of these is no error in the model. Its plan has assumed something of
+// the sizes that come from data, and another plan may serve the run.
+#define HD_ASSUMES_ROOM "the plan has room for only"
+#define HD_ASSUMES_SIZES "the plan assumes"
+
+bool hd_is_assumption(const char *message);
+
 // The error for a fault's word. It holds a negative value as it is, and any other plus 1.
 hd_status hd_fault_status(const char *message, int64_t word);
 

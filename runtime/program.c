@@ -18,6 +18,9 @@ struct hd_program {
   hd_composite *composite; // in place of the plan and its executable
   hd_program *owner;       // of the plan: the program itself, unless it is a view
   hd_results results;      // where the plan has counts
+  hd_replanner replanner;
+  hd_program *successor;
+  bool is_outgrown; // its successor has more room, and takes every run that it can
   uint64_t last_use;
   bool is_captured; // by a graph of the caller's, which may run it at any time
   // A view borrows these from its owner,
@@ -48,14 +51,18 @@ static hd_status leave(const hd_program *program, hd_status status) {
   return status;
 }
 
-// The first that the kernels have found since the last call.
+// The first that the kernels have found since the last call. A broken assumption may have led to the others.
 static hd_status take_fault(hd_program *program) {
   hd_status status = program->unreported;
   program->unreported = NULL;
   for (uint32_t at = 0; program->executable && at < program->plan->fault_count; at++) {
     int64_t word = program->executable->faults[at];
     if (!word || !*program->plan->fault_messages[at]) continue;
-    if (!status) status = hd_fault_status(program->plan->fault_messages[at], word);
+    const char *message = program->plan->fault_messages[at];
+    if (!status || (hd_is_assumption(message) && !hd_is_assumption(hd_status_message(status)))) {
+      hd_status_free(status);
+      status = hd_fault_status(message, word);
+    }
     program->executable->faults[at] = 0;
   }
   return status;
@@ -301,9 +308,24 @@ static void destroy_owner(hd_program *program) {
   free_program(program);
 }
 
+static hd_program_outline *first_outline(hd_program *program) {
+  return program->composite ? &program->composite->outline : &program->own;
+}
+
+static void drop_successor(hd_program *program) {
+  hd_program_destroy(program->successor);
+  program->successor = NULL;
+  program->outline = first_outline(program);
+}
+
+void hd_program_set_replanner(hd_program *program, hd_replanner replanner) {
+  program->replanner = replanner;
+}
+
 void hd_program_destroy(hd_program *program) {
   if (!program) return;
   hd_program *owner = program->owner;
+  drop_successor(program);
   if (program != owner) free_program(program);
   if (!--owner->holders) destroy_owner(owner);
 }
@@ -597,8 +619,12 @@ static hd_status finish(hd_program *program, const hd_ports *ports) {
   hd_status misfit = has_counts ? hd_live_take_counts(&owner->live) : NULL;
   hd_status status = owner->driver->finish(owner->executable, ports);
   if (!status) status = take_fault(owner);
-  if (misfit) hd_status_free(status);
-  HD_TRY(misfit ? misfit : status);
+  if (misfit && !(status && hd_is_assumption(hd_status_message(status)))) {
+    hd_status_free(status);
+    status = hd_status_make(HD_INVALID, HD_ASSUMES_SIZES " that %s", hd_status_message(misfit));
+  }
+  hd_status_free(misfit);
+  HD_TRY(status);
   if (!has_counts) return NULL;
   hd_results_end(&program->results, &owner->live);
   program->own.results = program->results.tensors;
@@ -630,12 +656,52 @@ static bool has_state(const hd_program *program) {
   return program->plan && program->plan->state_count;
 }
 
+static hd_status run_or_pass_on(hd_program *program, const hd_ports *ports, hd_port_runner *run,
+                                void *argument);
+
+// A successor may hold results for which the caller has given buffers.
+static hd_status run_successor(hd_program *program, const hd_ports *ports, hd_port_runner *run,
+                               void *argument) {
+  hd_program *successor = program->successor;
+  hd_status status = run_or_pass_on(successor, ports, run, argument);
+  mark_use(program);
+  if (first_outline(program)->outputs[0].is_dynamic == successor->outline->outputs[0].is_dynamic) {
+    program->outline = successor->outline;
+    return status;
+  }
+  for (int at = 0; !status && hd_program_result(successor, at); at++) {
+    const hd_tensor *result = hd_program_result(successor, at);
+    if (result->size && result->size <= ports->outputs[at].size)
+      memcpy(ports->outputs[at].data, result->data, result->size);
+  }
+  return status;
+}
+
+static hd_status run_or_pass_on(hd_program *program, const hd_ports *ports, hd_port_runner *run,
+                                void *argument) {
+  program->outline = first_outline(program);
+  bool has_successor = program->successor && hd_program_accepts(program->successor, ports->inputs);
+  if (has_successor && program->is_outgrown) return run_successor(program, ports, run, argument);
+  hd_status status = run(program, ports, argument);
+  if (!status || !program->replanner.make) return status;
+  bool needs_room = strstr(hd_status_message(status), HD_ASSUMES_ROOM) != NULL;
+  if (!needs_room && !strstr(hd_status_message(status), HD_ASSUMES_SIZES)) return status;
+  hd_status_free(status);
+  if (has_successor) return run_successor(program, ports, run, argument);
+  hd_program *former = program->successor; // whose results may be these inputs
+  HD_TRY(program->replanner.make(&program->replanner, ports->inputs, needs_room, &program->successor));
+  program->is_outgrown = needs_room;
+  status = run_successor(program, ports, run, argument);
+  hd_program_destroy(former);
+  return status;
+}
+
 // Calls `run` with the caller's buffers as ports.
 static hd_status run_given(hd_program *program, const hd_tensor *inputs, int input_count,
                            const hd_buffer *outputs, int output_count, hd_port_runner *run, void *argument) {
   HD_TRY(check_counts(program, inputs, input_count, outputs, output_count));
   const hd_ports ports = {.inputs = inputs, .outputs = outputs};
-  if (!has_state(program)) return run(program, &ports, argument);
+  if (!has_state(program)) return run_or_pass_on(program, &ports, run, argument);
   HD_TRY(check_ports(program, &ports));
   hd_sessions_settle(program->device);
   return hd_states_lend(program->device, program, &ports, run, argument);
@@ -731,12 +797,16 @@ typedef struct {
   int repeats;
   double *out_ms;
   bool is_by_launch;
+  int launch_count; // that `out_ms` then has room for
 } timing;
 
 static hd_status time_ports(hd_program *program, const hd_ports *ports, void *argument) {
   const timing *t = argument;
   if (t->repeats < 1 || !t->out_ms)
     return hd_status_make(HD_INVALID, "timing needs at least one repeat, and room for the times");
+  if (t->is_by_launch && t->launch_count != program->outline->info.launch_count)
+    return hd_status_make(HD_UNSUPPORTED,
+                          "these inputs need another plan than the last run did: run them first");
   HD_TRY(check_ports(program, ports));
   HD_TRY(enter_run(program, ports));
   hd_composite *whole = program->composite;
@@ -749,11 +819,11 @@ static hd_status time_ports(hd_program *program, const hd_ports *ports, void *ar
 hd_status hd_program_time(hd_program *program, const hd_tensor *inputs, int input_count,
                           const hd_buffer *outputs, int output_count, int repeats, double *out_ms) {
   return run_given(program, inputs, input_count, outputs, output_count, time_ports,
-                   &(timing){repeats, out_ms, false});
+                   &(timing){repeats, out_ms, false, 0});
 }
 
 hd_status hd_program_profile(hd_program *program, const hd_tensor *inputs, int input_count,
                              const hd_buffer *outputs, int output_count, int repeats, double *out_ms) {
   return run_given(program, inputs, input_count, outputs, output_count, time_ports,
-                   &(timing){repeats, out_ms, true});
+                   &(timing){repeats, out_ms, true, program ? program->outline->info.launch_count : 0});
 }

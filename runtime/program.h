@@ -65,6 +65,17 @@ typedef struct hd_composite {
 // Takes over the composite, even on failure.
 hd_status hd_program_compose(hd_composite *composite, hd_program **out_program);
 
+// Makes the program that takes over a run which has broken an assumption of the plan; see hd_is_assumption.
+typedef struct hd_replanner {
+  hd_status (*make)(const struct hd_replanner *self, const hd_tensor *inputs, bool needs_room,
+                    hd_program **out_program);
+  void *state;
+  int level;
+} hd_replanner;
+
+// Without one, such a run fails. The program owns its successor, and describes itself as whichever ran last.
+void hd_program_set_replanner(hd_program *program, hd_replanner replanner);
+
 // Copies an input's values. The program then refuses any others.
 hd_status hd_program_pin(hd_program *program, int input, const void *data);
 // Whether it is the right program for these inputs, of which only the pinned ones need data.

@@ -26,6 +26,7 @@ typedef struct {
 typedef struct {
   hd_composite base;
   hd_model *model;
+  int room_level;                 // see graph/room.h
   loaded segments[MOST_SEGMENTS]; // the first stays
   int segment_count;
   uint64_t clock;     // counts the segments made and run
@@ -95,6 +96,8 @@ static hd_given_input *give_slots(hd_context *cx, const slot_list *slots) {
 
 static hd_graph *specialise(hd_context *cx, const segment_request *request, hd_given_input *given) {
   hd_model *model = request->self->model;
+  hd_sizes_of(cx)->room_level = request->self->room_level;
+  hd_sizes_of(cx)->first_guess = model->loop_room;
   if (!request->previous) return hd_model_specialise(cx, model, given);
   const hd_library *library = hd_library_create(cx, model->ops.items, model->ops.count);
   const hd_source_model *parsed = hd_model_file_parse(cx, model->file);
@@ -346,6 +349,7 @@ hd_program *hd_dynamic_program_create(hd_context *cx, hd_model *model, hd_graph 
                               .profile = profile,
                               .destroy = destroy};
   self->model = model;
+  self->room_level = hd_sizes_of(cx)->room_level;
   model->dynamic_programs++;
   add_segment(self, first);
   hd_program *program = NULL;

@@ -10,6 +10,7 @@
 #include "compiler/driver/ranged_plans.h"
 #include "compiler/driver/states.h"
 #include "compiler/engine/engine.h"
+#include "compiler/graph/room.h"
 #include "compiler/schedule/recipe.h"
 #include "runtime/program.h"
 #include "runtime/session.h"
@@ -102,6 +103,8 @@ static void open_files_and_device(hd_context *cx, hd_model *model, const char *p
       cx, hd_engines, (&(hd_engines){options->engine, .device = device_of, .state = model, .owner = cx}), 1);
   model->recipe = model->file->content;
   HD_DIGEST_ADD(&model->recipe, options->engine);
+  model->loop_room = hd_first_guess_of_trips(cx);
+  HD_DIGEST_ADD(&model->recipe, model->loop_room);
   hd_digest_add_text(&model->recipe, hd_build_digest);
   HD_DIGEST_ADD(&model->recipe, model->device->target);
   HD_DIGEST_ADD(&model->recipe, options->precision);

@@ -50,6 +50,7 @@ struct hd_model {
   bool exact_shapes;                      // as in hd_model_options
   int max_programs;                       // as in hd_model_options
   int dynamic_programs;                   // while there are any, the parse is kept, since a run may need it
+  int loop_room;                          // as hd_first_guess_of_trips gave it
   // May be NULL. A dynamic program calls it when it first runs a segment, with a graph of the watcher's own.
   void (*watch_segment)(hd_context *cx, void *state, hd_graph *graph, const hd_given_input *inputs);
   void *watch_state;

@@ -46,6 +46,7 @@ static hd_digest note_needs(builder *b) {
   hd_digest key = b->model->recipe;
   hd_digest_add_text(&key, "segment");
   HD_DIGEST_ADD(&key, b->position);
+  HD_DIGEST_ADD(&key, hd_sizes_of(b->cx)->room_level);
   for (int at = 0; at < b->graph->inputs.count; at++) {
     hd_value *input = b->graph->inputs.items[at].value;
     const hd_given_input *given = &b->given[at];

@@ -60,6 +60,12 @@ hd_status hd_model_watch(hd_model *model, const hd_tensor *inputs, bool fixes_co
   HD_TRY(hd_model_compile_exactly(model, inputs, hd_model_input_count(model), &w.program));
   if (hd_program_plan(w.program) || !hd_program_is_dynamic(w.program))
     return hd_model_work(model, watch_whole, &w);
+  return hd_watch_segments(model, w.program, inputs, watcher, state);
+}
+
+hd_status hd_watch_segments(hd_model *model, hd_program *program, const hd_tensor *inputs,
+                            hd_watcher *watcher, void *state) {
+  watching w = {model, inputs, watcher, state, .program = program};
   model->watch_segment = watch_segment;
   model->watch_state = &w;
   model->watch_count++;

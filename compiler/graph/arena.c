@@ -26,6 +26,15 @@ static uint64_t start_of(const lifetime *life) {
 // What a loop reads from before it must last through all of its iterations, so the loop's last launch counts
 // as a user.
 static void outlast_loops(hd_context *cx, hd_launches launches, lifetime *life) {
+  if (life->memory->starts_unset && launches.items[first_use(life)]->loops.count) {
+    int first_block = launches.items[first_use(life)]->loops.items[0].first;
+    uint32_t start = first_use(life);
+    while (start && launches.items[start]->block >= first_block) start--;
+    hd_launch_numbers users = {0};
+    HD_PUSH(cx, users, start);
+    HD_EACH (user, life->users) HD_PUSH(cx, users, *user);
+    life->users = life->writers = users;
+  }
   uint32_t end = last_use(life);
   const hd_launch *last = launches.items[end];
   HD_EACH (loop, last->loops) {

@@ -26,7 +26,8 @@ hd_expr hd_flow_formula(hd_context *cx, const hd_value *value) {
   hd_expr formula = value->formulas ? value->formulas[0] : NULL;
   int64_t size;
   if (formula && formula->type == HD_BOOL) formula = hd_cast(cx, HD_I64, formula);
-  return formula && hd_formula_size(cx, formula, &size) ? hd_size_expr(cx, size) : NULL;
+  if (!formula || !hd_formula_size(cx, formula, &size) || hd_any_is_counted(cx, &size, 1)) return NULL;
+  return hd_size_expr(cx, size);
 }
 
 int hd_flow_add_step(hd_context *cx, hd_graph *graph, const char *layer, hd_step_kind kind, int opener,
@@ -62,6 +63,7 @@ hd_values hd_flow_words(hd_context *cx, const hd_graph *graph) {
     if (step->condition && step->condition->variable) HD_PUSH(cx, words, step->condition);
     if (step->trips && step->trips->variable) HD_PUSH(cx, words, step->trips);
   }
+  HD_EACH (assumption, graph->assumptions) HD_PUSH(cx, words, assumption->word);
   return words;
 }
 

@@ -44,11 +44,11 @@ void hd_flow_order_blocks(hd_context *cx, hd_graph *graph);
 // Whether the node assigns a variable that another node has assigned before.
 bool hd_is_later_assignment(const hd_node *node);
 
-// Adds to `needed`, a set of nodes, those that the steps read and the later assignments of its variables.
+// Adds to `needed`, a set of nodes, those of the words below and the later assignments of its variables.
 // Gives whether any was new.
 bool hd_flow_add_needs(hd_context *cx, const hd_graph *graph, hd_map *needed);
 
-// The steps' operands that kernels compute.
+// The variables that the host reads: the steps' operands, and the words of the assumptions.
 hd_values hd_flow_words(hd_context *cx, const hd_graph *graph);
 
 #endif

@@ -19,6 +19,7 @@ typedef struct hd_value {
   struct hd_node *producer; // NULL for inputs and constants
   // Set if its node assigns a variable: the result of that variable's first assignment. See flow.h.
   struct hd_value *variable;
+  bool may_start_unset; // of a variable: no result depends on its first assignment
   // Set for a result of a step on the host (import/host.h). Its shape is not known, so no op can take it.
   struct hd_host_step *host_step;
   int64_t count; // of a variable: 0, or the size whose word it is; see counts.h
@@ -53,6 +54,12 @@ typedef struct {
   hd_value *condition, *trips; // one i64 each: a constant, a variable or a formula; or NULL
 } hd_flow_step;
 
+// What a branch or a loop checks as it runs.
+typedef struct {
+  hd_value *word; // a variable of one i64, which is a fault unless it is 0
+  const char *message;
+} hd_assumption;
+
 typedef HD_VECTOR(hd_plan_state) hd_state_links;
 
 // See hd_graph_recall.
@@ -71,6 +78,7 @@ typedef struct {
   int applied;            // ops, with those that folded or were pruned
   bool keeps_every_value; // nothing is updated in place, so that a run's values can be looked at afterwards
   HD_VECTOR(hd_flow_step) steps;
+  HD_VECTOR(hd_assumption) assumptions;
   int block; // the last one, which new nodes join
   // Both are NULL unless the graph is one segment of a model that is more than one static plan.
   const char *dynamic_cause;    // "node 'n' (NonZero) gives a result whose size depends on data"

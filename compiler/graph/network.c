@@ -166,7 +166,9 @@ static hd_slot *arena_slot(hd_context *cx, hd_network *network, const hd_value *
 
 static hd_slot *slot_of_variable(hd_context *cx, hd_network *network, const hd_value *variable) {
   hd_value_facts *facts = hd_facts_of_value(cx, network, variable);
-  if (!facts->slot) facts->slot = own_slot(cx, network, variable);
+  if (!facts->slot) facts->slot = own_slot(cx, network, facts->whole ? facts->whole : variable);
+  if (facts->whole) hd_facts_of_value(cx, network, facts->whole)->slot = facts->slot;
+  facts->slot->memory->starts_unset = variable->may_start_unset;
   return facts->slot;
 }
 
@@ -220,4 +222,7 @@ void hd_assign_slots(hd_context *cx, hd_network *network) {
     memory->is_read_by_step = true;
     memory->alignment = sizeof(int64_t);
   }
+  HD_EACH (assumption, graph->assumptions)
+    if (!graph->keeps_every_value)
+      hd_facts_of_value(cx, network, assumption->word)->slot->memory->fault_message = assumption->message;
 }

@@ -5,6 +5,14 @@
 #include "compiler/graph/flow.h"
 #include "compiler/graph/in_place.h"
 
+// In a branch, an assignment is fused like any other copy. Only those of a loop have their own block.
+static bool is_loops_assignment(const hd_graph *graph, const hd_node *node) {
+  if (!hd_is_later_assignment(node)) return false;
+  HD_EACH (step, graph->steps)
+    if (step->kind == HD_STEP_LOOP && graph->steps.items[step->partner].block == node->block) return true;
+  return false;
+}
+
 // ---- Before fusion ----
 
 // The copy joins the block before the assignments. Gives whether there was need.
@@ -39,14 +47,39 @@ static hd_value_facts *make_port(hd_context *cx, hd_network *network, const hd_v
   return facts;
 }
 
+// Where the next value is the variable with something joined to its end, the variable is made the start of
+// that.
+static void append_in_place(hd_context *cx, hd_network *network, const hd_node *assignment) {
+  hd_value *next = assignment->inputs.items[0], *variable = assignment->outputs.items[0]->variable;
+  const hd_node *join = next->producer;
+  if (!join || next->variable || join->inputs.count != 2 || join->inputs.items[0] != variable) return;
+  hd_value *added = join->inputs.items[1];
+  hd_value_facts *part = hd_facts_of_value(cx, network, added), *whole = hd_facts_of_value(cx, network, next);
+  if (!added->producer || part->is_port || part->whole || added->type != next->type ||
+      !hd_facts_of_node(network, join)->is_move || hd_joined_axis(cx, network, join) < 0)
+    return;
+  for (int axis = 0; axis < next->shape.rank; axis++)
+    if (next->func->axes.extents[axis] < variable->func->axes.extents[axis]) return;
+  memcpy(make_port(cx, network, added)->order, whole->order, sizeof whole->order);
+  memcpy(hd_facts_of_value(cx, network, variable)->order, whole->order, sizeof whole->order);
+  hd_elide(cx, network, join);
+  hd_facts_of_node(network, assignment)->is_elided = true;
+}
+
 void hd_separate_blocks(hd_context *cx, hd_network *network) {
   HD_EACH (node, network->graph->nodes) {
     HD_EACH (input, (*node)->inputs)
       if ((*input)->producer && (*input)->producer->block != (*node)->block) make_port(cx, network, *input);
+    if ((*node)->outputs.items[0]->variable) make_port(cx, network, (*node)->outputs.items[0]);
+  }
+  HD_EACH (node, network->graph->nodes)
+    if (!network->graph->keeps_every_value && is_loops_assignment(network->graph, *node))
+      append_in_place(cx, network, *node);
+  HD_EACH (node, network->graph->nodes) {
     const hd_value *result = (*node)->outputs.items[0];
     if (!result->variable) continue;
     const hd_value_facts *variable = hd_facts_of_value(cx, network, result->variable);
-    memmove(make_port(cx, network, result)->order, variable->order, sizeof variable->order);
+    memmove(hd_facts_of_value(cx, network, result)->order, variable->order, sizeof variable->order);
   }
 }
 
@@ -94,9 +127,16 @@ static bool may_write_over(hd_context *cx, const hd_network *network, hd_node *w
          hd_may_overwrite(cx, writer->definition, writer->definition->outputs.items[0].func, variable->func);
 }
 
+static bool is_plain_copy(const hd_network *network, const hd_node *assignment) {
+  const hd_node_facts *facts = hd_facts_of_node(network, assignment);
+  return facts->is_move && !facts->is_elided &&
+         assignment->inputs.items[0]->type == assignment->outputs.items[0]->type;
+}
+
 static void assign_in_place(hd_context *cx, hd_network *network, const hd_node *assignment) {
   hd_value *next = assignment->inputs.items[0], *variable = assignment->outputs.items[0]->variable;
   hd_node *writer = next->producer;
+  if (!is_plain_copy(network, assignment)) return;
   if (!writer || writer->block != assignment->block - 1 || !could_lie_in(cx, network, next, variable)) return;
   int reads = count_later_reads(cx, network, writer, assignment->block, variable);
   if (reads > 1 || (reads && !may_write_over(cx, network, writer, variable))) return;
@@ -105,13 +145,11 @@ static void assign_in_place(hd_context *cx, hd_network *network, const hd_node *
   hd_facts_of_node(network, assignment)->is_elided = true;
 }
 
-// In a branch, an assignment is fused like any other copy. Only those of a loop have their own block.
 void hd_assign_in_place(hd_context *cx, hd_network *network) {
   const hd_graph *graph = network->graph;
   if (graph->keeps_every_value) return;
-  bool *ends_a_loop = HD_ARRAY(cx, bool, graph->block + 1);
-  HD_EACH (step, graph->steps)
-    if (step->kind == HD_STEP_LOOP) ends_a_loop[graph->steps.items[step->partner].block] = true;
-  HD_EACH (node, graph->nodes)
-    if (ends_a_loop[(*node)->block] && hd_is_later_assignment(*node)) assign_in_place(cx, network, *node);
+  HD_EACH (node, graph->nodes) {
+    if ((*node)->outputs.items[0]->may_start_unset) hd_facts_of_node(network, *node)->is_elided = true;
+    if (is_loops_assignment(graph, *node)) assign_in_place(cx, network, *node);
+  }
 }

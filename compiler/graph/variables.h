@@ -13,7 +13,7 @@
 void hd_save_variables(hd_context *cx, hd_graph *graph);
 
 // Once layouts are chosen: makes a port of each variable, and of each value that another block reads. So they
-// are stored, and fusion stops at them.
+// are stored, and fusion stops at them. A variable that a loop appends to grows in place.
 void hd_separate_blocks(hd_context *cx, hd_network *network);
 
 // Once fusion is decided: has a loop compute a variable's next value in the variable's own memory, where

@@ -44,6 +44,7 @@ typedef struct {
   hd_map of_reals;                          // from a float to the index that it rounds to
   int counts;                               // of the variables that kernels write
   HD_VECTOR(hd_known_count) known_counts;   // see hd_fix_counts
+  int room_level, first_guess;              // see graph/room.h
 } hd_sizes;
 
 // The context's own. Clearing it forgets every size, for another attempt.

@@ -16,6 +16,7 @@ typedef struct {
   hd_func *contents;           // of weights: what to fill them with
   // If not NULL, this is a word that takes only values other than 0, each of which is an error; see hd_plan.
   const char *fault_message;
+  bool starts_unset;        // a loop writes it bit by bit, and nothing need come before that
   bool is_read_by_step;     // a condition or a trip count, which lies among those words too
   bool is_written_in_parts; // as a concatenation is: each element once, by one of several launches
 } hd_memory;

@@ -127,10 +127,10 @@ void hd_conclude(hd_context *cx, const hd_verifier *v, const hd_findings *f, hd_
                  "depend on data. So %s went unchecked.",
                  counted(cx, f->unchecked_plans, "plan"));
   if (f->segments)
-    hd_text_line(
-        &text,
-        "The model has steps on the host, which have no reference. These inputs reach %s between them.",
-        counted(cx, f->segments, "plan"));
+    hd_text_line(&text,
+                 "Its sizes depend on data, so the model was checked in segments of fixed sizes. These "
+                 "inputs reach %s.",
+                 counted(cx, f->segments, "plan"));
   if (hd_model_has_random_weights(v->model))
     hd_text_line(&text,
                  "The weights are random, so this says nothing of the trained model's range or drift.");

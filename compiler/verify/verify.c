@@ -1,8 +1,11 @@
 // The functions of heddle/inspect.h that verify.
+#include "compiler/driver/successor.h"
 #include "compiler/driver/watch.h"
 #include "compiler/graph/counts.h"
+#include "compiler/import/layer.h"
 #include "compiler/team/team.h"
 #include "compiler/verify/verifier.h"
+#include "runtime/program.h"
 #include "runtime/system.h"
 
 #include <math.h>
@@ -17,6 +20,8 @@ typedef struct {
   hd_model *model;
   hd_verify_options options;
   hd_program *shipped;
+  // The reference takes fixed sizes. So where steps or segments give others, this is checked in its place.
+  hd_program *in_segments;
   bool *is_judged; // for each expected tensor
   bool has_steps;  // in any graph
   const hd_tensor *inputs;
@@ -181,9 +186,49 @@ static void verify_results(hd_context *cx, void *state) {
   hd_check(cx, hd_protect(r->report->cx, keep_latest, r));
 }
 
+static hd_check_result compare_results(hd_context *cx, const hd_verifier *v, const char *name,
+                                       const hd_tensor *expected, const hd_tensor *found) {
+  hd_check_result result = {name, "", HD_DEPARTS, .error = INFINITY, .drift = INFINITY};
+  const hd_value value = {.type = expected->type, .shape = expected->shape};
+  if (!expected->size && !found->size) return (hd_check_result){name, "", .details = ""};
+  result.details = hd_format(cx, "its shape is %s, and with fixed sizes it is %s",
+                             hd_shape_text(cx, &found->shape), hd_shape_text(cx, &expected->shape));
+  if (!hd_shape_same(&found->shape, &expected->shape)) return result;
+  hd_difference difference =
+      hd_difference_of(cx, &value, expected->data, found->data, hd_drift_limit(v, value.type), value.type);
+  if (!difference.comparison.differing)
+    return (hd_check_result){name, "", .error = difference.error, .drift = difference.error, .details = ""};
+  result.error = result.drift = difference.error;
+  result.details =
+      hd_format(cx, "it differs from what fixed sizes give: %s", hd_difference_print(cx, &value, difference));
+  return result;
+}
+
+static void compare_with_segments(hd_context *cx, void *state) {
+  request *r = state;
+  const hd_verifier v = {r->model, r->model->settings, .options = &r->options};
+  int count = hd_program_output_count(r->shipped);
+  hd_check(cx, hd_program_run(r->shipped, r->inputs, hd_model_input_count(r->model),
+                              hd_output_buffers(cx, r->shipped), count));
+  r->latest = (hd_findings){.kernel_fault = -1, .expected_fault = -1};
+  for (int i = 0; i < count; i++)
+    HD_PUSH(cx, r->latest.outputs,
+            compare_results(cx, &v, hd_program_output(r->shipped, i)->name,
+                            hd_program_result(r->in_segments, i), hd_program_result(r->shipped, i)));
+  hd_check(cx, hd_protect(r->report->cx, keep_latest, r));
+}
+
 static hd_status verify(request *r, hd_context *own, const hd_tensor *inputs) {
   HD_TRY(hd_protect(own, create_report, r));
-  HD_TRY(hd_model_watch(r->model, inputs, true, verify_graph, r));
+  const hd_plan *plan = hd_program_plan(r->shipped);
+  if (hd_program_is_dynamic(r->shipped) && (!plan || plan->step_count))
+    HD_TRY(hd_compile_without_room(r->model, inputs, &r->in_segments));
+  if (r->in_segments && !hd_program_plan(r->in_segments)) {
+    HD_TRY(hd_watch_segments(r->model, r->in_segments, inputs, verify_graph, r));
+    HD_TRY(hd_model_work(r->model, compare_with_segments, r));
+  } else {
+    HD_TRY(hd_model_watch(r->model, inputs, true, verify_graph, r));
+  }
   if (r->options.expected_count && (r->has_steps || hd_program_is_dynamic(r->shipped)))
     HD_TRY(hd_model_work(r->model, verify_results, r));
   return hd_protect(own, complete_report, r);
@@ -225,6 +270,7 @@ hd_status hd_model_verify(hd_model *model, const hd_tensor *inputs, int input_co
   HD_TRY(hd_model_compile_exactly(model, inputs, input_count, &r.shipped));
   hd_context *own = hd_context_create();
   hd_status status = own ? verify(&r, own, inputs) : hd_out_of_memory();
+  hd_program_destroy(r.in_segments);
   if (status)
     hd_context_destroy(own);
   else

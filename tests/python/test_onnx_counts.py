@@ -105,14 +105,16 @@ def test_selections_of_constants_are_constants(heddle):
     assert "count" not in heddle("show", "graph", "model.onnx").stdout
 
 
-def test_two_counts_that_meet_must_be_equal(heddle, device):
+def test_two_counts_that_meet_must_be_equal_or_1(heddle, device):
     net = Net()
     x, masks = net.input(6), [net.feed(np.arange(6) < 3), net.feed(np.arange(6) > 2)]
     net.check("Add", *(kept_rows(net, x, mask) for mask in masks))
     heddle.compare(net, device)
     net.feeds[masks[1]] = np.arange(6) > 3
     done = heddle.attempt(net, None, "--device", device)
-    assert done.returncode == 1 and "must equal" in done.stderr and "layer 'NonZero_3'" in done.stderr
+    assert done.returncode == 1 and "a size of 3 meets one of 2" in done.stderr
+    net.feeds[masks[1]] = np.arange(6) > 4
+    heddle.compare(net, device)
 
 
 def random_step(net, x):

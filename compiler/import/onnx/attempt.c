@@ -1,15 +1,10 @@
 // Trying to make a branch or a loop a part of the plan, and undoing that where it cannot be.
-#include "compiler/graph/flow.h"
+#include "compiler/import/flow.h"
 #include "compiler/import/onnx/builder.h"
 #include "compiler/import/onnx/sequence.h"
 
 const char *hd_onnx_form(hd_context *cx, const hd_value *value) {
   return hd_format(cx, "%s%s", hd_dtype_name(value->type), hd_shape_text(cx, &value->shape));
-}
-
-hd_value *hd_onnx_operand(hd_layer *layer, hd_value *value) {
-  return hd_flow_operand(layer->cx, layer->graph, layer->name,
-                         hd_layer_reshape(layer, value, &(hd_shape){0}));
 }
 
 static bool is_from_host(hd_value *value) {
@@ -49,19 +44,31 @@ static hd_size_condition *take_conditions(hd_context *cx, int first, int *out_co
   return taken;
 }
 
-bool hd_onnx_import_body(hd_onnx_builder *b, const hd_onnx_scope *body, hd_expr runs_if,
-                         hd_values *out_results) {
-  hd_context *cx = b->cx;
-  int first = hd_sizes_of(cx)->conditions.count, count = 0;
-  if (!hd_onnx_advance(b, body) || b->known.graph->handover) return false;
+const char *hd_onnx_import_body(hd_onnx_builder *b, const hd_onnx_scope *body, hd_values *out_results) {
+  if (!hd_onnx_advance(b, body) || b->known.graph->handover) return "has a subgraph that must wait";
   *out_results = hd_onnx_leave(b, body);
-  const hd_size_condition *conditions = runs_if ? take_conditions(cx, first, &count) : NULL;
-  for (int at = 0; at < count; at++) {
-    HD_PUSH(cx, b->guarded, conditions[at].test);
-    hd_require_of_sizes(cx, hd_binary(cx, HD_OR, hd_unary(cx, HD_NOT, runs_if), conditions[at].test),
-                        conditions[at].message);
+  return NULL;
+}
+
+// The runtime tests a plan's conditions once, whatever has run and however often. So those of a part become
+// conditional, or if they have counts, which change during a run, assumptions that the part checks itself.
+const char *hd_onnx_import_part(hd_onnx_builder *b, hd_layer *layer, const hd_onnx_scope *body,
+                                hd_expr runs_if, hd_values *out_results) {
+  hd_context *cx = b->cx;
+  int first = hd_sizes_of(cx)->conditions.count, count;
+  const char *obstacle = hd_onnx_import_body(b, body, out_results);
+  if (obstacle) return obstacle;
+  const hd_size_condition *conditions = take_conditions(cx, first, &count);
+  for (const hd_size_condition *it = conditions; it < conditions + count; it++) {
+    HD_PUSH(cx, b->guarded, it->test);
+    if (hd_counts_in(cx, it->test).count)
+      hd_layer_assume(layer, it->test, it->message);
+    else
+      hd_require_of_sizes(cx,
+                          runs_if ? hd_binary(cx, HD_OR, hd_unary(cx, HD_NOT, runs_if), it->test) : it->test,
+                          it->message);
   }
-  return true;
+  return NULL;
 }
 
 static void forget_bodies(hd_onnx_builder *b, const hd_onnx_step *step) {
@@ -87,10 +94,15 @@ static void run(hd_context *cx, void *argument) {
   a->obstacle = a->import(cx, a->state);
 }
 
-// An error that pins one of the first `size_count` sizes is for whoever made those to handle.
+// Of the first `size_count` sizes, an error may have pinned a count, for which the segment ends, or the size
+// of an input, which is for the caller to fix.
 static const char *cause_of_error(hd_context *cx, hd_status status, bool may_not_run, int size_count) {
-  for (int at = 0; at < size_count; at++)
-    if (hd_sizes_of(cx)->variables.items[at]->cause) hd_check(cx, status);
+  for (int at = 0; at < size_count; at++) {
+    hd_size_variable *size = hd_sizes_of(cx)->variables.items[at];
+    if (size->cause && !size->counted_by) hd_check(cx, status);
+    may_not_run |= size->cause != NULL;
+    size->cause = NULL;
+  }
   hd_code code = hd_status_code(status);
   if (!may_not_run || (code != HD_INVALID && code != HD_UNSUPPORTED)) hd_check(cx, status);
   hd_defer(cx, (void (*)(void *))hd_status_free, status);

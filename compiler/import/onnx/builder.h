@@ -23,7 +23,7 @@ typedef struct {
   hd_value **values;          // by a variable's number; NULL until it is computed
   hd_onnx_progress *progress; // by a step's number
   int64_t unrolled_steps;
-  hd_exprs guarded; // the tests of sizes that are required only where a branch is taken
+  hd_exprs guarded; // the tests of sizes that are required only where a branch or a loop runs
 } hd_onnx_builder;
 
 // ---- specialise.c ----
@@ -58,14 +58,14 @@ bool hd_onnx_awaits_host(hd_onnx_builder *b, const hd_onnx_step *step);
 // segment. With `may_not_run`, an error is such a cause too, since it is one only for a run that reaches it.
 const char *hd_onnx_attempt(hd_onnx_builder *b, const hd_onnx_step *step, bool may_not_run,
                             hd_onnx_importer *import, void *state);
-// A tensor of one element, as an operand of a step.
-hd_value *hd_onnx_operand(hd_layer *layer, hd_value *value);
 // "f32[2, 3]"
 const char *hd_onnx_form(hd_context *cx, const hd_value *value);
-// Imports a whole subgraph, within an attempt. Gives false if a part of it has to wait. `runs_if` is NULL, or
-// a test of sizes without which it does not run.
-bool hd_onnx_import_body(hd_onnx_builder *b, const hd_onnx_scope *body, hd_expr runs_if,
-                         hd_values *out_results);
+// Imports a whole subgraph, within an attempt. Gives NULL or an obstacle, as an hd_onnx_importer does.
+const char *hd_onnx_import_body(hd_onnx_builder *b, const hd_onnx_scope *body, hd_values *out_results);
+// Likewise for one that lies between steps. `runs_if` is NULL, or a test of sizes without which it does not
+// run.
+const char *hd_onnx_import_part(hd_onnx_builder *b, hd_layer *layer, const hd_onnx_scope *body,
+                                hd_expr runs_if, hd_values *out_results);
 
 // ---- control.c. These give whether the step has ended, and then fill in the node's outputs. ----
 

@@ -1,9 +1,12 @@
 // The operators that have subgraphs, and If among them. Where its condition is known, only the branch that is
 // taken is imported. Otherwise both join the plan, or if they cannot, the segment ends before it.
-#include "compiler/graph/flow.h"
+#include "compiler/graph/counts.h"
+#include "compiler/graph/room.h"
+#include "compiler/import/flow.h"
 #include "compiler/import/onnx/builder.h"
 #include "compiler/import/onnx/operators.h"
 #include "compiler/import/onnx/sequence.h"
+#include "compiler/import/size_arithmetic.h"
 
 enum { IF, LOOP, SCAN };
 
@@ -46,59 +49,91 @@ static bool assume_large_sizes(hd_context *cx, const hd_onnx_step *step, hd_expr
   return holds;
 }
 
+// ---- Both branches in one plan ----
+
+// A size that is one of two, by the branch that is taken.
+typedef struct {
+  int64_t by_branch[2], size;
+} joined_size;
+
 typedef struct {
   hd_onnx_builder *b;
   const hd_onnx_step *step;
   hd_onnx_node *node;
+  hd_expr test;  // as test_of_sizes gives it
+  int blocks[2]; // those that end the branches
+  HD_VECTOR(joined_size) sizes;
 } choice;
 
-// `blocks` are those that end the two branches.
-static const char *join_results(const choice *c, hd_value *const results[2], const int blocks[2],
-                                hd_value **out_joined) {
+static int64_t join_sizes(choice *c, const int64_t sizes[2]) {
   hd_context *cx = c->b->cx;
-  hd_graph *graph = c->b->known.graph;
+  hd_layer *layer = c->node->layer;
+  if (sizes[0] == sizes[1]) return sizes[0];
+  if (c->test && !hd_any_is_counted(cx, sizes, 2))
+    return hd_size_from(cx, hd_select(cx, c->test, hd_size_expr(cx, sizes[0]), hd_size_expr(cx, sizes[1])));
+  HD_EACH (known, c->sizes)
+    if (known->by_branch[0] == sizes[0] && known->by_branch[1] == sizes[1]) return known->size;
+  int64_t least = hd_least_size(cx, hd_size_max(cx, hd_size_min(cx, sizes[0], sizes[1]), 0));
+  int64_t size =
+      hd_graph_new_count(cx, layer->name, least, hd_capacity(cx, hd_size_max(cx, sizes[0], sizes[1])));
+  hd_value *word = NULL;
+  for (int at = 0; at < 2; at++) {
+    layer->graph->block = c->blocks[at];
+    word = hd_graph_set_count(cx, layer->graph, layer->name, size, word,
+                              hd_layer_integers(layer, &(hd_shape){0}, &sizes[at]));
+  }
+  HD_PUSH(cx, c->sizes, (joined_size){{sizes[0], sizes[1]}, size});
+  return size;
+}
+
+static const char *join_results(choice *c, hd_value *const results[2], hd_value **out_joined) {
+  hd_context *cx = c->b->cx;
   *out_joined = results[0];
   if (results[0] == results[1]) return NULL;
   for (int at = 0; at < 2; at++) {
     if (hd_onnx_as_compound(results[at])) return "has a branch that gives a sequence or an optional value";
     hd_onnx_see(c->b, results[at]);
   }
-  if (results[0]->type != results[1]->type || !hd_shape_same(&results[0]->shape, &results[1]->shape))
+  hd_shape shape = results[0]->shape;
+  if (results[0]->type != results[1]->type || shape.rank != results[1]->shape.rank ||
+      (!hd_may_count(cx) && !hd_shape_same(&shape, &results[1]->shape)))
     return hd_format(cx, "has branches that give %s and %s", hd_onnx_form(cx, results[0]),
                      hd_onnx_form(cx, results[1]));
-  if (!hd_shape_elements(&results[0]->shape)) return NULL;
-  int last_block = graph->block;
+  for (int axis = 0; axis < shape.rank; axis++)
+    shape.dims[axis] = join_sizes(c, (int64_t[]){shape.dims[axis], results[1]->shape.dims[axis]});
   *out_joined = NULL;
-  for (int at = 0; at < 2; at++) {
-    graph->block = blocks[at];
-    *out_joined = hd_flow_assign(cx, graph, c->step->name, *out_joined, NULL, results[at], NULL);
+  for (int at = 0; at < 2 && hd_shape_elements(&shape); at++) {
+    c->node->layer->graph->block = c->blocks[at];
+    *out_joined = hd_layer_assign(c->node->layer, *out_joined, results[at], &shape);
   }
-  graph->block = last_block;
+  c->node->layer->graph->block = c->blocks[1] + 1;
+  if (!*out_joined) *out_joined = hd_layer_filled(c->node->layer, results[0]->type, &shape, 0);
   return NULL;
 }
 
 static const char *import_both_branches(hd_context *cx, void *state) {
-  const choice *c = state;
-  hd_graph *graph = c->b->known.graph;
-  hd_value *condition = hd_onnx_operand(c->node->layer, c->node->inputs[0]);
-  int opener = hd_flow_add_step(cx, graph, c->step->name, HD_STEP_IF, 0, condition, NULL), blocks[2];
+  choice *c = state;
+  hd_layer *layer = c->node->layer;
+  hd_value *condition = hd_layer_operand(layer, c->node->inputs[0]);
+  int opener = hd_flow_add_step(cx, layer->graph, layer->name, HD_STEP_IF, 0, condition, NULL);
   hd_values results[2];
-  hd_expr test = test_of_sizes(cx, c->node->inputs[0]);
   for (int at = 0; at < 2; at++) {
-    if (!hd_onnx_import_body(c->b, c->step->bodies[at], test && at ? hd_unary(cx, HD_NOT, test) : test,
-                             &results[at]))
-      return "has a branch that must wait";
-    blocks[at] = graph->block;
-    opener = hd_flow_add_step(cx, graph, c->step->name, at ? HD_STEP_END : HD_STEP_ELSE, opener, NULL, NULL);
+    hd_expr runs_if = c->test && at ? hd_unary(cx, HD_NOT, c->test) : c->test;
+    const char *obstacle = hd_onnx_import_part(c->b, layer, c->step->bodies[at], runs_if, &results[at]);
+    if (obstacle) return obstacle;
+    c->blocks[at] = layer->graph->block;
+    opener =
+        hd_flow_add_step(cx, layer->graph, layer->name, at ? HD_STEP_END : HD_STEP_ELSE, opener, NULL, NULL);
   }
   for (int at = 0; at < c->node->output_count; at++) {
     hd_value *const pair[] = {results[0].items[at], results[1].items[at]};
-    const char *obstacle =
-        c->step->outputs.items[at] ? join_results(c, pair, blocks, &c->node->outputs[at]) : NULL;
+    const char *obstacle = c->step->outputs.items[at] ? join_results(c, pair, &c->node->outputs[at]) : NULL;
     if (obstacle) return obstacle;
   }
   return NULL;
 }
+
+// ---- Choosing ----
 
 static void check_if(hd_onnx_builder *b, const hd_onnx_step *step, hd_onnx_node *node) {
   for (int at = 0; at < 2; at++) {
@@ -125,9 +160,10 @@ static decision decide(hd_onnx_builder *b, const hd_onnx_step *step, hd_onnx_nod
     return *(const uint8_t *)hd_known_data(b->cx, &b->known, condition) ? THEN : ELSE;
   }
   if (hd_onnx_awaits_host(b, step)) return WAIT;
-  const char *cause = hd_onnx_attempt(b, step, true, import_both_branches, &(choice){b, step, node});
-  if (!cause) return BOTH;
   hd_expr test = test_of_sizes(b->cx, condition);
+  const char *cause =
+      hd_onnx_attempt(b, step, true, import_both_branches, &(choice){b, step, node, .test = test});
+  if (!cause) return BOTH;
   if (test) return assume_large_sizes(b->cx, step, test) ? THEN : ELSE;
   hd_graph_handover(b->cx, b->known.graph, cause);
   return WAIT;

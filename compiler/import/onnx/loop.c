@@ -216,7 +216,10 @@ static hd_value *join_rows(const loop *l, hd_values rows) {
   hd_values parts = {0};
   HD_EACH (row, rows) {
     hd_onnx_see(l->b, *row);
-    hd_onnx_check_row(cx, (*row)->type, &(*row)->shape, rows.items[0]->type, &rows.items[0]->shape);
+    const hd_shape *first = &rows.items[0]->shape;
+    hd_onnx_check_row(cx, (*row)->type,
+                      hd_shape_require_same(cx, &(*row)->shape, first) ? first : &(*row)->shape,
+                      rows.items[0]->type, first);
     hd_shape shape = hd_onnx_stack_shape(cx, 1, &(*row)->shape);
     HD_PUSH(cx, parts, hd_layer_reshape(l->node->layer, *row, &shape));
   }
@@ -234,7 +237,8 @@ static const char *unroll(hd_context *cx, void *state) {
     if (!hd_onnx_single_integer(cx, last.condition)) break;
     l->b->unrolled_steps += steps_in_body(l);
     hd_onnx_enter_loop(l, integer(l, counter), last.carried, NULL);
-    if (!hd_onnx_import_body(l->b, l->body, NULL, &results)) return "has a body that must wait";
+    const char *obstacle = hd_onnx_import_body(l->b, l->body, &results);
+    if (obstacle) return obstacle;
     last = hd_onnx_read_iteration(l, results);
     for (int at = 0; at < l->stacked; at++) HD_PUSH(cx, rows[at], last.rows[at]);
   }
@@ -249,7 +253,7 @@ static const char *unroll(hd_context *cx, void *state) {
 // Gives NULL if the whole loop has joined the graph, or else a cause for ending the segment.
 static const char *join_plan(loop *l) {
   if (is_worth_unrolling(l) && !hd_onnx_attempt(l->b, l->step, false, unroll, l)) return NULL;
-  return hd_onnx_attempt(l->b, l->step, true, hd_onnx_plan_loop, l);
+  return hd_onnx_plan_loop(l);
 }
 
 bool hd_onnx_advance_loop(hd_onnx_builder *b, const hd_onnx_step *step, hd_onnx_node *node) {

@@ -50,8 +50,8 @@ void hd_onnx_check_single(hd_context *cx, hd_dtype given, const hd_shape *shape,
 // Of a constant that is one number.
 int64_t hd_onnx_single_integer(hd_context *cx, hd_value *value);
 
-// An hd_onnx_importer, whose state is the loop.
-const char *hd_onnx_plan_loop(hd_context *cx, void *loop);
+// As hd_onnx_attempt.
+const char *hd_onnx_plan_loop(const hd_onnx_loop *l);
 // Gives whether the loop has ended.
 bool hd_onnx_advance_loop_segments(const hd_onnx_loop *l);
 

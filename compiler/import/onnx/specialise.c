@@ -1,4 +1,5 @@
 // Turning a parsed ONNX model into a graph, node by node, for one set of input shapes.
+#include "compiler/graph/room.h"
 #include "compiler/import/onnx/builder.h"
 #include "compiler/import/onnx/counted_operands.h"
 #include "compiler/import/onnx/sequence.h"
@@ -130,6 +131,7 @@ static const char *try_operator(hd_onnx_builder *b, hd_onnx_node *node) {
   known->earlier_nodes = known->graph->nodes.count;
   known->must_wait = false;
   known->awaited = NULL;
+  if (!hd_may_count(cx) && has_counted_input(node)) return "reads a tensor whose size depends on data";
   int earlier_sizes = hd_sizes_of(cx)->variables.count;
   hd_status status = hd_protect(cx, import_node, node);
   const char *reason = NULL;
@@ -151,7 +153,7 @@ static bool advance_operator(hd_onnx_builder *b, const hd_onnx_step *step, hd_on
   bool only_hands_on = !strcmp(node->row->name, "Identity");
   if (!only_hands_on && !see_inputs(b, node)) return false;
   const char *reason = try_operator(b, node);
-  while (reason && b->known.awaited && hd_onnx_count_operand(node, b->known.awaited))
+  while (reason && b->known.awaited && hd_may_count(b->cx) && hd_onnx_count_operand(node, b->known.awaited))
     reason = try_operator(b, node);
   if (reason) hd_onnx_wait(b, step, reason);
   return !reason;

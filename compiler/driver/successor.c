@@ -1,0 +1,55 @@
+#include "compiler/driver/successor.h"
+
+#include "compiler/driver/dynamic.h"
+#include "compiler/graph/room.h"
+#include "compiler/ir/sizes.h"
+#include "runtime/program.h"
+
+typedef struct {
+  hd_model *model;
+  const hd_tensor *inputs;
+  int level;
+  hd_compiled compiled;
+  hd_program *program;
+} request;
+
+static void compile(hd_context *cx, void *argument) {
+  request *r = argument;
+  hd_model *model = r->model;
+  int count = model->file->inputs.count;
+  hd_given_input *given = hd_give_inputs(cx, r->inputs, count);
+  hd_digest recipe = model->recipe;
+  HD_DIGEST_ADD(&recipe, r->level);
+  hd_sizes_of(cx)->room_level = r->level;
+  r->program = hd_model_load_cached(cx, model, recipe, given, count);
+  hd_graph *graph = r->program ? NULL : hd_model_specialise(cx, model, given);
+  if (graph && graph->handover) {
+    r->program = hd_dynamic_program_create(cx, model, graph, given, NULL);
+  } else if (graph) {
+    r->compiled = hd_compile_graph(cx, graph, &model->settings);
+    r->program = hd_model_load_new(cx, model, recipe, given, count, &r->compiled);
+  }
+  hd_pin_inputs(cx, r->program, given);
+}
+
+static hd_status make_successor(const hd_replanner *replanner, const hd_tensor *inputs, bool needs_room,
+                                hd_program **out_program) {
+  request r = {replanner->state, inputs, .level = needs_room ? replanner->level + 1 : HD_NO_ROOM};
+  hd_status status = hd_model_work(r.model, compile, &r);
+  hd_plan_image_destroy(&r.compiled.image);
+  if (status) {
+    hd_program_destroy(r.program);
+    return status;
+  }
+  if (needs_room) hd_program_set_replanner(r.program, (hd_replanner){make_successor, r.model, r.level});
+  *out_program = r.program;
+  return NULL;
+}
+
+void hd_allow_successor(hd_model *model, hd_program *program) {
+  hd_program_set_replanner(program, (hd_replanner){make_successor, model, 0});
+}
+
+hd_status hd_compile_without_room(hd_model *model, const hd_tensor *inputs, hd_program **out_program) {
+  return make_successor(&(hd_replanner){.state = model}, inputs, false, out_program);
+}

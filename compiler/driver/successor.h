@@ -1,0 +1,14 @@
+// Compiling a model again for a run that has broken an assumption of its plan; see graph/room.h.
+#ifndef HEDDLE_DRIVER_SUCCESSOR_H
+#define HEDDLE_DRIVER_SUCCESSOR_H
+
+#include "compiler/driver/model.h"
+
+// Has a program of the model's make a successor when it needs one.
+void hd_allow_successor(hd_model *model, hd_program *program);
+
+// The program that assumes nothing, and so has segments wherever a size from data is read. The caller
+// destroys it.
+hd_status hd_compile_without_room(hd_model *model, const hd_tensor *inputs, hd_program **out_program);
+
+#endif
