@@ -18,7 +18,7 @@ typedef struct {
   hd_program *program;
   hd_digest recipe;   // with its ranges
   hd_digest declared; // that it was made for, or zero
-  double volume;      // of its ranges
+  hd_ranges ranges;   // from malloc
   bool has_misfits;   // some inputs have failed its conditions, and the user has been told
 } hd_ranged_plan;
 

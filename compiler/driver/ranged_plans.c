@@ -12,7 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_PLANS = 16 };
+enum { MOST_PLANS = 32 };
 
 // ---- The plans that are loaded ----
 
@@ -37,12 +37,18 @@ static bool suits(hd_digest made_for, hd_digest declared) {
   return hd_digest_equal(declared, (hd_digest){0}) || hd_digest_equal(made_for, declared);
 }
 
+static bool is_for_tier(const hd_model *model, hd_ranges ranges, const hd_tensor *inputs) {
+  return !model->settings.target.is_gpu || hd_ranges_are_aimed(ranges, inputs);
+}
+
 hd_program *hd_find_ranged_plan(const hd_model *model, const hd_tensor *inputs) {
   if (!model->ranged_plans.count || stays_exact(model, inputs)) return NULL;
   hd_digest declared = hd_find_declared(model, inputs).digest;
   // They are in order of volume.
   HD_EACH (it, model->ranged_plans)
-    if (suits(it->declared, declared) && hd_program_can_view(it->program, inputs)) return it->program;
+    if (suits(it->declared, declared) && hd_program_can_view(it->program, inputs) &&
+        is_for_tier(model, it->ranges, inputs))
+      return it->program;
   return NULL;
 }
 
@@ -55,8 +61,14 @@ static void insert_plan(hd_context *cx, void *argument) {
   const addition *a = argument;
   HD_PUSH(cx, a->model->ranged_plans, a->plan);
   hd_ranged_plan *first = a->model->ranged_plans.items, *place = first + a->model->ranged_plans.count - 1;
-  for (; place > first && place[-1].volume > a->plan.volume; place--) *place = place[-1];
+  for (; place > first && hd_ranges_volume(place[-1].ranges) > hd_ranges_volume(a->plan.ranges); place--)
+    *place = place[-1];
   *place = a->plan;
+}
+
+static void destroy_plan(const hd_ranged_plan *plan) {
+  hd_program_destroy(plan->program);
+  free(plan->ranges.axes);
 }
 
 hd_status hd_discard_old_plans(hd_model *model) {
@@ -66,7 +78,7 @@ hd_status hd_discard_old_plans(hd_model *model) {
       if (hd_least_recently_used((hd_program *[]){oldest->program, it->program}, 2) == it->program)
         oldest = it;
     HD_TRY(hd_program_retire(oldest->program));
-    hd_program_destroy(oldest->program);
+    destroy_plan(oldest);
     hd_ranged_plan *end = model->ranged_plans.items + --model->ranged_plans.count;
     memmove(oldest, oldest + 1, (size_t)(end - oldest) * sizeof *oldest);
   }
@@ -74,7 +86,7 @@ hd_status hd_discard_old_plans(hd_model *model) {
 }
 
 void hd_destroy_ranged_plans(hd_model *model) {
-  HD_EACH (it, model->ranged_plans) hd_program_destroy(it->program);
+  HD_EACH (it, model->ranged_plans) destroy_plan(it);
   for (int at = 0; model->bundle && at < model->bundle->info.variant_count; at++)
     hd_program_destroy(model->ranged_variants[at]);
   hd_forget_history(model);
@@ -101,6 +113,9 @@ hd_given_input *hd_give_ranged_inputs(hd_context *cx, const hd_model *model, con
         sizes[at] = hd_size_create(cx, name, ranges.axes[at].least, ranges.axes[at].most);
     }
   }
+  for (int at = 0; at < ranges.count; at++)
+    if (ranges.axes[at].typical)
+      hd_size_variable_of(cx, hd_size_expr(cx, sizes[at]))->typical = ranges.axes[at].typical;
   const hd_axis_range *it = ranges.axes;
   for (int input = 0; input < count; input++)
     for (int axis = 0; axis < inputs[input].shape.rank; axis++, it++)
@@ -109,9 +124,11 @@ hd_given_input *hd_give_ranged_inputs(hd_context *cx, const hd_model *model, con
   return given;
 }
 
-hd_given_input *hd_give_declared_inputs(hd_context *cx, const hd_model *model, const hd_tensor *inputs) {
+hd_given_input *hd_give_declared_inputs(hd_context *cx, const hd_model *model, const hd_target *target,
+                                        const hd_tensor *inputs) {
   hd_ranges ranges = hd_declared_ranges(cx, model, inputs);
   hd_split_ranges_for(cx, ranges, inputs, model->file->inputs.count);
+  if (target->is_gpu) hd_aim_ranges(ranges, inputs);
   return hd_give_ranged_inputs(cx, model, inputs, ranges);
 }
 
@@ -194,6 +211,7 @@ static hd_status try_ranges(hd_context *cx, attempt *a, hd_text *notes) {
     if (status && take_pins(cx, hd_sizes_of(*inner), a, notes)) {
       hd_status_free(status);
       status = NULL;
+      if (a->model->settings.target.is_gpu) hd_aim_ranges(a->ranges, a->inputs);
     }
     hd_context_destroy(*inner);
     *inner = NULL;
@@ -220,9 +238,11 @@ static void free_status(void *status) {
 // Takes over the program, even on failure.
 static hd_range_record *keep(hd_context *cx, hd_model *model, hd_ranges ranges, hd_digest declared,
                              hd_program *program) {
-  addition a = {model, {program, recipe_for(model, ranges), declared, hd_ranges_volume(ranges), false}};
-  hd_status status = hd_protect(model->cx, insert_plan, &a);
-  if (status) hd_program_destroy(program);
+  size_t size = (size_t)ranges.count * sizeof *ranges.axes;
+  addition a = {model, {program, recipe_for(model, ranges), declared, {ranges.count, malloc(size)}, false}};
+  if (a.plan.ranges.axes) memcpy(a.plan.ranges.axes, ranges.axes, size);
+  hd_status status = a.plan.ranges.axes ? hd_protect(model->cx, insert_plan, &a) : hd_out_of_memory();
+  if (status) destroy_plan(&a.plan);
   hd_check(cx, status);
   return hd_range_record_create(cx, ranges, declared, program);
 }
@@ -250,7 +270,8 @@ static hd_program *load_cached(hd_context *cx, hd_model *model, const hd_tensor 
     const hd_range_record *record = *each;
     attempt a = {.model = model, .inputs = inputs, .ranges = hd_ranges_of(record)};
     if (record->has_failed || !suits(record->declared, declared) ||
-        !hd_ranges_cover(a.ranges, inputs, model->file->inputs.count) || find_misfit(model, a.ranges, inputs))
+        !hd_ranges_cover(a.ranges, inputs, model->file->inputs.count) ||
+        !is_for_tier(model, a.ranges, inputs) || find_misfit(model, a.ranges, inputs))
       continue;
     hd_status_free(try_ranges(cx, &a, &(hd_text){.cx = cx}));
     if (!a.program) continue;
@@ -278,6 +299,7 @@ static hd_ranges choose(hd_context *cx, const hd_model *model, const hd_tensor *
   }
   hd_ranges ranges = hd_choose_ranges(cx, &request);
   hd_split_ranges_for(cx, ranges, inputs, request.input_count);
+  if (model->settings.target.is_gpu) hd_aim_ranges(ranges, inputs);
   return ranges;
 }
 

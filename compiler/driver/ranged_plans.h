@@ -34,7 +34,8 @@ void hd_settle_ranging(hd_context *cx, hd_model *model, const hd_tensor *inputs,
 hd_given_input *hd_give_ranged_inputs(hd_context *cx, const hd_model *model, const hd_tensor *inputs,
                                       hd_ranges ranges);
 // Likewise for the ranges that were declared for them, as a plan would have them. They may all be exact.
-hd_given_input *hd_give_declared_inputs(hd_context *cx, const hd_model *model, const hd_tensor *inputs);
+hd_given_input *hd_give_declared_inputs(hd_context *cx, const hd_model *model, const hd_target *target,
+                                        const hd_tensor *inputs);
 
 // Destroys the least recently used beyond a few, for a model with `max_programs`.
 hd_status hd_discard_old_plans(hd_model *model);

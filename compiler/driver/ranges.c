@@ -9,6 +9,10 @@ enum { FIRST_BATCH = 8, FIRST_CACHE = 2048, FIRST_LENGTH = 256 };
 enum { CACHE_INPUTS = 4 };
 // A plan may take this much working memory, or as much as its weights, or this many times what the run needs.
 enum { MODEST_BYTES = 256 << 20, MODEST_FACTOR = 4 };
+// Each tier is this many times the last. A decoder spends little of its time on prompts.
+enum { TIER_RATIO = 2, PROMPT_TIER_RATIO = 4 };
+// The first tier, unless the batch alone varies.
+enum { FIRST_TIER = 32 };
 
 typedef struct {
   int input, number;  // where it is
@@ -30,7 +34,8 @@ hd_ranges hd_exact_ranges(hd_context *cx, const hd_tensor *inputs, int input_cou
   HD_VECTOR(hd_axis_range) axes = {0};
   for (const hd_tensor *input = inputs; input < inputs + input_count; input++) {
     for (int at = 0; at < input->shape.rank; at++) {
-      hd_axis_range exact = {input->shape.dims[at], input->shape.dims[at], axes.count, .addend = -1};
+      hd_axis_range exact = {input->shape.dims[at], input->shape.dims[at], .source = axes.count,
+                             .addend = -1};
       HD_PUSH(cx, axes, exact);
     }
   }
@@ -64,6 +69,7 @@ void hd_split_range(hd_ranges ranges, int axis, bool keeps_one) {
 void hd_pin_range(hd_ranges ranges, int axis, int64_t extent) {
   ranges.axes[axis].least = ranges.axes[axis].most = extent;
   ranges.axes[axis].is_pinned = true;
+  ranges.axes[axis].typical = 0;
   follow_sources(ranges);
 }
 
@@ -96,6 +102,55 @@ double hd_ranges_volume(hd_ranges ranges) {
   for (int at = 0; at < ranges.count; at++)
     if (hd_has_own_size(ranges, at)) volume *= (double)ranges.axes[at].most;
   return volume;
+}
+
+// ---- Tiers ----
+
+// A decoder's past changes with every token, and so decides no tier.
+static bool counts_for_tier(hd_ranges ranges, int at) {
+  return hd_has_own_size(ranges, at) && !ranges.axes[at].is_cache;
+}
+
+typedef struct {
+  double left, exponent; // of the product that the axes are to have
+  int last;              // of those axes
+} tier;
+
+static tier tier_of(hd_ranges ranges, const hd_tensor *inputs) {
+  double live = 1, capacity = 1, product = 1, ratio = TIER_RATIO;
+  int last = -1;
+  for (int at = 0, number = 0; at < ranges.count; at++, number++) {
+    for (; number >= inputs->shape.rank; inputs++) number -= inputs->shape.rank;
+    if (ranges.axes[at].is_cache) ratio = PROMPT_TIER_RATIO;
+    if (!counts_for_tier(ranges, at)) continue;
+    live *= (double)inputs->shape.dims[number];
+    capacity *= (double)ranges.axes[last = at].most;
+    if (number) product = FIRST_TIER;
+  }
+  while (product < live) product *= ratio;
+  return product < capacity ? (tier){product, log(product) / log(capacity), last} : (tier){capacity, 1, last};
+}
+
+// Each axis gets the same power of its capacity, and the last what is left. Call it for each in order.
+static int64_t take_typical(tier *t, hd_ranges ranges, int at) {
+  const hd_axis_range *it = &ranges.axes[at];
+  if (!counts_for_tier(ranges, at)) return 0;
+  double extent = at == t->last ? ceil(t->left) : round(pow((double)it->most, t->exponent));
+  extent = fmax(extent, fmax((double)it->least, 1));
+  t->left /= extent;
+  return extent < (double)it->most ? (int64_t)extent : 0;
+}
+
+void hd_aim_ranges(hd_ranges ranges, const hd_tensor *inputs) {
+  tier t = tier_of(ranges, inputs);
+  for (int at = 0; at < ranges.count; at++) ranges.axes[at].typical = take_typical(&t, ranges, at);
+}
+
+bool hd_ranges_are_aimed(hd_ranges ranges, const hd_tensor *inputs) {
+  tier t = tier_of(ranges, inputs);
+  for (int at = 0; at < ranges.count; at++)
+    if (ranges.axes[at].typical != take_typical(&t, ranges, at)) return false;
+  return true;
 }
 
 // ---- Which axes vary ----
@@ -267,13 +322,21 @@ static void set_capacities(chooser *c, spending level) {
   follow_sources(c->ranges);
 }
 
+static bool is_decoder(const chooser *c) {
+  for (int at = 0; at < c->ranges.count; at++)
+    if (c->ranges.axes[at].is_cache && hd_has_own_size(c->ranges, at)) return true;
+  return false;
+}
+
 // The latest plan's working memory is taken to grow with each size but the past, which takes its inputs' room
-// and as much again for the outputs.
+// and as much again for the outputs. A short prompt adds little to that.
 static double bytes_at(const chooser *c, hd_ranges ranges) {
   double working = (double)c->request->working_bytes, ports = 0;
-  for (int at = 0; at < ranges.count; at++)
-    if (hd_has_own_size(c->ranges, at) && !c->ranges.axes[at].is_cache)
-      working *= (double)ranges.axes[at].most / (double)larger(c->latest.axes[at].most, 1);
+  for (int at = 0; at < ranges.count; at++) {
+    if (!hd_has_own_size(c->ranges, at) || c->ranges.axes[at].is_cache) continue;
+    int64_t least = c->axes[at].number && is_decoder(c) ? FIRST_LENGTH : 1;
+    working *= (double)larger(ranges.axes[at].most, least) / (double)larger(c->latest.axes[at].most, least);
+  }
   const hd_axis_range *range = ranges.axes;
   for (const hd_tensor *input = c->request->inputs; range < ranges.axes + ranges.count; input++) {
     double bytes = (double)hd_dtype_size(input->type);
@@ -285,10 +348,8 @@ static double bytes_at(const chooser *c, hd_ranges ranges) {
 
 // Decoding one token, or one sequence, has rules of its own, and they go by capacities.
 static void find_splits(chooser *c) {
-  bool is_decoder = false;
-  for (int at = 0; at < c->ranges.count; at++)
-    is_decoder |= c->ranges.axes[at].is_cache && hd_has_own_size(c->ranges, at);
-  for (int at = 0, tokens = find_tokens(c); is_decoder && at < c->ranges.count; at++) {
+  if (!is_decoder(c)) return;
+  for (int at = 0, tokens = find_tokens(c); at < c->ranges.count; at++) {
     const given_axis *it = &c->axes[at];
     bool is_batch = !it->number && !it->is_declared && !c->ranges.axes[at].is_cache;
     c->ranges.axes[at].splits =

@@ -44,7 +44,8 @@ static void show(hd_context *cx, void *argument) {
   // There is no trying a call on a device that is absent.
   if (settings.engines && memcmp(&settings.target, &model->device->target, sizeof settings.target) != 0)
     settings.engines = HD_COPY(cx, hd_engines, &(hd_engines){.asked = settings.engines->asked}, 1);
-  hd_graph *graph = hd_model_specialise(cx, model, hd_give_declared_inputs(cx, model, request->inputs));
+  hd_graph *graph =
+      hd_model_specialise(cx, model, hd_give_declared_inputs(cx, model, &settings.target, request->inputs));
   if (graph->handover && graph->handover->rest.size && options->view != HD_SHOW_GRAPH)
     hd_text_line(settings.notes, "this is the model's first segment alone: %s", graph->dynamic_cause);
   request->text = strdup(describe(cx, graph, &settings, options));

@@ -194,7 +194,7 @@ static void list_code(hd_context *cx, void *state, hd_graph *graph, const hd_ten
 
 static void list_ranged_code(hd_context *cx, void *state) {
   const request *r = state;
-  hd_given_input *given = hd_give_declared_inputs(cx, r->model, r->inputs);
+  hd_given_input *given = hd_give_declared_inputs(cx, r->model, &r->model->settings.target, r->inputs);
   list_code(cx, state, hd_model_specialise(cx, r->model, given), r->inputs);
 }
 

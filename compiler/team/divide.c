@@ -360,9 +360,10 @@ hd_division hd_divide(hd_context *cx, hd_batch *batch, const hd_tensor *inputs) 
                .can_time = !team->members[0].share, .can_recall = true};
   hd_division division;
   if (recall(&d, &division)) return division;
-  study(cx, &d, find_samples(&d));
-  if (d.can_time && team->timed_count >= MOST_TIMED_SHAPES && !team->model->exact_shapes)
-    return as_last_timed(cx, &d);
+  bool is_free = find_samples(&d);
+  bool has_timed_enough = team->timed_count >= MOST_TIMED_SHAPES && !team->model->exact_shapes;
+  if (!has_timed_enough || team->lead < 0) study(cx, &d, is_free); // a whole batch needs no proof
+  if (d.can_time && has_timed_enough) return as_last_timed(cx, &d);
   division = d.can_time ? measure(cx, &d) : by_shares(cx, &d);
   for (int at = 0; at < team->count; at++) d.can_recall &= !team->members[at].has_failed;
   if (d.can_recall) hd_cache_write(team->model->cache, HD_ENTRY_NOTE, key_of(&d), &division, sizeof division);

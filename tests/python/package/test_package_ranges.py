@@ -49,6 +49,8 @@ def options(tmp_path):
 def test_many_shapes_take_few_plans_which_the_next_model_finds(tmp_path, options, device):
     options["device"] = device
     model = heddle.compile(encoder(tmp_path), **options)
+    if model.device.is_gpu:
+        pytest.skip("a GPU has a plan for each tier")
     for at in range(100):
         check(model, 1 + at % 8, 5 + at * 37 % 120)
     assert plans(tmp_path) == 2
@@ -59,6 +61,27 @@ def test_many_shapes_take_few_plans_which_the_next_model_finds(tmp_path, options
     for tokens in range(250, 1000, 50):
         check(warm, 2, tokens)
     assert plans(tmp_path) == 3
+
+
+@pytest.mark.parametrize("shares", ["cpu=1,{}=1", "cpu,{}"])
+def test_several_devices_share_batches_of_many_sizes(tmp_path, options, device, shares):
+    if device == "cpu":
+        pytest.skip("it takes a second device")
+    options["device"] = shares.format(device)
+    model = heddle.compile(encoder(tmp_path), ranges={"x": "1..8x1..4x4"}, **options)
+    for at in range(10):
+        check(model, 8 - at % 7, 1 + at % 4)
+    assert plans(tmp_path) == 2
+
+
+def test_a_gpu_has_a_plan_for_each_tier(tmp_path, options, device, monkeypatch):
+    monkeypatch.setenv("HEDDLE_OPENCL_AS_GPU", "1")
+    options["device"] = device
+    for _ in range(2):
+        model = heddle.compile(encoder(tmp_path), ranges={"x": "1..4x1..32x4"}, **options)
+        for batch, tokens in [(1, 5), (4, 8), (3, 11), (2, 32), (4, 32), (1, 1), (3, 30)]:
+            check(model, batch, tokens)
+        assert plans(tmp_path) == (1 if device == "cpu" else 3)
 
 
 @pytest.mark.parametrize("declared", ["1..4x0..40x4", [(1, 4), (0, 40), None]])

@@ -37,8 +37,9 @@ def large_entries(folder):
 
 def test_the_cache_holds_a_packing_once(tmp_path):
     expected = write_model(tmp_path / "m.onnx")
+    options = {"device": "cpu", "threads": 1, "cache_dir": tmp_path / "c", "exact_shapes": True}
     for rows in (96, 192):
-        with heddle.compile(tmp_path / "m.onnx", device="cpu", threads=1, cache_dir=tmp_path / "c") as model:
+        with heddle.compile(tmp_path / "m.onnx", **options) as model:
             check(model, expected, rows)
             check(model, expected, rows + 6)
     assert len(list((tmp_path / "c").glob("*.hdplan"))) == 4

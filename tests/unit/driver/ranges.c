@@ -62,6 +62,7 @@ CONTEXT_TEST(a_decoder_gets_a_plan_for_tokens_and_one_for_prompts) {
   hd_range_request request = {.input_count = 4, .infos = decoder};
   expect_choice(cx, &request, STEP(10, 0), "1x10 1x10 1x10 1x3x0x8");
   expect_choice(cx, &request, STEP(1, 10), "1x1 1x=8+1 1x1 1x3x0..2048x8");
+  request.working_bytes = 100 << 20; // nearly all of it for the past
   expect_choice(cx, &request, STEP(14, 0), "1x2..256 1x=8+1 1x=1 1x3x0..2048x8");
   expect_choice(cx, &request, STEP(1, 2049), "1x1 1x=8+1 1x1 1x3x0..8192x8");
   request = (hd_range_request){.input_count = 4, .infos = decoder, .growing_axes = (int[]){-1, -1, -1, 2}};
@@ -95,6 +96,22 @@ CONTEXT_TEST(a_pinned_axis_stays_exact) {
   expect_choice(cx, &request, PAIR(3, 11), "1..8x11 =0x11");
 }
 
+CONTEXT_TEST(runs_of_like_volume_share_a_tier) {
+  hd_shape_range declared[2] = {{{2, {1, 1}}, {2, {8, 512}}}};
+  hd_range_request request = {.input_count = 2, .infos = encoder, .declared = declared};
+  expect_choice(cx, &request, PAIR(2, 100), "1..8x1..512 =0x=1");
+  hd_ranges ranges = request.latest;
+  hd_aim_ranges(ranges, request.inputs);
+  assert_true(ranges.axes[0].typical == 4 && ranges.axes[1].typical == 64 && !ranges.axes[2].typical);
+  hd_tensor other[2] = {{.shape = {2, {8, 17}}}, {.shape = {2, {8, 17}}}};
+  assert_true(hd_ranges_are_aimed(ranges, other));
+  other[0].shape.dims[1] = other[1].shape.dims[1] = 16;
+  assert_false(hd_ranges_are_aimed(ranges, other));
+  other[0].shape.dims[1] = other[1].shape.dims[1] = 300;
+  hd_aim_ranges(ranges, other);
+  assert_true(!ranges.axes[0].typical && !ranges.axes[1].typical);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(an_axis_that_changes_gets_a_range),
@@ -102,6 +119,7 @@ int main(void) {
       cmocka_unit_test(a_declared_range_holds_for_its_symbol),
       cmocka_unit_test(large_pictures_get_less_room),
       cmocka_unit_test(a_pinned_axis_stays_exact),
+      cmocka_unit_test(runs_of_like_volume_share_a_tier),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
