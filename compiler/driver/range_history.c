@@ -87,7 +87,8 @@ void hd_remember_ranges(hd_context *cx, hd_model *model, const hd_tensor *inputs
     *it = (latest_ranges){key, NULL, model->latest_ranges};
     model->latest_ranges = it;
   }
-  if (!it->record && !(it->record = malloc(record_bytes(record->count)))) hd_check(cx, hd_out_of_memory());
+  if (!it->record) it->record = malloc(record_bytes(record->count));
+  if (!it->record) hd_raise(cx, HD_OUT_OF_MEMORY, "there is no memory to record the model's ranges");
   memcpy(it->record, record, record_bytes(record->count));
 }
 
