@@ -85,7 +85,7 @@ def test_no_kernel_copies_a_cache(heddle):
     for precision in ("f32", "f16"):
         text = succeed(heddle, *command, "--after=assign_slots", "--precision", precision)
         caches = re.findall(
-            r"^(.*)\n  v\d+: (\w+)\[1, 2, 50[01], 8\], axes (\[.*\]), stored", text, re.MULTILINE
+            r"^(.*)\n  v\d+: (\w+)\[1, 2, past(?: \+ 1)?, 8\], axes (\[.*\]), stored", text, re.MULTILINE
         )
         assert len(caches) == 8
         for node, dtype, order in caches:

@@ -91,6 +91,6 @@ def test_sessions_follow_the_stateless_loop(tmp_path, device, kind):
 
 @pytest.mark.parametrize("kind", ["decoder", "recurrent", "fixed_cache"])
 def test_they_do_so_in_16_bits(tmp_path, device, kind):
-    net = KINDS[kind]()
+    net = KINDS[kind](1) if kind == "decoder" else KINDS[kind]()
     with heddle.compile(net.save(tmp_path), device=device, state="auto", precision="f16") as model:
         exercise(model, net, 3, 1e-2)
