@@ -49,7 +49,7 @@ def store(file, path, entry):
         file[f"{path}/vars/{index}"] = np.float32(values)
     seen = Counter()
     for inner in entry["config"].get("layers", []):
-        name = re.sub("(?<=[a-z])(?=[A-Z])", "_", inner["class_name"]).lower()
+        name = re.sub("(?<=[a-z])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])", "_", inner["class_name"]).lower()
         store(file, f"{path}/layers/{name}" + (f"_{seen[name]}" if seen[name] else ""), inner)
         seen[name] += 1
 
