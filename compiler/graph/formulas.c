@@ -158,6 +158,8 @@ static hd_expr lift(hd_context *cx, hd_expr e) {
   case HD_SELECT: index = hd_select(cx, e->args[0], args[0], args[1]); break;
   default: break;
   }
+  if (index && hd_is_size(index))
+    index = hd_size_expr(cx, hd_size_from(cx, index)); // in the form that a shape has
   return index && is_modest(index, e->type) ? hd_cast(cx, e->type, index) : e;
 }
 

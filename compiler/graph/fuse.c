@@ -277,6 +277,21 @@ static destination gather_consumers(hd_context *cx, hd_network *network, const h
   return all;
 }
 
+// Whether the node makes positions, or a single number, out of live sizes alone. A plan for fixed sizes would
+// have a constant there, and each reader can compute it for less than a launch costs.
+static bool is_made_of_sizes(hd_context *cx, hd_network *network, const hd_node *node, int *budget) {
+  const hd_value *result = node->outputs.items[0];
+  if (--*budget < 0 || hd_facts_of_node(network, node)->is_anchor || node->definition->limits.count ||
+      result->variable || (hd_is_float(result->type) && elements(result) > 1))
+    return false;
+  HD_EACH (input, node->inputs)
+    if ((*input)->is_constant
+            ? elements(*input) > 1
+            : !(*input)->producer || !is_made_of_sizes(cx, network, (*input)->producer, budget))
+      return false;
+  return true;
+}
+
 static void place_producer(hd_context *cx, hd_network *network, hd_map *destinations, hd_map *sizes,
                            const hd_node *node) {
   const hd_node_facts *facts = hd_facts_of_node(network, node);
@@ -289,7 +304,8 @@ static void place_producer(hd_context *cx, hd_network *network, hd_map *destinat
                         : node->inputs.count == 1 && to.depth <= MAX_INLINED;
     bool is_cheap =
         facts->is_move ? !to.feeds_anchor || is_free_view(cx, network, node) : to.last && !to.is_reread;
-    result->is_stored = !fits || !is_cheap || facts->library_call;
+    result->is_stored = (!fits || !is_cheap || facts->library_call) &&
+                        !is_made_of_sizes(cx, network, node, &(int){MAX_INLINED});
   }
   if (result->is_stored) to = (destination){.last = node};
   hd_map_put(cx, destinations, node, HD_COPY(cx, destination, &to, 1));

@@ -164,6 +164,13 @@ hd_value *hd_layer_integers(hd_layer *layer, const hd_shape *shape, const int64_
                            HD_COPY(layer->cx, int64_t, values, hd_shape_elements(shape)));
 }
 
+bool hd_element_size(hd_context *cx, hd_value *integers, int64_t at, int64_t *out_size) {
+  if (!integers->is_constant)
+    return integers->formulas && hd_formula_size(cx, integers->formulas[at], out_size);
+  *out_size = hd_scalar_read(integers->type, hd_value_data(cx, integers), at).integer;
+  return true;
+}
+
 // ---- Shuffles and casts ----
 
 hd_value *hd_layer_cast(hd_layer *layer, hd_value *x, hd_dtype type) {
@@ -284,14 +291,6 @@ hd_value *hd_layer_concat(hd_layer *layer, hd_value *const *parts, int count, in
   return filled.count ? concat_tree(layer, filled.items, filled.count, axis) : parts[0];
 }
 
-// Whether an element of `indices` is known, as a number or a live size.
-static bool read_index(hd_context *cx, hd_value *indices, int64_t at, int64_t *out_index) {
-  if (!indices->is_constant)
-    return indices->formulas && hd_formula_size(cx, indices->formulas[at], out_index);
-  *out_index = hd_scalar_read(indices->type, hd_value_data(cx, indices), at).integer;
-  return true;
-}
-
 // The slice that takes what `indices` name, or NULL unless they are known and evenly spaced.
 static hd_value *gather_by_slice(hd_layer *layer, hd_value *x, hd_value *indices, int axis) {
   hd_context *cx = layer->cx;
@@ -299,7 +298,7 @@ static hd_value *gather_by_slice(hd_layer *layer, hd_value *x, hd_value *indices
           index;
   bool is_even = indices->is_constant || indices->formulas;
   for (int64_t at = 0; at < count; at++) {
-    if (!read_index(cx, indices, at, &index)) return NULL;
+    if (!hd_element_size(cx, indices, at, &index)) return NULL;
     if (hd_capacity(cx, index) < -hd_capacity(cx, extent) ||
         hd_least_size(cx, index) >= hd_capacity(cx, extent))
       hd_raise(cx, HD_INVALID, "index %s is out of range for axis %d of %s", hd_size_text(cx, index), axis,

@@ -41,6 +41,8 @@ hd_value *hd_layer_filled(hd_layer *layer, hd_dtype type, const hd_shape *shape,
 hd_value *hd_layer_scalar(hd_layer *layer, hd_dtype type, double value);
 // Of type i64. The values are copied. Where some are live sizes, the result is no constant, and has formulas.
 hd_value *hd_layer_integers(hd_layer *layer, const hd_shape *shape, const int64_t *values);
+// Whether an element of a tensor of integers is known, as a number or a live size.
+bool hd_element_size(hd_context *cx, hd_value *integers, int64_t at, int64_t *out_size);
 
 // ---- Shuffles and casts ----
 

@@ -18,6 +18,9 @@ hd_value *hd_layer_interpolate(hd_layer *layer, hd_value *x, const hd_resampling
   int64_t extent = x->shape.dims[how->axis];
   bool is_constant = how->places->is_constant;
   hd_dtype type = hd_arithmetic_type(x->type), wide = is_constant ? HD_F64 : type;
+  if (!is_constant && !filter->is_cubic && !filter->narrowing && !filter->excludes_outside)
+    return hd_layer_apply(layer, "resample_linear", HD_INPUTS(x, hd_layer_cast(layer, how->places, type)),
+                          HD_ATTRIBUTES(hd_layer_integer(layer, "axis", how->axis)));
   hd_value *narrowing = filter->narrowing ? filter->narrowing : hd_layer_scalar(layer, wide, 1);
   hd_values taps = hd_layer_apply_all(
       layer, "resize_taps",

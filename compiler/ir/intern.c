@@ -51,6 +51,56 @@ static interval sum_bounds(hd_expr e) {
   return sum;
 }
 
+// A sum of sizes in which x / d stands as (x - x % d) / d, so that terms cancel: h - h / 2 * 2 is 0 or 1. All
+// of its numbers count in steps of 1 / UNIT.
+enum { UNIT = 4096 * 9 * 5 * 7, MOST_RELAXED = 16 };
+typedef struct {
+  interval rest;
+  int count;
+  hd_expr atoms[MOST_RELAXED];
+  wide coefficients[MOST_RELAXED];
+} relaxed_sum;
+
+static void add_range(interval *sum, wide factor, wide lo, wide hi) {
+  *sum = (interval){sum->lo + least(factor * lo, factor * hi), sum->hi + most(factor * lo, factor * hi)};
+}
+
+// Gives false if the sum is too large for it.
+static bool add_relaxed(relaxed_sum *sum, hd_expr e, wide factor) {
+  if (!is_bounded(e) || factor > INT64_MAX / 1024 || factor < INT64_MIN / 1024) return false;
+  int64_t divisor = e->kind == HD_DIV && e->args[1]->kind == HD_CONST ? e->args[1]->integer : 0;
+  if (divisor > 0 && factor % divisor == 0) {
+    add_range(&sum->rest, -factor / divisor, 0, divisor - 1);
+    return add_relaxed(sum, e->args[0], factor / divisor);
+  }
+  if (e->kind == HD_SUM) {
+    add_range(&sum->rest, factor, e->integer, e->integer);
+    for (int i = 0; i < e->count; i++)
+      if (!add_relaxed(sum, e->args[i], factor * e->coefficients[i])) return false;
+    return true;
+  }
+  int at = 0;
+  while (at < sum->count && sum->atoms[at] != e) at++;
+  if (at == MOST_RELAXED) return false;
+  if (at == sum->count) sum->atoms[sum->count++] = e;
+  sum->coefficients[at] += factor;
+  return true;
+}
+
+static wide whole_units(wide value) {
+  return value / UNIT - (value % UNIT < 0);
+}
+
+static interval size_sum_bounds(hd_expr e) {
+  interval plain = sum_bounds(e);
+  relaxed_sum sum = {.rest = {(wide)e->integer * UNIT, (wide)e->integer * UNIT}};
+  for (int i = 0; i < e->count; i++)
+    if (!add_relaxed(&sum, e->args[i], (wide)e->coefficients[i] * UNIT)) return plain;
+  for (int i = 0; i < sum.count; i++)
+    add_range(&sum.rest, sum.coefficients[i], sum.atoms[i]->lo, sum.atoms[i]->hi);
+  return (interval){most(plain.lo, -whole_units(-sum.rest.lo)), least(plain.hi, whole_units(sum.rest.hi))};
+}
+
 static interval cast_bounds(hd_dtype from) {
   if (from == HD_BOOL) return (interval){0, 1};
   if (hd_is_float(from) || hd_dtype_size(from) == 8) return everything;
@@ -81,7 +131,7 @@ static interval bit_bounds(hd_expr a, hd_expr b) {
 static interval index_bounds(hd_expr e) {
   const hd_expr *args = e->args;
   switch (e->kind) {
-  case HD_SUM: return sum_bounds(e);
+  case HD_SUM: return hd_is_size(e) && e->count > 1 ? size_sum_bounds(e) : sum_bounds(e);
   case HD_CAST: return cast_bounds(args[0]->type);
   case HD_MUL:
   case HD_DIV:

@@ -1,5 +1,7 @@
 #include "compiler/ir/sizes.h"
 
+#include <stdlib.h>
+
 #include "compiler/base/text.h"
 #include "compiler/ir/intern.h"
 #include "compiler/ir/print.h"
@@ -72,8 +74,27 @@ hd_expr hd_size_expr(hd_context *cx, int64_t size) {
                               : hd_index(cx, size);
 }
 
+// Shows a size that has been padded or cut to a multiple as that multiple, so that its factor can cancel:
+//   x + -x % d = d * ((x + d - 1) / d)
+//   x - x % d  = d * (x / d)
+static hd_expr show_multiple(hd_context *cx, hd_expr size) {
+  for (int i = 0; size->kind == HD_SUM && i < size->count; i++) {
+    hd_expr atom = size->args[i];
+    int64_t sign = size->coefficients[i];
+    if (atom->kind != HD_MOD || atom->args[1]->kind != HD_CONST || atom->args[1]->integer < 2 ||
+        llabs(sign) != 1)
+      continue;
+    int64_t d = atom->args[1]->integer;
+    hd_expr x = hd_sub(cx, size, hd_times(cx, atom, sign));
+    if (hd_is_zero(hd_remainder(cx, hd_add(cx, x, hd_times(cx, atom->args[0], sign)), d)))
+      return hd_times(cx, hd_quotient(cx, hd_plus(cx, x, sign > 0 ? d - 1 : 0), d), d);
+  }
+  return size;
+}
+
 int64_t hd_size_from(hd_context *cx, hd_expr e) {
   HD_ASSERT(cx, e->type == HD_INDEX);
+  e = show_multiple(cx, e);
   if (e->kind == HD_CONST) return e->integer;
   if (e->lo == e->hi) return e->lo;
   HD_ASSERT(cx, hd_is_size(e));

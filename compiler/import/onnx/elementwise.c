@@ -77,9 +77,29 @@ static hd_value *import_mean(hd_onnx_node *node) {
   return apply_binary(node, "div", total, hd_layer_scalar(node->layer, total->type, node->input_count));
 }
 
+// For `-height % 8`: the remainder of a live size by a positive number is a size again. NULL for other
+// inputs.
+static hd_value *modulo_of_sizes(hd_layer *layer, hd_value *a, hd_value *b) {
+  hd_context *cx = layer->cx;
+  int64_t divisors = hd_shape_elements(&b->shape);
+  if (!a->formulas || hd_is_float(a->type) || b->type != a->type || b->shape.rank > a->shape.rank ||
+      (divisors != 1 && !hd_shape_same(&a->shape, &b->shape)))
+    return NULL;
+  int64_t *sizes = HD_ARRAY(cx, int64_t, hd_shape_elements(&a->shape)), divisor;
+  for (int64_t at = 0; at < hd_shape_elements(&a->shape); at++) {
+    if (!hd_element_size(cx, a, at, &sizes[at]) || !hd_element_size(cx, b, at % divisors, &divisor) ||
+        hd_least_size(cx, divisor) < 1)
+      return NULL;
+    sizes[at] = hd_size_apply(cx, HD_MOD, sizes[at], divisor);
+  }
+  return hd_layer_cast(layer, hd_layer_integers(layer, &a->shape, sizes), a->type);
+}
+
 static hd_value *import_mod(hd_onnx_node *node) {
-  const char *op = hd_onnx_integer(node, "fmod", 0) ? "remainder" : "modulo";
-  return apply_binary(node, op, node->inputs[0], node->inputs[1]);
+  hd_value *a = node->inputs[0], *b = node->inputs[1];
+  if (hd_onnx_integer(node, "fmod", 0)) return apply_binary(node, "remainder", a, b);
+  hd_value *sizes = modulo_of_sizes(node->layer, a, b);
+  return sizes ? sizes : apply_binary(node, "modulo", a, b);
 }
 
 // Whether input `at` is a constant that can become an attribute without changing the result's shape.

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from keras_support import call, functional, layer, save, source
 from onnx import TensorProto
-from support import Net, assert_close
+from support import Heddle, Net, assert_close
 
 FLOAT, INT64 = TensorProto.FLOAT, TensorProto.INT64
 
@@ -203,6 +203,20 @@ def test_arithmetic_on_sizes(tmp_path):
     ):
         net.check("ConstantOfShape", net.node("Reshape", net.node("Cast", size, to=INT64), [1]))
     net.compare(tmp_path)
+
+
+def test_sizes_that_always_fit_need_no_condition(tmp_path, environment):
+    """Strides that leave a rest, and windows of a picture that is padded to a multiple of them."""
+    net = LiveNet(h=(8, 99), w=(8, 99))
+    x = net.live(1, 2, "h", "w")
+    x = net.node("Conv", x, net.weight(2, 2, 3, 3), strides=[2, 2], pads=[1, 1, 1, 1])
+    x = net.node("Conv", x, net.weight(2, 2, 2, 2), strides=[2, 2])
+    pads = net.node("Mod", net.node("Neg", net.node("Shape", x, start=2)), [3, 2])
+    x = net.node("Pad", x, net.sizes(0, 0, pads), "", [2, 3])
+    net.check("Reshape", x, net.sizes(2, net.node("Div", net.size(x, 2), [3]), 3, -1, 2))
+    net.compare(tmp_path)
+    text = Heddle(tmp_path, environment)("show", "graph", "model.onnx", "--shape", "1x2x8..99x8..99").stdout
+    assert "# h is from 8 to 99" in text and "provided that" not in text
 
 
 RULES = ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"]
