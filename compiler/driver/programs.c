@@ -175,6 +175,16 @@ hd_program *hd_model_find_program(const hd_model *model, const hd_tensor *inputs
   return program;
 }
 
+bool hd_model_has_range_for(const hd_model *model, const hd_tensor *inputs, int input_count) {
+  hd_status status = hd_model_check_inputs(model, inputs, input_count);
+  bool is_valid = !status;
+  hd_status_free(status);
+  if (!is_valid) return false;
+  for (int at = 0; model->bundle && at < model->bundle->info.variant_count; at++)
+    if (model->ranged_variants[at] && hd_program_can_view(model->ranged_variants[at], inputs)) return true;
+  return hd_find_ranged_plan(model, inputs) != NULL;
+}
+
 static hd_status obtain_program(hd_model *model, const hd_tensor *inputs, int input_count, bool is_exact,
                                 hd_program **out_program) {
   if (!out_program) return hd_status_make(HD_INVALID, "the place for the program is NULL");

@@ -101,6 +101,8 @@ hd_status hd_model_compile(hd_model *model, const hd_tensor *inputs, int input_c
                            hd_program **out_program);
 // The program for these inputs if the model has it already, or else NULL. It never compiles.
 hd_program *hd_model_find_program(const hd_model *model, const hd_tensor *inputs, int input_count);
+// Whether a plan that is loaded for a range serves these inputs, so that hd_model_compile takes microseconds.
+bool hd_model_has_range_for(const hd_model *model, const hd_tensor *inputs, int input_count);
 // hd_program_wait, for each of the model's programs.
 hd_status hd_model_wait(hd_model *model);
 // Destroys one of the model's programs early, to free its memory.

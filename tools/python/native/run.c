@@ -68,7 +68,8 @@ static bool compile(call *c) {
   hd_status status = NULL;
   c->is_ready = c->session ? hd_session_has_program(c->session, shown, in->count)
                            : (c->program = hd_model_find_program(c->model, shown, in->count)) != NULL;
-  bool compiles = !c->is_ready && c->may_compile;
+  bool compiles =
+      !c->is_ready && (c->may_compile || (!c->session && hd_model_has_range_for(c->model, shown, in->count)));
   if (compiles || (c->is_ready && c->session)) {
     PyThreadState *thread = PyEval_SaveThread();
     status = c->session ? hd_session_prepare(c->session, shown, in->count)
