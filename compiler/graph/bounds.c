@@ -109,6 +109,16 @@ static interval of_member(hd_context *cx, analysis *an, hd_expr e) {
   return picks ? interval_of(cx, an, hd_member_of(cx, func, func->body, (int)e->integer)) : anything;
 }
 
+static interval range_of_type(hd_dtype type) {
+  double limit = ldexp(1, 8 * (int)hd_dtype_size(type) - hd_is_signed(type));
+  return (interval){hd_is_signed(type) ? -limit : 0, limit - 1};
+}
+
+static interval saturated(hd_dtype type, interval real) {
+  interval all = range_of_type(type);
+  return hull((interval){fmax(real.lo, all.lo), fmin(real.hi, all.hi)}, (interval){0, 0});
+}
+
 static interval of_operator(hd_context *cx, analysis *an, hd_expr e) {
   interval a = interval_of(cx, an, e->args[e->kind == HD_SELECT]),
            b = interval_of(cx, an, e->args[e->count - 1]);
@@ -127,7 +137,7 @@ static interval of_operator(hd_context *cx, analysis *an, hd_expr e) {
   case HD_CEIL:
   case HD_ROUND: return (interval){floor(a.lo), ceil(a.hi)};
   case HD_ROUNDED: return a;
-  case HD_CAST: return drops_fraction && hd_is_float(e->args[0]->type) ? hull(a, (interval){0, 0}) : a;
+  case HD_CAST: return drops_fraction && hd_is_float(e->args[0]->type) ? saturated(e->type, a) : a;
   case HD_LOGISTIC_CDF: return (interval){0, 1};
   default: return anything;
   }
@@ -139,8 +149,7 @@ static interval within_type(hd_dtype type, interval a) {
     double error = hd_is_half(type) ? 1e-2 : 1e-4;
     return a.lo <= a.hi ? (interval){a.lo - fabs(a.lo) * error, a.hi + fabs(a.hi) * error} : anything;
   }
-  double limit = ldexp(1, 8 * (int)hd_dtype_size(type) - hd_is_signed(type));
-  interval all = {hd_is_signed(type) ? -limit : 0, limit - 1};
+  interval all = range_of_type(type);
   return a.lo >= all.lo && a.hi <= all.hi ? (interval){floor(a.lo), ceil(a.hi)} : all;
 }
 

@@ -181,6 +181,11 @@ def test_refusals_write_nothing(heddle, command, status, message):
 
 def test_a_step_on_the_host_is_refused_by_its_name(heddle):
     net = Net()
-    net.check("Range", 0, net.node("ReduceSum", net.input(80, dtype=np.int64), keepdims=0), 1, name="find")
+    net.check(
+        "Reshape",
+        net.input(6),
+        net.node("ReduceMax", net.input(2, 80, dtype=np.int64), [1], keepdims=0),
+        name="find",
+    )
     done = heddle("export", net.save(heddle.folder / "net.onnx"), "--output", "net.hdb")
     assert done.returncode == 1 and "cannot be exported" in done.stderr and "'find'" in done.stderr

@@ -185,15 +185,20 @@ def test_a_slice_takes_any_ends(heddle):
     assert is_one_plan(heddle, net)
 
 
-def test_a_size_with_no_bound_or_too_large_a_one_ends_a_segment(heddle):
-    unbounded, large = Net(), Net()
-    total = unbounded.node(
-        "ReduceSum", unbounded.node("Abs", unbounded.input(30, dtype=np.int64)), keepdims=0
-    )
-    unbounded.check("Range", 0, total, 1)
-    x = large.input(100_000)
-    found = kept_rows(large, x, large.node("Greater", x, 3.5))
-    large.check("Sub", found, large.node("Unsqueeze", found, [1]))
-    for net in unbounded, large:
-        heddle.compare(net)
-        assert not is_one_plan(heddle, net)
+def test_a_length_with_no_bound_gets_more_room_when_it_needs_that(heddle, device):
+    net = Net()
+    durations = net.input(30, dtype=np.int64)
+    net.check("Neg", net.node("Range", 0, net.node("ReduceSum", durations, keepdims=0), 1))
+    for each in 500, -1, 0, 3:
+        net.feeds[durations] = np.full(30, each)
+        heddle.compare(net, device)
+    assert is_one_plan(heddle, net, device)
+
+
+def test_a_result_that_could_be_huge_ends_a_segment(heddle):
+    net = Net()
+    x = net.input(100_000)
+    found = kept_rows(net, x, net.node("Greater", x, 3.5))
+    net.check("Sub", found, net.node("Unsqueeze", found, [1]))
+    heddle.compare(net)
+    assert not is_one_plan(heddle, net)
