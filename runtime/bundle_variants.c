@@ -120,13 +120,30 @@ static hd_status refuse_device(const hd_bundle *bundle, const hd_device *device)
       bundle->name, targets.text, device->id, device->name, device->details);
 }
 
+// How many of the inputs' sizes lie outside the plan's ranges, and a fraction that is less for wider ranges.
+// An axis that the plan fixes counts for more, since another variant may leave it free.
+static double distance_from(const hd_plan *plan, const hd_tensor *inputs) {
+  double distance = 1 / (1 + hd_plan_volume(plan));
+  for (const hd_plan_size *size = plan->sizes; size < plan->sizes + plan->size_count; size++) {
+    if (size->input >= plan->input_count || (int32_t)size->axis >= inputs[size->input].shape.rank) continue;
+    int64_t extent = inputs[size->input].shape.dims[size->axis];
+    distance += extent < size->least || extent > size->most;
+  }
+  for (uint32_t at = 0; at < plan->input_count; at++)
+    for (int axis = 0; axis < plan->inputs[at].shape.rank && axis < inputs[at].shape.rank; axis++)
+      if (!plan->inputs[at].formulas[axis] &&
+          plan->inputs[at].shape.dims[axis] != inputs[at].shape.dims[axis])
+        distance += 2;
+  return distance;
+}
+
 static hd_status refuse_inputs(const hd_bundle *bundle, const hd_device *device, const hd_tensor *inputs) {
   int count = bundle->info.input_count;
   phrase given = {0}, known = {0};
   for (int at = 0; at < count; at++)
     say_input(&given, at, bundle->tensors[at].name, inputs[at].type, &inputs[at].shape, &inputs[at].shape);
   const char *target = NULL; // each has the same shapes
-  const hd_plan *widest = NULL;
+  const hd_plan *nearest = NULL;
   for (const hd_variant *variant = bundle->variants; variant < bundle->variants + bundle->info.variant_count;
        variant++) {
     if (!runs_on(variant->plan, &device->target)) continue;
@@ -134,8 +151,9 @@ static hd_status refuse_inputs(const hd_bundle *bundle, const hd_device *device,
       return hd_status_make(HD_INVALID,
                             "the values of input '%s' decide a shape, and %s was exported for others",
                             find_other_values(variant, inputs)->name, bundle->name);
-    if (variant->plan->size_count && (!widest || hd_plan_volume(variant->plan) > hd_plan_volume(widest)))
-      widest = variant->plan;
+    if (variant->plan->size_count &&
+        (!nearest || distance_from(variant->plan, inputs) < distance_from(nearest, inputs)))
+      nearest = variant->plan;
     if (target && strcmp(target, variant->info.target) != 0) continue;
     say(&known, "%s", target ? "; " : "");
     target = variant->info.target;
@@ -145,12 +163,10 @@ static hd_status refuse_inputs(const hd_bundle *bundle, const hd_device *device,
     }
   }
   hd_status why = NULL;
-  if (widest) hd_plan_takes(widest, inputs, &why);
-  hd_status status =
-      hd_status_make(HD_INVALID, "%s has no plan for the input shape %s%s%s. It was exported for: %s",
-                     bundle->name, given.text, why ? ": " : "", hd_status_message(why), known.text);
-  hd_status_free(why);
-  return status;
+  if (nearest) hd_plan_takes(nearest, inputs, &why);
+  if (why) return hd_status_prefix(why, "%s has no plan for these sizes", bundle->name);
+  return hd_status_make(HD_INVALID, "%s has no plan for the input shape %s. It was exported for: %s",
+                        bundle->name, given.text, known.text);
 }
 
 // ---- Devices ----

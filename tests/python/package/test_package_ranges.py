@@ -151,3 +151,13 @@ def test_a_bundle_holds_a_range_and_refuses_what_is_beyond_it(tmp_path, options)
     with pytest.raises(heddle.InvalidError, match=r"axis 1 of input 'x' is 41, .* the range 1\.\.40"):
         check(model, 2, 41)
     check(model, 4, 40)
+
+
+def test_a_refusal_blames_the_nearest_range(tmp_path, options):
+    heddle.export(
+        encoder(tmp_path), tmp_path / "m.hdb", ranges=[{"x": "2..9x1..9x4"}, {"x": "1x1..8x4"}], **options
+    )
+    model = heddle.compile(tmp_path / "m.hdb", device="cpu")
+    for batch, most in [(1, 8), (2, 9)]:
+        with pytest.raises(heddle.InvalidError, match=rf"axis 1 of input 'x' is 10, .* range 1\.\.{most}$"):
+            check(model, batch, 10)
