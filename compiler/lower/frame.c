@@ -432,6 +432,41 @@ static hd_expr where_not_zero(hd_context *cx, const hd_frame *frame, const readi
   return hd_within_coordinates(cx, frame->stage, axes);
 }
 
+static bool is_known_around(hd_context *cx, const hd_frame *frame, hd_expr e) {
+  hd_exprs vars = {0};
+  hd_collect(cx, e, HD_VAR, &vars);
+  int unknown = 0;
+  HD_EACH (var, vars) unknown += !(*var)->has_sizes;
+  HD_EACH (outer, frame->path) unknown -= !is_threaded(outer->loop) && hd_depends(cx, e, outer->var);
+  return !unknown;
+}
+
+// NULL unless the reading runs through a part of a balanced split, along coordinate `i` of the region.
+static hd_expr limit_of(hd_context *cx, const hd_frame *frame, const reading *read,
+                        const hd_footprint *region, int i) {
+  hd_expr position = hd_sub(cx, hd_coordinates_at(cx, &frame->storage, read->call->args)[i], region[i].base);
+  for (const hd_frame *host = read->reader;; host = host->root) {
+    HD_EACH (part, host->local.limits)
+      if (part->position == position && is_known_around(cx, frame, part->limit)) return part->limit;
+    if (host == host->root) return NULL;
+  }
+}
+
+// A region has room for the longest part of a balanced split, and needs values for the present one alone.
+static void limit_region(hd_context *cx, hd_frame *frame, const readings *reads, const hd_footprint *region) {
+  if (!frame->root->local.limits.count || !reads->count) return;
+  hd_expr is_needed = hd_bool(cx, true);
+  for (int i = 0; i < frame->storage.coordinates.count; i++) {
+    hd_expr limit = hd_footprint_is_dense(&region[i]) ? limit_of(cx, frame, reads->items, region, i) : NULL;
+    HD_EACH (read, *reads)
+      if (limit && limit_of(cx, frame, read, region, i) != limit) limit = NULL;
+    if (!limit) continue;
+    HD_PUSH(cx, frame->local.limits, (hd_part_limit){frame->positions[i], limit});
+    is_needed = hd_and(cx, is_needed, hd_binary(cx, HD_LT, frame->positions[i], limit));
+  }
+  frame->is_live = hd_and(cx, frame->is_live, is_needed);
+}
+
 static void place_inside(hd_context *cx, placer *p, hd_frame *frame) {
   hd_stage *stage = frame->stage;
   const readings none = {0}, *reads = hd_map_get(&p->readings, stage->func);
@@ -452,6 +487,7 @@ static void place_inside(hd_context *cx, placer *p, hd_frame *frame) {
 
   create_vars(cx, frame, storage->coordinates, region);
   frame->positions = bind_definition(cx, frame, storage->coordinates, region);
+  if (!stage->store_at) limit_region(cx, frame, reads, region);
   if (stage->is_distributed && is_shared) try_distributing(cx, p, frame, reads);
   if (stage->func->tuple) {
     hd_store_members(cx, stage->func, storage);

@@ -153,9 +153,12 @@ static hd_stmt assuming(hd_context *cx, hd_expr test, hd_stmt body) {
 
 // The test of an unrolled loop in a short tile, which is a constant once it is unrolled.
 static hd_expr is_in_tile(hd_context *cx, const hd_nester *nester, const hd_frame *frame, int depth) {
-  hd_expr excess = nester->tail.left ? excess_of(cx, hd_has_live_work(cx, frame, depth)) : NULL;
-  hd_expr place = excess ? hd_add(cx, excess, nester->tail.left) : NULL;
-  return place && !place->has_sizes ? hd_below(cx, place, nester->tail.most) : hd_bool(cx, true);
+  hd_exprs tests = nester->tail.left ? conjuncts_of(cx, hd_has_live_work(cx, frame, depth)) : (hd_exprs){0};
+  HD_EACH (test, tests) {
+    hd_expr excess = excess_of(cx, *test), place = excess ? hd_add(cx, excess, nester->tail.left) : NULL;
+    if (place && !place->has_sizes) return hd_below(cx, place, nester->tail.most);
+  }
+  return hd_bool(cx, true);
 }
 
 // The least that the size in a loop's test can be.
@@ -168,28 +171,44 @@ static int64_t least_points(hd_context *cx, hd_expr excess) {
   return size->lo;
 }
 
-hd_stmt hd_with_short_tiles(hd_context *cx, hd_nester *nester, const hd_frame *frame, int depth,
-                            hd_body_builder *build) {
-  enum { VERSIONS = 3, MOST_TILES = 8 };
-  const hd_loop *loop = frame->stage->nest.items[depth];
+// The points of an iteration of the loop, if they are unrolled; else 0.
+static int64_t tile_size(const hd_loop *loop) {
   const hd_relation *split = loop->origin;
   while (split && split->factor && split->to.items[1] == loop) split = (loop = split->from.items[0])->origin;
-  bool is_tile = frame->stage->nest.items[depth]->is_partitioned && !nester->launch->routine.thread &&
-                 !nester->tail.left && split && split->factor >= VERSIONS &&
-                 split->to.items[1]->kind == HD_UNROLLED;
-  hd_expr excess = is_tile ? excess_of(cx, hd_has_live_work(cx, frame, depth)) : NULL, rest;
-  int64_t stride;
-  if (!excess || !hd_split_stride(cx, excess, frame->vars[depth], &stride, &rest) ||
-      stride != split->factor || least_points(cx, excess) > MOST_TILES * stride)
-    return build(cx, nester, frame, depth);
-  hd_stmt all = build(cx, nester, frame, depth);
-  for (int version = VERSIONS - 1; version > 0; version--) {
-    nester->tail.left = hd_times(cx, excess, -1);
-    nester->tail.most = stride * version / VERSIONS;
-    all = hd_if(cx, hd_below(cx, nester->tail.left, nester->tail.most + 1), build(cx, nester, frame, depth),
-                all);
+  return split && split->factor && split->to.items[1]->kind == HD_UNROLLED ? split->factor : 0;
+}
+
+// The live points from the start of a tile, by the tightest test that gives those. NULL if there are always
+// many.
+static hd_expr points_left(hd_context *cx, const hd_frame *frame, int depth, int64_t size) {
+  enum { MOST_TILES = 8 };
+  hd_exprs tests = conjuncts_of(cx, hd_has_live_work(cx, frame, depth));
+  hd_expr left = NULL, rest;
+  HD_EACH (test, tests) {
+    hd_expr excess = excess_of(cx, *test);
+    int64_t stride;
+    bool counts_points =
+        excess && hd_split_stride(cx, excess, frame->vars[depth], &stride, &rest) && stride == size;
+    if (counts_points && least_points(cx, excess) <= MOST_TILES * size && (!left || -excess->lo < left->hi))
+      left = hd_times(cx, excess, -1);
   }
-  nester->tail.left = NULL;
+  return left;
+}
+
+hd_stmt hd_with_short_tiles(hd_context *cx, hd_nester *nester, const hd_frame *frame, int depth,
+                            hd_body_builder *build) {
+  enum { VERSIONS = 3 };
+  const hd_loop *loop = frame->stage->nest.items[depth];
+  int64_t size =
+      loop->is_partitioned && !nester->launch->routine.thread && !nester->tail.left ? tile_size(loop) : 0;
+  hd_expr left = size >= VERSIONS ? points_left(cx, frame, depth, size) : NULL;
+  hd_stmt all = build(cx, nester, frame, depth);
+  for (int version = VERSIONS - 1; left && version > 0; version--) {
+    nester->tail.left = left;
+    nester->tail.most = size * version / VERSIONS;
+    all = hd_if(cx, hd_below(cx, left, nester->tail.most + 1), build(cx, nester, frame, depth), all);
+    nester->tail.left = NULL;
+  }
   return all;
 }
 

@@ -5,7 +5,14 @@
 #include "compiler/base/text.h"
 #include "compiler/ir/intrinsics.h"
 
-enum { MAX_PIPELINE_DEPTH = 16, MAX_RESIDENT = 16, MAX_COPIES = 1024, MAX_PADDING = 1 << 20, ANY = 1000 };
+enum {
+  MAX_PIPELINE_DEPTH = 16,
+  MAX_RESIDENT = 16,
+  MAX_COPIES = 1024,
+  MAX_PADDING = 1 << 20,
+  MAX_PARTS = 1 << 20,
+  ANY = 1000
+};
 
 // One directive being applied.
 typedef struct {
@@ -121,6 +128,15 @@ static hd_relation *split_at(const site *s, int loop, int outer, int inner, int 
 
 static void split(const site *s) {
   split_at(s, 0, 1, 2, 3);
+}
+
+static void balance(const site *s) {
+  hd_loop *loop = one_loop(s, 0);
+  hd_relation *split = loop->origin;
+  if (!split || !split->factor || split->to.items[0] != loop)
+    hd_raise_at(s->cx, s->where, "balance takes the outer part of a split, and '%s' is none", loop->name);
+  split->parts = number_between(s, 1, 1, MAX_PARTS);
+  split->grain = s->call->count > 2 ? number_between(s, 2, 1, MAX_PARTS) : 1;
 }
 
 static void fuse(const site *s) {
@@ -360,6 +376,7 @@ static const struct directive {
     {"vectorize", "LOOP [, FACTOR]", 1, 2, .apply = vectorize},
     {"parallel", "LOOP [, FACTOR]", 1, 2, .apply = parallel},
     {"partition", "LOOP, ...", 1, ANY, .apply = partition},
+    {"balance", "OUTER, PARTS [, GRAIN]", 2, 3, .apply = balance},
     {"prefetch", "STAGE, LOOP, DISTANCE", 3, 3, .apply = prefetch},
     {"gpu_blocks", "LOOP, ...", 1, ANY, .apply = gpu_blocks},
     {"gpu_threads", "LOOP, ...", 1, ANY, .apply = gpu_threads},

@@ -53,16 +53,36 @@ static hd_expr *values_of(hd_context *cx, const hd_loop_values *known, hd_loops 
   return values;
 }
 
+static int64_t rounded_up(hd_context *cx, int64_t size, int64_t multiple) {
+  return hd_size_apply(cx, HD_MUL, hd_size_ceil_divide(cx, size, multiple), multiple);
+}
+
+static void derive_split(hd_context *cx, hd_loop_values *known, const hd_relation *split, int64_t points) {
+  int64_t outer = hd_size_ceil_divide(cx, points, split->factor), inner = split->factor;
+  if (split->parts && hd_is_live(cx, points)) {
+    outer = rounded_up(cx, outer, split->parts);
+    inner = hd_size_apply(cx, HD_MIN, rounded_up(cx, hd_size_ceil_divide(cx, points, outer), split->grain),
+                          inner);
+  }
+  hd_set_extent(cx, known, split->to.items[0], outer);
+  hd_set_extent(cx, known, split->to.items[1], inner);
+}
+
 void hd_derive_extents(hd_context *cx, hd_loop_values *known) {
   HD_EACH (each, known->stage->relations) {
     const hd_relation *relation = *each;
     int64_t *from = extents_of(cx, known, relation->from);
     if (!from || hd_extent_of(known, relation->to.items[0]) >= 0) continue;
     int64_t points = hd_size_product(cx, from, relation->from.count);
-    hd_set_extent(cx, known, relation->to.items[0],
-                  relation->factor ? hd_size_ceil_divide(cx, points, relation->factor) : points);
-    if (relation->factor) hd_set_extent(cx, known, relation->to.items[1], relation->factor);
+    if (relation->factor)
+      derive_split(cx, known, relation, points);
+    else
+      hd_set_extent(cx, known, relation->to.items[0], points);
   }
+}
+
+static hd_expr factor_of(hd_context *cx, const hd_loop_values *known, const hd_relation *split) {
+  return hd_size_expr(cx, split->parts ? hd_size_of_loop(known, split->to.items[1]) : split->factor);
 }
 
 hd_loop_values hd_whole_extents(hd_context *cx, const hd_stage *stage) {
@@ -82,8 +102,10 @@ void hd_derive_values(hd_context *cx, hd_loop_values *known) {
     const hd_expr *from = values_of(cx, known, relation->from);
     if (!extents || !from || hd_value_of(known, relation->to.items[0])) continue;
     if (relation->factor) {
-      hd_set_value(cx, known, relation->to.items[0], hd_quotient(cx, from[0], relation->factor));
-      hd_set_value(cx, known, relation->to.items[1], hd_remainder(cx, from[0], relation->factor));
+      hd_set_value(cx, known, relation->to.items[0],
+                   hd_binary(cx, HD_DIV, from[0], factor_of(cx, known, relation)));
+      hd_set_value(cx, known, relation->to.items[1],
+                   hd_binary(cx, HD_MOD, from[0], factor_of(cx, known, relation)));
     } else {
       hd_set_value(cx, known, relation->to.items[0], hd_ravel(cx, from, extents, relation->from.count));
     }
@@ -101,6 +123,23 @@ static void unfuse(hd_context *cx, hd_loop_values *known, hd_loops members, cons
   for (int i = 0; i < members.count; i++) hd_set_value(cx, known, members.items[i], values[i]);
 }
 
+// Gives the test that the split has not run past its end.
+static hd_expr unsplit(hd_context *cx, hd_loop_values *known, const hd_relation *split, int64_t extent,
+                       const hd_expr *to) {
+  hd_expr factor = factor_of(cx, known, split), start = hd_binary(cx, HD_MUL, to[0], factor),
+          whole = hd_add(cx, start, to[1]);
+  hd_set_value(cx, known, split->from.items[0], whole);
+  if (factor->kind != HD_CONST) {
+    hd_expr limit = hd_binary(cx, HD_MIN, factor, hd_sub(cx, hd_size_expr(cx, extent), start));
+    HD_PUSH(cx, known->limits, (hd_part_limit){to[1], limit});
+    return hd_binary(cx, HD_LT, to[1], limit);
+  }
+  // An earlier split's test implies this one, which only a constant extent makes free.
+  const hd_relation *earlier = split->from.items[0]->origin;
+  return earlier && earlier->factor && hd_is_live(cx, extent) ? hd_bool(cx, true)
+                                                              : hd_below(cx, whole, extent);
+}
+
 hd_expr hd_recover_values(hd_context *cx, hd_loop_values *known) {
   hd_expr guard = hd_bool(cx, true);
   for (int i = known->stage->relations.count - 1; i >= 0; i--) {
@@ -108,16 +147,10 @@ hd_expr hd_recover_values(hd_context *cx, hd_loop_values *known) {
     const int64_t *extents = extents_of(cx, known, relation->from);
     const hd_expr *to = values_of(cx, known, relation->to);
     if (!extents || !to) continue;
-    if (relation->factor) {
-      hd_expr whole = hd_add(cx, hd_times(cx, to[0], relation->factor), to[1]);
-      hd_set_value(cx, known, relation->from.items[0], whole);
-      // The test of an earlier split implies that of its outer part, which only a constant extent makes free.
-      const hd_relation *earlier = relation->from.items[0]->origin;
-      if (!earlier || !earlier->factor || !hd_is_live(cx, extents[0]))
-        guard = hd_and(cx, guard, hd_below(cx, whole, extents[0]));
-    } else {
+    if (relation->factor)
+      guard = hd_and(cx, guard, unsplit(cx, known, relation, extents[0], to));
+    else
       unfuse(cx, known, relation->from, extents, to[0]);
-    }
   }
   return guard;
 }

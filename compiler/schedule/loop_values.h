@@ -4,10 +4,16 @@
 
 #include "compiler/schedule/stage.h"
 
+// The value of a balanced split's inner loop, and the live points that this part of the split has.
+typedef struct {
+  hd_expr position, limit;
+} hd_part_limit;
+
 // What is known of some of one stage's loops. Start with `{.stage = stage}`.
 typedef struct {
   const hd_stage *stage;
   hd_map extents, values;
+  HD_VECTOR(hd_part_limit) limits; // which hd_recover_values adds
 } hd_loop_values;
 
 // An extent may be a live size. hd_extent_of gives its capacity, and both getters give -1 when it is unknown.

@@ -68,6 +68,9 @@ typedef struct hd_relation {
   hd_loops from, to;
   int64_t factor;     // 0 for a fusion
   bool is_coordinate; // a fusion of whole axes, whose region is found as one range
+  // If not 0, a split of a live size is balanced: to[0] has a multiple of `parts` iterations, and the factor
+  // shrinks to the least multiple of `grain` that will do.
+  int64_t parts, grain;
 } hd_relation;
 
 typedef struct {
