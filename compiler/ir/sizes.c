@@ -151,7 +151,10 @@ int64_t hd_size_apply(hd_context *cx, hd_expr_kind kind, int64_t a, int64_t b) {
 
 int64_t hd_size_ceil_divide(hd_context *cx, int64_t a, int64_t b) {
   if (!hd_is_live(cx, a) && !hd_is_live(cx, b)) return hd_ceil_divide(a, b);
-  return hd_size_apply(cx, HD_DIV, hd_size_apply(cx, HD_ADD, a, hd_size_apply(cx, HD_SUB, b, 1)), b);
+  if (!hd_is_live(cx, b)) return hd_size_apply(cx, HD_DIV, hd_size_apply(cx, HD_ADD, a, b - 1), b);
+  int64_t all_but_last =
+      hd_size_apply(cx, HD_DIV, hd_size_apply(cx, HD_SUB, a, 1), hd_size_apply(cx, HD_MAX, b, 1));
+  return hd_size_apply(cx, HD_ADD, all_but_last, 1);
 }
 
 int64_t hd_size_product(hd_context *cx, const int64_t *sizes, int count) {

@@ -76,6 +76,7 @@ static void reshape_loops(writer *w, sketch *s) {
            inner = {new_name(w, "i"), here->is_step, .is_short = true};
       SAY(w, s, "split(%s, %s, %s, %d)", here->name, outer.name, inner.name,
           chance(w, 50) ? 4 : pick(w, 1, 5));
+      if (chance(w, 30)) SAY(w, s, "balance(%s, %d, %d)", outer.name, pick(w, 1, 3), pick(w, 1, 2));
       *here = outer;
       insert(w, s, at + 1, inner);
     }
