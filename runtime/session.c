@@ -43,6 +43,7 @@ static hd_status fill(hd_session *s) {
   s->tensors = calloc((size_t)source->input_count, sizeof *s->tensors);
   s->buffers = calloc((size_t)source->output_count, sizeof *s->buffers);
   if (!s->inputs || !s->outputs || !s->tensors || !s->buffers) return hd_out_of_memory();
+  for (int at = 0; at < source->input_count; at++) s->tensors[at].type = source->inputs[at].type;
   s->input_count = list_others(s->inputs, source->input_count, source, true);
   s->output_count = list_others(s->outputs, source->output_count, source, false);
   return hd_states_create(source->device, source->states, (uint32_t)source->state_count, source->inputs,
@@ -241,14 +242,14 @@ static hd_status check_inputs(const hd_session *s, const hd_tensor *inputs, int 
 }
 
 // Zeros have the batch of the inputs that they first meet.
-static hd_shape shape_in_run(const hd_session *s, const hd_state *state) {
-  hd_shape shape = state->info.shape;
-  for (int axis = 0; state->is_zero && axis < shape.rank; axis++) {
-    int32_t input = state->link.like[axis].input, its_axis = state->link.like[axis].axis;
-    if (input >= 0 && its_axis < s->tensors[input].shape.rank)
-      shape.dims[axis] = s->tensors[input].shape.dims[its_axis];
+static void gather_state(hd_session *s, const hd_state *state) {
+  hd_shape *shape = &s->tensors[state->link.input].shape;
+  *shape = state->info.shape;
+  for (int axis = 0; state->is_zero && axis < shape->rank; axis++) {
+    hd_port_axis like = state->link.like[axis];
+    if (like.input >= 0 && like.axis < s->tensors[like.input].shape.rank)
+      shape->dims[axis] = s->tensors[like.input].shape.dims[like.axis];
   }
-  return shape;
 }
 
 // Whether each axis rounds up to the same power of 2 in both. A plan for many tokens may run a few, or a
@@ -268,26 +269,30 @@ static void gather_inputs(hd_session *s, const hd_tensor *inputs) {
     *tensor = inputs[at];
   }
   for (const hd_state *state = s->states.items; state < s->states.items + s->states.count; state++)
-    s->tensors[state->link.input] = (hd_tensor){state->info.type, shape_in_run(s, state), NULL, 0};
+    gather_state(s, state);
 }
 
-static bool can_keep_program(hd_session *s) {
+// Gives the latest program the shapes at hand, if it can have them.
+static bool keep_program(hd_session *s) {
   if (!s->program || s->is_stale) return false;
-  return hd_program_plan(s->program) ? hd_program_can_view(s->program, s->tensors)
-                                     : hd_program_accepts(s->program, s->tensors);
+  if (hd_program_accepts(s->program, s->tensors)) return true;
+  if (!hd_program_plan(s->program)) return false;
+  hd_status misfit = hd_view_reshape(s->program, s->tensors);
+  bool fits = !misfit;
+  hd_status_free(misfit);
+  return fits;
 }
 
 bool hd_session_has_program(hd_session *s, const hd_tensor *inputs, int input_count) {
   hd_status status = check_inputs(s, inputs, input_count);
   if (!status) gather_inputs(s, inputs);
-  bool has_program = !status && can_keep_program(s);
+  bool has_program = !status && keep_program(s);
   hd_status_free(status);
   return has_program;
 }
 
 static hd_status find_program(hd_session *s) {
-  if (can_keep_program(s))
-    return hd_program_plan(s->program) ? hd_view_reshape(s->program, s->tensors) : NULL;
+  if (keep_program(s)) return NULL;
   hd_program *found, *own;
   HD_TRY(s->source.find_program(s->source.model, s->tensors, s->source.input_count, &found));
   if (hd_program_plan(found))
@@ -398,6 +403,7 @@ static hd_status run_through_host(hd_session *s) {
   if (!status) status = store_states(s);
   for (const hd_state *state = s->states.items; state < s->states.items + s->states.count; state++) {
     free((void *)s->tensors[state->link.input].data);
+    s->tensors[state->link.input].data = NULL;
     free(s->buffers[state->link.output].data);
     s->buffers[state->link.output] = (hd_buffer){0};
   }

@@ -282,7 +282,7 @@ int64_t hd_session_length(const hd_session *session);
 // Finds or compiles the program for these inputs, after which hd_session_output has the shapes of the next
 // run's outputs. Only pinned inputs need `data`. A run does this itself.
 hd_status hd_session_prepare(hd_session *session, const hd_tensor *inputs, int input_count);
-// Whether that needs no other program than the latest, and so takes about a microsecond.
+// Whether that needs no other program than the latest, and so takes microseconds.
 bool hd_session_has_program(hd_session *session, const hd_tensor *inputs, int input_count);
 // These are as their namesakes for programs. A queued run that fails is undone, and the session's next call
 // reports it. That call waits for the run, unless the model has no index that could be out of range.
