@@ -1,6 +1,7 @@
 #include "compiler/ir/sizes.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "compiler/base/text.h"
 #include "compiler/ir/intern.h"
@@ -130,9 +131,16 @@ int64_t hd_typical_size(hd_context *cx, int64_t size) {
   return typical > 0 ? typical : hd_capacity(cx, size) > 0;
 }
 
+// A part that is used twice is printed first, as in "$0 = h / 2; $0 * $0".
 const char *hd_size_text(hd_context *cx, int64_t size) {
-  return hd_is_live(cx, size) ? hd_print_expr(cx, hd_size_expr(cx, size))
-                              : hd_format(cx, "%lld", (long long)size);
+  if (!hd_is_live(cx, size)) return hd_format(cx, "%lld", (long long)size);
+  hd_text line = {.cx = cx};
+  for (const char *rest = hd_print_expr(cx, hd_size_expr(cx, size)); *rest; rest += *rest == '\n') {
+    int length = (int)strcspn(rest, "\n");
+    hd_text_add(&line, "%s%.*s", line.length ? "; " : "", length, rest);
+    rest += length;
+  }
+  return hd_text_string(&line);
 }
 
 const char *hd_sizes_text(hd_context *cx, const int64_t *sizes, int count) {

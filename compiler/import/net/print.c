@@ -121,7 +121,7 @@ static void add_sizes(hd_context *cx, hd_text *text) {
     hd_text_line(text, "# %s is from %lld to %lld", (*variable)->var->name, (long long)(*variable)->var->lo,
                  (long long)(*variable)->var->hi);
   HD_EACH (condition, sizes->conditions)
-    hd_text_line(text, "# provided that %s", hd_print_expr(cx, condition->test));
+    hd_text_line(text, "# provided that %s", hd_string_print(cx, hd_print_expr(cx, condition->test)));
 }
 
 static const char *graph_text(printer *p, const hd_graph *graph, const char *layer,

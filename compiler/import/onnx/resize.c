@@ -88,7 +88,7 @@ static int64_t repeats_in(hd_context *cx, const axis_plan *a, hd_value *nearest)
   return factor;
 }
 
-// Antialiasing widens the filter by the factor of shrinking, which is at most in / out.
+// Antialiasing widens the filter by the factor of shrinking, which is at most in / (out - 1/2).
 static hd_resampling_filter filter_for(hd_layer *layer, const method *m, const axis_plan *a) {
   hd_context *cx = layer->cx;
   hd_resampling_filter filter = {m->filter == CUBIC, m->cubic_a, m->exclude_outside,
@@ -96,9 +96,10 @@ static hd_resampling_filter filter_for(hd_layer *layer, const method *m, const a
   if (!m->antialias) return filter;
   filter.narrowing =
       hd_layer_apply(layer, "min", HD_INPUTS(scale_of(layer, a), hd_layer_scalar(layer, HD_F32, 1)), NULL);
-  int64_t wide = a->live_scale ? hd_size_ceil_divide(cx, hd_size_multiply(cx, a->in, filter.reach),
-                                                     hd_size_max(cx, a->out, 1))
-                               : (int64_t)ceil((double)filter.reach * (1.0 / a->scale));
+  int64_t halves = hd_size_max(cx, hd_size_subtract(cx, hd_size_multiply(cx, a->out, 2), 1), 1);
+  int64_t wide = a->live_scale
+                     ? hd_size_ceil_divide(cx, hd_size_multiply(cx, a->in, 2 * filter.reach), halves)
+                     : (int64_t)ceil((double)filter.reach * (1.0 / a->scale));
   filter.reach = hd_size_max(cx, filter.reach, wide);
   return filter;
 }
@@ -238,22 +239,31 @@ static void find_scale(hd_layer *layer, axis_plan *a) {
 
 typedef enum { STRETCH, NOT_LARGER, NOT_SMALLER } aspect_policy;
 
+// All axes take the least or the greatest of their scales, as `op` says.
+static void keep_aspect_ratio(hd_onnx_node *node, resize_plan *plan, const char *op) {
+  hd_context *cx = node->cx;
+  hd_value *common = scale_of(node->layer, plan->axes);
+  for (int at = 1; at < plan->count; at++)
+    common = hd_layer_apply(node->layer, op, HD_INPUTS(common, scale_of(node->layer, &plan->axes[at])), NULL);
+  hd_expr scale = common->is_constant ? hd_real(cx, HD_F32, *(const float *)hd_value_data(cx, common))
+                                      : common->formulas[0];
+  for (axis_plan *a = plan->axes; a < plan->axes + plan->count; a++) {
+    a->live_scale = common->is_constant ? NULL : common;
+    a->scale = common->is_constant ? (float)scale->real : 0;
+    hd_expr out = hd_binary(cx, HD_MUL, float_formula(cx, a->in), scale);
+    set_output(node, a,
+               hd_onnx_formula_size(node, hd_add(cx, hd_cast(cx, HD_F64, out), hd_real(cx, HD_F64, 0.5))));
+  }
+}
+
 static resize_plan plan_by_sizes(hd_onnx_node *node, hd_constant axes, hd_constant sizes,
                                  aspect_policy policy) {
   resize_plan plan = start_plan(node, axes, sizes.count);
-  float common = 0; // the scale that all axes take, if the aspect ratio is kept
   for (int at = 0; at < plan.count; at++) {
-    axis_plan *a = &plan.axes[at];
-    set_output(node, a, sizes.integers[at]);
-    if (policy != STRETCH)
-      hd_need_fixed_sizes(node->cx, (int64_t[]){a->in, a->out}, 2, "Resize keeps the aspect ratio");
-    find_scale(node->layer, a);
-    if (!at || (a->scale < common) == (policy == NOT_LARGER)) common = a->scale;
+    set_output(node, &plan.axes[at], sizes.integers[at]);
+    find_scale(node->layer, &plan.axes[at]);
   }
-  for (axis_plan *a = plan.axes; policy != STRETCH && a < plan.axes + plan.count; a++) {
-    a->scale = common;
-    set_output(node, a, (int64_t)roundf((float)a->in * common));
-  }
+  if (policy != STRETCH) keep_aspect_ratio(node, &plan, policy == NOT_LARGER ? "min" : "max");
   return plan;
 }
 

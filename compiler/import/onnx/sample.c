@@ -13,10 +13,13 @@ static hd_value *read_coordinates(hd_onnx_node *node, int at, hd_dtype data_type
 
 // ---- Grids ----
 
+static const char *const FIXED_COORDINATES = "a grid has a fixed number of coordinates";
+
 static hd_value *import_affine_grid(hd_onnx_node *node) {
   hd_layer *layer = node->layer;
   hd_shape size = hd_onnx_to_shape(node, hd_onnx_known_sizes(node, 1));
   hd_shape_check(node->cx, &size);
+  hd_need_fixed_sizes(node->cx, hd_onnx_ranked(node, 0, 3)->dims + 1, 2, FIXED_COORDINATES);
   hd_shape spatial = hd_shape_part(&size, 2, size.rank);
   return hd_layer_apply(layer, "affine_grid", HD_INPUTS(hd_onnx_floats_only(node, node->inputs[0])),
                         HD_ATTRIBUTES(hd_layer_list(layer, "shape", &spatial), read_corners(node)));
@@ -29,7 +32,7 @@ static hd_value *import_grid_sample(hd_onnx_node *node) {
   hd_layer *layer = node->layer;
   hd_value *x = node->inputs[0];
   hd_shape spatial = hd_shape_part(&x->shape, 2, hd_onnx_shape(node, 0, 3)->rank);
-  hd_onnx_ranked(node, 1, x->shape.rank);
+  hd_fixed_size(node->cx, hd_onnx_ranked(node, 1, x->shape.rank)->dims[x->shape.rank - 1], FIXED_COORDINATES);
   if (!hd_is_float(x->type)) x = hd_layer_cast(layer, x, HD_F64);
 
   hd_binding size = hd_layer_list(layer, "size", &spatial), corners = read_corners(node);

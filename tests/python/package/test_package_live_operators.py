@@ -16,6 +16,14 @@ from support import Heddle, Net, assert_close
 FLOAT, INT64 = TensorProto.FLOAT, TensorProto.INT64
 
 
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request, present_apis):
+    """OpenCL has CUDA's lowering, and compiles too slowly for so many kernels."""
+    if request.param not in present_apis:
+        pytest.skip(f"no {request.param} device")
+    return request.param
+
+
 def sizes_to_try(ranges):
     """The most; then seeded ones, of which one set is all odd and one all even; and the least."""
     random = np.random.default_rng(18)
@@ -26,13 +34,13 @@ def sizes_to_try(ranges):
     yield {name: least for name, (least, _) in ranges.items()}
 
 
-def check_ranged(path, ranges, inputs, expected, tries=6, **options):
+def check_ranged(path, device, ranges, inputs, expected, tries=6, **options):
     """`inputs` has each one's axes, and a function that makes its values from a shape and the sizes."""
     declared = {name: [ranges.get(axis, (axis, axis)) for axis in axes] for name, (axes, _) in inputs.items()}
     cache = path.parent / "cache"
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        model = heddle.compile(path, device="cpu", cache_dir=cache, ranges=declared, **options)
+        model = heddle.compile(path, device=device, cache_dir=cache, ranges=declared, **options)
         for sizes in list(sizes_to_try(ranges))[-tries:]:
             feeds = {
                 name: make([sizes.get(a, a) for a in axes], sizes) for name, (axes, make) in inputs.items()
@@ -78,15 +86,15 @@ class LiveNet(Net):
     def sizes(self, *parts):
         return self.node("Concat", *([part] if isinstance(part, int) else part for part in parts), axis=0)
 
-    def compare(self, folder):
+    def compare(self, folder, device):
         def expected(feeds):
             self.feeds = feeds
             return self.expected()
 
-        check_ranged(self.save(folder / "model.onnx"), self.ranges, self.inputs, expected)
+        check_ranged(self.save(folder / "model.onnx"), device, self.ranges, self.inputs, expected)
 
 
-def test_convolutions(tmp_path):
+def test_convolutions(tmp_path, device):
     net = LiveNet(n=(1, 3), h=(1, 14), w=(3, 21))
     x, w = net.live("n", 4, "h", "w"), net.weight(4, 4, 3, 3)
     net.check("Conv", x, net.weight(6, 2, 1, 2), net.weight(6), group=2, strides=[2, 3], dilations=[1, 2])
@@ -98,10 +106,10 @@ def test_convolutions(tmp_path):
     net.check("DeformConv", x, w, net.live("n", 18, "h", "w"), pads=[1, 1, 1, 1])
     columns = net.node("Reshape", net.node("Slice", x, [1], [99], [3]), [0, 4, -1])
     net.check("Col2Im", columns, net.node("Shape", x, start=2), [1, 2])
-    net.compare(tmp_path)
+    net.compare(tmp_path, device)
 
 
-def test_pooling(tmp_path):
+def test_pooling(tmp_path, device):
     net = LiveNet(n=(1, 2), h=(2, 13), w=(1, 20))
     x = net.live("n", 3, "h", "w")
     window = {"kernel_shape": [3, 2], "strides": [2, 2], "pads": [1, 0, 1, 1], "ceil_mode": 1}
@@ -117,10 +125,10 @@ def test_pooling(tmp_path):
     net.check("MaxUnpool", best, places, net.node("Shape", x), kernel_shape=[2, 1], strides=[2, 1])
     for op in ("GlobalAveragePool", "GlobalMaxPool"):
         net.check(op, x)
-    net.compare(tmp_path)
+    net.compare(tmp_path, device)
 
 
-def test_reductions_and_normalisations(tmp_path):
+def test_reductions_and_normalisations(tmp_path, device):
     net = LiveNet(n=(1, 3), h=(1, 7), w=(1, 140))
     x, four = net.live("n", 4, "h", "w"), net.weight(4)
     for op in ("Sum", "Mean", "Max", "L2", "LogSumExp"):
@@ -137,10 +145,10 @@ def test_reductions_and_normalisations(tmp_path):
     net.check("LpNormalization", x)
     net.check("LRN", x, size=3)
     net.check("SoftmaxCrossEntropyLoss", x, net.node("ArgMin", x, axis=1, keepdims=0))
-    net.compare(tmp_path)
+    net.compare(tmp_path, device)
 
 
-def test_shuffles(tmp_path):
+def test_shuffles(tmp_path, device):
     net = LiveNet(n=(1, 3), h=(1, 9), w=(3, 12))
     x = net.live("n", 4, "h", "w")
     h, w = net.size(x, 2), net.size(x, 3)
@@ -162,10 +170,10 @@ def test_shuffles(tmp_path):
     net.check("Trilu", x, 1)
     net.check("EyeLike", net.live("h", "w"))
     net.check("Einsum", x, net.live("w", "h"), equation="nchw,wk->nkc")
-    net.compare(tmp_path)
+    net.compare(tmp_path, device)
 
 
-def test_indices(tmp_path):
+def test_indices(tmp_path, device):
     net = LiveNet(n=(1, 3), h=(1, 9), k=(1, 5), j=(1, 4))
     x, at = net.live("n", "h", 3), net.indices("n", "k", 3, below="h")
     h = net.scalar_size(x, 1)
@@ -179,10 +187,10 @@ def test_indices(tmp_path):
     net.check("GatherND", x, net.indices("n", 2, 1, below="h"), batch_dims=1)
     net.check("ScatterND", x, pairs, net.live("j", 3), reduction="max")
     net.check("OneHot", net.indices("n", below="h"), h, [0.0, 1.0])
-    net.compare(tmp_path)
+    net.compare(tmp_path, device)
 
 
-def test_arithmetic_on_sizes(tmp_path):
+def test_arithmetic_on_sizes(tmp_path, device):
     net = LiveNet(h=(1, 70), w=(1, 9))
     x = net.live("h", "w")
     h, w = net.scalar_size(x, 0), net.scalar_size(x, 1)
@@ -202,10 +210,10 @@ def test_arithmetic_on_sizes(tmp_path):
         net.node("Size", x),
     ):
         net.check("ConstantOfShape", net.node("Reshape", net.node("Cast", size, to=INT64), [1]))
-    net.compare(tmp_path)
+    net.compare(tmp_path, device)
 
 
-def test_sizes_that_always_fit_need_no_condition(tmp_path, environment):
+def test_sizes_that_always_fit_need_no_condition(tmp_path, device, environment):
     """Strides that leave a rest, and windows of a picture that is padded to a multiple of them."""
     net = LiveNet(h=(8, 99), w=(8, 99))
     x = net.live(1, 2, "h", "w")
@@ -214,7 +222,7 @@ def test_sizes_that_always_fit_need_no_condition(tmp_path, environment):
     pads = net.node("Mod", net.node("Neg", net.node("Shape", x, start=2)), [3, 2])
     x = net.node("Pad", x, net.sizes(0, 0, pads), "", [2, 3])
     net.check("Reshape", x, net.sizes(2, net.node("Div", net.size(x, 2), [3]), 3, -1, 2))
-    net.compare(tmp_path)
+    net.compare(tmp_path, device)
     text = Heddle(tmp_path, environment)("show", "graph", "model.onnx", "--shape", "1x2x8..99x8..99").stdout
     assert "# h is from 8 to 99" in text and "provided that" not in text
 
@@ -223,7 +231,7 @@ RULES = ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corn
 
 
 @pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
-def test_resizing(tmp_path, mode):
+def test_resizing(tmp_path, device, mode):
     net = LiveNet(h=(2, 11), w=(2, 24), k=(1, 30))
     x, like = net.live(1, 2, "h", "w"), net.live("k")
     sizes = net.sizes(1, 2, 5, net.size(like, 0))
@@ -236,12 +244,14 @@ def test_resizing(tmp_path, mode):
     net.check("Resize", x, [0.0, 0.0, 0.1, -0.2, 1.0, 1.0, 0.8, 1.1], [1.0, 1.0, 2.0, 1.5], mode=mode, **crop)
     scales = net.node("Div", net.node("Cast", sizes, to=FLOAT), [1.0, 2.0, 4.0, 2.0])
     net.check("Resize", x, "", scales, mode=mode)
+    within = {"axes": [2, 3], "keep_aspect_ratio_policy": "not_smaller"}
+    net.check("Resize", x, "", "", [5, 7], mode=mode, antialias=int(mode != "nearest"), **within)
     if mode != "nearest":
         net.check("Resize", x, "", "", sizes, mode=mode, antialias=1, exclude_outside=1)
-    net.compare(tmp_path)
+    net.compare(tmp_path, device)
 
 
-def test_sampling(tmp_path):
+def test_sampling(tmp_path, device):
     net = LiveNet(n=(1, 2), h=(2, 9), w=(2, 12), k=(1, 5))
     x = net.live("n", 2, "h", "w")
     grid = net.check("AffineGrid", net.live("n", 2, 3), net.node("Shape", x))
@@ -256,11 +266,11 @@ def test_sampling(tmp_path):
         "Concat", net.node("Cast", net.node("Unsqueeze", images, [1]), to=FLOAT), boxes, axis=1
     )
     net.check("MaxRoiPool", x, regions, pooled_shape=[2, 2])
-    net.compare(tmp_path)
+    net.compare(tmp_path, device)
 
 
 @pytest.mark.parametrize("hidden", [3, 20])  # a scan, and a loop of steps
-def test_recurrent_layers(tmp_path, hidden):
+def test_recurrent_layers(tmp_path, device, hidden):
     net = LiveNet(t=(1, 9), n=(1, 3))
     x = net.live("t", "n", 4)
     lengths = net.live("n", make=lambda shape, sizes: np.int32(np.arange(*shape) * 5 % sizes["t"] + 1))
@@ -274,20 +284,20 @@ def test_recurrent_layers(tmp_path, hidden):
         *net.multiple(2, "GRU", x, *weights(1, 3), "", lengths, hidden_size=hidden, direction="reverse")
     )
     net.check("RNN", x, *weights(1, 1), hidden_size=hidden)
-    net.compare(tmp_path)
+    net.compare(tmp_path, device)
 
 
-def test_linear_attention(tmp_path):
+def test_linear_attention(tmp_path, device):
     """ONNX Runtime lacks it."""
     net = LiveNet(opset=27, n=(1, 2), t=(1, 6))
     x = net.live("n", "t", 6)
     net.output(
         *net.multiple(3, "LinearAttention", x, x, x, q_num_heads=2, kv_num_heads=2, update_rule="linear")
     )
-    check_against_exact_plans(net.save(tmp_path / "model.onnx"), net.ranges, {x: ["n", "t", 6]})
+    check_against_exact_plans(net.save(tmp_path / "model.onnx"), device, net.ranges, {x: ["n", "t", 6]})
 
 
-def test_signals_and_quantised_layers(tmp_path):
+def test_signals_and_quantised_layers(tmp_path, device):
     net = LiveNet(n=(1, 3), t=(8, 40))
     signal = net.live("n", "t", 1)
     net.check("STFT", signal, 3, net.node("HannWindow", 8))
@@ -299,7 +309,7 @@ def test_signals_and_quantised_layers(tmp_path):
         "ConvInteger", x, net.weight(3, 2, 3, 3, dtype=np.uint8), zero, strides=[2, 1], auto_pad="SAME_UPPER"
     )
     net.check("QuantizeLinear", signal, net.node("Exp", net.live("t")))
-    net.compare(tmp_path)
+    net.compare(tmp_path, device)
 
 
 @pytest.mark.parametrize(
@@ -319,16 +329,22 @@ def test_a_size_that_must_be_fixed_is_pinned_with_its_cause(tmp_path, op, operan
 # ---- The other formats ----
 
 
-def check_against_exact_plans(path, ranges, inputs, **options):
+def check_against_exact_plans(path, device, ranges, inputs, **options):
     """The weights are random, and the same in both."""
     options["allow_random_weights"] = True
     exact = heddle.compile(path, device="cpu", exact_shapes=True, **options)
     check_ranged(
-        path, ranges, {name: (axes, normal) for name, axes in inputs.items()}, exact.run, tries=3, **options
+        path,
+        device,
+        ranges,
+        {name: (axes, normal) for name, axes in inputs.items()},
+        exact.run,
+        tries=3,
+        **options,
     )
 
 
-def test_caffe_layers(tmp_path):
+def test_caffe_layers(tmp_path, device):
     layers = [
         ("Convolution", "x", "convolution_param { num_output: 4 kernel_size: 3 stride: 2 pad: 1 }"),
         ("Deconvolution", "Convolution0", "convolution_param { num_output: 4 kernel_size: 4 stride: 2 }"),
@@ -354,10 +370,10 @@ def test_caffe_layers(tmp_path):
         lines.append(f'layer {{ name: "{kind}{at}" type: "{kind}" {ports} top: "{kind}{at}" {settings} }}')
     (tmp_path / "net.prototxt").write_text("\n".join(lines))
     ranges = {"n": (1, 2), "h": (2, 9), "w": (3, 14)}
-    check_against_exact_plans(tmp_path / "net.prototxt", ranges, {"x": ["n", 4, "h", "w"]})
+    check_against_exact_plans(tmp_path / "net.prototxt", device, ranges, {"x": ["n", 4, "h", "w"]})
 
 
-def test_keras_layers(tmp_path):
+def test_keras_layers(tmp_path, device):
     weights = np.random.default_rng(0).standard_normal
     same = {"strides": 2, "padding": "same"}
     plain = {"filters": 2, "kernel_size": 3, "use_bias": False}
@@ -378,10 +394,10 @@ def test_keras_layers(tmp_path):
         layers.append(layer("Resizing", f"fixed_{how}", call("x"), height=5, width=7, interpolation=how))
     model = functional("net", [source("x", None, None, 2), *layers], [each["name"] for each in layers])
     ranges = {"n": (1, 2), "h": (2, 9), "w": (3, 14)}
-    check_against_exact_plans(save(tmp_path, model), ranges, {"x": ["n", "h", "w", 2]})
+    check_against_exact_plans(save(tmp_path, model), device, ranges, {"x": ["n", "h", "w", 2]})
 
 
-def test_a_net_file_and_its_own_op(tmp_path):
+def test_a_net_file_and_its_own_op(tmp_path, device):
     (tmp_path / "own.op").write_text("""
         op mirror(x[N, C, T]) -> y[N, C, T] {
           y[n, c, t] = x[n, c, T - 1 - t] * t / T
@@ -393,4 +409,6 @@ def test_a_net_file_and_its_own_op(tmp_path):
         half: f32[n, 2, ?] = slice(x, shape = [n, 2, t / 2], start = [0, 0, t - t / 2])
         output "flat" = div(flatten(half, order = "channels_last"), 2 * t + 1)""")
     ranges = {"n": (1, 3), "t": (1, 20)}
-    check_against_exact_plans(tmp_path / "model.net", ranges, {"x": ["n", 2, "t"]}, ops=tmp_path / "own.op")
+    check_against_exact_plans(
+        tmp_path / "model.net", device, ranges, {"x": ["n", 2, "t"]}, ops=tmp_path / "own.op"
+    )
