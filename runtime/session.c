@@ -84,7 +84,10 @@ void hd_session_destroy(hd_session *s) {
 }
 
 void hd_sessions_destroy(hd_device *device) {
-  while (device->sessions) hd_session_destroy(device->sessions);
+  for (hd_session *s = device->sessions, *next; s; s = next) {
+    next = s->next;
+    hd_session_destroy(s);
+  }
 }
 
 // ---- Queued runs ----

@@ -124,10 +124,24 @@ static void overwrite_state(hd_context *cx, hd_network *network, const hd_map *r
   }
 }
 
+// A run that fails must leave its states as they were. The CPU can test a run's indices first, but a GPU
+// would have to save the states, which takes longer than writing new ones.
+static bool may_overwrite_states(hd_context *cx, const hd_network *network) {
+  if (!network->graph->states.count) return false;
+  if (network->schedules->target->api == HD_CPU) return true;
+  HD_EACH (node, network->graph->nodes)
+    HD_EACH (limit, (*node)->definition->limits)
+      if (!hd_is_constant_func(cx, limit->faults)) return false;
+  return true;
+}
+
 void hd_update_in_place(hd_context *cx, hd_network *network) {
   if (network->graph->keeps_every_value) return;
-  hd_map readers = network->graph->states.count ? find_readers(cx, network) : (hd_map){0};
-  HD_EACH (state, network->graph->states) overwrite_state(cx, network, &readers, state);
+  hd_map readers = {0};
+  if (may_overwrite_states(cx, network)) {
+    readers = find_readers(cx, network);
+    HD_EACH (state, network->graph->states) overwrite_state(cx, network, &readers, state);
+  }
   HD_EACH (node, network->graph->nodes) {
     for (int i = 0; i < (*node)->outputs.count; i++) {
       hd_value *x = hd_replaceable_input(cx, *node, i), *y = (*node)->outputs.items[i];
