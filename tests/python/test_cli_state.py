@@ -98,3 +98,12 @@ def test_a_fixed_cache_is_overwritten(heddle):
         heddle, "show", "passes", fixed_cache().save(heddle.folder), *FLAGS, "--after=update_in_place"
     )
     assert "replaces it" in text.split('input "cache_in"\n')[1].splitlines()[0]
+
+
+def test_no_output_replaces_the_state_that_was_loaded(heddle):
+    net = recurrent()
+    np.savez(heddle.folder / "state.npz", **net.zeros(1))
+    flags = ("--load-state=state.npz", "--save-state=next.npz", "--output=state.npz")
+    done = heddle.attempt(net.save(heddle.folder), net.draw(np.random.default_rng(0), 1, 0), *FLAGS, *flags)
+    assert done.returncode == 1
+    assert_close(dict(np.load(heddle.folder / "state.npz")), net.zeros(1))

@@ -55,9 +55,10 @@ bool state_open(session *s) {
   if (!succeeded(hd_model_session(s->model, &s->state))) return false;
   s->output_count = hd_session_output_count(s->state);
   // The state that is saved may replace the one that was loaded, but nothing else may.
-  if (opts->save_state && !succeeded(hd_model_check_output(s->model, opts->save_state))) return false;
-  if (opts->load_state && !opts->save_state && !succeeded(hd_model_protect_file(s->model, opts->load_state)))
+  bool is_replaced = opts->load_state && opts->save_state && strcmp(opts->load_state, opts->save_state) == 0;
+  if (opts->load_state && !is_replaced && !succeeded(hd_model_protect_file(s->model, opts->load_state)))
     return false;
+  if (opts->save_state && !succeeded(hd_model_check_output(s->model, opts->save_state))) return false;
   return (!opts->load_state || load_archive(s, opts->load_state)) && load_files(s);
 }
 
