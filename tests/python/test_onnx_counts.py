@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from flow_support import INT64, bench, is_one_plan
+from flow_support import INT64, Body, FlowNet, bench, branch, is_one_plan
 from support import Net
 
 
@@ -73,6 +73,32 @@ def test_suppression_takes_no_memory_for_pairs_of_boxes(heddle):
     net.check("NonMaxSuppression", net.feed(random_boxes(net, 1, count)), scores, [2**62], [0.5], [3.0])
     heddle.compare(net)
     assert bench(heddle, net)["arena_bytes"] < 100 * count
+
+
+@pytest.mark.parametrize("reader", ["none", "shape", "from the end", "backwards", "longer"])
+def test_suppression_stops_at_the_rows_that_are_read(heddle, reader):
+    net = FlowNet()
+    scores = net.feed(net.values(1, 2, 60))
+    body = Body(net)
+    kept = body.node("NonMaxSuppression", net.feed(random_boxes(net, 1, 60)), scores, [2**62], [0.5])
+    found = body.end(body.node("Squeeze", body.node("Gather", kept, [2], axis=1), [1]))
+    is_positive = net.node("Greater", net.node("ReduceMax", scores, keepdims=0), 0.0)
+    rows = net.node("If", is_positive, then_branch=found, else_branch=branch(net, "Identity", [7]))
+    net.output(net.node("Slice", rows, [1], [5], [0]))
+    slices = {
+        "from the end": ([0], [-1]),
+        "backwards": ([50], [3], [0], [-1]),
+        "longer": ([0], [70], [0], [2]),
+    }
+    if reader in slices:
+        net.output(net.node("Slice", rows, *slices[reader]))
+    if reader == "shape":
+        net.output(net.node("Shape", rows))
+    heddle.compare(net)
+    shown = heddle("show", "graph", "model.onnx").stdout
+    assert ("min(" in next(line for line in shown.splitlines() if "suppress_boxes" in line)) == (
+        reader == "none"
+    )
 
 
 def test_unique_values_of_what_was_found(heddle, back_end):

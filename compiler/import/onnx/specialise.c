@@ -4,6 +4,7 @@
 #include "compiler/import/onnx/counted_operands.h"
 #include "compiler/import/onnx/sequence.h"
 #include "compiler/import/onnx/user.h"
+#include "compiler/import/onnx/wanted_rows.h"
 
 #include <string.h>
 
@@ -152,6 +153,7 @@ static const char *try_operator(hd_onnx_builder *b, hd_onnx_node *node) {
 static bool advance_operator(hd_onnx_builder *b, const hd_onnx_step *step, hd_onnx_node *node) {
   bool only_hands_on = !strcmp(node->row->name, "Identity");
   if (!only_hands_on && !see_inputs(b, node)) return false;
+  hd_onnx_limit_to_wanted_rows(b->model, step, node);
   const char *reason = try_operator(b, node);
   while (reason && b->known.awaited && hd_may_count(b->cx) && hd_onnx_count_operand(node, b->known.awaited))
     reason = try_operator(b, node);
