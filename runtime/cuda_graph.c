@@ -17,7 +17,8 @@ enum { FIRST_PROGRAMMATIC_SM = 90 };
 // Blocks that start early crowd onto whichever multiprocessors have room, which costs a longer kernel more
 // than the early start saves. A streamed kernel's schedule sizes its blocks with that in mind.
 static bool gains_by_early_start(const hd_plan_launch *launch) {
-  return launch->map_count || launch->operations <= (launch->uses_tensor_cores ? 400000000 : 48000000);
+  uint64_t operations = launch->typical_operations ? launch->typical_operations : launch->operations;
+  return launch->map_count || operations <= (launch->uses_tensor_cores ? 400000000 : 48000000);
 }
 
 // What may run at once: a launch and its dependencies, and launches that do not depend on each other.

@@ -46,7 +46,7 @@ typedef struct {
   hd_span rules, layer, maps;
   uint64_t uses_tensor_cores;
   hd_span bases;
-  uint64_t live_tasks;
+  uint64_t live_tasks, typical_operations;
 } launch_record;
 
 typedef struct {
@@ -130,6 +130,7 @@ static hd_span write_launches(hd_span_writer *w, const hd_plan *plan) {
                             .operations = launch->operations,
                             .bytes = launch->bytes,
                             .live_tasks = launch->live_tasks,
+                            .typical_operations = launch->typical_operations,
                             .uses_tensor_cores = launch->uses_tensor_cores};
     record.label = hd_span_write_text(w, launch->label);
     record.entry = hd_span_write_text(w, launch->entry);
@@ -452,7 +453,8 @@ static hd_status read_launch(const hd_plan_image *image, const hd_plan *plan, co
                              .dependencies = hd_span_find(image, record->dependencies, sizeof(uint32_t)),
                              .map_count = (uint32_t)record->maps.count,
                              .maps = hd_span_find(image, record->maps, map_bytes),
-                             .live_tasks = (uint32_t)record->live_tasks};
+                             .live_tasks = (uint32_t)record->live_tasks,
+                             .typical_operations = record->typical_operations};
   if (!launch->label || !launch->entry || !launch->layer || !launch->rules || !launch->arguments ||
       !launch->dependencies || !launch->maps)
     return damaged("a part of a launch lies outside it");

@@ -4,7 +4,6 @@
 #include <inttypes.h>
 
 #include "compiler/codegen/c_emitter.h"
-#include "compiler/ir/sizes.h"
 
 enum { LEAST_FETCHED_BYTES = 16384 };
 enum { UNROLLED_STORES = 64 }; // a loop body with so many has been unrolled by its schedule
@@ -266,9 +265,7 @@ static void emit_position(hd_c_emitter *e, hd_expr var, const char *built_in) {
 // Emits the reads of the sizes that the host has written, which need not wait for earlier kernels. Gives the
 // rest of `body`.
 static hd_stmt emit_known_sizes(hd_c_emitter *e, hd_stmt body) {
-  for (; body->kind == HD_LET; body = body->let.body) {
-    const hd_size_variable *size = hd_size_variable_of(e->cx, body->let.var);
-    if (!size || size->counted_by) break;
+  for (; hd_reads_known_size(e->cx, body); body = body->let.body) {
     begin_statement(e);
     hd_c_bind(e, body->let.var, emit_declaration(e, body).text, 0, e->scope);
   }

@@ -49,6 +49,7 @@ static hd_plan_launch plan_launch(hd_context *cx, const hd_launch *launch, hd_la
                           .scratch_bytes = (uint64_t)launch->routine.scratch_bytes,
                           .tasks = (uint64_t)launch->routine.tasks,
                           .operations = launch->operations,
+                          .typical_operations = launch->typical_operations,
                           .bytes = launch->bytes,
                           .layer = launch->layer,
                           .rules = launch->rules,

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "compiler/base/text.h"
+#include "compiler/lower/live_loops.h"
 
 // ---- Bodies ----
 
@@ -25,7 +26,7 @@ static hd_stmt body_within(hd_context *cx, const hd_routine *all, const hd_routi
   hd_expr is_needed = hd_below(cx, all->thread, member->threads);
   hd_stmt body = hd_is_true(is_needed) ? member->body : idle_the_rest(cx, member->body, &is_needed);
   body = hd_let(cx, member->thread, hd_remainder(cx, all->thread, member->threads), body);
-  return hd_let(cx, member->task, hd_plus(cx, all->task, -first), body);
+  return hd_let(cx, member->task, hd_sub(cx, all->task, hd_size_expr(cx, first)), body);
 }
 
 // ---- The launch ----
@@ -46,6 +47,7 @@ static void describe(hd_context *cx, hd_launch *all, hd_launches members) {
     const hd_launch *member = *each;
     if (member->operations > busiest->operations) busiest = member;
     all->operations += member->operations;
+    all->typical_operations += member->typical_operations;
     all->bytes += member->bytes;
     all->has_users_rule |= member->has_users_rule;
     hd_text_add(&label, "%s%s", label.length ? " | " : "", member->label);
@@ -59,27 +61,37 @@ static void describe(hd_context *cx, hd_launch *all, hd_launches members) {
   all->rules = hd_text_string(&rules);
 }
 
+int64_t hd_launched_tasks(hd_context *cx, const hd_routine *routine) {
+  hd_expr live = routine->live_tasks;
+  return live && live->lo >= 0 && !hd_counts_in(cx, live).count ? hd_size_from(cx, live) : routine->tasks;
+}
+
 hd_launch *hd_join_launches(hd_context *cx, hd_launches members) {
+  int64_t end = 0;
   hd_launch *all = HD_NEW(cx, hd_launch);
   hd_routine *routine = &all->routine;
   HD_EACH (member, members) {
     const hd_routine *own = &(*member)->routine;
-    routine->tasks += own->tasks;
+    hd_forget_known_sizes(cx, *member);
+    end = hd_size_apply(cx, HD_ADD, end, hd_launched_tasks(cx, own));
     if (own->threads > routine->threads) routine->threads = own->threads;
     if (own->shared_bytes > routine->shared_bytes) routine->shared_bytes = own->shared_bytes;
     HD_EACH (array, own->arguments) HD_PUSH(cx, routine->arguments, *array);
     HD_EACH (memory, (*member)->memories) HD_PUSH(cx, all->memories, *memory);
   }
+  routine->tasks = hd_capacity(cx, end);
+  routine->live_tasks = hd_is_live(cx, end) ? hd_size_expr(cx, end) : NULL;
   routine->task = hd_var(cx, "block", routine->tasks);
   routine->thread = hd_var(cx, "thread", routine->threads);
   routine->body = hd_nothing();
-  int64_t end = routine->tasks;
   for (int i = members.count; i-- > 0;) {
     const hd_routine *own = &members.items[i]->routine;
-    routine->body = hd_if(cx, hd_below(cx, routine->task, end),
-                          body_within(cx, routine, own, end - own->tasks), routine->body);
-    end -= own->tasks;
+    int64_t first = hd_size_apply(cx, HD_SUB, end, hd_launched_tasks(cx, own));
+    routine->body =
+        hd_if(cx, hd_below(cx, routine->task, end), body_within(cx, routine, own, first), routine->body);
+    end = first;
   }
+  hd_read_known_sizes(cx, all);
   describe(cx, all, members);
   return all;
 }

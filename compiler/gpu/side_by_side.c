@@ -1,6 +1,7 @@
 #include "compiler/gpu/side_by_side.h"
 
 #include "compiler/gpu/joined.h"
+#include "compiler/ir/sizes.h"
 #include "compiler/lower/hazards.h"
 #include "runtime/host.h"
 
@@ -22,14 +23,15 @@ typedef struct {
 typedef HD_VECTOR(group) group_list;
 
 // Some devices allow a kernel with many registers only half of their largest block.
-static bool is_small(const hd_target *target, const hd_routine *routine) {
+static bool is_small(hd_context *cx, const hd_target *target, const hd_routine *routine) {
+  int64_t tasks = hd_typical_size(cx, hd_launched_tasks(cx, routine));
   return routine->threads <= MOST_THREADS && 2 * routine->threads <= target->max_threads &&
-         routine->tasks <= (int64_t)SMALL_BLOCKS * target->units &&
-         routine->tasks * routine->threads <= (int64_t)SMALL_THREADS * target->units;
+         tasks <= (int64_t)SMALL_BLOCKS * target->units &&
+         tasks * routine->threads <= (int64_t)SMALL_THREADS * target->units;
 }
 
 static bool may_join(hd_context *cx, const hd_target *target, const hd_routine *routine) {
-  return is_small(target, routine) &&
+  return is_small(cx, target, routine) &&
          (hd_target_has(target, HD_BRANCH_BARRIERS) || !hd_has_barrier(cx, routine->body));
 }
 

@@ -1,5 +1,7 @@
 #include "compiler/ir/stmt.h"
 
+#include "compiler/ir/sizes.h"
+
 hd_stmt hd_nothing(void) {
   static const struct hd_stmt_node nothing = {.kind = HD_BLOCK};
   return &nothing;
@@ -178,6 +180,11 @@ hd_stmt hd_substitute_stmt(hd_context *cx, hd_stmt s, hd_expr var, hd_expr value
 static void find_barrier(hd_context *cx, hd_stmt s, void *found) {
   (void)cx;
   if (s->kind == HD_BARRIER) *(bool *)found = true;
+}
+
+bool hd_reads_known_size(hd_context *cx, hd_stmt s) {
+  const hd_size_variable *size = s->kind == HD_LET ? hd_size_variable_of(cx, s->let.var) : NULL;
+  return size && !size->counted_by;
 }
 
 bool hd_has_barrier(hd_context *cx, hd_stmt s) {

@@ -146,6 +146,8 @@ hd_stmt hd_map_children(hd_context *cx, hd_stmt s, hd_stmt (*map)(hd_context *, 
 // Calls `visit` on `s` and every statement in it, outermost first.
 void hd_visit_stmts(hd_context *cx, hd_stmt s, void (*visit)(hd_context *, hd_stmt, void *), void *state);
 bool hd_is_instruction(hd_stmt s, hd_opcode opcode);
+// Whether `s` binds a size that the host has written.
+bool hd_reads_known_size(hd_context *cx, hd_stmt s);
 bool hd_has_barrier(hd_context *cx, hd_stmt s);
 // Rewrites every expression in `s`.
 hd_stmt hd_rewrite_stmt(hd_context *cx, hd_rewriter *rewriter, hd_stmt s);

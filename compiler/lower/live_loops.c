@@ -251,9 +251,11 @@ hd_memory *hd_size_word(hd_context *cx, hd_size_variable *size) {
   return word;
 }
 
-// Binds those of `vars` that are sizes, and that the host knows or does not.
-static void read_words(hd_context *cx, hd_launch *launch, hd_exprs vars, bool are_known) {
+// Binds the sizes that the host knows, or else the others.
+static void read_words(hd_context *cx, hd_launch *launch, bool are_known) {
   hd_routine *routine = &launch->routine;
+  hd_exprs vars = {0};
+  if (hd_sizes_of(cx)->variables.count) hd_collect_in_stmt(cx, routine->body, HD_VAR, &vars);
   HD_EACH (var, vars) {
     hd_size_variable *size = hd_size_variable_of(cx, *var);
     if (!size || are_known != !size->counted_by) continue;
@@ -275,12 +277,20 @@ void hd_read_sizes(hd_context *cx, const hd_target *target, hd_launch *launch) {
       routine->awaits_earlier ? hd_instruction_of(cx, HD_AWAIT_EARLIER, 0, NULL, 0) : hd_nothing();
   if (routine->live_tasks)
     routine->body = hd_if(cx, hd_binary(cx, HD_LT, routine->task, routine->live_tasks), routine->body, await);
-  hd_exprs vars = {0};
-  hd_collect_in_stmt(cx, routine->body, HD_VAR, &vars);
   int arguments = routine->arguments.count;
-  read_words(cx, launch, vars, false);
+  read_words(cx, launch, false);
   if (routine->arguments.count > arguments) routine->body = hd_then(cx, await, routine->body);
-  read_words(cx, launch, vars, true);
+  read_words(cx, launch, true);
+}
+
+void hd_read_known_sizes(hd_context *cx, hd_launch *launch) {
+  read_words(cx, launch, true);
+}
+
+void hd_forget_known_sizes(hd_context *cx, hd_launch *launch) {
+  hd_routine *routine = &launch->routine;
+  for (; hd_reads_known_size(cx, routine->body); routine->body = routine->body->let.body)
+    launch->memories.count = --routine->arguments.count;
 }
 
 static hd_stmt bound_loops(hd_context *cx, hd_stmt s, void *unused) {

@@ -39,6 +39,10 @@ bool hd_implies(hd_context *cx, hd_expr known, hd_expr test);
 
 // Has a launch read the sizes that it uses, and leave out its tasks past the live ones.
 void hd_read_sizes(hd_context *cx, const hd_target *target, hd_launch *launch);
+// For joining launches: the first undoes the reads of the sizes that the host knows, and the second does
+// those alone.
+void hd_forget_known_sizes(hd_context *cx, hd_launch *launch);
+void hd_read_known_sizes(hd_context *cx, hd_launch *launch);
 
 // for i in 0..64 { if i < n { S } }   =>   for i in 0..min(n, 64) { S }
 hd_stmt hd_bound_loops(hd_context *cx, hd_stmt s);

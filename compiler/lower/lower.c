@@ -11,10 +11,16 @@ const hd_lowering_hooks hd_cpu_hooks = {0};
 
 // ---- The launch's size ----
 
-static uint64_t operations_of(const hd_func *func) {
-  uint64_t points = (uint64_t)hd_domain_points(&func->axes);
+// `value_of` gives the value to take for a live size.
+static uint64_t operations_of(hd_context *cx, const hd_func *func,
+                              int64_t (*value_of)(hd_context *, int64_t)) {
   if (func->kind == HD_FUNC_PURE) return 0;
-  return points * (uint64_t)hd_domain_points(&func->steps) * (func->body->kind == HD_MUL ? 2 : 1);
+  uint64_t operations = func->body->kind == HD_MUL ? 2 : 1;
+  for (int i = 0; i < func->axes.count; i++)
+    operations *= (uint64_t)value_of(cx, hd_axis_size(cx, &func->axes, i));
+  for (int i = 0; i < func->steps.count; i++)
+    operations *= (uint64_t)value_of(cx, hd_axis_size(cx, &func->steps, i));
+  return operations;
 }
 
 static void measure(hd_context *cx, const hd_nester *nester, const hd_frame *root) {
@@ -29,7 +35,8 @@ static void measure(hd_context *cx, const hd_nester *nester, const hd_frame *roo
   HD_EACH (stage, nester->kernel->stages) {
     const hd_frame *frame = hd_map_get(nester->frames, *stage);
     if (frame->root != root) continue;
-    nester->launch->operations += operations_of((*stage)->func);
+    nester->launch->operations += operations_of(cx, (*stage)->func, hd_capacity);
+    nester->launch->typical_operations += operations_of(cx, (*stage)->func, hd_typical_size);
     if (frame->threads <= routine->threads) continue;
     routine->threads = frame->threads;
     widest = *stage;

@@ -17,7 +17,7 @@ typedef HD_VECTOR(hd_block_span) hd_block_spans;
 typedef struct {
   hd_routine routine;
   HD_VECTOR(hd_memory *) memories; // one for each of the routine's arguments
-  uint64_t operations;
+  uint64_t operations, typical_operations;
   bool uses_tensor_cores;
   uint64_t bytes;           // of the tensors that it reads and writes, each element once
   const char *layer;        // of its anchor; lowering gives NULL

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "runtime/capabilities.h"
+#include "runtime/plan.h"
 #include "tests/support/networks.h"
 
 static int count_of(const char *text, const char *part) {
@@ -185,6 +186,21 @@ BACK_END_TEST(short_rows_stay_whole) {
   check(cx, *bench, 1, "raised", 0, attention(cx, "f16", "B = [1, 2], T = [1, 20], K = [1, 50]"));
 }
 
+// ---- Joined launches ----
+
+BACK_END_TEST(joined_launches_have_their_live_blocks) {
+  test_network network = {{{"relu", "f32[B, T, 24]", NULL, true},
+                           {"neg", "f32[T, 7]", NULL, true},
+                           {"tanh", "f32[300]", NULL, true}},
+                          .sizes = "B = [1, 8, 1], T = [0, 500, 9]"};
+  bench->target.is_gpu = true;
+  strcpy(bench->target.features, HD_BRANCH_BARRIERS); // these launches have no barrier
+  const hd_plan *plan = network_plan(cx, &bench->target, &network);
+  assert_int_equal(plan->launch_count, 1);
+  assert_true(plan->launches[0].live_tasks);
+  check_network(cx, bench, &network);
+}
+
 #define ON_GPUS(test)                                                                                        \
   ON("cuda", test), ON("opencl", test), ON("sm_90", test), ON("sm_80", test), ON("sm_75", test)
 
@@ -205,6 +221,7 @@ int main(int argc, char **argv) {
       ON_GPUS(a_bottleneck_is_one_launch),
       ON_GPUS(attention_takes_the_live_parts_of_its_keys),
       ON_GPUS(short_rows_stay_whole),
+      ON("opencl", joined_launches_have_their_live_blocks),
   };
   if (argc > 1) cmocka_set_test_filter(argv[1]);
   return cmocka_run_group_tests(tests, NULL, NULL);
