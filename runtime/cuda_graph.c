@@ -76,7 +76,10 @@ static hd_cu_pointer address_of(const hd_cuda_executable *self, const hd_plan_ar
   case HD_REGION_OUTPUT: return self->addresses[plan->input_count + argument->index] + argument->offset;
   case HD_REGION_ARENA: return self->addresses[plan->input_count + plan->output_count] + argument->offset;
   case HD_REGION_FAULTS: return (uintptr_t)self->base.faults + argument->offset;
-  case HD_REGION_SIZES: return self->sizes + argument->offset;
+  case HD_REGION_SIZES:
+    return argument->index == HD_SIZE_BY_VALUE
+               ? (hd_cu_pointer)self->base.live->sizes[argument->offset / sizeof(int32_t)]
+               : self->sizes + argument->offset;
   case HD_REGION_WEIGHTS:
   case HD_REGION_VARIABLE: break;
   }

@@ -396,8 +396,8 @@ static bool is_in_region(const hd_plan *plan, const hd_plan_argument *argument) 
            (argument->region == HD_REGION_WEIGHTS) == (plan->buffers[index].kind == HD_BUFFER_CONSTANT);
   case HD_REGION_FAULTS: return !index && argument->offset / sizeof(int64_t) < plan->fault_count;
   case HD_REGION_SIZES:
-    return !index && argument->offset % sizeof(int32_t) == 0 &&
-           argument->offset / sizeof(int32_t) < plan->size_count;
+    return (!index || (index == HD_SIZE_BY_VALUE && plan->target.api == HD_CUDA)) &&
+           argument->offset % sizeof(int32_t) == 0 && argument->offset / sizeof(int32_t) < plan->size_count;
   default: return false;
   }
 }

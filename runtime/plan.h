@@ -30,6 +30,9 @@ typedef enum {
   HD_REGION_SIZES,    // an i32 for each of the plan's sizes, which holds its live value
 } hd_region;
 
+// As the index of an argument in HD_REGION_SIZES: a CUDA kernel takes the size itself, and not its address.
+enum { HD_SIZE_BY_VALUE = 1 };
+
 typedef struct {
   uint32_t region; // hd_region
   // Which input, output or buffer. On OpenCL the arena may be cut into several allocations, and it says which

@@ -54,6 +54,7 @@ const char *hd_c_address(hd_c_emitter *e, const hd_array *buffer, hd_expr index)
 }
 
 static const char *element_of(hd_c_emitter *e, const hd_array *buffer, hd_expr index) {
+  if (buffer->is_by_value) return name_of(e, buffer);
   if (buffer->space == HD_PRIVATE || index->kind == HD_CONST)
     return hd_format(e->cx, "%s[%s]", name_of(e, buffer), hd_c_emit_expr(e, index).text);
   if (hd_linear_of(&index).constant) return hd_format(e->cx, "*(%s)", address_of(e, buffer, index));

@@ -236,9 +236,10 @@ static void emit_signature(hd_c_emitter *e, const hd_routine *routine, const cha
     hd_map_put(e->cx, &e->arrays, buffer, name);
     bool may_be_in_use = (starts_early(e) || e->exchanges) && !buffer->is_constant;
     int base = routine->bases ? (int)routine->bases[i] : i;
-    const char *parameter = base < i        ? e->dialect->offset_parameter
-                            : may_be_in_use ? e->dialect->early_parameter
-                                            : e->dialect->parameter;
+    const char *parameter = buffer->is_by_value ? "const int $1"
+                            : base < i          ? e->dialect->offset_parameter
+                            : may_be_in_use     ? e->dialect->early_parameter
+                                                : e->dialect->parameter;
     hd_text_line(&e->code, "  %s%s", HD_C_FILL(e, parameter, type, name),
                  i + 1 < count || has_scratch || routine->maps.count ? "," : ") {");
     if (e->dialect->argument)

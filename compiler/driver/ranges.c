@@ -13,6 +13,9 @@ enum { MODEST_BYTES = 256 << 20, MODEST_FACTOR = 4 };
 enum { TIER_RATIO = 2, PROMPT_TIER_RATIO = 4 };
 // The first tier, unless the batch alone varies.
 enum { FIRST_TIER = 32 };
+// From this many times the first tier on, a run keeps much of the chip busy, and a further tier lies between
+// each two. Tiles for twice a run's size would cost it a third more time.
+enum { FINE_TIERS = 4 };
 
 typedef struct {
   int input, number;  // where it is
@@ -127,7 +130,9 @@ static tier tier_of(hd_ranges ranges, const hd_tensor *inputs) {
     capacity *= (double)ranges.axes[last = at].most;
     if (number) product = FIRST_TIER;
   }
+  double first = product;
   while (product < live) product *= ratio;
+  if (ratio == TIER_RATIO && product >= FINE_TIERS * first && live <= 0.75 * product) product *= 0.75;
   return product < capacity ? (tier){product, log(product) / log(capacity), last} : (tier){capacity, 1, last};
 }
 

@@ -278,6 +278,7 @@ const char *hd_print_routine(hd_context *cx, const hd_routine *routine) {
   HD_EACH (argument, routine->arguments)
     print_buffer(&p,
                  (*argument)->is_written    ? "output"
+                 : (*argument)->is_by_value ? "value"
                  : (*argument)->is_constant ? "constant"
                                             : "input",
                  *argument);

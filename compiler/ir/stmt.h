@@ -22,7 +22,8 @@ typedef struct hd_array {
   int64_t alignment;   // of its address, in bytes
   int64_t offset;      // SHARED and SCRATCH: its place in that memory, in bytes
   bool is_written;     // GLOBAL: by this launch. Arguments that are written overlap no others.
-  bool is_constant;    // GLOBAL: weights, which no launch writes
+  bool is_constant;    // GLOBAL: weights or a size, which no launch writes
+  bool is_by_value;    // GLOBAL: a size, which the kernel is given in place of its address
   bool is_distributed; // PRIVATE: each thread's part of a stage that the block computes together
   bool is_exchanged;   // GLOBAL: a block's threads read what others of them wrote
   bool may_flush;      // CPU: denormals, while its elements are computed; see graph/denormals.h

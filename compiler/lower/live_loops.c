@@ -251,8 +251,21 @@ hd_memory *hd_size_word(hd_context *cx, hd_size_variable *size) {
   return word;
 }
 
+static bool has_var(hd_context *cx, uint64_t size, hd_expr var) {
+  return hd_depends(cx, hd_size_expr(cx, (int64_t)size), var);
+}
+
+// Whether the host sets the launch's blocks or its maps by this size. A CUDA graph's node is then updated
+// when the size changes, and so can take it as a parameter, which saves each block the wait for a load.
+static bool shapes_launch(hd_context *cx, const hd_routine *routine, hd_expr var) {
+  HD_EACH (map, routine->maps)
+    for (uint32_t axis = 0; axis < map->rank; axis++)
+      if (has_var(cx, map->extents[axis], var) || has_var(cx, map->strides[axis], var)) return true;
+  return routine->live_tasks && hd_depends(cx, routine->live_tasks, var);
+}
+
 // Binds the sizes that the host knows, or else the others.
-static void read_words(hd_context *cx, hd_launch *launch, bool are_known) {
+static void read_words(hd_context *cx, hd_launch *launch, bool are_known, bool may_pass_values) {
   hd_routine *routine = &launch->routine;
   hd_exprs vars = {0};
   if (hd_sizes_of(cx)->variables.count) hd_collect_in_stmt(cx, routine->body, HD_VAR, &vars);
@@ -262,14 +275,19 @@ static void read_words(hd_context *cx, hd_launch *launch, bool are_known) {
     hd_array word = {"size", HD_I32, HD_GLOBAL, 1, .alignment = sizeof(int32_t), .is_constant = are_known},
              *array = HD_COPY(cx, hd_array, &word, 1);
     HD_PUSH(cx, routine->arguments, array);
-    HD_PUSH(cx, launch->memories, hd_size_word(cx, size));
+    hd_memory *memory = hd_size_word(cx, size);
+    if (may_pass_values && shapes_launch(cx, routine, *var)) {
+      array->is_by_value = true;
+      memory = HD_COPY(cx, hd_memory, memory, 1);
+      memory->place.index = HD_SIZE_BY_VALUE;
+    }
+    HD_PUSH(cx, launch->memories, memory);
     hd_expr value = hd_load(cx, array, hd_index(cx, 0), hd_bool(cx, true));
     routine->body = hd_let(cx, *var, hd_cast(cx, HD_INDEX, value), routine->body);
   }
 }
 
 void hd_read_sizes(hd_context *cx, const hd_target *target, hd_launch *launch) {
-  (void)target;
   hd_routine *routine = &launch->routine;
   if (!hd_sizes_of(cx)->variables.count) return;
   // A launch must not end before those that it depends on, even if it has nothing to do.
@@ -278,13 +296,13 @@ void hd_read_sizes(hd_context *cx, const hd_target *target, hd_launch *launch) {
   if (routine->live_tasks)
     routine->body = hd_if(cx, hd_binary(cx, HD_LT, routine->task, routine->live_tasks), routine->body, await);
   int arguments = routine->arguments.count;
-  read_words(cx, launch, false);
+  read_words(cx, launch, false, false);
   if (routine->arguments.count > arguments) routine->body = hd_then(cx, await, routine->body);
-  read_words(cx, launch, true);
+  read_words(cx, launch, true, target->api == HD_CUDA);
 }
 
 void hd_read_known_sizes(hd_context *cx, hd_launch *launch) {
-  read_words(cx, launch, true);
+  read_words(cx, launch, true, false);
 }
 
 void hd_forget_known_sizes(hd_context *cx, hd_launch *launch) {

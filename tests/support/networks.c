@@ -282,7 +282,7 @@ static void *memory_for(hd_context *cx, const built *b, hd_map *memories, void *
   if (memory->place.region == HD_REGION_INPUT)
     memcpy(data, b->inputs.items[memory->place.index].data, b->inputs.items[memory->place.index].size);
   HD_EACH (size, hd_sizes_of(cx)->variables)
-    if ((*size)->memory == memory)
+    if (memory->place.region == HD_REGION_SIZES && memory->place.offset == (*size)->number * sizeof(int32_t))
       *(int32_t *)data = (int32_t)hd_bindings_find(&b->sizes, (*size)->var->name)->integers[0];
   if (memory->contents) hd_interpret(cx, memory->contents, data);
   if (memory->place.region == HD_REGION_OUTPUT) outputs[memory->place.index] = data;

@@ -75,14 +75,14 @@ def test_graphs_keep_the_sizes_that_they_captured(tmp_path, torch, gpu):
     path, function = dense(tmp_path / "model.onnx")
     model = heddle.compile(path, device=gpu, ranges="1..64x8")
     captured = []
-    for rows in (33, 64):  # of one tier, and so of one plan
+    for rows in (49, 64):  # of one tier, and so of one plan
         x, graph = torch.from_numpy(normal(rows, 8)).to(gpu), torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
             captured.append((graph, x, model(x)))
     for graph, x, y in 2 * captured:
         y.zero_()
         graph.replay()
-        queued = [(rows, model(torch.from_numpy(normal(rows, 8)).to(gpu))) for rows in (50, 40, 50)]
+        queued = [(rows, model(torch.from_numpy(normal(rows, 8)).to(gpu))) for rows in (50, 55, 50)]
         assert_near(y.cpu().numpy(), function(x.cpu().numpy()))
         for rows, z in queued:
             assert_near(z.cpu().numpy(), function(normal(rows, 8)))

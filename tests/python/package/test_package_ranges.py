@@ -79,7 +79,7 @@ def test_a_gpu_has_a_plan_for_each_tier(tmp_path, options, device, monkeypatch):
     options["device"] = device
     for _ in range(2):
         model = heddle.compile(encoder(tmp_path), ranges={"x": "1..4x1..32x4"}, **options)
-        for batch, tokens in [(1, 5), (4, 8), (3, 11), (2, 32), (4, 32), (1, 1), (3, 30)]:
+        for batch, tokens in [(1, 5), (4, 8), (3, 11), (2, 32), (4, 32), (1, 1), (4, 30)]:
             check(model, batch, tokens)
         assert plans(tmp_path) == (1 if device == "cpu" else 3)
 

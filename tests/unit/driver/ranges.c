@@ -103,11 +103,11 @@ CONTEXT_TEST(runs_of_like_volume_share_a_tier) {
   hd_ranges ranges = request.latest;
   hd_aim_ranges(ranges, request.inputs);
   assert_true(ranges.axes[0].typical == 4 && ranges.axes[1].typical == 64 && !ranges.axes[2].typical);
-  hd_tensor other[2] = {{.shape = {2, {8, 17}}}, {.shape = {2, {8, 17}}}};
+  hd_tensor other[2] = {{.shape = {2, {8, 25}}}, {.shape = {2, {8, 25}}}};
   assert_true(hd_ranges_are_aimed(ranges, other));
-  other[0].shape.dims[1] = other[1].shape.dims[1] = 16;
+  other[0].shape.dims[1] = other[1].shape.dims[1] = 24;
   assert_false(hd_ranges_are_aimed(ranges, other));
-  other[0].shape.dims[1] = other[1].shape.dims[1] = 300;
+  other[0].shape.dims[1] = other[1].shape.dims[1] = 400;
   hd_aim_ranges(ranges, other);
   assert_true(!ranges.axes[0].typical && !ranges.axes[1].typical);
 }
