@@ -188,10 +188,11 @@ def test_outputs_that_grow_reuse_memory_that_nothing_refers_to(tmp_path):
         net.node("Concat", net.port("past", ["length", 8192]), net.port("x", [1, 8192]), axis=0),
         None,
     )
+    net.give("y", net.node("Neg", "x"), None)
     model = heddle.compile(net.save(tmp_path / "model.onnx"), device="cpu")
     cache, kept, addresses = np.zeros((40, 8192), np.float32), [], set()
     for step in range(1, 9):
-        cache = model(cache, np.full((1, 8192), step, np.float32))
+        cache, _ = model(cache, np.full((1, 8192), step, np.float32))
         addresses.add(cache.ctypes.data)
         if step == 3:
             kept = cache[-1]

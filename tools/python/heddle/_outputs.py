@@ -16,6 +16,10 @@ Array = np.ndarray[Any, Any]
 LEAST_POOLED_BYTES = 1 << 16
 
 
+def allocate_fresh(_index: int, shape: Shape, code: int) -> Array:
+    return np.empty(shape, PLAIN_TYPES[code])
+
+
 class Lease:
     """The base of an output. Once no array refers to it, its memory serves that output again."""
 

@@ -8,7 +8,7 @@ import numpy as np
 from heddle import _native
 from heddle._interrupt import interruptibly
 from heddle._native import InvalidError
-from heddle._outputs import OutputPool
+from heddle._outputs import OutputPool, allocate_fresh
 from heddle._ports import Inputs, Port, check_count, in_order
 from heddle._tensors import PLAIN_TYPES, TYPE_NAMES, Shape, library_of, make_dense
 
@@ -24,7 +24,8 @@ class Runner:
         self._has_plain_outputs = all(port.dtype != "bfloat16" for port in outputs)
         self._output_names = [port.name for port in outputs]
         self._pool = OutputPool()
-        self._allocate_plain = self._pool.allocate
+        # A model that hands back caches has several outputs. Others are spared the pool's cost on each call.
+        self._allocate_plain = self._pool.allocate if len(outputs) > 1 else allocate_fresh
 
     def __call__(self, *inputs: Any, out: Any = None) -> Any:
         """Takes the inputs in the model's order. Gives the one output, or a tuple of several.
