@@ -143,6 +143,7 @@ hd_compiled hd_assemble_plan(hd_context *cx, const hd_plan_parts *parts,
                   .buffer_count = (uint32_t)table.buffers.count,
                   .buffers = table.buffers.items};
   hd_add_sizes(cx, &formulas, &plan);
+  if (!parts->reports_faults) plan.condition_count = 0;
   hd_compiled compiled = {.kernels_compiled = code.compiled,
                           .contents = table.contents.items,
                           .buffer_count = table.contents.count,

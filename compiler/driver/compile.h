@@ -56,7 +56,7 @@ typedef struct {
   HD_VECTOR(hd_plan_tensor) inputs, outputs;
   hd_state_links states;
   hd_weight_filler *fill;
-  bool reports_faults;   // else an index out of range goes unseen, as suits inputs that were made up
+  bool reports_faults;   // else a wrong index or count goes unseen, as suits inputs that were made up
   bool shares_constants; // as in the settings. `fill` must then give their true values.
   // The network whose branches and loops the plan follows. With NULL, every launch runs once, in order.
   struct hd_network *flow;

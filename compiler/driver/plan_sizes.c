@@ -136,11 +136,20 @@ uint32_t hd_formula_for(hd_context *cx, hd_formula_table *table, hd_expr e) {
   return made;
 }
 
+// A plan of a few kernels, as the tuner makes, may lack a count that the model has.
+static bool takes_word(const hd_plan *plan, const hd_size_variable *variable) {
+  for (const hd_plan_launch *it = plan->launches; it < plan->launches + plan->launch_count; it++)
+    for (const hd_plan_argument *taken = it->arguments; taken < it->arguments + it->argument_count; taken++)
+      if (taken->region == HD_REGION_SIZES && taken->offset == (uint64_t)variable->number * sizeof(int32_t))
+        return true;
+  return false;
+}
+
 // Where the runtime finds a size: the first axis of an input that has it.
 static hd_plan_size source_of(hd_context *cx, hd_formula_table *table, const hd_plan *plan,
                               const hd_size_variable *variable) {
   hd_expr var = variable->var, definition = variable->definition;
-  if (variable->counted_by && variable->memory)
+  if (variable->counted_by && takes_word(plan, variable))
     return (hd_plan_size){HD_SIZE_IS_COUNTED, 0, var->lo, var->hi};
   if (variable->counted_by) definition = hd_index(cx, var->lo); // nothing needs it
   if (definition)

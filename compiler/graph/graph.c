@@ -141,9 +141,7 @@ hd_values hd_graph_apply_op(hd_context *cx, hd_graph *graph, const char *layer, 
   hd_func **funcs = HD_ARRAY(cx, hd_func *, input_count);
   bool is_constant = true;
   for (int i = 0; i < input_count; i++) {
-    if (inputs[i]->host_step)
-      hd_raise(cx, HD_UNSUPPORTED,
-               "it reads a tensor whose size depends on data, which only an output may be");
+    HD_ASSERT(cx, !inputs[i]->host_step);
     HD_PUSH(cx, node->inputs, inputs[i]);
     funcs[i] = inputs[i]->func;
     is_constant &= inputs[i]->is_constant;

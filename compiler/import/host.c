@@ -4,7 +4,7 @@ void *hd_host_result(hd_host_call *call, int index, hd_dtype type, const hd_shap
   return call->make_result(call, index, type, shape, false);
 }
 
-hd_values hd_layer_on_host_later(hd_layer *layer, hd_host_op op, hd_value *const *inputs) {
+hd_values hd_layer_on_host(hd_layer *layer, hd_host_op op, hd_value *const *inputs) {
   hd_context *cx = layer->cx;
   hd_host_step *step = HD_NEW(cx, hd_host_step);
   *step = (hd_host_step){.op = op, .subject = hd_format(cx, "layer '%s' (%s)", layer->name, op.name)};

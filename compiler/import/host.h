@@ -1,4 +1,5 @@
-// Steps that run on the host, between static plans, because the size of their results depends on data.
+// Steps that run on the host, between segments. They keep the counter, scan outputs and sequences of a loop
+// that cannot be a part of one plan.
 #ifndef HEDDLE_IMPORT_HOST_H
 #define HEDDLE_IMPORT_HOST_H
 
@@ -37,7 +38,7 @@ typedef struct hd_host_step {
 
 // Adds a step, and gives its results. `inputs` ends with NULL. The results have `host_step` set and neither
 // type nor shape, and can only be outputs of the graph or inputs of other such steps.
-hd_values hd_layer_on_host_later(hd_layer *layer, hd_host_op op, hd_value *const *inputs);
+hd_values hd_layer_on_host(hd_layer *layer, hd_host_op op, hd_value *const *inputs);
 
 // ---- Segments. docs/dynamic.md describes how a model is cut into them. ----
 

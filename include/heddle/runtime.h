@@ -207,6 +207,7 @@ const hd_tensor *hd_program_result(const hd_program *program, int index);
 // are device memory, but for pinned inputs, which stay on the host. Kernels work in those that are aligned to
 // 256 bytes, as an allocation is; others are copied on the device. It refuses what hd_program_run refuses.
 // The stream may be capturing a graph, which can then be replayed for as long as the program lives.
+// A program with branches or loops cannot be captured, and waits for the stream where they depend on data.
 hd_status hd_program_enqueue(hd_program *program, const hd_tensor *inputs, int input_count,
                              const hd_buffer *outputs, int output_count, void *stream);
 // Waits for the queued runs, and fails if one of them met an index out of range. The program's next run

@@ -35,6 +35,12 @@ def build_and_run(folder, compiler, program, *arguments):
     return subprocess.run([folder / "a.out"], cwd=folder, capture_output=True, check=True).stdout
 
 
+def runtime_flags():
+    runtime = HEDDLE.parents[1] / "lib/libheddle-runtime.a"
+    sanitizers = ["-fsanitize=address,undefined"] if b"__asan_" in runtime.read_bytes() else []
+    return [f"-I{ROOT}/include", runtime, "-pthread", "-ldl", *sanitizers]
+
+
 def export(heddle, net, *flags):
     done = heddle("export", net.save(heddle.folder / "net.onnx"), *flags)
     assert done.returncode == 0, done.stderr
@@ -98,7 +104,5 @@ def test_two_object_files_link_into_one_program(heddle):
         net = Net()
         net.check(op, net.input(4), [1.0, 10.0, 100.0, 1000.0])
         export(heddle, net, "--emit", "object", "--output", output, "--target", "cpu")
-    runtime = HEDDLE.parents[1] / "lib/libheddle-runtime.a"
-    sanitizers = ["-fsanitize=address,undefined"] if b"__asan_" in runtime.read_bytes() else []
-    arguments = [f"-I{ROOT}/include", "a.o", "b-net.o", runtime, "-pthread", "-ldl", *sanitizers]
+    arguments = ["a.o", "b-net.o", *runtime_flags()]
     assert build_and_run(heddle.folder, "gcc", PROGRAM_OF_OBJECTS, *arguments) == b"2 120 10300 1.004e+06"

@@ -8,7 +8,8 @@ from flow_support import FLOAT, INT64, Body, FlowNet, branch, is_one_plan, loop_
 from onnx import helper
 from support import assert_close
 from test_export import deploy, export
-from test_export_code import build_and_run
+from test_export_code import build_and_run, runtime_flags
+from test_tune import OPS, RULES
 
 
 def recurrence(steps=60, width=8, dtype=np.float32):
@@ -124,6 +125,20 @@ def test_a_branch_that_would_fail_does_so_only_if_it_is_taken(heddle):
     assert "(Reshape)" in heddle.refusal(net)
 
 
+def test_a_deep_nest_that_cannot_be_one_plan_is_not_tried_forever(heddle):
+    net = FlowNet()
+    x = net.input(70)
+    bodies = [loop_body(net) for _ in range(28)]
+    is_positive = net.node("Greater", total(net, x), 0.0)
+    ranks = {"then_branch": branch(net, "Neg", x), "else_branch": branch(net, "Unsqueeze", x, [0])}
+    value = total(net, net.node("If", is_positive, **ranks))
+    for body in reversed(bodies):
+        value = net.node("Loop", 1, "", 0.0, body=body.end(body.inputs[1], value), name=f"{body.prefix}_loop")
+    net.output(value)
+    shown = heddle("show", "graph", net.save(heddle.folder / "model.onnx"))
+    assert "# the rest is compiled when a run reaches it" in shown.stdout, shown.stderr
+
+
 def test_show_and_bench_see_every_part(heddle, device):
     flags = flags_for(heddle, recurrence())
     lines = [line.strip() for line in heddle("show", "graph", *flags).stdout.splitlines()]
@@ -154,6 +169,25 @@ def test_verify_checks_both_branches_and_follows_the_steps(heddle):
     assert heddle("verify", *flags, "--device=cpu", "--expected=wrong.npz").returncode == 1
 
 
+def test_tune_reaches_a_loop_and_a_branch_that_is_not_taken(heddle):
+    net = FlowNet()
+    x, rounds = net.input(64, 32), net.feed(np.array(3))
+    body = loop_body(net)
+    rectified = body.node("Relu", body.inputs[2])
+    graph = body.end(body.inputs[1], rectified, rectified)
+    last, stack = net.multiple(2, "Loop", rounds, "", x, body=graph)
+    never = net.node("Greater", total(net, x), 1e9)
+    net.check("If", never, then_branch=branch(net, "Abs", last), else_branch=branch(net, "Neg", last))
+    net.output(stack)
+    (heddle.folder / "own.op").write_text(OPS)
+    (heddle.folder / "own.sched").write_text(RULES)
+    flags = *flags_for(heddle, net), "--ops=own.op", "--schedule=own.sched", "--own-rules"
+    done = heddle("tune", *flags, "--device=cpu", "--budget=40", "--output=tuned.sched")
+    assert done.returncode == 0, done.stderr
+    text = (heddle.folder / "tuned.sched").read_text()
+    assert 'relu: rule = "own turned"' in text and "abs.magnitude: PACE = 2" in text
+
+
 def test_a_bundle_holds_them(heddle, device):
     net = recurrence()
     export(heddle, net, "--device", device)
@@ -165,29 +199,36 @@ def test_a_bundle_holds_them(heddle, device):
 
 
 PROGRAM = """
-#include "flow/flow.h"
 #include <stdio.h>
-static flow_memory memory;
 static float x[61 * 16], y[61 * 16];
 int main(void) {
   FILE *file = fopen("x.bin", "rb");
-  while (file && fread(x, sizeof x, 1, file))
-    if (flow_run(&memory, x, x + 16, y, y + 16) || !fwrite(y, sizeof y, 1, stdout)) return 1;
+  if (!file || OPEN) return 1;
+  while (fread(x, sizeof x, 1, file))
+    if (flow_run(&flow, x, x + 16, y, y + 16) || !fwrite(y, sizeof y, 1, stdout)) return 1;
   return 0;
 }
 """
 
 
-def test_plain_c_holds_them(heddle):
+@pytest.mark.parametrize("kind", ["c", "object"])
+def test_exported_code_holds_them(heddle, kind):
     net = recurrence()
-    export(heddle, net, "--emit=c", output="flow")
+    if kind == "c":
+        export(heddle, net, "--emit=c", output="flow")
+        head = '#include "flow/flow.h"\nstatic flow_memory flow;\n#define OPEN 0'
+        arguments = list((heddle.folder / "flow").glob("*.c"))
+    else:
+        export(heddle, net, "--emit=object", "--target=cpu", output="flow.o")
+        head = '#include "flow.h"\nstatic flow_net flow;\n#define OPEN flow_open(&flow, NULL)'
+        arguments = ["flow.o", *runtime_flags()]
     given, wanted = [], []
     for _ in range(2):
         given += [array.ravel() for array in net.feeds.values()]
         wanted += [array.ravel() for array in net.expected().values()]
         net.feeds = {name: -array for name, array in net.feeds.items()}
     np.concatenate(given).tofile(heddle.folder / "x.bin")
-    printed = build_and_run(heddle.folder, "gcc", PROGRAM, *(heddle.folder / "flow").glob("*.c"))
+    printed = build_and_run(heddle.folder, "gcc", head + PROGRAM, *arguments)
     assert_close({"y": np.frombuffer(printed, np.float32)}, {"y": np.concatenate(wanted)})
 
 

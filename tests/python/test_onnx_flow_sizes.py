@@ -115,6 +115,20 @@ def test_a_tensor_that_doubles_gets_room_too(heddle):
     heddle.compare(net)
 
 
+def test_a_loop_resizes_to_sizes_from_data(heddle):
+    """As a detector does to paste each mask into its box."""
+    net = FlowNet()
+    masks, sizes = net.input(20, 1, 1, 4, 4), net.feed(net.random.integers(1, 12, (20, 2)))
+    body = loop_body(net)
+    index, goes_on, found = body.inputs
+    size = body.node("Concat", [1, 1], body.node("Max", body.node("Gather", sizes, index), 1), axis=0)
+    resized = body.node("Resize", body.node("Gather", masks, index), "", "", size, mode="linear")
+    more = body.node("Concat", found, body.node("Reshape", total(body, resized), [1]), axis=0)
+    net.check("Loop", net.feed(np.array(20)), "", np.zeros(0, np.float32), body=body.end(goes_on, more))
+    heddle.compare(net)
+    assert is_one_plan(heddle, net)
+
+
 def test_a_bundle_decodes_any_prompt_and_refuses_to_outgrow_its_room(heddle):
     heddle.environment["HEDDLE_LOOP_ROOM"] = "16"
     export(heddle, decoder([3], 1), "--shape=x0=1..8", "--device=cpu")

@@ -73,9 +73,6 @@ static void gather_bottoms(builder *b, hd_caffe_node *node) {
   for (int at = 0; at < node->bottom_count; at++) {
     const hd_caffe_blob *bottom = node->step->bottoms.items[at];
     node->bottoms[at] = hd_map_get(&b->values, bottom);
-    if (node->bottoms[at]->host_step)
-      hd_raise(b->cx, HD_UNSUPPORTED,
-               "the size of its bottom '%s' depends on data, so that can only be an output", bottom->name);
   }
 }
 

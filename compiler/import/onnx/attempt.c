@@ -3,6 +3,8 @@
 #include "compiler/import/onnx/builder.h"
 #include "compiler/import/onnx/sequence.h"
 
+enum { ATTEMPT_COST = 50 }; // in ops
+
 const char *hd_onnx_form(hd_context *cx, const hd_value *value) {
   return hd_format(cx, "%s%s", hd_dtype_name(value->type), hd_shape_text(cx, &value->shape));
 }
@@ -114,6 +116,8 @@ const char *hd_onnx_attempt(hd_onnx_builder *b, const hd_onnx_step *step, bool m
   hd_context *cx = b->cx;
   if (reads_any(b, step, is_packed)) // unpacking one cannot be undone
     return hd_format(cx, "%s reads a sequence that is on the host", hd_onnx_step_subject(cx, step));
+  if (b->undone_ops > HD_MAX_NODES) // each level of a nest multiplies the attempts at those inside it
+    return hd_format(cx, "%s is in a nest that takes too many attempts", hd_onnx_step_subject(cx, step));
   hd_graph *graph = b->known.graph, before = *graph;
   int64_t unrolled_steps = b->unrolled_steps;
   hd_sizes *sizes = hd_sizes_of(cx);
@@ -127,6 +131,7 @@ const char *hd_onnx_attempt(hd_onnx_builder *b, const hd_onnx_step *step, bool m
   if (!cause && a.obstacle) cause = hd_format(cx, "%s %s", hd_onnx_step_subject(cx, step), a.obstacle);
   forget_bodies(b, step);
   if (cause) {
+    b->undone_ops += graph->applied - before.applied + ATTEMPT_COST;
     *graph = before;
     b->unrolled_steps = unrolled_steps;
     sizes->variables.count = size_count;

@@ -22,7 +22,7 @@ typedef struct {
   hd_known_values known;
   hd_value **values;          // by a variable's number; NULL until it is computed
   hd_onnx_progress *progress; // by a step's number
-  int64_t unrolled_steps;
+  int64_t unrolled_steps, undone_ops;
   hd_exprs guarded; // the tests of sizes that are required only where a branch or a loop runs
 } hd_onnx_builder;
 

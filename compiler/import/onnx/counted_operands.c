@@ -62,14 +62,15 @@ static hd_value *guess_room(hd_layer *layer, hd_value *operand, int64_t at, hd_e
   return counted;
 }
 
-// These make a tensor as long as they are told to. Others only rearrange one, which a guess would not suit.
-static bool makes_length(const hd_onnx_node *node) {
+// These make a tensor as large as they are told to. Others only rearrange one, which a guess would not suit.
+static int most_guesses(const hd_onnx_node *node) {
   const char *name = node->row->name;
+  if (!strcmp(name, "Resize")) return 2;
   return !strcmp(name, "Range") || !strcmp(name, "ConstantOfShape") || !strcmp(name, "Expand");
 }
 
-// NULL if it has no bound, and `*may_guess` is false or has been used up.
-static hd_value *size_for(hd_layer *layer, hd_value *operand, int64_t at, range matters, bool *may_guess) {
+// NULL if it has no bound, and no guess is left.
+static hd_value *size_for(hd_layer *layer, hd_value *operand, int64_t at, range matters, int *guesses_left) {
   hd_element_bounds bounds = hd_bounds_of_element(layer->cx, operand, at);
   int64_t size;
   if (!bounds.expression->reads && hd_formula_size(layer->cx, bounds.expression, &size))
@@ -78,8 +79,8 @@ static hd_value *size_for(hd_layer *layer, hd_value *operand, int64_t at, range 
   if (counted) return counted;
   double least = fmin(fmax(bounds.least, matters.least), matters.most);
   double most = fmax(fmin(bounds.most, matters.most), matters.least);
-  if (most > MOST_CAPACITY && *may_guess) {
-    *may_guess = false;
+  if (most > MOST_CAPACITY && *guesses_left) {
+    --*guesses_left;
     return guess_room(layer, operand, at, bounds);
   }
   // Elsewhere than in those operators, a negative size has a meaning of its own.
@@ -98,10 +99,10 @@ bool hd_onnx_count_operand(hd_onnx_node *node, const hd_value *operand) {
   int64_t count = hd_shape_elements(&operand->shape);
   if (count > MOST_ELEMENTS) return false;
   hd_value *sizes[MOST_ELEMENTS];
-  bool may_guess = makes_length(node);
+  int guesses_left = most_guesses(node);
   for (int64_t at = 0; at < count; at++)
     if (!(sizes[at] =
-              size_for(node->layer, node->inputs[input], at, range_that_matters(node, input), &may_guess)))
+              size_for(node->layer, node->inputs[input], at, range_that_matters(node, input), &guesses_left)))
       return false;
   hd_value *list =
       hd_layer_cast(node->layer, hd_layer_concat(node->layer, sizes, (int)count, 0), operand->type);

@@ -39,7 +39,7 @@ static hd_values on_host(const hd_onnx_loop *l, hd_host_function *run, int resul
                          hd_value *const *inputs) {
   hd_onnx_wait(l->b, l->step, "is a loop that runs a segment for each iteration");
   hd_host_op op = {.name = l->step->row->name, .run = run, .result_count = result_count};
-  return hd_layer_on_host_later(l->node->layer, op, inputs);
+  return hd_layer_on_host(l->node->layer, op, inputs);
 }
 
 // ---- The importer's part ----

@@ -27,7 +27,7 @@ static tensor_list read_tensors(hd_context *cx, const hd_tensor *bytes) {
 
 static hd_values on_host(hd_layer *layer, hd_host_op op, hd_value *const *inputs) {
   op.name = "sequence";
-  return hd_layer_on_host_later(layer, op, inputs);
+  return hd_layer_on_host(layer, op, inputs);
 }
 
 // ---- Packing and unpacking ----
