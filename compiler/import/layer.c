@@ -6,6 +6,8 @@
 #include "compiler/import/size_arithmetic.h"
 #include "compiler/ir/scalar.h"
 
+#include <string.h>
+
 // ---- Shapes ----
 
 hd_shape hd_shape_filled(int rank, int64_t value) {
@@ -311,13 +313,42 @@ static hd_value *gather_by_slice(hd_layer *layer, hd_value *x, hd_value *indices
   return is_even ? hd_layer_slice_axis(layer, x, axis, start, step, count) : NULL;
 }
 
+static bool is_result_of(const hd_value *x, const char *op) {
+  return x->producer && !x->variable && strcmp(hd_op_name(x->producer->op), op) == 0;
+}
+
+// Whether the indices count upward from a number that is not negative, as the positions of a live number of
+// tokens do. Models make those as a range, or as the start of a constant list.
+static bool counts_upward(hd_context *cx, const hd_value *indices, int64_t *out_first) {
+  while (is_result_of(indices, "reshape")) indices = indices->producer->inputs.items[0];
+  bool is_ramp = is_result_of(indices, "ramp");
+  if (!is_ramp && !is_result_of(indices, "slice")) return false;
+  const hd_node *node = indices->producer;
+  hd_value *list = node->inputs.items[0];
+  int64_t next;
+  if (!list->is_constant || !hd_element_size(cx, list, 0, out_first) || *out_first < 0) return false;
+  if (is_ramp) return hd_element_size(cx, node->inputs.items[1], 0, &next) && next == 1;
+  const hd_constant *start = hd_bindings_find(&node->attributes, "start"),
+                    *step = hd_bindings_find(&node->attributes, "step");
+  if (!start || !step || hd_shape_without_ones(&list->shape).rank != 1) return false;
+  for (int axis = 0; axis < list->shape.rank; axis++)
+    if (start->integers[axis] != 0 || step->integers[axis] != 1) return false;
+  for (int64_t at = 1; at < hd_shape_elements(&list->shape); at++)
+    if (!hd_element_size(cx, list, at, &next) || next < 0 || next - at != *out_first) return false;
+  return true;
+}
+
 hd_value *hd_layer_gather(hd_layer *layer, hd_value *x, hd_value *indices, int axis) {
   hd_shape shape = hd_shape_part(&x->shape, 0, axis);
   for (int at = 0; at < indices->shape.rank; at++)
     hd_shape_append(layer->cx, &shape, indices->shape.dims[at]);
   for (int at = axis + 1; at < x->shape.rank; at++) hd_shape_append(layer->cx, &shape, x->shape.dims[at]);
 
-  hd_value *slice = gather_by_slice(layer, x, indices, axis);
+  int64_t first, count = hd_shape_size(layer->cx, &indices->shape);
+  bool is_run = hd_is_live(layer->cx, count) && counts_upward(layer->cx, indices, &first) &&
+                first <= hd_capacity(layer->cx, x->shape.dims[axis]) - hd_least_size(layer->cx, count);
+  hd_value *slice = is_run ? hd_layer_slice_axis(layer, x, axis, first, 1, count)
+                           : gather_by_slice(layer, x, indices, axis);
   if (slice) return hd_layer_reshape(layer, slice, &shape);
   return hd_layer_apply(layer, "gather", HD_INPUTS(x, indices),
                         HD_ATTRIBUTES(hd_layer_integer(layer, "axis", axis)));

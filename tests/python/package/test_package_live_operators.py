@@ -180,6 +180,12 @@ def test_indices(tmp_path, device):
     net.check("Gather", x, at, axis=1)
     net.check("Gather", x, [0, -1], axis=1)
     net.check("Gather", x, net.node("Sub", h, 1), axis=1)
+    table = net.weight(20, 2)
+    for step in (1, 2):  # a run of positions, and what is none
+        net.check(
+            "Gather", table, net.node("Unsqueeze", net.node("Range", 1, net.node("Add", h, 2), step), [0])
+        )
+        net.check("Gather", table, net.node("Slice", np.arange(2, 20, step)[None], [0], net.size(x, 1), [1]))
     net.check("GatherElements", x, at, axis=1)
     net.check("ScatterElements", x, at, net.live("n", "k", 3), axis=1, reduction="add")
     pairs = net.node("Concat", net.indices("j", 1, below="n"), net.indices("j", 1, below="h"), axis=1)
