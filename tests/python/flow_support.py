@@ -13,6 +13,17 @@ class FlowNet(Net):
     bodies = 0
 
 
+class RandomNet:
+    """The start of a class that grows a net from a seed."""
+
+    def __init__(self, seed: int) -> None:
+        self.net = FlowNet(seed=seed)
+        self.random = self.net.random
+
+    def pick(self, options: list[Any]) -> Any:
+        return options[self.random.integers(len(options))]
+
+
 class Body:
     """A subgraph: the nodes that are added to the net between its creation and `end`."""
 

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from flow_support import FLOAT, INT64, Body, FlowNet, branch, is_one_plan, loop_body, total
+from flow_support import FLOAT, INT64, Body, FlowNet, RandomNet, branch, is_one_plan, loop_body, total
 from onnx import helper
 from support import assert_close
 from test_export import deploy, export
@@ -232,15 +232,8 @@ def test_exported_code_holds_them(heddle, kind):
     assert_close({"y": np.frombuffer(printed, np.float32)}, {"y": np.concatenate(wanted)})
 
 
-class Grower:
+class Grower(RandomNet):
     """Random nests over matrices of small whole numbers, so that no rounding can tip a condition."""
-
-    def __init__(self, seed):
-        self.net = FlowNet(seed=seed)
-        self.random = self.net.random
-
-    def pick(self, options):
-        return options[self.random.integers(len(options))]
 
     def numbers(self):
         return self.random.integers(-3, 4, (4, 4)).astype(np.float32)

@@ -2,17 +2,10 @@
 
 import numpy as np
 import pytest
-from flow_support import FLOAT, INT64, Body, FlowNet, loop_body, total
+from flow_support import FLOAT, INT64, Body, RandomNet, loop_body, total
 
 
-class Grower:
-    def __init__(self, seed):
-        self.net = FlowNet(seed=seed)
-        self.random = self.net.random
-
-    def pick(self, options):
-        return options[self.random.integers(len(options))]
-
+class Grower(RandomNet):
     def numbers(self):
         return self.random.integers(-3, 4, self.pick([2, 3, 40])).astype(np.float32)
 
