@@ -219,6 +219,39 @@ def test_arithmetic_on_sizes(tmp_path, device):
     net.compare(tmp_path, device)
 
 
+def random_size(net, sizes, depth):
+    """Integer arithmetic on `sizes`, some of which goes by way of floats."""
+    pick = net.random.choice
+    if not depth:
+        return str(pick(sizes))
+    a, number = random_size(net, sizes, depth - 1), int(pick([2, 2, 3, 4, 8]))
+    kind = pick(["pair", "pair", "number", "rest", "floats"])
+    if kind == "pair":
+        return net.node(pick(["Add", "Sub", "Sub", "Min", "Max"]), a, random_size(net, sizes, depth - 1))
+    if kind == "number":
+        return net.node(pick(["Add", "Sub", "Mul", "Div", "Div", "Mod"]), a, number)
+    if kind == "rest":
+        return net.node(
+            pick(["Add", "Sub"]), a, net.node("Mod", net.node(pick(["Neg", "Identity"]), a), number)
+        )
+    real = net.node(
+        pick(["Mul", "Div", "Sub"]), net.node("Cast", a, to=FLOAT), float(pick([0.5, 0.75, 3, -2, 7]))
+    )
+    return net.node("Cast", net.node(pick(["Floor", "Ceil", "Identity"]), real), to=INT64)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_formulas_for_sizes(tmp_path, seed):
+    """Each gives a result its length, which shows a formula that is simplified or bounded wrongly."""
+    net = LiveNet(h=(1, 37), w=(5, 9))
+    net.random = np.random.default_rng(seed)
+    x = net.live("h", "w")
+    sizes = [net.scalar_size(x, axis) for axis in (0, 0, 0, 1)]
+    for _ in range(12):
+        net.check("Range", -3, random_size(net, sizes, 4), 1)
+    net.compare(tmp_path, "cpu")
+
+
 def test_sizes_that_always_fit_need_no_condition(tmp_path, device, environment):
     """Strides that leave a rest, and windows of a picture that is padded to a multiple of them."""
     net = LiveNet(h=(8, 99), w=(8, 99))
