@@ -40,7 +40,7 @@ def test_suppression_of_random_boxes(heddle):
     heddle.compare(net)
 
 
-def test_kernels_run_before_and_after_a_host_step(heddle, device):
+def test_kernels_run_before_and_after_a_selection(heddle, device):
     net = Net()
     x = net.input(20, 6)
     kept = net.node("NonZero", net.node("Greater", net.node("ReduceMean", x, [1], keepdims=0), 0.0))

@@ -82,7 +82,7 @@ def test_emptying_the_entries_of_the_cache_changes_nothing(tmp_path):
 def test_a_model_that_compiles_as_it_runs_keeps_its_external_data(tmp_path):
     net = Net()
     x = net.input(4)
-    kept = net.node("Compress", x, net.node("Greater", x, 0.0))
+    kept = net.node("Squeeze", net.node("Compress", x, net.node("Greater", x, 0.0)))  # data decides its rank
     net.check("Mul", kept, net.constant([[2.0], [3.0]]))
     onnx.save(net.model(), "m.onnx", save_as_external_data=True, location="m.data", size_threshold=0)
     model = load("m.onnx")
