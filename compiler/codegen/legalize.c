@@ -4,6 +4,7 @@
 
 #include "compiler/codegen/expand.h"
 #include "compiler/codegen/gates.h"
+#include "compiler/ir/limits.h"
 
 typedef struct {
   bool converts_f16, rounds_to_bf16;
@@ -80,11 +81,28 @@ hd_predicate_parts hd_split_predicate(hd_context *cx, hd_expr predicate, hd_expr
   return parts;
 }
 
-static hd_stmt branch_around_store(hd_context *cx, hd_store store) {
+// A GPU has no masks, so a vector along a live axis would be stored lane by lane. That is left to the one
+// vector which the live size cuts.
+static hd_stmt store_whole_vectors(hd_context *cx, hd_store store) {
+  hd_expr always = hd_bool(cx, true), test = store.predicate, first;
+  hd_stmt by_lanes = hd_store_stmt(cx, store);
+  if (!test->has_sizes || test->reads || store.buffer->space != HD_GLOBAL ||
+      !hd_is_limit_on(cx, test, store.lane) ||
+      !hd_is_aligned_run(cx, store.buffer, store.index, always, store.lane, &first))
+    return by_lanes;
+  hd_rewriter holds = {.only_vars = test->vars};
+  hd_map_put(cx, &holds.done, test, always);
+  hd_expr is_whole = hd_substitute(cx, test, &store.lane, (hd_expr[]){hd_index(cx, store.lane->hi)}, 1);
+  return hd_if(cx, is_whole, hd_rewrite_stmt(cx, &holds, by_lanes), by_lanes);
+}
+
+static hd_stmt branch_around_store(hd_context *cx, const hd_target *target, hd_store store) {
   if (store.lane && store.lane->lo == store.lane->hi) store.lane = NULL;
   hd_predicate_parts parts = hd_split_predicate(cx, store.predicate, store.lane);
   store.predicate = parts.varying;
-  return hd_if(cx, parts.uniform, hd_store_stmt(cx, store), hd_nothing());
+  return hd_if(cx, parts.uniform,
+               target->api == HD_CPU ? hd_store_stmt(cx, store) : store_whole_vectors(cx, store),
+               hd_nothing());
 }
 
 // NULL unless `s` is a branch with one arm, whose condition no store can change.
@@ -109,9 +127,9 @@ static hd_stmt join_branches(hd_context *cx, hd_stmt block) {
   return hd_block(cx, joined.items, joined.count);
 }
 
-static hd_stmt place_branches(hd_context *cx, hd_stmt s, void *unused) {
-  if (s->kind == HD_STORE) return branch_around_store(cx, s->store);
-  s = hd_map_children(cx, s, place_branches, unused);
+static hd_stmt place_branches(hd_context *cx, hd_stmt s, void *target) {
+  if (s->kind == HD_STORE) return branch_around_store(cx, target, s->store);
+  s = hd_map_children(cx, s, place_branches, target);
   return s->kind == HD_BLOCK ? join_branches(cx, s) : s;
 }
 
@@ -119,7 +137,7 @@ hd_stmt hd_legalize(hd_context *cx, hd_stmt s, const hd_target *target) {
   device_math math = {hd_target_can(target, HD_HAS_F16_CONVERSION),
                       hd_target_can(target, HD_HAS_BF16_ROUNDING), .has_functions = target->api != HD_CPU};
   hd_rewriter rewriter = {.rule = legalize_expr, .state = &math};
-  return place_branches(cx, hd_rewrite_stmt(cx, &rewriter, s), NULL);
+  return place_branches(cx, hd_rewrite_stmt(cx, &rewriter, s), (void *)target);
 }
 
 // ---- Words ----

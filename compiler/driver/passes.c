@@ -80,10 +80,19 @@ static void join_launches(hd_context *cx, hd_pass_state *s) {
   s->launches = hd_side_by_side(cx, s->target, s->launches);
 }
 
+// About how many times larger a tensor's capacity is than what a typical run uses of it.
+static uint64_t slack_of_sizes(hd_context *cx) {
+  enum { MOST_SLACK = 16 };
+  double slack = 1;
+  HD_EACH (size, hd_sizes_of(cx)->variables) slack *= (double)(*size)->var->hi / (double)(*size)->typical;
+  return slack < 1 ? 1 : slack < MOST_SLACK ? (uint64_t)slack : MOST_SLACK;
+}
+
 static void place_memory(hd_context *cx, hd_pass_state *s) {
   // CUDA alone runs launches side by side. That pays while they are small, with tensors that fit in its
   // cache.
-  uint64_t spare_bytes = s->target->api == HD_CUDA ? (uint64_t)s->target->l2_bytes / 4 : 0;
+  uint64_t spare_bytes =
+      s->target->api == HD_CUDA ? (uint64_t)s->target->l2_bytes / 4 * slack_of_sizes(cx) : 0;
   s->memory = hd_plan_memory(cx, s->launches, spare_bytes, (uint64_t)s->target->buffer_bytes);
 }
 

@@ -109,12 +109,12 @@ hd_given_input *hd_give_ranged_inputs(hd_context *cx, const hd_model *model, con
     for (int axis = 0; axis < inputs[input].shape.rank; axis++, at++) {
       const char *symbol = model->file->inputs.items[input].symbols[axis];
       const char *name = symbol ? hd_as_identifier(cx, symbol) : hd_format(cx, "size%d", at);
-      if (ranges.axes[at].source == at)
-        sizes[at] = hd_size_create(cx, name, ranges.axes[at].least, ranges.axes[at].most);
+      const hd_axis_range *it = &ranges.axes[at];
+      if (it->source == at) sizes[at] = hd_size_create(cx, name, it->least, it->limit ? it->limit : it->most);
     }
   }
   for (int at = 0; at < ranges.count; at++)
-    if (ranges.axes[at].typical)
+    if (ranges.axes[at].typical && ranges.axes[at].typical < hd_capacity(cx, sizes[at]))
       hd_size_variable_of(cx, hd_size_expr(cx, sizes[at]))->typical = ranges.axes[at].typical;
   const hd_axis_range *it = ranges.axes;
   for (int input = 0; input < count; input++)

@@ -31,6 +31,10 @@ typedef struct {
   hd_ranges latest, ranges;
 } chooser;
 
+static int64_t larger(int64_t a, int64_t b) {
+  return a > b ? a : b;
+}
+
 // ---- Ranges ----
 
 hd_ranges hd_exact_ranges(hd_context *cx, const hd_tensor *inputs, int input_count) {
@@ -72,7 +76,7 @@ void hd_split_range(hd_ranges ranges, int axis, bool keeps_one) {
 void hd_pin_range(hd_ranges ranges, int axis, int64_t extent) {
   ranges.axes[axis].least = ranges.axes[axis].most = extent;
   ranges.axes[axis].is_pinned = true;
-  ranges.axes[axis].typical = 0;
+  ranges.axes[axis].typical = ranges.axes[axis].limit = 0;
   follow_sources(ranges);
 }
 
@@ -117,23 +121,36 @@ static bool counts_for_tier(hd_ranges ranges, int at) {
 typedef struct {
   double left, exponent; // of the product that the axes are to have
   int last;              // of those axes
+  double growth;         // how many times its least extent an axis can be, within the tier
 } tier;
 
 static tier tier_of(hd_ranges ranges, const hd_tensor *inputs) {
-  double live = 1, capacity = 1, product = 1, ratio = TIER_RATIO;
+  double live = 1, least = 1, capacity = 1, product = 1, ratio = TIER_RATIO;
   int last = -1;
   for (int at = 0, number = 0; at < ranges.count; at++, number++) {
     for (; number >= inputs->shape.rank; inputs++) number -= inputs->shape.rank;
     if (ranges.axes[at].is_cache) ratio = PROMPT_TIER_RATIO;
     if (!counts_for_tier(ranges, at)) continue;
-    live *= (double)inputs->shape.dims[number];
+    live *= (double)larger(inputs->shape.dims[number], 1);
+    least *= (double)larger(ranges.axes[at].least, 1);
     capacity *= (double)ranges.axes[last = at].most;
     if (number) product = FIRST_TIER;
   }
   double first = product;
   while (product < live) product *= ratio;
   if (ratio == TIER_RATIO && product >= FINE_TIERS * first && live <= 0.75 * product) product *= 0.75;
-  return product < capacity ? (tier){product, log(product) / log(capacity), last} : (tier){capacity, 1, last};
+  product = fmin(product, capacity);
+  return (tier){product, product < capacity ? log(product) / log(capacity) : 1, last, product / least};
+}
+
+// A lower capacity saves memory, and lets rules keep short rows whole.
+static int64_t limit_in(const tier *t, hd_ranges ranges, int at) {
+  const hd_axis_range *it = &ranges.axes[at];
+  if (!counts_for_tier(ranges, at)) return 0;
+  int64_t limit = 2;
+  while (limit < it->most && (limit <= it->least || (double)limit < t->growth * (double)larger(it->least, 1)))
+    limit *= 2;
+  return limit < it->most ? limit : 0;
 }
 
 // Each axis gets the same power of its capacity, and the last what is left. Call it for each in order.
@@ -148,13 +165,18 @@ static int64_t take_typical(tier *t, hd_ranges ranges, int at) {
 
 void hd_aim_ranges(hd_ranges ranges, const hd_tensor *inputs) {
   tier t = tier_of(ranges, inputs);
-  for (int at = 0; at < ranges.count; at++) ranges.axes[at].typical = take_typical(&t, ranges, at);
+  for (int at = 0; at < ranges.count; at++) {
+    ranges.axes[at].typical = take_typical(&t, ranges, at);
+    ranges.axes[at].limit = limit_in(&t, ranges, at);
+  }
 }
 
 bool hd_ranges_are_aimed(hd_ranges ranges, const hd_tensor *inputs) {
   tier t = tier_of(ranges, inputs);
   for (int at = 0; at < ranges.count; at++)
-    if (ranges.axes[at].typical != take_typical(&t, ranges, at)) return false;
+    if (ranges.axes[at].typical != take_typical(&t, ranges, at) ||
+        ranges.axes[at].limit != limit_in(&t, ranges, at))
+      return false;
   return true;
 }
 
@@ -302,10 +324,6 @@ static int64_t round_up(int64_t extent, bool has_halves) {
   while (power < extent) power *= 2;
   int64_t rounded = has_halves && power / 4 * 3 >= extent ? power / 4 * 3 : power;
   return rounded < INT32_MAX ? rounded : INT32_MAX;
-}
-
-static int64_t larger(int64_t a, int64_t b) {
-  return a > b ? a : b;
 }
 
 static int64_t capacity_of(const given_axis *it, bool is_cache, spending level) {

@@ -9,6 +9,7 @@
 typedef struct {
   int64_t least, most; // equal for an exact axis
   int64_t typical;     // the extent that its schedules suit best, or 0 for `most`
+  int64_t limit;       // the capacity that its tier needs, or 0 for `most`
   int32_t source;      // the axis whose size it has, which is its own number if the size is its own
   int32_t addend; // -1, or an axis whose size is added to that, as a decoder's mask adds tokens to its past
   int32_t is_pinned; // the model needs a plain number for it
@@ -45,8 +46,8 @@ void hd_split_range(hd_ranges ranges, int axis, bool keeps_one);
 void hd_pin_range(hd_ranges ranges, int axis, int64_t extent);
 
 // Tiles that fill a GPU at the capacities leave it idle at much smaller sizes. So there, the runs in one set
-// of ranges fall into tiers, by the product of their sizes, and each tier has a plan. This sets `typical` for
-// the inputs' tier,
+// of ranges fall into tiers, by the product of their sizes, and each tier has a plan. This sets `typical` and
+// `limit` for the inputs' tier,
 void hd_aim_ranges(hd_ranges ranges, const hd_tensor *inputs);
 // and this says whether it is so set. The ranges must cover the inputs.
 bool hd_ranges_are_aimed(hd_ranges ranges, const hd_tensor *inputs);

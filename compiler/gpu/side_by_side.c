@@ -17,6 +17,7 @@ enum {
 typedef struct {
   hd_launches members;
   int arguments;
+  hd_map sizes; // that the host knows, for each of which its members share one argument
   bool is_open; // to more members
 } group;
 
@@ -35,8 +36,15 @@ static bool may_join(hd_context *cx, const hd_target *target, const hd_routine *
          (hd_target_has(target, HD_BRANCH_BARRIERS) || !hd_has_barrier(cx, routine->body));
 }
 
-static bool has_room(const group *g, const hd_routine *routine) {
-  return g->is_open && g->arguments + routine->arguments.count <= MOST_ARGUMENTS;
+static int new_arguments(hd_context *cx, const group *g, const hd_routine *routine) {
+  int count = routine->arguments.count;
+  for (hd_stmt s = routine->body; hd_reads_known_size(cx, s); s = s->let.body)
+    count -= hd_map_get(&g->sizes, s->let.var) != NULL;
+  return count;
+}
+
+static bool has_room(hd_context *cx, const group *g, const hd_routine *routine) {
+  return g->is_open && g->arguments + new_arguments(cx, g, routine) <= MOST_ARGUMENTS;
 }
 
 static uint64_t work_of_a_block(const hd_launch *launch) {
@@ -50,7 +58,9 @@ static void add_member(hd_context *cx, group *g, hd_launch *launch) {
   for (; at > 0 && work_of_a_block(g->members.items[at - 1]) < work_of_a_block(launch); at--)
     g->members.items[at] = g->members.items[at - 1];
   g->members.items[at] = launch;
-  g->arguments += launch->routine.arguments.count;
+  g->arguments += new_arguments(cx, g, &launch->routine);
+  for (hd_stmt s = launch->routine.body; hd_reads_known_size(cx, s); s = s->let.body)
+    hd_map_put(cx, &g->sizes, s->let.var, launch);
 }
 
 // Each launch goes to the first group of its block with room that follows all of those that it waits for.
@@ -66,7 +76,7 @@ static group_list independent_groups(hd_context *cx, const hd_target *target, hd
     int at = joins ? first_group : groups.count;
     HD_EACH (earlier, waits_for[i])
       if (at <= group_of[*earlier]) at = group_of[*earlier] + 1;
-    while (at < groups.count && !has_room(&groups.items[at], routine)) at++;
+    while (at < groups.count && !has_room(cx, &groups.items[at], routine)) at++;
     if (at == groups.count) HD_PUSH(cx, groups, (group){.is_open = joins});
     add_member(cx, &groups.items[group_of[i] = at], launches.items[i]);
   }

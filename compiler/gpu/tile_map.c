@@ -138,18 +138,6 @@ static bool source_axes(matcher *m, const hd_expr *values, axes *out_axes) {
   return out_axes->count > 0;
 }
 
-// The engine gives zeros outside the source, so the stage may ask for them there alone.
-static bool has_its_zeros(matcher *m) {
-  hd_context *cx = m->cx;
-  const hd_expr *values = axis_values(m);
-  const hd_domain *source = &m->call->func->axes;
-  hd_expr inside = hd_within_domain(cx, source, indices_at(m, values));
-  axes all;
-  if (hd_domain_varies(source) && source_axes(m, values, &all))
-    inside = hd_and(cx, inside, hd_within_axes(cx, all, true));
-  return hd_and(cx, inside, m->is_read) == inside;
-}
-
 static bool is_fixed(const matcher *m, hd_expr e) {
   return !hd_depends(m->cx, e, m->row) && !hd_depends(m->cx, e, m->column);
 }
@@ -175,6 +163,21 @@ static axes joined(const matcher *m, axes apart, bool joins_rows) {
     }
   }
   return all;
+}
+
+// The engine gives zeros outside the source, so the stage may ask for them there alone. With live sizes, the
+// tests of axes and of their fusion are not seen to be the same, so both are known.
+static bool has_its_zeros(matcher *m) {
+  hd_context *cx = m->cx;
+  const hd_expr *values = axis_values(m);
+  const hd_domain *source = &m->call->func->axes;
+  hd_expr inside = hd_within_domain(cx, source, indices_at(m, values));
+  axes all;
+  if (hd_domain_varies(source) && source_axes(m, values, &all))
+    inside =
+        hd_and(cx, inside,
+               hd_and(cx, hd_within_axes(cx, all, true), hd_within_axes(cx, joined(m, all, true), true)));
+  return hd_and(cx, inside, m->is_read) == inside;
 }
 
 // ---- Maps ----

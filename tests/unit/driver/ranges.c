@@ -103,6 +103,7 @@ CONTEXT_TEST(runs_of_like_volume_share_a_tier) {
   hd_ranges ranges = request.latest;
   hd_aim_ranges(ranges, request.inputs);
   assert_true(ranges.axes[0].typical == 4 && ranges.axes[1].typical == 64 && !ranges.axes[2].typical);
+  assert_true(!ranges.axes[0].limit && ranges.axes[1].limit == 256);
   hd_tensor other[2] = {{.shape = {2, {8, 25}}}, {.shape = {2, {8, 25}}}};
   assert_true(hd_ranges_are_aimed(ranges, other));
   other[0].shape.dims[1] = other[1].shape.dims[1] = 24;

@@ -98,7 +98,8 @@ BACK_END_TEST(tf32_is_rounded_with_or_without_the_engine) {
 // ---- The built-in rule ----
 
 // A product whose input has its channels last. Extents are at most `most`, but for channels.
-static test_network random_network(hd_context *cx, uint64_t *seed, int most, int most_channels) {
+static test_network random_network(hd_context *cx, uint64_t *seed, int most, int most_channels,
+                                   bool is_ranged) {
   static const char *const types[] = {"f16", "bf16", "f32"};
   const char *type = types[random_between(seed, 0, 2)];
   int sizes[3], grain = 8 << random_between(seed, 0, 3), groups = random_between(seed, 0, 4) ? 1 : 2;
@@ -108,16 +109,17 @@ static test_network random_network(hd_context *cx, uint64_t *seed, int most, int
       out = (int)random_between(seed, 16, most_channels);
   int kind = (int)random_between(seed, 0, 3), window = (int)random_between(seed, 1, 3);
   test_network network = {.precision = HD_PRECISION_TF32};
+  const char *rows = is_ranged ? "B, H, W" : hd_format(cx, "%d, %d, %d", sizes[0], sizes[1], sizes[2]);
+  if (is_ranged) // some of the axes stay fixed
+    network.sizes = hd_format(cx, "B = [%d, %d], H = [%d, %d], W = [%d, %d]", in % 3 ? 1 : sizes[0], sizes[0],
+                              out % 3 ? 1 : sizes[1], sizes[1], out % 4 ? 1 : sizes[2], sizes[2]);
   if (kind == 0) {
-    network.layers[0] = (test_layer){"dense",
-                                     hd_format(cx, "%s[%d, %d, %d, %d]; const %s[%d, %d]", type, sizes[0],
-                                               sizes[1], sizes[2], in, type, in, out),
-                                     NULL, true};
+    network.layers[0] = (test_layer){
+        "dense", hd_format(cx, "%s[%s, %d]; const %s[%d, %d]", type, rows, in, type, in, out), NULL, true};
     return network;
   }
-  network.layers[0] = (test_layer){
-      "transpose", hd_format(cx, "%s[%d, %d, %d, %d]", type, sizes[0], sizes[1], sizes[2], groups * in),
-      "order = [0, 3, 1, 2], inverse = [0, 2, 3, 1]", false};
+  network.layers[0] = (test_layer){"transpose", hd_format(cx, "%s[%s, %d]", type, rows, groups * in),
+                                   "order = [0, 3, 1, 2], inverse = [0, 2, 3, 1]", false};
   network.layers[1] =
       (test_layer){kind == 1 ? "conv_transpose" : "conv",
                    hd_format(cx, "^; const %s[%d, %d, %d, %d]", type, groups * (kind == 1 ? in : out),
@@ -135,8 +137,9 @@ static int trials(int usual) {
 
 static void name_trial(hd_context *cx, int trial, const test_network *network) {
   const test_layer *last = &network->layers[network->layers[1].op != NULL];
-  hd_subject_push(cx, hd_format(cx, "trial %d, %s into %s(%s; %s)", trial, network->layers[0].operands,
-                                last->op, last->operands, last->attributes ? last->attributes : ""));
+  hd_subject_push(cx, hd_format(cx, "trial %d, %s into %s(%s; %s) %s", trial, network->layers[0].operands,
+                                last->op, last->operands, last->attributes ? last->attributes : "",
+                                network->sizes ? network->sizes : ""));
 }
 
 // With few multiprocessors, even small layers give a block several tiles.
@@ -144,7 +147,8 @@ BACK_END_TEST(random_layers_give_the_interpreters_values) {
   skip_without_wgmma(bench);
   for (int trial = 0; trial < trials(bench->device ? 24 : 8); trial++) {
     uint64_t seed = (uint64_t)trial;
-    test_network network = random_network(cx, &seed, bench->device ? 40 : 9, bench->device ? 192 : 64);
+    test_network network =
+        random_network(cx, &seed, bench->device ? 40 : 9, bench->device ? 192 : 64, trial % 3 == 2);
     hd_target small = bench->target;
     small.units = (int32_t)random_between(&seed, 1, 6);
     name_trial(cx, trial, &network);
@@ -159,7 +163,7 @@ BACK_END_TEST(random_layers_give_the_interpreters_values) {
 static void lower_trial(hd_context *cx, void *state) {
   int *counts = state;
   uint64_t seed = (uint64_t)counts[0];
-  test_network network = random_network(cx, &seed, 128, 2048);
+  test_network network = random_network(cx, &seed, 128, 2048, counts[0] % 3 == 2);
   hd_target target;
   hd_check(cx, hd_target_parse("cuda:sm_90", &(hd_target){0}, &target));
   name_trial(cx, counts[0], &network);

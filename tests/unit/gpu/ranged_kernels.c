@@ -92,6 +92,8 @@ BACK_END_TEST(windows_end_at_the_live_borders) {
                       "B = [1, 2], H = [1, 8], W = [1, 9]"));
   check(cx, *bench, 1, NULL, 2,
         convolution("conv", "f32[B, 5, 4, 32]", "^; const f32[16, 32, 2, 2]", NULL, "B = [1, 9]"));
+  check(cx, *bench, 1, NULL, 2,
+        convolution("conv", "f16[B, 5, 3, 40]", "^; const f16[16, 40, 1, 1]", NULL, "B = [1, 6]"));
 }
 
 BACK_END_TEST(an_empty_picture_is_all_padding) {
@@ -121,9 +123,7 @@ BACK_END_TEST(patches_end_at_the_live_borders) {
   check(cx, *bench, 1, "turn", 0,
         (test_network){{{"conv", "f16[1, 16, H, W]; const f16[40, 16, 2, 2]", "before = 1", false}},
                        .sizes = "H = [1, 45], W = [1, 16]"});
-  if (hd_target_can(&bench->target, HD_HAS_MMA))
-    check(
-        cx, *bench, 1, "panel", 0,
+  check(cx, *bench, 1, "panel", 0,
         (test_network){{{"conv", "f16[1, 16, H, W]; const f16[2, 16, 3, 2]", "before = 1, after = 1", false}},
                        .sizes = "H = [1, 33], W = [1, 33]"});
 }
@@ -186,6 +186,16 @@ BACK_END_TEST(short_rows_stay_whole) {
   check(cx, *bench, 1, "raised", 0, attention(cx, "f16", "B = [1, 2], T = [1, 20], K = [1, 50]"));
 }
 
+// ---- Vectors ----
+
+BACK_END_TEST(the_live_size_cuts_one_vector_of_a_row) {
+  check(cx, *bench, 1, NULL, 0,
+        (test_network){{{"softmax", "f32[3, T]", "axis = 1", false},
+                        {"softmax", "^", "axis = 1", true},
+                        {"relu", "f16[T]", NULL, false}},
+                       .sizes = "T = [1, 1024]"});
+}
+
 // ---- Joined launches ----
 
 BACK_END_TEST(joined_launches_have_their_live_blocks) {
@@ -221,6 +231,8 @@ int main(int argc, char **argv) {
       ON_GPUS(a_bottleneck_is_one_launch),
       ON_GPUS(attention_takes_the_live_parts_of_its_keys),
       ON_GPUS(short_rows_stay_whole),
+      ON("cuda", the_live_size_cuts_one_vector_of_a_row),
+      ON("opencl", the_live_size_cuts_one_vector_of_a_row),
       ON("opencl", joined_launches_have_their_live_blocks),
   };
   if (argc > 1) cmocka_set_test_filter(argv[1]);

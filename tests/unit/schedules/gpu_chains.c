@@ -127,7 +127,7 @@ static void add_convolution(hd_context *cx, test_network *network, const char *i
 }
 
 // Layers near the limits of the rules' conditions. Their images have at most `most` pixels along a side.
-static test_network random_chain(hd_context *cx, uint64_t *seed, int most) {
+static test_network random_chain(hd_context *cx, uint64_t *seed, int most, bool is_ranged) {
   static const char *const types[] = {"f16", "f16", "bf16", "f32"};
   const char *type = types[between(seed, 0, 3)];
   test_network network = {.precision = between(seed, 0, 3) ? HD_PRECISION_TF32 : HD_PRECISION_F32};
@@ -138,8 +138,14 @@ static test_network random_chain(hd_context *cx, uint64_t *seed, int most) {
   int outputs = kind == 5  ? between(seed, 1, between(seed, 0, 1) ? 4 : 130)
                 : kind < 2 ? between(seed, 1, 100)
                            : 8 * between(seed, 1, 24);
-  const char *image = hd_format(cx, "%s[%d, %d, %d, %d]", type, between(seed, 1, most / 16), channels,
-                                between(seed, side + 2, most), between(seed, side + 2, most));
+  int width = between(seed, side + 2, most), height = between(seed, side + 2, most);
+  int batch = between(seed, 1, most / 16);
+  const char *image = hd_format(cx, "%s[B, %d, H, W]", type, channels);
+  if (is_ranged)
+    network.sizes = hd_format(cx, "B = [1, %d], H = [%d, %d, %d], W = [%d, %d]", batch, side, height,
+                              between(seed, side, height), between(seed, 0, 1) ? side : width, width);
+  else
+    image = hd_format(cx, "%s[%d, %d, %d, %d]", type, batch, channels, height, width);
   if (kind == 4) outputs = channels;
   if (kind != 4)
     add_convolution(cx, &network, image, type,
@@ -160,21 +166,21 @@ static test_network random_chain(hd_context *cx, uint64_t *seed, int most) {
 
 typedef struct {
   uint64_t seed;
-  bool is_simulated;
+  bool is_simulated, is_ranged;
 } trial;
 
 static void run_trial(hd_context *cx, void *state) {
-  static const char *const names[] = {"cuda:sm_80", "cuda:sm_86", "cuda:sm_90"};
+  static const char *const names[] = {"cuda:sm_80", "cuda:sm_86", "cuda:sm_90", "cuda:sm_75"};
   const trial *t = state;
   uint64_t seed = t->seed;
   hd_target target;
-  hd_check(cx, hd_target_parse(names[between(&seed, 0, 2)], &(hd_target){0}, &target));
+  hd_check(cx, hd_target_parse(names[between(&seed, 0, t->is_ranged ? 3 : 2)], &(hd_target){0}, &target));
   target.units = between(&seed, 1, 1 << between(&seed, 0, 7));
-  test_network network = random_chain(cx, &seed, t->is_simulated ? 44 : 250);
+  test_network network = random_chain(cx, &seed, t->is_simulated ? 44 : 250, t->is_ranged);
   const char *subject = hd_format(cx, "seed %d, %s with %d units,", (int)t->seed, target.arch, target.units);
   for (const test_layer *layer = network.layers; layer->op; layer++)
     subject = hd_format(cx, "%s %s(%s; %s)", subject, layer->op, layer->operands, layer->attributes);
-  hd_subject_push(cx, subject);
+  hd_subject_push(cx, network.sizes ? hd_format(cx, "%s for %s", subject, network.sizes) : subject);
   if (t->is_simulated)
     simulate_network(cx, &target, &network);
   else
@@ -182,11 +188,11 @@ static void run_trial(hd_context *cx, void *state) {
 }
 
 // One is simulated for every 40 that are lowered.
-static void run_trials(bool is_simulated) {
+static void run_trials(bool is_simulated, bool is_ranged) {
   const char *wanted = getenv("HEDDLE_TEST_TRIALS");
   int failures = 0, count = wanted ? (int)strtol(wanted, NULL, 10) : 80;
   if (is_simulated) count = (count + 39) / 40;
-  for (trial t = {0, is_simulated}; t.seed < (uint64_t)count; t.seed++) {
+  for (trial t = {0, is_simulated, is_ranged}; t.seed < (uint64_t)count; t.seed++) {
     hd_context *cx = hd_context_create();
     hd_status status = hd_protect(cx, run_trial, &t);
     if (status) print_message("%s\n", hd_status_message(status));
@@ -199,12 +205,18 @@ static void run_trials(bool is_simulated) {
 
 static void any_chain_lowers_for_any_card(void **state) {
   (void)state;
-  run_trials(false);
+  run_trials(false, false);
+  run_trials(false, true);
 }
 
 static void small_chains_give_the_interpreters_values(void **state) {
   (void)state;
-  run_trials(true);
+  run_trials(true, false);
+}
+
+static void chains_whose_sizes_vary_do_too(void **state) {
+  (void)state;
+  run_trials(true, true);
 }
 
 #define ON_GPUS(test) ON("cuda", test), ON("sm_80", test)
@@ -222,6 +234,7 @@ int main(int argc, char **argv) {
       ON_GPUS(a_bottleneck_is_one_launch),
       cmocka_unit_test(any_chain_lowers_for_any_card),
       cmocka_unit_test(small_chains_give_the_interpreters_values),
+      cmocka_unit_test(chains_whose_sizes_vary_do_too),
   };
   if (argc > 1) cmocka_set_test_filter(argv[1]);
   return cmocka_run_group_tests(tests, NULL, NULL);
