@@ -143,33 +143,15 @@ hd_network *hd_network_create(hd_context *cx, hd_graph *graph, const hd_schedule
 
 // ---- Slots ----
 
-// Capacities are mostly powers of 2, and rows that far apart would all meet in one set of a CPU's cache.
-static void pad_live_axes(const hd_value *value, const int *order, int64_t *rooms) {
-  enum { ALIASING_BYTES = 1024, LINE_BYTES = 64 };
-  int64_t bytes = (int64_t)hd_dtype_size(value->type);
-  int first = 0;
-  while (first < value->shape.rank && rooms[order[first]] == 1) first++;
-  for (int place = value->shape.rank - 1; place > first; place--) {
-    int axis = order[place];
-    if (value->func->axes.vars[axis]->live && bytes && bytes * rooms[axis] % ALIASING_BYTES == 0)
-      rooms[axis] += bytes < LINE_BYTES ? LINE_BYTES / bytes : 1;
-    bytes *= rooms[axis];
-  }
-}
-
 static hd_slot *own_slot(hd_context *cx, hd_network *network, const hd_value *value) {
-  const hd_value_facts *facts = hd_facts_of_value(cx, network, value);
-  hd_domain rooms = {value->shape.rank,
-                     .extents = HD_COPY(cx, int64_t, value->func->axes.extents, value->shape.rank)};
-  if (network->schedules->target->api == HD_CPU && !facts->is_port)
-    pad_live_axes(value, facts->order, rooms.extents);
-  hd_memory *memory = hd_memory_create(cx, value->type, hd_domain_points(&rooms), NULL);
-  return hd_slot_create(cx, memory, rooms.extents, facts->order, rooms.count);
+  hd_memory *memory = hd_memory_create(cx, value->type, hd_value_capacity(value), NULL);
+  return hd_slot_create(cx, memory, value->func->axes.extents, hd_facts_of_value(cx, network, value)->order,
+                        value->shape.rank);
 }
 
 static hd_slot *arena_slot(hd_context *cx, hd_network *network, const hd_value *value) {
   hd_slot *slot = own_slot(cx, network, value);
-  if (network->schedules->target->api == HD_CPU || !slot->memory->elements) return slot;
+  if (!slot->memory->elements) return slot;
   const int *order = hd_facts_of_value(cx, network, value)->order;
   hd_strided_axes axes = {0};
   for (int place = 0; place < value->shape.rank; place++)

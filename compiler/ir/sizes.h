@@ -101,9 +101,9 @@ typedef struct {
 
 typedef HD_VECTOR(hd_strided_axis) hd_strided_axes;
 
-// Sets the strides of an array on a GPU, given its axes' extents, outermost first. Its lines are as long as
-// their capacity, so that vectors stay aligned. Beyond those it is dense at the live sizes, so that a fusion
-// of its axes is one evenly spaced axis again.
+// Sets the strides of an array in the arena, given its axes' extents, outermost first. Its lines are as long
+// as their capacity, so that vectors stay aligned. Beyond those it is dense at the live sizes, so that a
+// fusion of its axes is one evenly spaced axis again.
 void hd_set_tight_strides(hd_context *cx, hd_strided_axes axes);
 // Makes one axis of each dense run whose places were unravelled from one position, which spares an address
 // its divisions by live sizes. The axes are outermost first.

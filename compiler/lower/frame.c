@@ -516,7 +516,7 @@ static void place_at_root(hd_context *cx, placer *p, hd_frame *frame) {
   hd_frame *stored = result == stage ? frame : HD_NEW(cx, hd_frame);
   stored->stage = result;
   if (!result->is_output) stored->storage = hd_root_storage(cx, result);
-  stored->storage.is_tight = p->kernel->target->api != HD_CPU && hd_domain_varies(&result->func->axes);
+  stored->storage.is_tight = hd_domain_varies(&result->func->axes);
   hd_map_put(cx, &p->frames, result, stored);
   if (hd_stage_is_packed(stage)) return;
 

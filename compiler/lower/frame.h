@@ -35,7 +35,7 @@ typedef struct hd_storage {
   hd_loop_values stored;              // their extents over the footprints
   HD_VECTOR(hd_dimension) dimensions; // outermost first
   int64_t elements;
-  bool is_tight;              // a root stage on a GPU: see hd_set_tight_strides
+  bool is_tight;              // a root stage whose sizes vary: see hd_set_tight_strides
   hd_memory *memory;          // of a root stage, or
   hd_array *array;            // of one inside another
   hd_expr offset;             // a pipelined stage's current copy

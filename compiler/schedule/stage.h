@@ -27,7 +27,7 @@ typedef struct {
   int64_t offset;
   int64_t *strides;
   // These are for sizes that vary, and else NULL. A caller's tensor is dense at its live shape, so it has
-  // these strides, which may be live sizes, and no memory beyond. So has one in a GPU's arena, but with the
+  // these strides, which may be live sizes, and no memory beyond. So has one in the arena, but with the
   // memory for its capacities. A part of a concatenation may start at a live size.
   int64_t *live_strides;
   hd_expr live_offset; // added to `offset`
