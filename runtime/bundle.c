@@ -107,6 +107,18 @@ static hd_status read_sizes(const hd_plan_image *index, const hd_value_record *r
   return find_shapes(plan, sizes, &variant->sampled);
 }
 
+// A session is made for the first variant's states, and runs any.
+static bool have_same_ports(const hd_plan *a, const hd_plan *b) {
+  if (a->input_count != b->input_count || a->output_count != b->output_count ||
+      a->state_count != b->state_count)
+    return false;
+  for (uint32_t at = 0; at < a->state_count; at++)
+    if (a->states[at].input != b->states[at].input || a->states[at].output != b->states[at].output ||
+        a->states[at].axis != b->states[at].axis)
+      return false;
+  return true;
+}
+
 static hd_status read_tensors(const hd_bundle *bundle, const hd_plan_image *index, hd_span stored,
                               hd_variant *variant) {
   const hd_plan *plan = variant->plan, *first = bundle->variants[0].plan;
@@ -114,8 +126,7 @@ static hd_status read_tensors(const hd_bundle *bundle, const hd_plan_image *inde
   const hd_value_record *records = hd_span_find(index, stored, sizeof *records);
   if (!records || stored.count != count + (plan->size_count > 0))
     return damaged("a list of values is misplaced");
-  if (plan->input_count != first->input_count || plan->output_count != first->output_count)
-    return damaged("its variants are of different networks");
+  if (!have_same_ports(plan, first)) return damaged("its variants are of different networks");
   variant->tensors = calloc(count + 1, sizeof *variant->tensors);
   variant->values = calloc(count + 1, sizeof *variant->values);
   if (!variant->tensors || !variant->values) return hd_out_of_memory();

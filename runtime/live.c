@@ -137,6 +137,14 @@ hd_status hd_live_take_counts(hd_live *live) {
 // A caller who only asks whether a plan fits pays for no message.
 #define REFUSE(out_why, ...) ((out_why) ? *(out_why) = hd_status_make(HD_INVALID, __VA_ARGS__) : NULL, false)
 
+// `source` is the size of an input's axis, and `range` that or a narrower one which stands for it.
+static bool refuse_extent(const hd_plan *plan, const hd_plan_size *source, const hd_plan_size *range,
+                          int64_t extent, hd_status *out_why) {
+  return REFUSE(out_why,
+                "axis %u of input '%s' is %" PRId64 ", but was compiled for the range %" PRId64 "..%" PRId64,
+                source->axis, plan->inputs[source->input].name, extent, range->least, range->most);
+}
+
 static bool covers(const hd_plan *plan, const hd_tensor *inputs, hd_status *out_why) {
   for (uint32_t at = 0; at < plan->input_count; at++) {
     const hd_plan_tensor *input = &plan->inputs[at];
@@ -152,11 +160,7 @@ static bool covers(const hd_plan *plan, const hd_tensor *inputs, hd_status *out_
   for (const hd_plan_size *size = plan->sizes; size < plan->sizes + plan->size_count; size++) {
     if (size->input >= plan->input_count) continue;
     int64_t extent = inputs[size->input].shape.dims[size->axis];
-    if (extent < size->least || extent > size->most)
-      return REFUSE(out_why,
-                    "axis %u of input '%s' is %" PRId64 ", but was compiled for the range %" PRId64
-                    "..%" PRId64,
-                    size->axis, plan->inputs[size->input].name, extent, size->least, size->most);
+    if (extent < size->least || extent > size->most) return refuse_extent(plan, size, size, extent, out_why);
   }
   return true;
 }
@@ -175,14 +179,18 @@ static void take_sizes(hd_live *live, const hd_tensor *inputs) {
 }
 
 static bool computed_sizes_fit(const hd_live *live, hd_status *out_why) {
-  for (uint32_t at = 0; at < live->plan->size_count; at++) {
-    const hd_plan_size *size = &live->plan->sizes[at];
+  const hd_plan *plan = live->plan;
+  for (uint32_t at = 0; at < plan->size_count; at++) {
+    const hd_plan_size *size = &plan->sizes[at];
     int64_t value = size_of(live, at);
-    if (size->input == HD_SIZE_IS_COMPUTED && (value < size->least || value > size->most))
-      return REFUSE(out_why,
-                    "the model computes a size of %" PRId64
-                    " from these shapes, but was compiled for the range %" PRId64 "..%" PRId64,
-                    value, size->least, size->most);
+    if (size->input != HD_SIZE_IS_COMPUTED || (value >= size->least && value <= size->most)) continue;
+    const hd_plan_formula *formula = &plan->formulas[size->axis - 1];
+    if (formula->kind == HD_FORMULA_SIZE && plan->sizes[formula->value].input < plan->input_count)
+      return refuse_extent(plan, &plan->sizes[formula->value], size, value, out_why);
+    return REFUSE(out_why,
+                  "the model computes a size of %" PRId64
+                  " from these shapes, but was compiled for the range %" PRId64 "..%" PRId64,
+                  value, size->least, size->most);
   }
   return true;
 }

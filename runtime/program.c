@@ -409,6 +409,12 @@ static bool has_pinned_values(const hd_program *program, uint32_t input, const h
          (given->data && given->size >= size && memcmp(given->data, program->pinned[input], size) == 0);
 }
 
+bool hd_program_has_values(const hd_program *program, const hd_tensor *inputs) {
+  for (uint32_t at = 0; at < program->outline->input_count; at++)
+    if (!has_pinned_values(program, at, &inputs[at])) return false;
+  return true;
+}
+
 bool hd_program_accepts(const hd_program *program, const hd_tensor *inputs) {
   for (uint32_t at = 0; at < program->outline->input_count; at++)
     if (!has_form(&inputs[at], &program->outline->inputs[at]) || !has_pinned_values(program, at, &inputs[at]))
@@ -567,10 +573,12 @@ hd_status hd_program_view(hd_program *program, const hd_tensor *inputs, hd_progr
   *view = (hd_program){.outline = &view->own,
                        .own = owner->own,
                        .owner = owner,
+                       .replanner = owner->replanner,
                        .plan = owner->plan,
                        .device = owner->device,
                        .driver = owner->driver,
                        .pinned = owner->pinned};
+  view->replanner.is_for_view = true;
   owner->holders++;
   mark_use(view);
   hd_program_outline *own = &view->own;

@@ -71,6 +71,7 @@ typedef struct hd_replanner {
                     hd_program **out_program);
   void *state;
   int level;
+  bool is_for_view; // a view takes its plan's replanner, and sets this
 } hd_replanner;
 
 // Without one, such a run fails. The program owns its successor, and describes itself as whichever ran last.
@@ -80,6 +81,8 @@ void hd_program_set_replanner(hd_program *program, hd_replanner replanner);
 hd_status hd_program_pin(hd_program *program, int input, const void *data);
 // Whether it is the right program for these inputs, of which only the pinned ones need data.
 bool hd_program_accepts(const hd_program *program, const hd_tensor *inputs);
+// Likewise for the pinned values alone.
+bool hd_program_has_values(const hd_program *program, const hd_tensor *inputs);
 
 // NULL for a composite.
 const hd_plan *hd_program_plan(const hd_program *program);

@@ -294,10 +294,28 @@ bool hd_session_has_program(hd_session *s, const hd_tensor *inputs, int input_co
   return has_program;
 }
 
+// The model's own error for another batch names some layer, and not the state.
+static hd_status blame_batch(const hd_session *s, hd_status status) {
+  for (const hd_state *state = s->states.items; state < s->states.items + s->states.count; state++) {
+    for (int axis = 0; !state->is_zero && axis < state->info.shape.rank; axis++) {
+      hd_port_axis like = state->link.like[axis];
+      if (like.input < 0 || like.axis >= s->tensors[like.input].shape.rank) continue;
+      int64_t kept = state->info.shape.dims[axis], given = s->tensors[like.input].shape.dims[like.axis];
+      if (kept != given)
+        return hd_status_prefix(status,
+                                "input '%s' has a batch of %" PRId64 ", but state '%s' has one of %" PRId64
+                                " until it is reset or written",
+                                s->source.inputs[like.input].name, given, state->info.name, kept);
+    }
+  }
+  return status;
+}
+
 static hd_status find_program(hd_session *s) {
   if (keep_program(s)) return NULL;
   hd_program *found, *own;
-  HD_TRY(s->source.find_program(s->source.model, s->tensors, s->source.input_count, &found));
+  hd_status status = s->source.find_program(s->source.model, s->tensors, s->source.input_count, &found);
+  if (status) return blame_batch(s, status);
   if (hd_program_plan(found))
     HD_TRY(hd_program_view(found, s->tensors, &own));
   else

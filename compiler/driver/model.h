@@ -19,6 +19,7 @@ typedef struct {
   hd_digest recipe;   // with its ranges
   hd_digest declared; // that it was made for, or zero
   hd_ranges ranges;   // from malloc
+  int room_level;     // see graph/room.h
   bool has_misfits;   // some inputs have failed its conditions, and the user has been told
 } hd_ranged_plan;
 

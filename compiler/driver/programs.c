@@ -134,7 +134,8 @@ static hd_status add_program(hd_model *model, const hd_tensor *inputs, bool is_e
   // LLVM and NVRTC leave freed memory in the heap of each thread that they ran on, which adds up over many
   // shapes.
   if (request.compiled.kernels_compiled && model->programs.count > 1) malloc_trim(0);
-  if (!model->bundle && !model->compile_on_team) hd_allow_successor(model, request.program);
+  if (!model->bundle && !model->compile_on_team && !hd_program_is_view(request.program))
+    hd_allow_successor(model, request.program, 0);
   hd_model_add_device_note(model);
   *out_program = request.program;
   return NULL;

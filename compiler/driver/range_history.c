@@ -1,5 +1,8 @@
 #include "compiler/driver/range_history.h"
 
+#include "runtime/program.h"
+
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -67,11 +70,42 @@ hd_range_history hd_read_history(hd_context *cx, const hd_model *model, const hd
   return history;
 }
 
+static bool has_guessed_room(const hd_plan *plan) {
+  for (uint32_t at = 0; plan && at < plan->fault_count; at++)
+    if (strstr(plan->fault_messages[at], HD_ASSUMES_ROOM)) return true;
+  return false;
+}
+
+static bool takes_count(const hd_plan *plan, const hd_plan_launch *launch) {
+  for (const hd_plan_argument *it = launch->arguments; it < launch->arguments + launch->argument_count; it++)
+    if (it->region == HD_REGION_SIZES &&
+        plan->sizes[it->offset / sizeof(int32_t)].input == HD_SIZE_IS_COUNTED)
+      return true;
+  return false;
+}
+
+// Room that is guessed for a size from data is the same whatever the inputs' capacities are. The rest of the
+// arena is judged by the largest launch that takes no such size.
+static uint64_t growing_arena_bytes(const hd_program *program) {
+  const hd_plan *plan = hd_program_plan(program);
+  if (!has_guessed_room(plan)) return hd_program_get_info(program)->arena_bytes;
+  double largest = 1, largest_uncounted = 0;
+  for (const hd_plan_launch *it = plan->launches; it < plan->launches + plan->launch_count; it++) {
+    double bytes = (double)it->bytes;
+    for (const hd_plan_argument *taken = it->arguments; taken < it->arguments + it->argument_count; taken++)
+      if (hd_is_buffer(taken)) bytes -= (double)plan->buffers[taken->index].size;
+    largest = fmax(largest, bytes);
+    if (!takes_count(plan, it)) largest_uncounted = fmax(largest_uncounted, bytes);
+  }
+  return (uint64_t)((double)plan->arena_bytes * largest_uncounted / largest);
+}
+
 hd_range_record *hd_range_record_create(hd_context *cx, hd_ranges ranges, hd_digest declared,
                                         const hd_program *program) {
   const hd_program_info *info = hd_program_get_info(program);
   hd_range_record *record = hd_alloc(cx, 1, record_bytes(ranges.count));
-  *record = (hd_range_record){declared, info->arena_bytes, info->weight_bytes, false, ranges.count};
+  *record =
+      (hd_range_record){declared, growing_arena_bytes(program), info->weight_bytes, false, ranges.count};
   for (int at = 0; at < hd_program_output_count(program); at++)
     record->working_bytes += hd_program_output(program, at)->size;
   for (int at = 0; at < ranges.count; at++) record->axes[at] = ranges.axes[at];

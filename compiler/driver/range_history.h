@@ -8,8 +8,8 @@
 
 // Of one plan. These are plain bytes.
 typedef struct {
-  hd_digest declared; // that it was made for, or zero
-  uint64_t working_bytes, weight_bytes;
+  hd_digest declared;                   // that it was made for, or zero
+  uint64_t working_bytes, weight_bytes; // of the first, only what grows with the inputs
   int32_t has_failed; // there is no such plan, and no other is to be tried for that declaration
   int32_t count;
   hd_axis_range axes[];

@@ -2,6 +2,7 @@
 
 #include "compiler/base/ascii.h"
 #include "compiler/driver/notes.h"
+#include "compiler/driver/successor.h"
 #include "compiler/engine/engine.h"
 #include "compiler/import/host.h"
 #include "compiler/ir/sizes.h"
@@ -41,15 +42,20 @@ static bool is_for_tier(const hd_model *model, hd_ranges ranges, const hd_tensor
   return !model->settings.target.is_gpu || hd_ranges_are_aimed(ranges, inputs);
 }
 
-hd_program *hd_find_ranged_plan(const hd_model *model, const hd_tensor *inputs) {
+static hd_ranged_plan *find_plan(const hd_model *model, const hd_tensor *inputs) {
   if (!model->ranged_plans.count || stays_exact(model, inputs)) return NULL;
   hd_digest declared = hd_find_declared(model, inputs).digest;
   // They are in order of volume.
   HD_EACH (it, model->ranged_plans)
     if (suits(it->declared, declared) && hd_program_can_view(it->program, inputs) &&
         is_for_tier(model, it->ranges, inputs))
-      return it->program;
+      return it;
   return NULL;
+}
+
+hd_program *hd_find_ranged_plan(const hd_model *model, const hd_tensor *inputs) {
+  const hd_ranged_plan *plan = find_plan(model, inputs);
+  return plan ? plan->program : NULL;
 }
 
 typedef struct {
@@ -138,6 +144,7 @@ typedef struct {
   hd_model *model;
   const hd_tensor *inputs;
   hd_ranges ranges;
+  int room_level; // see graph/room.h
   bool may_compile;
   hd_compiled compiled; // its image is zero once a program has it
   hd_program *program;
@@ -166,11 +173,15 @@ static void compile_attempt(hd_context *cx, attempt *a, hd_digest recipe, hd_giv
 static void run_attempt(hd_context *cx, void *argument) {
   attempt *a = argument;
   hd_digest recipe = recipe_for(a->model, a->ranges);
+  HD_DIGEST_ADD(&recipe, a->room_level);
+  hd_sizes_of(cx)->room_level = a->room_level;
   hd_given_input *given = hd_give_ranged_inputs(cx, a->model, a->inputs, a->ranges);
   a->program = hd_model_recall_program(cx, a->model, recipe, given);
   a->from_cache = a->program != NULL;
   if (!a->program && a->may_compile) compile_attempt(cx, a, recipe, given);
-  if (a->program) hd_pin_inputs(cx, a->program, given);
+  if (!a->program) return;
+  hd_pin_inputs(cx, a->program, given);
+  hd_allow_successor(a->model, a->program, a->room_level);
 }
 
 // Fixes the axes whose sizes the importer could not do without. The first variables are theirs, in order.
@@ -222,11 +233,12 @@ static hd_status try_ranges(hd_context *cx, attempt *a, hd_text *notes) {
 
 // ---- Obtaining a plan ----
 
-// The loaded plan for these ranges, if the inputs fail its conditions.
+// The loaded plan for these ranges and pinned values, if the inputs fail its conditions.
 static hd_ranged_plan *find_misfit(const hd_model *model, hd_ranges ranges, const hd_tensor *inputs) {
   hd_digest recipe = recipe_for(model, ranges);
   HD_EACH (it, model->ranged_plans)
-    if (hd_digest_equal(it->recipe, recipe) && !hd_plan_takes(hd_program_plan(it->program), inputs, NULL))
+    if (hd_digest_equal(it->recipe, recipe) && hd_program_has_values(it->program, inputs) &&
+        !hd_program_can_view(it->program, inputs))
       return it;
   return NULL;
 }
@@ -239,7 +251,8 @@ static void free_status(void *status) {
 static hd_range_record *keep(hd_context *cx, hd_model *model, hd_ranges ranges, hd_digest declared,
                              hd_program *program) {
   size_t size = (size_t)ranges.count * sizeof *ranges.axes;
-  addition a = {model, {program, recipe_for(model, ranges), declared, {ranges.count, malloc(size)}, false}};
+  addition a = {model,
+                {program, recipe_for(model, ranges), declared, .ranges = {ranges.count, malloc(size)}}};
   if (a.plan.ranges.axes) memcpy(a.plan.ranges.axes, ranges.axes, size);
   hd_status status = a.plan.ranges.axes ? hd_protect(model->cx, insert_plan, &a) : hd_out_of_memory();
   if (status) destroy_plan(&a.plan);
@@ -310,13 +323,20 @@ static void record_plan(hd_context *cx, hd_model *model, const hd_tensor *inputs
   hd_cache_ranges(cx, model, inputs, record);
 }
 
+static hd_program *take_unkept(hd_ranging *r) {
+  hd_program *program = r->unkept;
+  r->unkept = NULL;
+  return program;
+}
+
 static void drop_unkept(void *ranging) {
-  hd_program_destroy(((hd_ranging *)ranging)->unkept);
+  hd_program_destroy(take_unkept(ranging));
 }
 
 static void compile_new(hd_context *cx, hd_model *model, const hd_tensor *inputs, hd_ranging *r) {
   attempt a = {.model = model, .inputs = inputs, .ranges = r->ranges, .may_compile = true};
   hd_text notes = {.cx = cx};
+  if (r->note) hd_text_add(&notes, "%s", r->note);
   hd_defer(cx, drop_unkept, r);
   hd_status status = try_ranges(cx, &a, &notes);
   r->misfit = r->unkept = a.program;
@@ -329,16 +349,31 @@ static void compile_new(hd_context *cx, hd_model *model, const hd_tensor *inputs
     r->is_lasting = hd_status_code(status) == HD_UNSUPPORTED || hd_status_code(status) == HD_INVALID ||
                     hd_status_code(status) == HD_INTERNAL;
   }
-  bool fits = a.program && hd_program_can_view(a.program, inputs);
-  if (a.program && !fits) hd_text_add(&notes, "%s", explain_misfit(cx, a.program, inputs));
   r->note = hd_text_string(&notes);
-  if (!fits) return;
+  if (!a.program || !hd_program_can_view(a.program, inputs)) return;
   r->misfit = r->unkept = NULL;
   record_plan(cx, model, inputs, r, a.program);
   hd_model_set_notes(model, hd_format(cx, "%s%s", r->note, hd_model_notes(model)));
   r->plan = a.program;
   r->from_cache = a.from_cache;
   r->kernels_compiled = a.compiled.kernels_compiled;
+}
+
+// A size of 1 is the usual reason for a misfit, since it is broadcast or squeezed. So this tries a plan in
+// which the axes that are now 1 are exact, and the others keep their ranges.
+static hd_ranging *compile_for_ones(hd_context *cx, hd_model *model, const hd_tensor *inputs,
+                                    hd_ranging *general) {
+  hd_ranging *r = HD_NEW(cx, hd_ranging);
+  *r = (hd_ranging){
+      .note = general->note, .declared = general->declared, .ranges = hd_copy_ranges(cx, general->ranges)};
+  if (!hd_fix_ones(r->ranges, inputs)) return NULL;
+  if (model->settings.target.is_gpu) hd_aim_ranges(r->ranges, inputs);
+  if (find_misfit(model, r->ranges, inputs)) return NULL;
+  compile_new(cx, model, inputs, r);
+  if (r->unkept) keep(cx, model, r->ranges, r->declared, take_unkept(r));
+  if (!r->plan) return NULL;
+  if (general->unkept) record_plan(cx, model, inputs, general, take_unkept(general));
+  return r;
 }
 
 // A record is for a kernel of one shape.
@@ -359,23 +394,38 @@ hd_ranging *hd_obtain_ranged_plan(hd_context *cx, hd_model *model, const hd_tens
   r->ranges = choose(cx, model, inputs, history.latest);
   if ((r->has_failed = has_given_up(&history, r->declared))) return r;
   hd_ranged_plan *known = find_misfit(model, r->ranges, inputs);
-  if (!known) {
+  if (!known)
     compile_new(cx, model, inputs, r);
-  } else if (!known->has_misfits) {
+  else if (!known->has_misfits)
     r->misfit = known->program;
-    r->note = explain_misfit(cx, known->program, inputs);
-  }
+  hd_ranging *for_ones = known || r->misfit ? compile_for_ones(cx, model, inputs, r) : NULL;
+  if (for_ones) return for_ones;
+  if (r->misfit)
+    r->note = hd_format(cx, "%s%s", r->note ? r->note : "", explain_misfit(cx, r->misfit, inputs));
   return r;
+}
+
+hd_program *hd_enlarge_ranged_plan(hd_context *cx, hd_model *model, const hd_tensor *inputs, int room_level) {
+  hd_ranged_plan *plan = find_plan(model, inputs);
+  if (!plan) return NULL;
+  if (plan->room_level >= room_level) return plan->program;
+  attempt a = {model, inputs, hd_copy_ranges(cx, plan->ranges), room_level, .may_compile = true};
+  hd_status_free(try_ranges(cx, &a, &(hd_text){.cx = cx}));
+  if (!a.program || !hd_digest_equal(recipe_for(model, a.ranges), plan->recipe) ||
+      !hd_program_can_view(a.program, inputs)) {
+    hd_program_destroy(a.program);
+    return NULL;
+  }
+  hd_program_destroy(plan->program);
+  plan->room_level = room_level;
+  return plan->program = a.program;
 }
 
 void hd_settle_ranging(hd_context *cx, hd_model *model, const hd_tensor *inputs, hd_ranging *ranging,
                        const hd_program *exact) {
   if (ranging && ranging->misfit) {
-    hd_program *program = ranging->misfit;
-    bool is_new = ranging->unkept;
-    ranging->unkept = NULL;
-    if (is_new) record_plan(cx, model, inputs, ranging, program);
-    HD_EACH (it, model->ranged_plans) it->has_misfits |= it->program == program;
+    if (ranging->unkept) record_plan(cx, model, inputs, ranging, take_unkept(ranging));
+    HD_EACH (it, model->ranged_plans) it->has_misfits |= it->program == ranging->misfit;
     return;
   }
   // What has been learnt of ranges stays, unless there is more.

@@ -30,6 +30,10 @@ hd_ranging *hd_obtain_ranged_plan(hd_context *cx, hd_model *model, const hd_tens
 void hd_settle_ranging(hd_context *cx, hd_model *model, const hd_tensor *inputs, hd_ranging *ranging,
                        const hd_program *exact);
 
+// Replaces the loaded plan for these inputs by one with that much room; see graph/room.h. NULL if there is
+// none.
+hd_program *hd_enlarge_ranged_plan(hd_context *cx, hd_model *model, const hd_tensor *inputs, int room_level);
+
 // The inputs, with a size variable for each axis that has a size of its own.
 hd_given_input *hd_give_ranged_inputs(hd_context *cx, const hd_model *model, const hd_tensor *inputs,
                                       hd_ranges ranges);

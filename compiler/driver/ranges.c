@@ -91,6 +91,17 @@ static int64_t extent_at(const hd_tensor *inputs, int number) {
   return inputs->shape.dims[number];
 }
 
+bool hd_fix_ones(hd_ranges ranges, const hd_tensor *inputs) {
+  bool has_one = false;
+  for (int at = 0; at < ranges.count; at++) {
+    if (!hd_has_own_size(ranges, at) || extent_at(inputs, at) != 1) continue;
+    ranges.axes[at].least = 1;
+    hd_split_range(ranges, at, true);
+    has_one = true;
+  }
+  return has_one;
+}
+
 bool hd_ranges_cover(hd_ranges ranges, const hd_tensor *inputs, int input_count) {
   const hd_axis_range *it = ranges.axes;
   for (const hd_tensor *input = inputs; input < inputs + input_count; input++) {

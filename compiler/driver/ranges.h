@@ -42,6 +42,8 @@ hd_ranges hd_copy_ranges(hd_context *cx, hd_ranges ranges);
 
 // Keeps one part of an axis that `splits`: the size of 1, or all the others.
 void hd_split_range(hd_ranges ranges, int axis, bool keeps_one);
+// Makes exact each size that is 1 in these inputs, and returns whether there was one.
+bool hd_fix_ones(hd_ranges ranges, const hd_tensor *inputs);
 // Makes exact the axis, which has a size of its own, and so all that have that size.
 void hd_pin_range(hd_ranges ranges, int axis, int64_t extent);
 

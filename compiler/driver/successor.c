@@ -1,6 +1,7 @@
 #include "compiler/driver/successor.h"
 
 #include "compiler/driver/dynamic.h"
+#include "compiler/driver/ranged_plans.h"
 #include "compiler/graph/room.h"
 #include "compiler/ir/sizes.h"
 #include "runtime/program.h"
@@ -9,6 +10,7 @@ typedef struct {
   hd_model *model;
   const hd_tensor *inputs;
   int level;
+  bool is_ranged;
   hd_compiled compiled;
   hd_program *program;
 } request;
@@ -16,6 +18,11 @@ typedef struct {
 static void compile(hd_context *cx, void *argument) {
   request *r = argument;
   hd_model *model = r->model;
+  hd_program *plan = r->is_ranged ? hd_enlarge_ranged_plan(cx, model, r->inputs, r->level) : NULL;
+  if (plan) {
+    hd_check(cx, hd_program_view(plan, r->inputs, &r->program));
+    return;
+  }
   int count = model->file->inputs.count;
   hd_given_input *given = hd_give_inputs(cx, r->inputs, count);
   hd_digest recipe = model->recipe;
@@ -30,24 +37,25 @@ static void compile(hd_context *cx, void *argument) {
     r->program = hd_model_load_new(cx, model, recipe, given, count, &r->compiled);
   }
   hd_pin_inputs(cx, r->program, given);
+  if (r->level != HD_NO_ROOM) hd_allow_successor(model, r->program, r->level);
 }
 
 static hd_status make_successor(const hd_replanner *replanner, const hd_tensor *inputs, bool needs_room,
                                 hd_program **out_program) {
-  request r = {replanner->state, inputs, .level = needs_room ? replanner->level + 1 : HD_NO_ROOM};
+  request r = {replanner->state, inputs, .level = needs_room ? replanner->level + 1 : HD_NO_ROOM,
+               .is_ranged = needs_room && replanner->is_for_view};
   hd_status status = hd_model_work(r.model, compile, &r);
   hd_plan_image_destroy(&r.compiled.image);
   if (status) {
     hd_program_destroy(r.program);
     return status;
   }
-  if (needs_room) hd_program_set_replanner(r.program, (hd_replanner){make_successor, r.model, r.level});
   *out_program = r.program;
   return NULL;
 }
 
-void hd_allow_successor(hd_model *model, hd_program *program) {
-  hd_program_set_replanner(program, (hd_replanner){make_successor, model, 0});
+void hd_allow_successor(hd_model *model, hd_program *program, int room_level) {
+  hd_program_set_replanner(program, (hd_replanner){make_successor, model, .level = room_level});
 }
 
 hd_status hd_compile_without_room(hd_model *model, const hd_tensor *inputs, hd_program **out_program) {

@@ -4,8 +4,8 @@
 
 #include "compiler/driver/model.h"
 
-// Has a program of the model's make a successor when it needs one.
-void hd_allow_successor(hd_model *model, hd_program *program);
+// Has a program of the model's make a successor when it needs one. `room_level` is its plan's.
+void hd_allow_successor(hd_model *model, hd_program *program, int room_level);
 
 // The program that assumes nothing, and so has segments wherever a size from data is read. The caller
 // destroys it.

@@ -33,19 +33,45 @@ static hd_device *processor(hd_context *cx) {
   return device;
 }
 
+static void destroy_context(void *context) {
+  hd_bundle_context_destroy(context);
+}
+
+// `inputs` are all of the bundle's.
+static void prepare_session(hd_context *cx, const hd_bundle *bundle, const hd_tensor *inputs) {
+  hd_bundle_context *context;
+  hd_session *session;
+  hd_check(cx, hd_bundle_context_create(
+                   bundle, &(hd_bundle_options){sizeof(hd_bundle_options), "cpu", .threads = 1}, &context));
+  hd_defer(cx, destroy_context, context);
+  hd_check(cx, hd_bundle_context_session(context, &session));
+  HD_VECTOR(hd_tensor) others = {0};
+  for (int at = 0; at < bundle->info.input_count; at++)
+    if (!hd_plan_is_state(bundle->variants->plan, (uint32_t)at)) HD_PUSH(cx, others, inputs[at]);
+  hd_check(cx, hd_session_prepare(session, others.items, others.count));
+}
+
+// Loading a variant at both ends of its ranges evaluates its formulas.
 void fuzz_bundle(hd_context *cx, fuzz_input input) {
   hd_plan_image image = sealed(cx, input);
   hd_bundle *bundle;
   hd_check(cx, hd_bundle_open_memory(image.bytes, image.size, &bundle));
   hd_defer(cx, close_bundle, bundle);
   hd_tensor *inputs = HD_ARRAY(cx, hd_tensor, bundle->info.input_count);
-  for (int at = 0; at < bundle->info.input_count; at++) {
-    const hd_tensor_info *info = hd_bundle_input(bundle, 0, at);
-    inputs[at] = (hd_tensor){info->type, info->shape, bundle->variants[0].values[at], info->size};
+  for (int is_least = 0; is_least < 2; is_least++) {
+    for (int at = 0; at < bundle->info.input_count; at++) {
+      const hd_tensor_info *info = hd_bundle_input(bundle, 0, at);
+      inputs[at] = (hd_tensor){info->type, is_least ? *hd_bundle_least_shape(bundle, 0, at) : info->shape,
+                               bundle->variants[0].values[at], info->size};
+    }
+    hd_program *program;
+    hd_status status = hd_bundle_load(bundle, processor(cx), NULL, inputs, &program);
+    hd_program_destroy(program);
+    if (hd_status_code(status) == HD_UNSUPPORTED) { // its code is for other processors
+      hd_status_free(status);
+      return;
+    }
+    hd_check(cx, status);
   }
-  hd_program *program;
-  hd_status status = hd_bundle_load(bundle, processor(cx), NULL, inputs, &program);
-  hd_program_destroy(program);
-  if (hd_status_code(status) != HD_UNSUPPORTED) hd_check(cx, status);
-  hd_status_free(status); // its code is for other processors
+  if (bundle->variants->plan->state_count) prepare_session(cx, bundle, inputs);
 }

@@ -56,14 +56,21 @@ static bool lists(const hd_shape *axes, int axis) {
   return false;
 }
 
+// An input's axis of 1 gets a plan of its own. A count is known too late for that.
+static void assume_not_one(hd_context *cx, int64_t extent) {
+  const char *why = "Squeeze names no axes, so its result has fewer of them where a size is 1";
+  if (hd_least_size(cx, extent) > 1) return;
+  if (hd_any_is_counted(cx, &extent, 1) || hd_capacity(cx, extent) <= 1 ||
+      !hd_require_of_sizes(cx, hd_unary(cx, HD_NOT, hd_size_compare(cx, HD_EQ, extent, 1)), why))
+    hd_fixed_size(cx, extent, why);
+}
+
 static hd_value *import_squeeze(hd_onnx_node *node) {
   hd_value *x = node->inputs[0];
   hd_shape axes = hd_onnx_axes(node, hd_onnx_moved_integers(node, "axes", 1, 13), x->shape.rank), shape = {0};
   for (int axis = 0; axis < x->shape.rank; axis++) {
     int64_t extent = x->shape.dims[axis];
-    if (!axes.rank && hd_least_size(node->cx, extent) <= 1)
-      hd_fixed_size(node->cx, extent,
-                    "Squeeze names no axes, so its result has fewer of them where a size is 1");
+    if (!axes.rank && hd_is_live(node->cx, extent)) assume_not_one(node->cx, extent);
     if (lists(&axes, axis) && !hd_require_equal_sizes(node->cx, extent, 1))
       hd_raise(node->cx, HD_INVALID, "axis %d of %s does not have extent 1", axis,
                hd_shape_text(node->cx, &x->shape));

@@ -351,17 +351,13 @@ def test_signals_and_quantised_layers(tmp_path, device):
     net.compare(tmp_path, device)
 
 
-@pytest.mark.parametrize(
-    ("op", "operands", "cause"),
-    [("Squeeze", [], "Squeeze names no axes"), ("DFT", ["", 1], "the length of DFT must be fixed")],
-)
-def test_a_size_that_must_be_fixed_is_pinned_with_its_cause(tmp_path, op, operands, cause):
+def test_a_size_that_must_be_fixed_is_pinned_with_its_cause(tmp_path):
     net = LiveNet(t=(1, 9))
-    net.check(op, net.live(2, "t", 2), *operands)
+    net.check("DFT", net.live(2, "t", 2), "", 1)
     model = heddle.compile(
         net.save(tmp_path / "model.onnx"), device="cpu", ranges={"x0": [(2, 2), (1, 9), (2, 2)]}
     )
-    with pytest.warns(match=cause):
+    with pytest.warns(match="the length of DFT must be fixed"):
         assert_close(dict(model.run(net.feeds)), net.expected())
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
+from support import Net
 
 W = np.float32(np.arange(32).reshape(4, 8) % 5 - 2)
 
@@ -110,15 +111,74 @@ def test_a_wrong_range_is_refused(tmp_path, options, declared, message):
 
 
 def test_sizes_that_break_an_assumption_get_exact_plans_and_one_note(tmp_path, options):
-    path = save(tmp_path, [helper.make_node("Add", ["a", "b"], ["y"])], {"a": ["n"], "b": ["m"]})
-    model = heddle.compile(path, ranges={"a": "1..9", "b": "1..9"}, **options)
-    assert np.array_equal(model(values(5), values(5)), 2 * values(5))
+    nodes = [
+        helper.make_node("Slice", ["b", "two", "end"], ["rest"]),
+        helper.make_node("Add", ["a", "rest"], ["y"]),
+    ]
+    path = save(tmp_path, nodes, {"a": ["n"], "b": ["m"]}, {"two": np.array([2]), "end": np.array([99])})
+    model = heddle.compile(path, ranges={"a": "1..9", "b": "1..11"}, **options)
+    assert np.array_equal(model(values(5), values(7)), values(5) + values(7)[2:])
     with pytest.raises(heddle.InvalidError, match="Add"):
-        model(values(5), values(3))
+        model(values(5), values(5))
     with pytest.warns(heddle.Note, match="plan of their own"):
-        assert np.array_equal(model(values(5), values(1) + 1), values(5) + 1)
-    assert np.array_equal(model(values(6), values(1) + 1), values(6) + 1)
+        assert np.array_equal(model(values(5), values(3)), values(5) + 2)
+    assert np.array_equal(model(values(6), values(3)), values(6) + 2)
     assert plans(tmp_path) == 3
+
+
+def test_an_axis_that_is_sometimes_broadcast_takes_one_more_plan(tmp_path, options):
+    path = save(tmp_path, [helper.make_node("Add", ["a", "b"], ["y"])], {"a": ["n", "t"], "b": ["m", "t"]})
+    for _ in range(2):
+        model = heddle.compile(path, ranges={"a": "1..9x1..40", "b": "1..9x1..40"}, **options)
+        for tokens in range(2, 20):
+            a, b = values(2 + tokens % 7, tokens), values(2 + tokens % 7 if tokens % 2 else 1, tokens) + 1
+            assert np.array_equal(model(a, b), a + b)
+        assert plans(tmp_path) == 2
+
+
+def test_a_squeeze_of_all_axes_takes_a_plan_for_each_rank(tmp_path, options):
+    path = save(tmp_path, [helper.make_node("Squeeze", ["x"], ["y"])], {"x": ["n", "t"]})
+    model = heddle.compile(path, ranges={"x": "1..9x1..40"}, **options)
+    for tokens in range(2, 20):
+        x = values(1 + tokens % 3, tokens)
+        assert np.array_equal(model(x), x.squeeze())
+    assert plans(tmp_path) == 2
+
+
+def test_each_pinned_value_has_a_range_with_its_own_conditions(tmp_path, options):
+    net = Net()
+    net.check("Reshape", net.feed(values(6), ["n"]), net.feed(np.array([2, -1])))
+    model = heddle.compile(net.save(tmp_path / "m.onnx"), ranges={"x0": "1..40"}, **options)
+    for rows, columns in [(2, 3), (3, 3), (3, 5), (2, 7), (3, 7)]:
+        x = values(rows * columns)
+        assert np.array_equal(model(x, np.array([rows, -1])), x.reshape(rows, columns))
+    assert plans(tmp_path) == 2
+
+
+def speech(folder, width):
+    """As a voice does, it makes as many rows as the durations add up to."""
+    net = Net()
+    durations = net.feed(np.ones((1, 3), np.int64), [1, "phonemes"])
+    frames = net.node("Range", 0, net.node("ReduceSum", durations, keepdims=0), 1)
+    column = net.node("Unsqueeze", net.node("Cast", frames, to=TensorProto.FLOAT), [1])
+    spread = net.node("Softmax", net.node("Mul", column, np.zeros(width, np.float32)))
+    net.check("Add", net.node("ReduceMax", spread, [1]), column)
+    return net.save(folder / "m.onnx")
+
+
+def test_a_range_that_needs_more_room_gets_it_once(tmp_path, options, monkeypatch):
+    monkeypatch.setenv("HEDDLE_LOOP_ROOM", "64")
+    model = heddle.compile(speech(tmp_path, 2), ranges={"x0": "1x17..99"}, **options)
+    for phonemes in [20, 40, 41, 17, 99, 20]:
+        assert np.array_equal(model(np.full((1, phonemes), 2)).ravel(), np.arange(2 * phonemes) + 0.5)
+    assert plans(tmp_path) == 2
+
+
+def test_guessed_room_leaves_the_capacities_generous(tmp_path, options):
+    model = heddle.compile(speech(tmp_path, 1 << 14), **options)
+    for phonemes in [20, 31, 44, 200]:
+        assert np.allclose(model(np.full((1, phonemes), 1)).ravel(), np.arange(phonemes) + 2**-14)
+    assert plans(tmp_path) == 2
 
 
 def test_a_size_that_must_be_a_number_is_pinned_once(tmp_path, options):
@@ -161,3 +221,11 @@ def test_a_refusal_blames_the_nearest_range(tmp_path, options):
     for batch, most in [(1, 8), (2, 9)]:
         with pytest.raises(heddle.InvalidError, match=rf"axis 1 of input 'x' is 10, .* range 1\.\.{most}$"):
             check(model, batch, 10)
+
+
+def test_a_bundle_names_the_axis_that_is_too_short_for_a_window(tmp_path, options):
+    pool = helper.make_node("MaxPool", ["x"], ["y"], kernel_shape=[3])
+    path = save(tmp_path, [pool], {"x": [1, 1, "t"]})
+    heddle.export(path, tmp_path / "m.hdb", ranges={"x": "1x1x1..40"}, **options)
+    with pytest.raises(heddle.InvalidError, match=r"axis 2 of input 'x' is 1, .* range [23]\.\.40"):
+        heddle.compile(tmp_path / "m.hdb", device="cpu")(values(1, 1, 1))

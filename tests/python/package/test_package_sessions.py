@@ -18,6 +18,15 @@ def accumulator(folder, before="h", after="hn", shape=("batch", 3), **options):
     return heddle.compile(net.save(folder / "model.onnx"), **{"device": "cpu", "state": "auto", **options})
 
 
+def test_another_batch_is_blamed_on_the_state(tmp_path):
+    session = accumulator(tmp_path).session()
+    x = normal(2, 3)
+    session(x)
+    with pytest.raises(heddle.InvalidError, match="input 'x' has a batch of 5, but state 'h' has one of 2"):
+        session(normal(5, 3))
+    assert_near(session(x), -2 * x)
+
+
 @pytest.mark.parametrize(
     ("before", "after", "state"),
     [
