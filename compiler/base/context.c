@@ -67,7 +67,7 @@ struct hd_context {
   subject *subject;
   jmp_buf *exit;
   hd_status raised;
-  void *expressions, *sizes, *passes;
+  void *expressions, *sizes, *spare_tables, *passes;
 };
 
 hd_context *hd_context_create(void) {
@@ -107,6 +107,10 @@ void **hd_context_expressions(hd_context *cx) {
 
 void **hd_context_sizes(hd_context *cx) {
   return &cx->sizes;
+}
+
+void **hd_context_spare_tables(hd_context *cx) {
+  return &cx->spare_tables;
 }
 
 void **hd_context_passes(hd_context *cx) {
@@ -216,6 +220,13 @@ static _Noreturn void unwind(hd_context *cx, hd_status status) {
 
 void hd_check(hd_context *cx, hd_status status) {
   if (status) unwind(cx, status);
+}
+
+void hd_with_scratch(hd_context *cx, void (*body)(hd_context *, void *), void *argument) {
+  hd_context *scratch = hd_context_create();
+  hd_status status = scratch ? hd_protect(scratch, body, argument) : hd_out_of_memory();
+  hd_context_destroy(scratch);
+  hd_check(cx, status);
 }
 
 // "path:line:column: message", followed by that line and a caret.

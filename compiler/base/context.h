@@ -66,6 +66,8 @@ typedef struct {
 
 // Calls `body(cx, argument)` and returns what it raised, if anything.
 hd_status hd_protect(hd_context *cx, void (*body)(hd_context *, void *), void *argument);
+// Calls `body` in a new context, which is destroyed when it ends. What it raises is raised in `cx`.
+void hd_with_scratch(hd_context *cx, void (*body)(hd_context *, void *), void *argument);
 
 _Noreturn void hd_raise(hd_context *cx, hd_code code, const char *format, ...) HD_PRINTF(3, 4);
 // HD_INVALID, as "path:line:column: message", followed by that line and a caret.
@@ -101,6 +103,8 @@ bool hd_suspect_has_file(const hd_suspect *suspect, const hd_source *file);
 void **hd_context_expressions(hd_context *cx);
 // Where ir/sizes.c keeps the sizes that vary.
 void **hd_context_sizes(hd_context *cx);
+// Where base/map.c keeps the tables that can be used again.
+void **hd_context_spare_tables(hd_context *cx);
 // Where driver/passes.c keeps its record of each pass.
 void **hd_context_passes(hd_context *cx);
 

@@ -9,11 +9,14 @@ typedef struct {
   struct hd_map_entry *entries;
   size_t count, capacity;
   bool by_text;
+  bool is_temporary; // it is never copied, and ends with hd_map_release
 } hd_map;
 
 // NULL when absent.
 void *hd_map_get(const hd_map *map, const void *key);
 // Adds or replaces. The key is not NULL.
 void hd_map_put(hd_context *cx, hd_map *map, const void *key, const void *value);
+// Empties a temporary map, whose memory then serves the next one.
+void hd_map_release(hd_context *cx, hd_map *map);
 
 #endif

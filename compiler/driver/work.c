@@ -26,10 +26,7 @@ typedef struct {
 // The context holds objects of LLVM's, so destroying it is a part of the work.
 static void work_and_clean_up(hd_context *outer, void *argument) {
   const errand *e = argument;
-  hd_context *cx = hd_context_create();
-  hd_status status = cx ? hd_protect(cx, e->body, e->argument) : hd_out_of_memory();
-  hd_context_destroy(cx);
-  hd_check(outer, status);
+  hd_with_scratch(outer, e->body, e->argument);
 }
 
 static hd_status work_once(hd_model *model, void (*body)(hd_context *, void *), void *argument) {

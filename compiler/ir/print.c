@@ -2,10 +2,12 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "compiler/base/text.h"
 #include "compiler/ir/func.h"
 #include "compiler/ir/sizes.h"
+#include "runtime/system.h"
 
 // A value used more than once in a statement is printed once, under a name, if it is at least this long.
 enum { SHARED_LENGTH = 100 };
@@ -254,14 +256,18 @@ const char *hd_print_expr(hd_context *cx, hd_expr e) {
   return hd_format(cx, "%s%s", hd_text_string(&p.text), last);
 }
 
-static void print_map(printer *p, const hd_routine *routine, const hd_plan_map *map) {
-  hd_text extents = {.cx = p->cx}, box = {.cx = p->cx};
-  for (uint32_t axis = map->rank; axis-- > 0;) {
-    hd_text_item(&extents, hd_size_text(p->cx, (int64_t)map->extents[axis]));
-    hd_text_item(&box, hd_format(p->cx, "%u", map->box[axis]));
-  }
+static const char *extents_text(hd_context *cx, const hd_plan_map *map) {
+  hd_text text = {.cx = cx};
+  for (uint32_t axis = map->rank; axis-- > 0;)
+    hd_text_item(&text, hd_size_text(cx, (int64_t)map->extents[axis]));
+  return hd_text_string(&text);
+}
+
+static void print_map(printer *p, const hd_routine *routine, const hd_plan_map *map, const char *extents) {
+  hd_text box = {.cx = p->cx};
+  for (uint32_t axis = map->rank; axis-- > 0;) hd_text_item(&box, hd_format(p->cx, "%u", map->box[axis]));
   const hd_array *array = routine->arguments.items[map->argument];
-  hd_text_line(&p->text, "map of %s[%s] in %s", name_of(p, array, array->name), extents.chars,
+  hd_text_line(&p->text, "map of %s[%s] in %s", name_of(p, array, array->name), extents,
                map->pixels ? hd_format(p->cx, "%u windows of %u channels", map->pixels, map->box[0])
                            : hd_format(p->cx, "boxes of [%s]", box.chars));
 }
@@ -273,7 +279,7 @@ static void print_bases(printer *p, const hd_routine *routine) {
   hd_text_line(&p->text, "in the buffers of arguments %s", hd_text_string(&bases));
 }
 
-const char *hd_print_routine(hd_context *cx, const hd_routine *routine) {
+static const char *routine_text(hd_context *cx, const hd_routine *routine, const char **extents) {
   printer p = {.cx = cx, .text = {.cx = cx}, .taken = {.by_text = true}};
   HD_EACH (argument, routine->arguments)
     print_buffer(&p,
@@ -284,7 +290,7 @@ const char *hd_print_routine(hd_context *cx, const hd_routine *routine) {
                  *argument);
   if (routine->library_call) return hd_format(cx, "%s%s\n", hd_text_string(&p.text), routine->library_call);
   if (routine->bases) print_bases(&p, routine);
-  HD_EACH (map, routine->maps) print_map(&p, routine, map);
+  HD_EACH (map, routine->maps) print_map(&p, routine, map, extents[map - routine->maps.items]);
   hd_text head = {.cx = cx};
   hd_text_add(&head, "launch %s", range_text(&p, routine->task));
   if (routine->thread) hd_text_add(&head, ", %s", range_text(&p, routine->thread));
@@ -292,4 +298,26 @@ const char *hd_print_routine(hd_context *cx, const hd_routine *routine) {
   if (routine->resident) hd_text_add(&head, ", %d to a multiprocessor", routine->resident);
   print_nested(&p, hd_text_string(&head), routine->body);
   return hd_text_string(&p.text);
+}
+
+typedef struct {
+  const hd_routine *routine;
+  const char **extents;
+  char *text;
+} printing;
+
+static void print_routine(hd_context *cx, void *argument) {
+  printing *p = argument;
+  p->text = strdup(routine_text(cx, p->routine, p->extents));
+  if (!p->text) hd_check(cx, hd_out_of_memory());
+}
+
+// Every launch is printed, for its key, and that takes many times the memory of the text. So the work is done
+// in a context of its own, which knows nothing of the sizes in the maps.
+const char *hd_print_routine(hd_context *cx, const hd_routine *routine) {
+  printing p = {routine, HD_ARRAY(cx, const char *, routine->maps.count), NULL};
+  for (int i = 0; i < routine->maps.count; i++) p.extents[i] = extents_text(cx, &routine->maps.items[i]);
+  hd_with_scratch(cx, print_routine, &p);
+  hd_defer(cx, free, p.text);
+  return p.text;
 }

@@ -14,9 +14,11 @@ static bool reaches(hd_context *cx, hd_expr e, hd_expr var, hd_map *seen, int *s
 }
 
 bool hd_depends(hd_context *cx, hd_expr e, hd_expr var) {
-  hd_map seen = {0};
+  hd_map seen = {.is_temporary = true};
   int steps = 0;
-  return reaches(cx, e, var, &seen, &steps);
+  bool depends = reaches(cx, e, var, &seen, &steps);
+  hd_map_release(cx, &seen);
+  return depends;
 }
 
 static void visit_once(hd_context *cx, hd_expr e, void (*visit)(hd_context *, hd_expr, void *), void *state,
@@ -28,8 +30,9 @@ static void visit_once(hd_context *cx, hd_expr e, void (*visit)(hd_context *, hd
 }
 
 void hd_visit(hd_context *cx, hd_expr e, void (*visit)(hd_context *, hd_expr, void *), void *state) {
-  hd_map seen = {0};
+  hd_map seen = {.is_temporary = true};
   visit_once(cx, e, visit, state, &seen);
+  hd_map_release(cx, &seen);
 }
 
 static void collect(hd_context *cx, hd_expr e, hd_expr_kind kind, hd_exprs *list, hd_map *seen) {
@@ -44,8 +47,9 @@ static void collect(hd_context *cx, hd_expr e, hd_expr_kind kind, hd_exprs *list
 }
 
 void hd_collect(hd_context *cx, hd_expr e, hd_expr_kind kind, hd_exprs *list) {
-  hd_map seen = {0};
+  hd_map seen = {.is_temporary = true};
   collect(cx, e, kind, list, &seen);
+  hd_map_release(cx, &seen);
 }
 
 hd_expr hd_rebuild(hd_context *cx, hd_expr e, const hd_expr *args) {
@@ -93,5 +97,8 @@ hd_rewriter hd_substitution(hd_context *cx, const hd_expr *vars, const hd_expr *
 hd_expr hd_substitute(hd_context *cx, hd_expr e, const hd_expr *vars, const hd_expr *values, int count) {
   if (!count) return e;
   hd_rewriter rewriter = hd_substitution(cx, vars, values, count);
-  return hd_rewrite(cx, &rewriter, e);
+  rewriter.done.is_temporary = true;
+  e = hd_rewrite(cx, &rewriter, e);
+  hd_map_release(cx, &rewriter.done);
+  return e;
 }

@@ -174,7 +174,10 @@ hd_stmt hd_rewrite_stmt(hd_context *cx, hd_rewriter *rewriter, hd_stmt s) {
 
 hd_stmt hd_substitute_stmt(hd_context *cx, hd_stmt s, hd_expr var, hd_expr value) {
   hd_rewriter rewriter = hd_substitution(cx, &var, &value, 1);
-  return hd_rewrite_stmt(cx, &rewriter, s);
+  rewriter.done.is_temporary = true;
+  s = hd_rewrite_stmt(cx, &rewriter, s);
+  hd_map_release(cx, &rewriter.done);
+  return s;
 }
 
 static void find_barrier(hd_context *cx, hd_stmt s, void *found) {
@@ -219,9 +222,10 @@ static void collect_stmt(hd_context *cx, hd_stmt s, void *found) {
 }
 
 void hd_collect_in_stmt(hd_context *cx, hd_stmt s, hd_expr_kind kind, hd_exprs *list) {
-  collector found = {.kind = kind, .list = list};
+  collector found = {.kind = kind, .list = list, .seen.is_temporary = true};
   HD_EACH (known, *list) hd_map_put(cx, &found.seen, *known, *known);
   hd_visit_stmts(cx, s, collect_stmt, &found);
+  hd_map_release(cx, &found.seen);
 }
 
 bool *hd_arguments_read(hd_context *cx, const hd_routine *routine) {
