@@ -282,6 +282,7 @@ static void unload(hd_executable *base) {
   }
   hd_cuda_graph_destroy(self);
   for (hd_cu_event *event = self->events; event && *event; event++) hd_cuda.cuEventDestroy_v2(*event);
+  if (self->checked) hd_cuda.cuEventDestroy_v2(self->checked);
   destroy_sequence(&self->own);
   if (base->faults) hd_cuda.cuMemFreeHost((void *)base->faults);
   if (self->memory) hd_cuda.cuMemFree_v2(self->memory);
@@ -454,6 +455,17 @@ static hd_status copy_if_apart(hd_cu_pointer to, hd_cu_pointer from, uint64_t si
   return size && to != from ? HD_CUDA(cuMemcpyDtoDAsync_v2, to, from, size, stream) : NULL;
 }
 
+// The graph makes these launches again, to the same effect.
+static hd_status queue_checks(executable *self, hd_cu_stream stream) {
+  const hd_plan *plan = self->base.plan;
+  if (!self->checked) HD_TRY(HD_CUDA(cuEventCreate, &self->checked, HD_CU_EVENT_DISABLE_TIMING));
+  for (uint32_t at = 0; at < plan->launch_count; at++)
+    if (hd_launch_uses(&plan->launches[at], HD_REGION_FAULTS))
+      HD_TRY(hd_cuda_launch_kernel(&self->launches[at].kernel, stream));
+  self->has_checked_ahead = !hd_cuda.cuEventRecord(self->checked, stream); // a foreign stream refuses
+  return NULL;
+}
+
 static hd_status queue_run(executable *self, const hd_device_run *run, bool is_captured) {
   const hd_plan *plan = self->base.plan;
   const hd_ports *ports = &run->ports;
@@ -464,6 +476,8 @@ static hd_status queue_run(executable *self, const hd_device_run *run, bool is_c
                ? HD_CUDA(cuMemcpyHtoDAsync_v2, self->addresses[at], run->pinned[at], size, run->stream)
                : copy_if_apart(self->addresses[at], (uintptr_t)ports->inputs[at].data, size, run->stream));
   }
+  self->has_checked_ahead = false;
+  if (ports->checks_ahead) HD_TRY(queue_checks(self, run->stream));
   HD_TRY(is_captured ? hd_cuda_capture_graph(self, run->stream) : hd_cuda_graph_replay(self, run->stream));
   for (uint32_t at = 0; at < plan->output_count; at++)
     HD_TRY(copy_if_apart((uintptr_t)ports->outputs[at].data, self->addresses[plan->input_count + at],
@@ -514,6 +528,14 @@ static hd_status wait_for_runs(hd_executable *base) {
   return leave(mode, status);
 }
 
+static hd_status wait_for_checks(hd_executable *base) {
+  executable *self = (executable *)base;
+  if (!self->has_checked_ahead) return wait_for_runs(base);
+  unsigned mode;
+  HD_TRY(enter(base->device, &mode));
+  return leave(mode, HD_CUDA(cuEventSynchronize, self->checked));
+}
+
 const hd_driver hd_cuda_driver = {
     .api = HD_CUDA,
     .executable_size = sizeof(executable),
@@ -534,4 +556,5 @@ const hd_driver hd_cuda_driver = {
     .finish = finish,
     .enqueue = enqueue,
     .wait = wait_for_runs,
+    .wait_for_checks = wait_for_checks,
 };

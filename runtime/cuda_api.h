@@ -102,6 +102,7 @@ enum { HD_CUDA_CONSTANTS(HD_CUDA_ENUMERATOR) };
   X(cuEventCreate, hd_cu_event *, unsigned) \
   X(cuEventRecord, hd_cu_event, hd_cu_stream) \
   X(cuEventRecordWithFlags, hd_cu_event, hd_cu_stream, unsigned) \
+  X(cuEventSynchronize, hd_cu_event) \
   X(cuEventElapsedTime, float *, hd_cu_event, hd_cu_event) \
   X(cuEventDestroy_v2, hd_cu_event) \
   X(cuMemAlloc_v2, hd_cu_pointer *, size_t) \

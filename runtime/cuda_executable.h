@@ -63,6 +63,9 @@ typedef struct {
   hd_cu_event *events; // before each launch, and after the last; made when first needed
   double replay_ms;    // as last measured, or 0
 
+  hd_cu_event checked;    // after the checks that a queued run makes ahead; made when first needed
+  bool has_checked_ahead; // the last queued run recorded that
+
   hd_cuda_sequence *sequence; // `own`, or the device's for a plan that has parameters or state
   hd_cuda_sequence own;
 } hd_cuda_executable;

@@ -74,6 +74,7 @@ typedef struct {
   // buffer: kernels work there, and nothing is copied. Its offset is a multiple of HD_PLAN_ALIGNMENT.
   const hd_buffer_place *places;
   bool checks_first; // the driver's `check` comes first, and a fault then ends the run
+  bool checks_ahead; // a queued run starts with the launches that report faults, for `wait_for_checks`
   bool is_lent;      // placed outputs will be copied out, so dynamic ones need room on the host too
 } hd_ports;
 
@@ -125,6 +126,8 @@ typedef struct hd_driver {
   hd_status (*enqueue)(hd_executable *executable, const hd_device_run *run);
   // Until those runs have ended. NULL likewise.
   hd_status (*wait)(hd_executable *executable);
+  // Until `faults` has all that those runs will report, which is sooner if the last had `checks_ahead`.
+  hd_status (*wait_for_checks)(hd_executable *executable);
 } hd_driver;
 
 extern const hd_driver hd_cpu_driver, hd_cuda_driver, hd_opencl_driver;

@@ -766,6 +766,19 @@ hd_status hd_program_wait(hd_program *program) {
   return leave(program, wait_for_runs(program->owner));
 }
 
+static hd_status wait_for_faults(hd_program *program) {
+  if (!program->executable) return take_fault(program);
+  HD_TRY(program->driver->wait_for_checks(program->executable));
+  for (uint32_t at = 0; at < program->plan->fault_count; at++)
+    if (program->executable->faults[at]) return wait_for_runs(program);
+  return take_fault(program);
+}
+
+hd_status hd_program_wait_for_faults(hd_program *program) {
+  HD_TRY(enter(program));
+  return leave(program, wait_for_faults(program->owner));
+}
+
 hd_status hd_program_retire(hd_program *program) {
   return program->owner->holders > 1 ? NULL : hd_status_prefix(hd_program_wait(program), "an earlier run");
 }

@@ -37,6 +37,8 @@ hd_status hd_view_reshape(hd_program *view, const hd_tensor *inputs);
 // a shape, but no buffer, and may overlap. The caller makes sure that they have room.
 hd_status hd_program_run_ports(hd_program *program, const hd_ports *ports);
 hd_status hd_program_enqueue_ports(hd_program *program, const hd_ports *ports, void *stream);
+// As hd_program_wait after such a run, but returns as soon as the run is known to meet no fault.
+hd_status hd_program_wait_for_faults(hd_program *program);
 
 // What a program says of itself, and checks a run's buffers against.
 typedef struct {

@@ -96,7 +96,7 @@ void hd_sessions_settle(hd_device *device) {
   hd_session *s = device->unsettled;
   if (!s) return;
   device->unsettled = NULL;
-  s->unreported = hd_status_prefix(hd_program_wait(s->program), "an earlier run, which is undone");
+  s->unreported = hd_status_prefix(hd_program_wait_for_faults(s->program), "an earlier run, which is undone");
   if (s->unreported) hd_states_undo(&s->states);
 }
 
@@ -367,16 +367,18 @@ static bool keeps_states_on_device(const hd_program *program) {
 
 static hd_status run_on_device(hd_session *s, bool is_queued, void *stream) {
   HD_TRY(hd_states_place(&s->states, s->program));
+  const hd_plan *plan = hd_program_plan(s->program);
   hd_ports ports = {.inputs = s->tensors,
                     .outputs = s->buffers,
                     .places = s->states.places,
-                    .checks_first = s->states.checks_first};
+                    .checks_first = s->states.checks_first,
+                    .checks_ahead = is_queued && plan->fault_count && hd_has_separate_checks(plan)};
   hd_status status = is_queued ? hd_program_enqueue_ports(s->program, &ports, stream)
                                : hd_program_run_ports(s->program, &ports);
   hd_states_commit(&s->states, s->program);
   if (!status && hd_program_output(s->program, 0)->is_dynamic) status = check_counted_states(s);
   if (status) hd_states_undo(&s->states);
-  if (!status && is_queued && hd_program_plan(s->program)->fault_count) s->source.device->unsettled = s;
+  if (!status && is_queued && plan->fault_count) s->source.device->unsettled = s;
   return status;
 }
 

@@ -235,9 +235,7 @@ static hd_status change_stored_type(hd_device *device, hd_state *state, uint32_t
   return status;
 }
 
-// Whether the launches that report faults read nothing that a launch writes, and are in no branch or loop, so
-// that they can run first.
-static bool has_separate_checks(const hd_plan *plan) {
+bool hd_has_separate_checks(const hd_plan *plan) {
   for (const hd_plan_launch *launch = plan->launches; launch < plan->launches + plan->launch_count;
        launch++) {
     if (hd_launch_uses(launch, HD_REGION_FAULTS) &&
@@ -254,7 +252,7 @@ static hd_status guard_overwriting(hd_states *states, hd_state *state, const hd_
   const hd_plan *plan = hd_program_plan(program);
   bool has_counts = hd_program_output(program, 0)->is_dynamic; // they may fail to meet a condition
   if ((!plan->fault_count && !plan->step_count && !has_counts) || states->checks_first) return NULL;
-  states->checks_first = !has_counts && states->device->driver->check && has_separate_checks(plan);
+  states->checks_first = !has_counts && states->device->driver->check && hd_has_separate_checks(plan);
   if (states->checks_first) return NULL;
   state->is_old_in_spare = true;
   HD_TRY(reserve(states->device, state, &state->spare, &state->info.shape, 0));

@@ -63,4 +63,8 @@ typedef hd_status hd_port_runner(hd_program *program, const hd_ports *ports, voi
 hd_status hd_states_lend(hd_device *device, hd_program *program, const hd_ports *ports, hd_port_runner *run,
                          void *argument);
 
+// Whether the launches that report faults read nothing that a launch writes, and are in no branch or loop, so
+// that they can run first.
+bool hd_has_separate_checks(const hd_plan *plan);
+
 #endif

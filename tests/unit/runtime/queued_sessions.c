@@ -5,19 +5,24 @@
 #include "tests/support/expect.h"
 
 #include <dlfcn.h>
+#include <string.h>
 
 enum { MOST = 5000 };
 
 static void *fake_cuda;
+static bool checks_apart; // the plan tests x in a launch of its own
 
 #define FAKE(name) (*(int *)dlsym(fake_cuda, "fake_" #name))
 
 // present = concat(past, x), and y is its sum. A negative x is a fault.
 static void run_on_fake(const char *name, void *const *arguments) {
-  (void)name;
+  if (strcmp(name, "check") == 0) {
+    if (*(const float *)arguments[0] < 0) *(int64_t *)arguments[1] = -1;
+    return;
+  }
   float x = *(const float *)arguments[0], *present = arguments[1], *y = arguments[2];
   int32_t length = *(const int32_t *)arguments[3];
-  if (x < 0) *(int64_t *)arguments[4] = (int64_t)x;
+  if (x < 0 && !checks_apart) *(int64_t *)arguments[4] = (int64_t)x;
   present[length] = x;
   *y = 0;
   for (int at = 0; at <= length; at++) *y += present[at];
@@ -37,17 +42,29 @@ static hd_plan_image create_image(const hd_target *target) {
                                                {HD_REGION_OUTPUT, 0, 0},
                                                {HD_REGION_SIZES, 0, 0},
                                                {HD_REGION_FAULTS, 0, 0}};
-  hd_plan_launch launch = {
-      .label = "y", .entry = "append", .threads = 1, .tasks = 1, .argument_count = 5, .arguments = arguments};
+  const hd_plan_argument checked[] = {arguments[0], arguments[4]};
+  hd_plan_launch launches[] = {{.label = "y",
+                                .entry = "append",
+                                .threads = 1,
+                                .tasks = 1,
+                                .argument_count = 5 - checks_apart,
+                                .arguments = arguments},
+                               {.label = "x",
+                                .entry = "check",
+                                .module = 1,
+                                .threads = 1,
+                                .tasks = 1,
+                                .argument_count = 2,
+                                .arguments = checked}};
   hd_plan plan = {.target = *target,
                   .input_count = 2,
                   .output_count = 2,
-                  .module_count = 1,
-                  .launch_count = 1,
+                  .module_count = 2,
+                  .launch_count = 1 + checks_apart,
                   .inputs = inputs,
                   .outputs = outputs,
-                  .modules = &(hd_plan_module){"none", sizeof "none"},
-                  .launches = &launch,
+                  .modules = (hd_plan_module[]){{"none", sizeof "none"}, {"none", sizeof "none"}},
+                  .launches = launches,
                   .fault_count = 1,
                   .fault_messages = (const char *[]){"no x may be negative"},
                   .formula_count = 3,
@@ -156,6 +173,24 @@ static void a_queued_run_that_fails_is_undone_for_its_own_session(void **state) 
   tear_down(f);
 }
 
+static void a_run_is_queued_while_the_last_goes_on(void **state) {
+  (void)state;
+  checks_apart = true;
+  fixture *f = set_up();
+  void *stream = &f->searches;
+  expect_ok(step(f, 0, 1, stream));
+  FAKE(synchronisations) = 0;
+  expect_ok(step(f, 0, 2, stream));
+  expect_ok(step(f, 0, -7, stream));
+  assert_int_equal(FAKE(synchronisations), 0);
+  expect_error(step(f, 0, 4, stream), "which is undone");
+  assert_int_equal(FAKE(synchronisations), 1);
+  expect_ok(step(f, 0, 4, stream));
+  assert_true(f->y == 7);
+  tear_down(f);
+  checks_apart = false;
+}
+
 static void a_capture_is_refused(void **state) {
   (void)state;
   fixture *f = set_up();
@@ -202,6 +237,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(a_growing_cache_seldom_moves_and_never_crosses_the_bus),
       cmocka_unit_test(a_queued_run_that_fails_is_undone_for_its_own_session),
+      cmocka_unit_test(a_run_is_queued_while_the_last_goes_on),
       cmocka_unit_test(a_capture_is_refused),
       cmocka_unit_test(wrong_calls_are_refused),
   };
