@@ -97,6 +97,9 @@ const hd_c_dialect hd_cuda_dialect = {
         "#if __CUDA_ARCH__ >= 900\n"
         "  asm volatile(\"griddepcontrol.wait; griddepcontrol.launch_dependents;\" ::: \"memory\");\n"
         "  #endif",
+    .start_later = "#if __CUDA_ARCH__ >= 900\n"
+                   "  asm volatile(\"griddepcontrol.launch_dependents;\");\n"
+                   "  #endif",
     .commit = "asm volatile(\"cp.async.commit_group;\" ::: \"memory\");",
     .wait = "asm volatile(\"cp.async.wait_group $0;\" ::: \"memory\");",
 };

@@ -53,7 +53,7 @@ typedef struct {
   // For blocks that may start before those that they depend on have ended, or NULL.
   const char *early_parameter; // as `parameter`, for memory that those, or other threads, may write meanwhile
   const char *early_fetch;     // weights, bytes, blocks that share the work: has the cache fetch them
-  const char *await_earlier;
+  const char *await_earlier, *start_later;
   const char *commit, *wait; // the latter takes the groups that may be pending
 } hd_c_dialect;
 

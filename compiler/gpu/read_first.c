@@ -3,12 +3,28 @@
 
 typedef struct {
   hd_expr load, lane;
+  hd_expr moved; // the load with the values of the lets around it
 } reading;
 
 typedef HD_VECTOR(reading) readings;
 
-// Enters only what binds no variable and tests nothing, so the loads mean the same where `s` begins.
+// Such a let names a digit of the thread's number, which is the same wherever it stands.
+static bool names_a_thread(hd_stmt s) {
+  return s->kind == HD_LET && !s->let.value->reads && !s->let.value->has_sizes &&
+         s->let.value->lo >= s->let.var->lo && s->let.value->hi <= s->let.var->hi;
+}
+
+// Enters no loop, so the loads mean the same where `s` begins. Their own predicates keep them in bounds,
+// except under a test of live sizes.
 static void find_readings(hd_context *cx, hd_stmt s, readings *found) {
+  if (s->kind == HD_IF && !s->branch.condition->reads && !s->branch.condition->has_sizes)
+    find_readings(cx, s->branch.then, found);
+  if (names_a_thread(s)) {
+    int first = found->count;
+    find_readings(cx, s->let.body, found);
+    for (reading *r = found->items + first; r < found->items + found->count; r++)
+      r->moved = hd_substitute(cx, r->moved, &s->let.var, &s->let.value, 1);
+  }
   if (s->kind == HD_ALLOCATE) find_readings(cx, s->allocate.body, found);
   for (int i = 0; s->kind == HD_BLOCK && i < s->block.count; i++) find_readings(cx, s->block.items[i], found);
   if (s->kind != HD_STORE) return;
@@ -19,7 +35,7 @@ static void find_readings(hd_context *cx, hd_stmt s, readings *found) {
     bool is_new = load->buffer->space == HD_GLOBAL && !load->buffer->is_written && !load->args[0]->reads &&
                   !load->args[1]->reads;
     HD_EACH (known, *found) is_new &= known->load != load;
-    if (is_new) HD_PUSH(cx, *found, (reading){load, lane});
+    if (is_new) HD_PUSH(cx, *found, (reading){load, lane, load});
   }
 }
 
@@ -55,7 +71,7 @@ static hd_stmt read_first(hd_context *cx, hd_stmt s, void *state) {
     *saved = (hd_array){"first", r.load->type, HD_PRIVATE, elements_of(r), .alignment = 16};
     HD_PUSH(cx, arrays, saved);
     hd_expr index = r.lane ? r.lane : hd_index(cx, 0), always = hd_bool(cx, true);
-    reads = hd_then(cx, reads, hd_store_stmt(cx, (hd_store){saved, index, r.load, always, .lane = r.lane}));
+    reads = hd_then(cx, reads, hd_store_stmt(cx, (hd_store){saved, index, r.moved, always, .lane = r.lane}));
     hd_map_put(cx, &swap.done, r.load, hd_load(cx, saved, index, always));
   }
   if (!arrays.count) return s;

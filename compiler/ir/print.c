@@ -296,6 +296,7 @@ static const char *routine_text(hd_context *cx, const hd_routine *routine, const
   if (routine->thread) hd_text_add(&head, ", %s", range_text(&p, routine->thread));
   if (routine->may_flush) hd_text_add(&head, ", flushing denormals");
   if (routine->resident) hd_text_add(&head, ", %d to a multiprocessor", routine->resident);
+  if (routine->overlaps) hd_text_add(&head, ", overlapping later ones");
   print_nested(&p, hd_text_string(&head), routine->body);
   return hd_text_string(&p.text);
 }

@@ -117,6 +117,7 @@ typedef struct {
   const uint32_t *bases; // as in hd_plan_launch
   int resident;          // if not 0, the blocks that a multiprocessor must have registers for
   bool awaits_earlier;   // `body` has its own waits for the launches that it depends on
+  bool overlaps;         // later launches may start as soon as it has, before its own wait
   bool may_flush;        // CPU: denormals, throughout; see graph/denormals.h
   bool is_for_one_chip;  // it has an instruction that later architectures lack
   const char

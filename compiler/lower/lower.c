@@ -6,6 +6,7 @@
 #include "compiler/lower/hooks.h"
 #include "compiler/lower/live_loops.h"
 #include "compiler/schedule/misfits.h"
+#include "runtime/capabilities.h"
 
 const hd_lowering_hooks hd_cpu_hooks = {0};
 
@@ -49,6 +50,7 @@ static void measure(hd_context *cx, const hd_nester *nester, const hd_frame *roo
     hd_raise_at(cx, root->stage->where, "%s is scheduled with %lld blocks, and a launch has fewer than 2^31",
                 root->stage->path, (long long)routine->tasks);
   if (target->api == HD_CUDA) routine->resident = root->stage->resident;
+  routine->overlaps = root->stage->overlaps && hd_target_can(target, HD_HAS_EARLY_LAUNCH);
   routine->task = hd_var(cx, target->api == HD_CPU ? "task" : "block", routine->tasks);
   routine->thread = target->api == HD_CPU ? NULL : hd_var(cx, "thread", routine->threads);
 }

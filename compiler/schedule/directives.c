@@ -220,6 +220,11 @@ static void gpu_resident(const site *s) {
   s->stage->resident = (int)number_between(s, 0, 1, MAX_RESIDENT);
 }
 
+static void gpu_overlap(const site *s) {
+  need_gpu(s, true);
+  s->stage->overlaps = true;
+}
+
 static void cooperative(const site *s) {
   need_gpu(s, true);
   hd_make_cooperative(s->cx, s->stage, s->call->count ? number(s, 0) : 1, s->where);
@@ -382,6 +387,7 @@ static const struct directive {
     {"gpu_threads", "LOOP, ...", 1, ANY, .apply = gpu_threads},
     {"gpu_tile", "X, Y, XO, YO, XI, YI, X_FACTOR, Y_FACTOR", 4, ANY, .apply = gpu_tile},
     {"gpu_resident", "BLOCKS", 1, 1, .apply = gpu_resident},
+    {"gpu_overlap", "", 0, 0, .apply = gpu_overlap},
     {"cooperative", "[WIDTH]", 0, 1, .apply = cooperative},
     {"tensorize", "LOOP, INTRINSIC", 2, 2, .apply = tensorize},
     {"compute_inline", "", 0, 0, .apply = compute_inline},

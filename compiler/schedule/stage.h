@@ -107,7 +107,8 @@ typedef struct hd_stage {
   HD_VECTOR(hd_loop_name) names; // a later one hides an earlier
   bool has_loop_schedule;        // loops were reordered, marked or computed at, and not merely split
 
-  int resident;         // as a routine's
+  int resident; // these two are as a routine's
+  bool overlaps;
   const char *on_trial; // these two are for misfits.h
   struct hd_misfits *misfits;
 

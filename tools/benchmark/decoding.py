@@ -3,7 +3,7 @@
 import shutil
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,7 @@ class Generator:
 
     run: Callable[[Any, int], Any]
     place: Callable[[np.ndarray], Any] = np.asarray  # brings tokens to where `run` wants them
+    waits: bool = False  # for each token, as a loop must that looks for the end of the text
 
     def choose(self, logits: Any) -> Any:
         if isinstance(logits, np.ndarray):
@@ -115,6 +116,8 @@ def rate(engine: Generator, tokens: np.ndarray, cached: int, steps: int) -> floa
     start, placed = time.perf_counter(), engine.place(tokens)
     for step in range(steps):
         placed = engine.choose(engine.run(placed, cached + step))
+        if engine.waits:
+            int(placed[0])
     int(placed[0])  # waits for a GPU
     return steps * len(tokens) / (time.perf_counter() - start)
 
@@ -142,6 +145,7 @@ class Subject:
         stateful = heddle.compile(path, device=self.device, threads=self.threads, state="auto")
         engines = {"heddle": in_session(stateful, room, reference.place if on_gpu else np.asarray)}
         if on_gpu:
+            engines["heddle, waiting"] = replace(in_session(stateful, room, reference.place), waits=True)
             for name, step_layer in {"eager": layer, "compiled": torch.compile(layer, dynamic=False)}.items():
                 if name == "eager" or peers is None or name in peers:
                     engines[f"torch-{name}"] = in_pytorch(TorchDecoder(decoder, tensors, room), step_layer)
