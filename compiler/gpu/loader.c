@@ -60,6 +60,15 @@ static hd_stmt loop_by_digits(hd_context *cx, hd_expr var, hd_stmt body, bool sp
   return loop_by_digits(cx, outer, hd_for(cx, inner, HD_SERIAL, body), true);
 }
 
+// A ring of weights alone may fill long before it is needed. Asked for at once, its copies would stand in the
+// memory's queues ahead of the few loads that the running launches wait for. So they go one at a time.
+static hd_stmt await_unless_last(hd_context *cx, const hd_ring *r) {
+  hd_instruction_operand operands[] = {hd_address_operand(cx, r->full, r->slot),
+                                       hd_number_operand(hd_index(cx, 0))};
+  return hd_if(cx, hd_below(cx, r->slot, r->slot->hi),
+               hd_instruction_of(cx, HD_MBARRIER_AWAIT, 0, operands, 2), hd_nothing());
+}
+
 // The first weights are on their way before the launches that this one depends on have ended.
 static hd_stmt load(hd_context *cx, const hd_nester *nester, const hd_ring *r) {
   const hd_routine *routine = &nester->launch->routine;
@@ -78,8 +87,9 @@ static hd_stmt load(hd_context *cx, const hd_nester *nester, const hd_ring *r) {
   for (int i = 0; i < r->loops.count; i++) extents[i] = r->loops.items[i]->hi + 1;
   hd_unravel(cx, r->slot, extents, r->loops.count, values);
   hd_rewriter at_first = hd_substitution(cx, r->loops.items, values, r->loops.count);
-  hd_stmt first = hd_for(cx, r->slot, HD_SERIAL,
-                         hd_rewrite_stmt(cx, &at_first, hd_if(cx, r->is_needed, weights, nothing)));
+  hd_stmt early = hd_is_nothing(others) ? hd_then(cx, weights, await_unless_last(cx, r)) : weights;
+  hd_stmt first =
+      hd_for(cx, r->slot, HD_SERIAL, hd_rewrite_stmt(cx, &at_first, hd_if(cx, r->is_needed, early, nothing)));
 
   weights = r->wraps ? hd_then(cx, hd_ring_await(cx, r, r->free, true), weights) : nothing;
   hd_stmt rest =

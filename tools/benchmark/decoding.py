@@ -28,13 +28,9 @@ class Generator:
 
     run: Callable[[Any, int], Any]
     place: Callable[[np.ndarray], Any] = np.asarray  # brings tokens to where `run` wants them
-    waits: bool = False  # for each token, as a loop must that looks for the end of the text
-
-    def choose(self, logits: Any) -> Any:
-        if isinstance(logits, np.ndarray):
-            logits = torch.from_numpy(logits)  # NumPy would take longer over f16 than a GPU's whole step
-            return logits.argmax().view(1).numpy()
-        return logits.argmax().view(1)
+    chooses: bool = (
+        False  # the likeliest token each time, and reads it, as a loop must that looks for the end
+    )
 
 
 def token_inputs(room: int, place: Callable[[np.ndarray], Any]) -> Callable[[Any, int], list[Any]]:
@@ -111,15 +107,17 @@ def read_text(engine: Generator, text: np.ndarray, cached: int) -> np.ndarray:
     return np.stack(rows)
 
 
-def rate(engine: Generator, tokens: np.ndarray, cached: int, steps: int) -> float:
-    """Tokens a second, for `tokens` and then the likeliest token each time."""
-    start, placed = time.perf_counter(), engine.place(tokens)
-    for step in range(steps):
-        placed = engine.choose(engine.run(placed, cached + step))
-        if engine.waits:
-            int(placed[0])
-    int(placed[0])  # waits for a GPU
-    return steps * len(tokens) / (time.perf_counter() - start)
+def rate(engine: Generator, text: np.ndarray, count: int, cached: int, steps: int) -> float:
+    """Tokens a second, over `steps` runs of `count`. As in llama-bench, the tokens are given."""
+    pieces = [engine.place(text[step : step + count]) for step in range(steps)]
+    start, chosen = time.perf_counter(), None
+    for step, piece in enumerate(pieces):
+        logits = engine.run(piece if chosen is None else chosen, cached + step)
+        if engine.chooses:
+            chosen = logits.argmax().view(1)
+            int(chosen[0])
+    float(logits[0])  # waits for a GPU
+    return steps * count / (time.perf_counter() - start)
 
 
 @dataclass
@@ -145,7 +143,7 @@ class Subject:
         stateful = heddle.compile(path, device=self.device, threads=self.threads, state="auto")
         engines = {"heddle": in_session(stateful, room, reference.place if on_gpu else np.asarray)}
         if on_gpu:
-            engines["heddle, waiting"] = replace(in_session(stateful, room, reference.place), waits=True)
+            engines["heddle, choosing"] = replace(in_session(stateful, room, reference.place), chooses=True)
             for name, step_layer in {"eager": layer, "compiled": torch.compile(layer, dynamic=False)}.items():
                 if name == "eager" or peers is None or name in peers:
                     engines[f"torch-{name}"] = in_pytorch(TorchDecoder(decoder, tensors, room), step_layer)
@@ -186,7 +184,7 @@ def measure(subject: Subject, peers: list[str] | None, rounds: int) -> bool:
         }
         runs = steps if count == 1 else 1
         turns = [
-            [rate(engine, text[:count], cached, runs) for engine in engines.values()] for _ in range(rounds)
+            [rate(engine, text, count, cached, runs) for engine in engines.values()] for _ in range(rounds)
         ]
         rates = dict(zip(engines, np.max(turns, 0), strict=True))
         if has_llama_cpp:
