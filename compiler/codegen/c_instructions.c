@@ -149,6 +149,10 @@ static const char *spell(hd_c_emitter *e, const hd_instruction *instruction) {
   case HD_MBARRIER_AWAIT:
     return "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; "
            "@!done bra again; }";
+  case HD_MBARRIER_AWAIT_EITHER:
+    return "{ .reg .pred a, b; again: mbarrier.test_wait.parity.shared::cta.b64 a, [%0], 0; "
+           "mbarrier.test_wait.parity.shared::cta.b64 b, [%1], 0; or.pred a, a, b; "
+           "@!a nanosleep.u32 64; @!a bra again; }";
   case HD_COPY_TILE: return spell_tile_copy(e, instruction);
   case HD_PREFETCH_MAP: return "prefetch.tensormap [%0];";
   case HD_RAISE_REGISTERS: return hd_format(cx, "setmaxnreg.inc.sync.aligned.u32 %d;", number);

@@ -205,20 +205,13 @@ static bool starts_early(const hd_c_emitter *e) {
   return hd_target_can(e->target, HD_HAS_EARLY_LAUNCH);
 }
 
-// Its ring then holds all that is worth fetching early, and a second fetch of the same bytes slows the first.
-static bool streams_weights_alone(const hd_routine *routine) {
-  HD_EACH (map, routine->maps)
-    if (!routine->arguments.items[map->argument]->is_constant) return false;
-  return routine->maps.count;
-}
-
 // The time until the earlier kernels end goes to bringing this one's weights into the cache. Every thread
 // waits, so that no kernel can end before those that it depends on.
 static void emit_early_start(hd_c_emitter *e, const hd_routine *routine) {
   int64_t blocks = routine->tasks < e->target->units ? routine->tasks : e->target->units;
   if (routine->overlaps) hd_text_line(&e->code, "%s", e->dialect->start_later);
   HD_EACH (each, routine->arguments) {
-    if (streams_weights_alone(routine)) break;
+    if (hd_streams_weights_alone(routine)) break; // a second fetch of the same bytes would slow its ring
     int64_t bytes = (*each)->elements * (int64_t)hd_dtype_size((*each)->type) / 16 * 16;
     if (!(*each)->is_constant || bytes < LEAST_FETCHED_BYTES || bytes > e->target->l2_bytes / 4) continue;
     e->uses[HD_C_EARLY_FETCH] = true;

@@ -26,6 +26,24 @@ static hd_stmt copy_tile(hd_context *cx, const hd_routine *routine, const hd_rin
   return hd_instruction_stmt(cx, copy);
 }
 
+// A ring of weights alone may fill long before it is needed. Asked for at once, its copies would stand in the
+// memory's queues ahead of the few loads that the running launches wait for. So they go one at a time, until
+// a reader says at `started` that those launches have ended.
+static hd_stmt pace(hd_context *cx, const hd_ring *r) {
+  if (!r->started) return hd_nothing();
+  hd_instruction_operand operands[] = {hd_address_operand(cx, r->full, r->slot),
+                                       hd_address_operand(cx, r->started, hd_index(cx, 0))};
+  return hd_instruction_of(cx, HD_MBARRIER_AWAIT_EITHER, 0, operands, 2);
+}
+
+// `opcode` is HD_MBARRIER_INIT or HD_MBARRIER_ARRIVE.
+static hd_stmt at_started(hd_context *cx, const hd_ring *r, hd_opcode opcode) {
+  if (!r->started) return hd_nothing();
+  hd_instruction_operand operands[] = {hd_address_operand(cx, r->started, hd_index(cx, 0)),
+                                       hd_number_operand(hd_index(cx, 1))};
+  return hd_instruction_of(cx, opcode, 0, operands, opcode == HD_MBARRIER_INIT ? 2 : 1);
+}
+
 static hd_stmt set_up(hd_context *cx, const hd_routine *routine, const hd_ring *r) {
   hd_stmts all = {0};
   for (int map = 0; map < routine->maps.count; map++) {
@@ -38,6 +56,7 @@ static hd_stmt set_up(hd_context *cx, const hd_routine *routine, const hd_ring *
         hd_number_operand(hd_index(cx, i % 2 ? routine->threads / HD_WARP : 1))};
     HD_PUSH(cx, all, hd_instruction_of(cx, HD_MBARRIER_INIT, 0, operands, 2));
   }
+  HD_PUSH(cx, all, at_started(cx, r, HD_MBARRIER_INIT));
   HD_PUSH(cx, all, hd_instruction_of(cx, HD_ASYNC_FENCE, 0, NULL, 0));
   return hd_block(cx, all.items, all.count);
 }
@@ -60,15 +79,6 @@ static hd_stmt loop_by_digits(hd_context *cx, hd_expr var, hd_stmt body, bool sp
   return loop_by_digits(cx, outer, hd_for(cx, inner, HD_SERIAL, body), true);
 }
 
-// A ring of weights alone may fill long before it is needed. Asked for at once, its copies would stand in the
-// memory's queues ahead of the few loads that the running launches wait for. So they go one at a time.
-static hd_stmt await_unless_last(hd_context *cx, const hd_ring *r) {
-  hd_instruction_operand operands[] = {hd_address_operand(cx, r->full, r->slot),
-                                       hd_number_operand(hd_index(cx, 0))};
-  return hd_if(cx, hd_below(cx, r->slot, r->slot->hi),
-               hd_instruction_of(cx, HD_MBARRIER_AWAIT, 0, operands, 2), hd_nothing());
-}
-
 // The first weights are on their way before the launches that this one depends on have ended.
 static hd_stmt load(hd_context *cx, const hd_nester *nester, const hd_ring *r) {
   const hd_routine *routine = &nester->launch->routine;
@@ -87,7 +97,7 @@ static hd_stmt load(hd_context *cx, const hd_nester *nester, const hd_ring *r) {
   for (int i = 0; i < r->loops.count; i++) extents[i] = r->loops.items[i]->hi + 1;
   hd_unravel(cx, r->slot, extents, r->loops.count, values);
   hd_rewriter at_first = hd_substitution(cx, r->loops.items, values, r->loops.count);
-  hd_stmt early = hd_is_nothing(others) ? hd_then(cx, weights, await_unless_last(cx, r)) : weights;
+  hd_stmt early = hd_then(cx, weights, pace(cx, r));
   hd_stmt first =
       hd_for(cx, r->slot, HD_SERIAL, hd_rewrite_stmt(cx, &at_first, hd_if(cx, r->is_needed, early, nothing)));
 
@@ -114,6 +124,7 @@ static hd_stmt without_loader(hd_context *cx, hd_stmt s, void *barrier) {
 }
 
 static hd_stmt with_ring(hd_context *cx, const hd_ring *r, hd_stmt body) {
+  if (r->started) body = hd_allocate(cx, r->started, body);
   body = hd_allocate(cx, r->full, hd_allocate(cx, r->free, body));
   HD_EACH (stage, r->stages) body = hd_allocate(cx, (*stage)->storage.array, body);
   return body;
@@ -162,9 +173,10 @@ static hd_stmt renew_lane(hd_context *cx, hd_stmt s, void *state) {
 }
 
 void hd_add_loader(hd_context *cx, hd_nester *nester) {
-  const hd_ring *r = nester->ring;
+  hd_ring *r = nester->ring;
   if (!r) return;
   hd_routine *routine = &nester->launch->routine;
+  if (hd_streams_weights_alone(routine)) r->started = hd_array_create(cx, "started", HD_U64, HD_SHARED, 1);
   hd_stmt work = routine->body, nothing = hd_nothing();
   routine->body = with_ring(cx, r, work);
   hd_place_local_arrays(cx, routine);
@@ -185,6 +197,7 @@ void hd_add_loader(hd_context *cx, hd_nester *nester) {
                             hd_add(cx, hd_times(cx, warp, HD_WARP), hd_remainder(cx, thread, HD_WARP)));
   hd_stmt reading[] = {set_registers(cx, budget, false),
                        hd_instruction_of(cx, HD_AWAIT_AND_START_LATER, 0, NULL, 0),
+                       hd_if(cx, hd_below(cx, thread, 1), at_started(cx, r, HD_MBARRIER_ARRIVE), nothing),
                        hd_let(cx, warp, any_warp, work)};
   hd_stmt loading = hd_then(cx, set_registers(cx, budget, true),
                             hd_if(cx, is_loading_warp, by_one_thread(cx, load(cx, nester, r)), nothing));

@@ -9,8 +9,9 @@ typedef struct hd_ring {
   hd_frames stages;
   hd_tile_map *tiles;
   hd_array *full, *free;
-  hd_expr slot; // the variable for the copy in use
-  bool wraps;   // a copy is filled more than once
+  hd_array *started; // a barrier, or NULL; see pace() in loader.c
+  hd_expr slot;      // the variable for the copy in use
+  bool wraps;        // a copy is filled more than once
   // Each thread counts its way round the ring, since dividing would take longer than a small panel's
   // products.
   hd_array *place;

@@ -35,6 +35,8 @@
   X(HD_MBARRIER_ARRIVE, "mbarrier_arrive", NULL) /* its address */ \
   X(HD_MBARRIER_EXPECT, "mbarrier_expect", NULL) /* its address, bytes: also arrives */ \
   X(HD_MBARRIER_AWAIT, "mbarrier_await", NULL)   /* its address, the parity of the phase that must end */ \
+  /* Two addresses: until the first phase of either has ended. */ \
+  X(HD_MBARRIER_AWAIT_EITHER, "mbarrier_await_either", NULL) \
   /* The tile's address, the map, a barrier's address, the start on each axis, and for windows the taps. */ \
   X(HD_COPY_TILE, "copy_tile", "map") \
   X(HD_PREFETCH_MAP, "prefetch_map", "map") /* the map */ \

@@ -258,3 +258,9 @@ bool hd_store_can_be_async(hd_context *cx, const hd_store *store) {
          hd_is_aligned_run(cx, store->buffer, store->index, store->predicate, store->lane, &first) &&
          hd_is_aligned_run(cx, load->buffer, load->args[0], load->args[1], store->lane, &first);
 }
+
+bool hd_streams_weights_alone(const hd_routine *routine) {
+  HD_EACH (map, routine->maps)
+    if (!routine->arguments.items[map->argument]->is_constant) return false;
+  return routine->maps.count;
+}

@@ -124,6 +124,9 @@ typedef struct {
       *library_call; // if not NULL, a vendor's library does the work, and this text is the launch's code
 } hd_routine;
 
+// Whether the copy engine brings it weights, and nothing else.
+bool hd_streams_weights_alone(const hd_routine *routine);
+
 // These simplify: nested blocks are flattened, and what does nothing becomes the empty block.
 hd_stmt hd_nothing(void);
 bool hd_is_nothing(hd_stmt s);

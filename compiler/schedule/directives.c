@@ -360,7 +360,8 @@ static void add_stage(const site *s, const hd_stage *stage) {
 }
 
 static void copy(const site *s) {
-  add_stage(s, hd_stage_copy(s->cx, s->kernel, s->stage, word(s, 0), s->where));
+  add_stage(s, hd_stage_copy(s->cx, s->kernel, s->stage, word(s, 0), strcmp(s->call->text, "widen") == 0,
+                             s->where));
 }
 
 static void rfactor(const site *s) {
@@ -404,6 +405,7 @@ static const struct directive {
     {"fold_storage", "LOOP, EXTENT", 2, 2, .apply = fold_storage},
     {"swizzle", "", 0, 0, .apply = swizzle},
     {"copy", "NAME", 1, 1, .apply = copy},
+    {"widen", "NAME", 1, 1, .apply = copy},
     {"rfactor", "STEP, NAME", 2, 2, .apply = rfactor},
 };
 

@@ -14,10 +14,22 @@ static hd_expr redirect(hd_context *cx, hd_expr e, void *pair) {
   return e->kind == HD_CALL && e->func == funcs[0] ? hd_call(cx, funcs[1], e->args) : e;
 }
 
-hd_stage *hd_stage_copy(hd_context *cx, hd_kernel *kernel, hd_stage *stage, const char *name,
+// Arithmetic reads a 16-bit value through a cast, which the wide copy has made already.
+static hd_expr redirect_widened(hd_context *cx, hd_expr e, void *pair) {
+  hd_func **funcs = pair;
+  if (e->kind == HD_CALL && e->func == funcs[0]) return hd_cast(cx, e->type, hd_call(cx, funcs[1], e->args));
+  hd_expr inner = e->kind == HD_CAST && e->args[0]->kind == HD_CAST ? e->args[0]->args[0] : e;
+  return e->type == HD_F32 && inner->kind == HD_CALL && inner->func == funcs[1] ? inner : e;
+}
+
+hd_stage *hd_stage_copy(hd_context *cx, hd_kernel *kernel, hd_stage *stage, const char *name, bool widens,
                         hd_location where) {
   hd_func *pair[] = {stage->func, reader_of(cx, stage->func, name)};
   hd_rewriter rewriter = {.rule = redirect, .state = pair};
+  if (widens && !stage->func->tuple && hd_is_half(stage->func->type)) {
+    pair[1]->body = hd_cast(cx, pair[1]->type = HD_F32, pair[1]->body);
+    rewriter.rule = redirect_widened;
+  }
   HD_EACH (other, kernel->stages)
     if (*other != stage) hd_rewrite_func(cx, &rewriter, (*other)->func);
   hd_stage *copy = hd_stage_create(cx, kernel, pair[1], name);

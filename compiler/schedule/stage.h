@@ -194,8 +194,9 @@ void hd_add_copies(hd_context *cx, hd_stage *stage, int64_t count, hd_location w
 // partial results, whose own reduction takes over the other steps.
 hd_stage *hd_rfactor(hd_context *cx, hd_kernel *kernel, hd_stage *stage, hd_loop_name kept, const char *name,
                      hd_location where);
-// A new stage that copies `stage`, and that its consumers read instead.
-hd_stage *hd_stage_copy(hd_context *cx, hd_kernel *kernel, hd_stage *stage, const char *name,
+// A new stage that copies `stage`, and that its consumers read instead. With `widens`, 16-bit floats become
+// f32.
+hd_stage *hd_stage_copy(hd_context *cx, hd_kernel *kernel, hd_stage *stage, const char *name, bool widens,
                         hd_location where);
 
 #endif

@@ -5,10 +5,10 @@ import re
 from support import Net
 
 
-def source(heddle, target):
+def source(heddle, target, *flags):
     net = Net()
     net.check("Add", net.node("MatMul", net.input(8, 256), net.weight(256, 64)), net.input(8, 64))
-    done = heddle("show", "source", net.save(heddle.folder / "model.onnx"), "--target", target)
+    done = heddle("show", "source", net.save(heddle.folder / "model.onnx"), "--target", target, *flags)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
@@ -23,3 +23,14 @@ def test_only_weights_are_touched_before_the_wait(heddle):
 
 def test_earlier_gpus_do_not_wait(heddle):
     assert "griddepcontrol" not in source(heddle, "cuda:sm_89")
+
+
+def test_an_overlapping_launch_lets_later_ones_start_before_its_wait(heddle):
+    schedule = heddle.folder / "overlap.sched"
+    schedule.write_text(
+        "version 2\nschedule matmul on cuda {\n  y.gpu_blocks(m).gpu_threads(n).gpu_overlap()\n}\n"
+    )
+    assert "launch_dependents" not in source(heddle, "cuda:sm_90").split("griddepcontrol.wait")[0]
+    early = source(heddle, "cuda:sm_90", "--schedule", schedule)
+    assert "launch_dependents" in early.split("griddepcontrol.wait")[0]
+    assert "griddepcontrol" not in source(heddle, "cuda:sm_89", "--schedule", schedule)

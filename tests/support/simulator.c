@@ -247,6 +247,7 @@ static void run_in_thread(block *b, const issued *i, int thread) {
   case HD_ASYNC_FENCE:
   case HD_SYNC_WARP:
   case HD_SYNC_THREADS:
+  case HD_MBARRIER_AWAIT_EITHER: // the loader only paces itself by this
   case HD_PREFETCH_MAP:
   case HD_RAISE_REGISTERS:
   case HD_LOWER_REGISTERS:

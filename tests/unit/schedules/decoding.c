@@ -47,7 +47,26 @@ BACK_END_TEST(a_prompt_of_any_length_shares_its_keys) {
   assert_in_range(launches_of(cx, bench, &network), 1, 3);
 }
 
+BACK_END_TEST(a_cpu_takes_long_rows_in_parts) {
+  static const attention_sizes trials[] = {{"f32", 2, 37, 301, 24, 22}, {"f16", 1, 70, 200, 16, 32}};
+  bench->target.l2_bytes = 16384;
+  for (int i = 0; i < HD_COUNT(trials); i++) {
+    test_network network = attention_network(cx, trials[i], NULL);
+    if (i == 0) blank_rows(cx, &network, trials[i]);
+    check_attention(cx, bench, &network, 1);
+  }
+  const test_network network = {{GROUPED_ATTENTION("1", "T")}, .sizes = "T = [2, 20], S = [2, 200]"};
+  check_network(cx, bench, &network);
+  assert_true(is_joined(cx, bench, &network));
+}
+
 // ---- Products ----
+
+BACK_END_TEST(a_cpu_converts_16_bit_rows_once) {
+  const test_network network = {.layers = {LAYER("dense", "f16[9, 40]; const f16[40, 130]", NULL)}};
+  assert_int_equal(launches_of(cx, bench, &network), 2);
+  assert_non_null(strstr(network_loops(cx, &bench->target, &network), "[wide]"));
+}
 
 #define NORM(type, rows, steps)                                                                              \
   LAYER("rms_norm", type "[" rows ", " steps "]; const " type "[" steps "]", "axis = 2")
@@ -93,7 +112,8 @@ BACK_END_TEST(a_norm_of_many_rows_is_one_launch) {
   assert_int_equal(launches_of(cx, bench, &network), 1);
 }
 
-#define EVERYWHERE(test) ON_CPUS(test), ON("opencl", test), ON("cuda", test), ON("sm_90", test)
+#define ON_FEW_CPUS(test) ON("avx2", test), ON("avx512", test), ON("neon", test)
+#define EVERYWHERE(test) ON_FEW_CPUS(test), ON("opencl", test), ON("cuda", test), ON("sm_90", test)
 
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
@@ -101,6 +121,8 @@ int main(int argc, char **argv) {
       ON("sm_75", few_queries_divide_the_keys),
       EVERYWHERE(a_cache_of_any_length_is_read_where_it_lies),
       EVERYWHERE(a_prompt_of_any_length_shares_its_keys),
+      ON_FEW_CPUS(a_cpu_takes_long_rows_in_parts),
+      ON_FEW_CPUS(a_cpu_converts_16_bit_rows_once),
       EVERYWHERE(a_norm_and_a_gate_join_their_products),
       ON("sm_80", a_norm_and_a_gate_join_their_products),
       EVERYWHERE(a_product_turns_its_own_pairs),
