@@ -158,6 +158,7 @@ static const char *spell(hd_c_emitter *e, const hd_instruction *instruction) {
   case HD_RAISE_REGISTERS: return hd_format(cx, "setmaxnreg.inc.sync.aligned.u32 %d;", number);
   case HD_LOWER_REGISTERS: return hd_format(cx, "setmaxnreg.dec.sync.aligned.u32 %d;", number);
   case HD_AWAIT_EARLIER: return "griddepcontrol.wait;";
+  case HD_START_LATER: return "griddepcontrol.launch_dependents;";
   case HD_AWAIT_AND_START_LATER: return "griddepcontrol.wait; griddepcontrol.launch_dependents;";
   }
   hd_raise(cx, HD_INTERNAL, "internal error: an unknown instruction");

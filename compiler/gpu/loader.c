@@ -107,6 +107,9 @@ static hd_stmt load(hd_context *cx, const hd_nester *nester, const hd_ring *r) {
   for (int i = r->loops.count; i-- > 0;)
     rest = loop_by_digits(cx, r->loops.items[i], hd_skip_idle_iterations(cx, nester, r->loops.items[i], rest),
                           i == r->loops.count - 1);
+  // A launch that only waits for memory lets the next one start after its last copy. That one's first copies
+  // then fill the gap between the two, where earlier they would have taken their time from this one.
+  if (r->started) rest = hd_then(cx, rest, hd_instruction_of(cx, HD_START_LATER, 0, NULL, 0));
   hd_stmt all =
       hd_block(cx, (hd_stmt[]){first, hd_instruction_of(cx, HD_AWAIT_EARLIER, 0, NULL, 0), rest}, 3);
 
@@ -195,10 +198,11 @@ void hd_add_loader(hd_context *cx, hd_nester *nester) {
     work = renew_lane(cx, work, &(renewal){r->loops.items[0], routine->thread});
   work = hd_substitute_stmt(cx, work, routine->thread,
                             hd_add(cx, hd_times(cx, warp, HD_WARP), hd_remainder(cx, thread, HD_WARP)));
-  hd_stmt reading[] = {set_registers(cx, budget, false),
-                       hd_instruction_of(cx, HD_AWAIT_AND_START_LATER, 0, NULL, 0),
-                       hd_if(cx, hd_below(cx, thread, 1), at_started(cx, r, HD_MBARRIER_ARRIVE), nothing),
-                       hd_let(cx, warp, any_warp, work)};
+  hd_stmt reading[] = {
+      set_registers(cx, budget, false),
+      hd_instruction_of(cx, r->started ? HD_AWAIT_EARLIER : HD_AWAIT_AND_START_LATER, 0, NULL, 0),
+      hd_if(cx, hd_below(cx, thread, 1), at_started(cx, r, HD_MBARRIER_ARRIVE), nothing),
+      hd_let(cx, warp, any_warp, work)};
   hd_stmt loading = hd_then(cx, set_registers(cx, budget, true),
                             hd_if(cx, is_loading_warp, by_one_thread(cx, load(cx, nester, r)), nothing));
   hd_stmt all[] = {hd_if(cx, is_loader, set_up(cx, routine, r), nothing),

@@ -43,6 +43,7 @@
   X(HD_RAISE_REGISTERS, "raise_registers", "to") /* of each thread in a group of warps */ \
   X(HD_LOWER_REGISTERS, "lower_registers", "to") \
   X(HD_AWAIT_EARLIER, "await_earlier_launches", NULL) \
+  X(HD_START_LATER, "start_later_launches", NULL) \
   X(HD_AWAIT_AND_START_LATER, "await_earlier_and_start_later_launches", NULL)
 // clang-format on
 

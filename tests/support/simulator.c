@@ -251,6 +251,7 @@ static void run_in_thread(block *b, const issued *i, int thread) {
   case HD_PREFETCH_MAP:
   case HD_RAISE_REGISTERS:
   case HD_LOWER_REGISTERS:
+  case HD_START_LATER:
   case HD_AWAIT_AND_START_LATER: break;
   }
 }

@@ -53,11 +53,12 @@ BACK_END_TEST(a_cpu_takes_long_rows_in_parts) {
   for (int i = 0; i < HD_COUNT(trials); i++) {
     test_network network = attention_network(cx, trials[i], NULL);
     if (i == 0) blank_rows(cx, &network, trials[i]);
-    check_attention(cx, bench, &network, 1);
+    assert_int_equal(launches_of(cx, bench, &network), 1);
+    assert_non_null(strstr(network_loops(cx, &bench->target, &network), "sums_acc_mixed"));
   }
   const test_network network = {{GROUPED_ATTENTION("1", "T")}, .sizes = "T = [2, 20], S = [2, 200]"};
   check_network(cx, bench, &network);
-  assert_true(is_joined(cx, bench, &network));
+  assert_non_null(strstr(network_loops(cx, &bench->target, &network), "sums_acc_mixed"));
 }
 
 // ---- Products ----
