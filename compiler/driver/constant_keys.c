@@ -92,9 +92,24 @@ static hd_status digest_data(void *state, int64_t index) {
   return hd_digest_file(-1, size, (void *)func->data, &all->digests[index]);
 }
 
-hd_digest *hd_digest_constants(hd_context *cx, hd_func *const *funcs, int count) {
+// The same elements along one axis, so that it does not count how a packing has divided them among axes.
+static hd_func *flattened(hd_context *cx, hd_func *func) {
+  const hd_domain *axes = &func->axes;
+  int64_t points = hd_domain_points(axes);
+  if (func->kind != HD_FUNC_PURE || func->tuple || !points) return func;
+  hd_func *flat =
+      hd_func_create(cx, HD_FUNC_PURE, func->name, func->type, hd_domain_create(cx, "i", &points, 1));
+  hd_expr *indices = HD_ARRAY(cx, hd_expr, axes->count);
+  hd_unravel(cx, flat->axes.vars[0], axes->extents, axes->count, indices);
+  flat->body = hd_substitute(cx, func->body, axes->vars, indices, axes->count);
+  return flat;
+}
+
+hd_digest *hd_digest_constants(hd_context *cx, hd_func *const *given, int count) {
   digester all = {0};
   hd_map seen = {0};
+  hd_func **funcs = HD_ARRAY(cx, hd_func *, count);
+  for (int at = 0; at < count; at++) funcs[at] = flattened(cx, given[at]);
   for (int at = 0; at < count; at++) hd_func_order(cx, funcs[at], &seen, &all.funcs);
   all.digests = HD_ARRAY(cx, hd_digest, all.funcs.count);
   hd_check(cx, hd_parallel_for(all.funcs.count, digest_data, &all));

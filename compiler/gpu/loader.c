@@ -5,6 +5,8 @@
 #include "compiler/gpu/stream.h"
 #include "compiler/ir/scalar.h"
 
+enum { LEAD_COPIES = 3 };
+
 // ---- Copies ----
 
 static hd_instruction_operand map_operand(hd_context *cx, const hd_routine *routine, int map) {
@@ -34,6 +36,16 @@ static hd_stmt pace(hd_context *cx, const hd_ring *r) {
   hd_instruction_operand operands[] = {hd_address_operand(cx, r->full, r->slot),
                                        hd_address_operand(cx, r->started, hd_index(cx, 0))};
   return hd_instruction_of(cx, HD_MBARRIER_AWAIT_EITHER, 0, operands, 2);
+}
+
+// Such a launch lets the next one start a few copies before its last. That one's first copies then fill the
+// gap between the two, where earlier they would have taken their time from this one. `extents` are the
+// loops'.
+static hd_stmt start_later(hd_context *cx, const hd_ring *r, const int64_t *extents) {
+  if (!r->started) return hd_nothing();
+  hd_expr copy = hd_ravel(cx, r->loops.items, extents, r->loops.count);
+  return hd_if(cx, hd_binary(cx, HD_LE, hd_index(cx, copy->hi - LEAD_COPIES), copy),
+               hd_instruction_of(cx, HD_START_LATER, 0, NULL, 0), hd_nothing());
 }
 
 // `opcode` is HD_MBARRIER_INIT or HD_MBARRIER_ARRIVE.
@@ -104,12 +116,10 @@ static hd_stmt load(hd_context *cx, const hd_nester *nester, const hd_ring *r) {
   weights = r->wraps ? hd_then(cx, hd_ring_await(cx, r, r->free, true), weights) : nothing;
   hd_stmt rest =
       hd_ring_advance(cx, r, hd_then(cx, hd_if(cx, hd_ring_has_wrapped(cx, r), weights, nothing), others));
+  rest = hd_then(cx, start_later(cx, r, extents), rest);
   for (int i = r->loops.count; i-- > 0;)
     rest = loop_by_digits(cx, r->loops.items[i], hd_skip_idle_iterations(cx, nester, r->loops.items[i], rest),
                           i == r->loops.count - 1);
-  // A launch that only waits for memory lets the next one start after its last copy. That one's first copies
-  // then fill the gap between the two, where earlier they would have taken their time from this one.
-  if (r->started) rest = hd_then(cx, rest, hd_instruction_of(cx, HD_START_LATER, 0, NULL, 0));
   hd_stmt all =
       hd_block(cx, (hd_stmt[]){first, hd_instruction_of(cx, HD_AWAIT_EARLIER, 0, NULL, 0), rest}, 3);
 
