@@ -5,7 +5,7 @@
 #include "compiler/gpu/stream.h"
 #include "compiler/ir/scalar.h"
 
-enum { LEAD_COPIES = 3 };
+enum { LEAD_COPIES = 4 };
 
 // ---- Copies ----
 

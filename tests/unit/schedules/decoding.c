@@ -108,6 +108,24 @@ BACK_END_TEST(large_weights_are_streamed_past_a_few_rows) {
   if (bench->device) check_network(cx, bench, &large);
 }
 
+static const hd_plan_buffer *only_weights(hd_context *cx, const workbench *bench,
+                                          const test_network *network) {
+  const hd_plan *plan = network_plan(cx, &bench->target, network);
+  assert_int_equal(plan->buffer_count, 1);
+  return plan->buffers;
+}
+
+BACK_END_TEST(a_prompt_reads_the_weights_of_a_single_token) {
+  if (!hd_target_can(&bench->target, HD_HAS_COPY_ENGINE)) skip();
+  const test_network token = {.layers = {LAYER("dense", "f16[1, 128]; const f16[128, 32768]", NULL)}};
+  const test_network prompt = {{LAYER("dense", "f16[T, 128]; const f16[128, 32768]", NULL)},
+                               .sizes = "T = [2, 5]"};
+  assert_memory_equal(&only_weights(cx, bench, &token)->key, &only_weights(cx, bench, &prompt)->key,
+                      sizeof(((hd_plan_buffer *)0)->key));
+  assert_int_equal(network_plan(cx, &bench->target, &prompt)->launches[0].map_count, 2);
+  if (bench->device) check_network(cx, bench, &prompt);
+}
+
 BACK_END_TEST(a_norm_of_many_rows_is_one_launch) {
   const test_network network = {{NORM("f32", "2, T", "100")}, .sizes = "T = [2, 19]"};
   assert_int_equal(launches_of(cx, bench, &network), 1);
@@ -129,6 +147,8 @@ int main(int argc, char **argv) {
       EVERYWHERE(a_product_turns_its_own_pairs),
       ON("cuda", large_weights_are_streamed_past_a_few_rows),
       ON("sm_90", large_weights_are_streamed_past_a_few_rows),
+      ON("cuda", a_prompt_reads_the_weights_of_a_single_token),
+      ON("sm_90", a_prompt_reads_the_weights_of_a_single_token),
       EVERYWHERE(a_norm_of_many_rows_is_one_launch),
   };
   if (argc > 1) cmocka_set_test_filter(argv[1]);
