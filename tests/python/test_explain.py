@@ -59,7 +59,7 @@ def test_each_launch_has_its_work_rule_and_needs(heddle, device):
     assert sum(launch["share"] for launch in launches) == pytest.approx(1, abs=1e-4)
     assert {launch["layer"] for launch in launches} == {"wide", NAMES[0]}
     assert launches[-1]["label"] == ", ".join(NAMES)
-    if device != "cuda":  # which may split a sum
+    if device == "cpu" or launches[1]["layer"] != "wide":  # a GPU may split a sum
         assert launches[0]["operations"] == 2 * 8 * 32 * 128
         assert launches[0]["bytes"] == 4 * (8 * 32 + 32 * 128 + 8 * 128)
     for launch in launches:
