@@ -46,7 +46,7 @@ typedef struct {
   hd_span rules, layer, maps;
   uint64_t uses_tensor_cores;
   hd_span bases;
-  uint64_t live_tasks, typical_operations;
+  uint64_t live_tasks, typical_operations, live_operations, live_bytes;
 } launch_record;
 
 typedef struct {
@@ -131,6 +131,8 @@ static hd_span write_launches(hd_span_writer *w, const hd_plan *plan) {
                             .bytes = launch->bytes,
                             .live_tasks = launch->live_tasks,
                             .typical_operations = launch->typical_operations,
+                            .live_operations = launch->live_operations,
+                            .live_bytes = launch->live_bytes,
                             .uses_tensor_cores = launch->uses_tensor_cores};
     record.label = hd_span_write_text(w, launch->label);
     record.entry = hd_span_write_text(w, launch->entry);
@@ -454,7 +456,9 @@ static hd_status read_launch(const hd_plan_image *image, const hd_plan *plan, co
                              .map_count = (uint32_t)record->maps.count,
                              .maps = hd_span_find(image, record->maps, map_bytes),
                              .live_tasks = (uint32_t)record->live_tasks,
-                             .typical_operations = record->typical_operations};
+                             .typical_operations = record->typical_operations,
+                             .live_operations = (uint32_t)record->live_operations,
+                             .live_bytes = (uint32_t)record->live_bytes};
   if (!launch->label || !launch->entry || !launch->layer || !launch->rules || !launch->arguments ||
       !launch->dependencies || !launch->maps)
     return damaged("a part of a launch lies outside it");
@@ -462,7 +466,9 @@ static hd_status read_launch(const hd_plan_image *image, const hd_plan *plan, co
   if (!launch->tasks || launch->tasks > max_bytes || launch->scratch_bytes > max_bytes ||
       record->shared_bytes > INT32_MAX || (plan->target.api != HD_CPU && !launch->threads))
     return damaged("a launch has an impossible size");
-  if (record->live_tasks > plan->formula_count) return damaged("a launch names no formula");
+  if (record->live_tasks > plan->formula_count || record->live_operations > plan->formula_count ||
+      record->live_bytes > plan->formula_count)
+    return damaged("a launch names no formula");
   for (uint32_t at = 0; at < launch->dependency_count; at++)
     if (launch->dependencies[at] >= index) return damaged("a launch waits for a later one");
   return read_bases(image, plan->target.api, record->bases, launch);

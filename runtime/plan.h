@@ -184,7 +184,8 @@ typedef struct {
   const uint32_t *bases;
   // A formula for how many of its tasks have work, which may be none. It is right to run more, up to `tasks`.
   uint32_t live_tasks;
-  uint64_t typical_operations; // 0, or `operations` at the sizes that its schedule was chosen for
+  uint64_t typical_operations;          // 0, or `operations` at the sizes that its schedule was chosen for
+  uint32_t live_operations, live_bytes; // formulas
 } hd_plan_launch;
 
 // A number that decides what runs.

@@ -322,6 +322,10 @@ void hd_program_set_replanner(hd_program *program, hd_replanner replanner) {
   program->replanner = replanner;
 }
 
+bool hd_program_has_passed_on(hd_program *program) {
+  return program->outline != first_outline(program);
+}
+
 void hd_program_destroy(hd_program *program) {
   if (!program) return;
   hd_program *owner = program->owner;
@@ -539,6 +543,15 @@ static void reshape_ports(const hd_live *live, const hd_plan_tensor *ports, hd_t
   }
 }
 
+static void resize_launches(const hd_live *live, hd_launch_info *infos) {
+  for (uint32_t at = 0; at < live->plan->launch_count; at++) {
+    const hd_plan_launch *launch = &live->plan->launches[at];
+    infos[at].tasks = hd_live_tasks(live, launch);
+    infos[at].operations = hd_live_value(live, launch->live_operations, launch->operations);
+    infos[at].bytes = hd_live_value(live, launch->live_bytes, launch->bytes);
+  }
+}
+
 hd_status hd_view_reshape(hd_program *view, const hd_tensor *inputs) {
   const hd_live *live = &view->owner->live;
   const hd_plan *plan = view->plan;
@@ -547,16 +560,7 @@ hd_status hd_view_reshape(hd_program *view, const hd_tensor *inputs) {
   reshape_ports(live, plan->inputs, view->own.inputs, plan->input_count);
   reshape_ports(live, plan->outputs, view->own.outputs, plan->output_count);
   hd_results_describe(live, view->own.outputs);
-  for (uint32_t at = 0; at < plan->launch_count; at++) {
-    const hd_plan_launch *launch = &plan->launches[at];
-    if (!launch->live_tasks) continue;
-    hd_launch_info *info = &view->own.launches[at];
-    info->tasks = hd_live_tasks(live, launch);
-    // Each task counts for as much as it does at the capacities.
-    double share = (double)info->tasks / (double)launch->tasks;
-    info->operations = share < 1 ? (uint64_t)(share * (double)launch->operations) : launch->operations;
-    info->bytes = share < 1 ? (uint64_t)(share * (double)launch->bytes) : launch->bytes;
-  }
+  resize_launches(live, view->own.launches);
   return NULL;
 }
 
@@ -635,6 +639,7 @@ static hd_status finish(hd_program *program, const hd_ports *ports) {
   HD_TRY(status);
   if (!has_counts) return NULL;
   hd_results_end(&program->results, &owner->live);
+  resize_launches(&owner->live, program->own.launches);
   program->own.results = program->results.tensors;
   return NULL;
 }

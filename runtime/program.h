@@ -78,6 +78,8 @@ typedef struct hd_replanner {
 
 // Without one, such a run fails. The program owns its successor, and describes itself as whichever ran last.
 void hd_program_set_replanner(hd_program *program, hd_replanner replanner);
+// Whether that was the successor.
+bool hd_program_has_passed_on(hd_program *program);
 
 // Copies an input's values. The program then refuses any others.
 hd_status hd_program_pin(hd_program *program, int input, const void *data);

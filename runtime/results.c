@@ -31,7 +31,8 @@ hd_status hd_results_begin(hd_results *results, const hd_live *live, const hd_po
                       ? 0
                       : hd_live_bytes(live, &plan->outputs[at]);
     if (buffer->data && size <= buffer->size && !holds_input(*buffer, plan, ports->inputs)) continue;
-    void *data = malloc(size ? size : 1);
+    // As in the arena, whose tensors `verify` makes into outputs.
+    void *data = aligned_alloc(HD_PLAN_ALIGNMENT, hd_round_up(size ? size : 1, HD_PLAN_ALIGNMENT));
     if (!data) return hd_out_of_memory();
     free(results->replaced[at]);
     results->replaced[at] = buffer->data;

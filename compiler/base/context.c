@@ -65,6 +65,7 @@ struct hd_context {
   unsigned allocations;
   deferred *deferred;
   subject *subject;
+  const char *outer_layer; // as hd_subject_layer gave it outside the innermost hd_protect
   jmp_buf *exit;
   hd_status raised;
   void *expressions, *sizes, *spare_tables, *passes;
@@ -201,11 +202,14 @@ char *hd_format(hd_context *cx, const char *format, ...) {
 hd_status hd_protect(hd_context *cx, void (*body)(hd_context *, void *), void *argument) {
   jmp_buf exit, *outer_exit = cx->exit;
   subject *outer_subject = cx->subject;
+  const char *outer_layer = cx->outer_layer;
+  cx->outer_layer = hd_subject_layer(cx);
   cx->exit = &exit;
   cx->subject = NULL; // the outer subjects are added if the status is raised again
   if (!setjmp(exit)) body(cx, argument);
   cx->exit = outer_exit;
   cx->subject = outer_subject;
+  cx->outer_layer = outer_layer;
   hd_status status = cx->raised;
   cx->raised = NULL;
   return status;
@@ -280,6 +284,12 @@ void hd_subject_push(hd_context *cx, const char *text) {
 
 void hd_subject_pop(hd_context *cx) {
   cx->subject = cx->subject->outer;
+}
+
+const char *hd_subject_layer(const hd_context *cx) {
+  for (const subject *about = cx->subject; about; about = about->outer)
+    if (strncmp(about->text, "layer '", 7) == 0 || strncmp(about->text, "node '", 6) == 0) return about->text;
+  return cx->outer_layer;
 }
 
 void hd_suspect_set(hd_context *cx, hd_suspect suspect) {

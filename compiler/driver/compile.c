@@ -120,6 +120,8 @@ hd_compiled hd_assemble_plan(hd_context *cx, const hd_plan_parts *parts,
   for (int i = 0; i < launches.count; i++) {
     planned[i] = plan_launch(cx, launches.items[i], memory.dependencies[i]);
     planned[i].live_tasks = hd_formula_for(cx, &formulas, launches.items[i]->routine.live_tasks);
+    planned[i].live_operations = hd_formula_if_live(cx, &formulas, launches.items[i]->live_operations);
+    planned[i].live_bytes = hd_formula_if_live(cx, &formulas, launches.items[i]->live_bytes);
     planned[i].maps = hd_maps_with_formulas(cx, &formulas, planned[i].maps, (int)planned[i].map_count);
     planned[i].entry = code.entry_of[i];
     planned[i].module = code.module_of[i];

@@ -48,6 +48,7 @@ struct hd_model {
   hd_program **ranged_variants;           // a bundle has these in their place: see hd_bundle_load
   hd_declarations *declarations;          // its own, or those of the model whose team it is in
   struct hd_latest_ranges *latest_ranges; // see range_history.c
+  struct hd_tuned_shapes *tuned_shapes;   // see tuned_shapes.c
   bool exact_shapes;                      // as in hd_model_options
   int max_programs;                       // as in hd_model_options
   int dynamic_programs;                   // while there are any, the parse is kept, since a run may need it
@@ -80,6 +81,9 @@ void hd_pin_inputs(hd_context *cx, hd_program *program, const hd_given_input *gi
 // As hd_model_compile, for a tool that must have the plan for these very shapes.
 hd_status hd_model_compile_exactly(hd_model *model, const hd_tensor *inputs, int input_count,
                                    hd_program **out_program);
+// Likewise, but inputs that have a range already get its plan: as declared, by state, or from earlier runs.
+hd_status hd_model_compile_to_inspect(hd_model *model, const hd_tensor *inputs, int input_count,
+                                      hd_program **out_program);
 // Adds a plan to the cache, and loads it. The program takes over its image.
 hd_program *hd_model_load_new(hd_context *cx, hd_model *model, hd_digest recipe, const hd_given_input *given,
                               int count, hd_compiled *compiled);

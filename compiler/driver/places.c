@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "compiler/ir/sizes.h"
 #include "compiler/lang/library.h"
 #include "compiler/lang/op_file.h"
 
@@ -28,11 +29,21 @@ static const char *attribute_text(hd_context *cx, hd_constant value) {
   return hd_constant_print(cx, is_uniform ? hd_constant_integer(cx, value.integers[0]) : value);
 }
 
+// "3", "1..512", or "1..512@64" in a GPU's plan for the tier of that size.
+static const char *extent_text(hd_context *cx, int64_t size) {
+  long long least = hd_least_size(cx, size), most = hd_capacity(cx, size);
+  if (least == most) return hd_format(cx, "%lld", most);
+  bool is_aimed = false;
+  HD_EACH (variable, hd_sizes_of(cx)->variables) is_aimed |= (*variable)->typical < (*variable)->var->hi;
+  return hd_format(cx, is_aimed ? "%lld..%lld@%lld" : "%lld..%lld", least, most,
+                   (long long)hd_typical_size(cx, size));
+}
+
 static const char *tensor_text(hd_context *cx, const hd_value *value) {
   hd_text text = {.cx = cx};
   hd_text_add(&text, "%s%s[", value->is_constant ? "const " : "", hd_dtype_name(value->type));
   for (int axis = 0; axis < value->shape.rank; axis++)
-    hd_text_add(&text, "%s%lld", axis ? "x" : "", (long long)value->shape.dims[axis]);
+    hd_text_add(&text, "%s%s", axis ? "x" : "", extent_text(cx, value->shape.dims[axis]));
   hd_text_add(&text, "]");
   return hd_text_string(&text);
 }

@@ -162,9 +162,13 @@ static hd_plan_size source_of(hd_context *cx, hd_formula_table *table, const hd_
   hd_raise(cx, HD_INTERNAL, "internal error: no input has the size %s", var->name);
 }
 
-// Leaves the size's capacity in its place. A plain number has no formula.
+uint32_t hd_formula_if_live(hd_context *cx, hd_formula_table *table, int64_t size) {
+  return hd_is_live(cx, size) ? hd_formula_for(cx, table, hd_size_expr(cx, size)) : 0;
+}
+
+// Leaves the size's capacity in its place.
 static uint32_t take_formula(hd_context *cx, hd_formula_table *table, int64_t *size) {
-  uint32_t formula = hd_is_live(cx, *size) ? hd_formula_for(cx, table, hd_size_expr(cx, *size)) : 0;
+  uint32_t formula = hd_formula_if_live(cx, table, *size);
   *size = hd_capacity(cx, *size);
   return formula;
 }

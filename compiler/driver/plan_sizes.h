@@ -13,6 +13,8 @@ typedef struct {
 
 // The number of the formula for a size, a test of sizes or a constant. 0 for NULL.
 uint32_t hd_formula_for(hd_context *cx, hd_formula_table *table, hd_expr e);
+// Likewise for a size, or 0 for a plain number.
+uint32_t hd_formula_if_live(hd_context *cx, hd_formula_table *table, int64_t size);
 
 // A routine's maps, whose extents and strides may be live sizes, with capacities and formulas in their place.
 const hd_plan_map *hd_maps_with_formulas(hd_context *cx, hd_formula_table *table, const hd_plan_map *maps,

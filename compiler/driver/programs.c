@@ -7,6 +7,7 @@
 #include "compiler/driver/notes.h"
 #include "compiler/driver/ranged_plans.h"
 #include "compiler/driver/successor.h"
+#include "compiler/driver/tuned_shapes.h"
 #include "runtime/bundle.h"
 #include "runtime/program.h"
 
@@ -96,8 +97,8 @@ static void compile(hd_context *cx, void *argument) {
   HD_ASSERT(cx, hd_program_input_count(request->program) == model->file->inputs.count);
   hd_pin_inputs(cx, request->program, given);
   hd_settle_ranging(cx, model, inputs, ranging, request->program);
-  if (ranging && ranging->note)
-    hd_model_set_notes(model, hd_format(cx, "%s%s", ranging->note, hd_model_notes(model)));
+  const char *note = ranging ? ranging->note : request->is_exact ? NULL : hd_note_missing_shapes(cx, model);
+  if (note) hd_model_set_notes(model, hd_format(cx, "%s%s", note, hd_model_notes(model)));
 }
 
 static hd_status make_program(compile_request *request) {
@@ -210,6 +211,13 @@ hd_status hd_model_compile(hd_model *model, const hd_tensor *inputs, int input_c
 hd_status hd_model_compile_exactly(hd_model *model, const hd_tensor *inputs, int input_count,
                                    hd_program **out_program) {
   return obtain_program(model, inputs, input_count, !model->bundle, out_program);
+}
+
+hd_status hd_model_compile_to_inspect(hd_model *model, const hd_tensor *inputs, int input_count,
+                                      hd_program **out_program) {
+  HD_TRY(hd_model_check_inputs(model, inputs, input_count));
+  bool has_range = model->bundle || hd_starts_with_range(model, inputs) || hd_find_ranged_plan(model, inputs);
+  return obtain_program(model, inputs, input_count, !has_range, out_program);
 }
 
 hd_status hd_model_wait(hd_model *model) {

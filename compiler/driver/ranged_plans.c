@@ -3,10 +3,10 @@
 #include "compiler/base/ascii.h"
 #include "compiler/driver/notes.h"
 #include "compiler/driver/successor.h"
+#include "compiler/driver/tuned_shapes.h"
 #include "compiler/engine/engine.h"
 #include "compiler/import/host.h"
 #include "compiler/ir/sizes.h"
-#include "compiler/lang/schedule_file.h"
 #include "runtime/bundle.h"
 #include "runtime/program.h"
 
@@ -26,7 +26,8 @@ static bool grows(const hd_model *model) {
 // cuDNN's calls are made for one shape.
 static bool stays_exact(const hd_model *model, const hd_tensor *inputs) {
   return model->settings.engines->asked == HD_ENGINE_CUDNN ||
-         (model->exact_shapes && !hd_find_declared(model, inputs).inputs && !grows(model));
+         ((model->exact_shapes || hd_is_tuned_for(model, inputs)) &&
+          !hd_find_declared(model, inputs).inputs && !grows(model));
 }
 
 bool hd_starts_with_range(const hd_model *model, const hd_tensor *inputs) {
@@ -56,6 +57,18 @@ static hd_ranged_plan *find_plan(const hd_model *model, const hd_tensor *inputs)
 hd_program *hd_find_ranged_plan(const hd_model *model, const hd_tensor *inputs) {
   const hd_ranged_plan *plan = find_plan(model, inputs);
   return plan ? plan->program : NULL;
+}
+
+static const hd_ranged_plan *plan_of(const hd_model *model, const hd_program *program) {
+  HD_EACH (it, model->ranged_plans)
+    if (hd_program_plan(it->program) == hd_program_plan(program)) return it;
+  return NULL;
+}
+
+hd_ranges hd_ranges_of_program(hd_context *cx, const hd_model *model, const hd_program *program,
+                               const hd_tensor *inputs) {
+  const hd_ranged_plan *plan = plan_of(model, program);
+  return plan ? hd_copy_ranges(cx, plan->ranges) : hd_exact_ranges(cx, inputs, model->file->inputs.count);
 }
 
 typedef struct {
@@ -106,14 +119,14 @@ static const char *name_axis(hd_context *cx, const hd_model *model, const hd_ten
   return hd_format(cx, "axis %d of input '%s'", axis, model->file->inputs.items[input].name);
 }
 
-hd_given_input *hd_give_ranged_inputs(hd_context *cx, const hd_model *model, const hd_tensor *inputs,
+hd_given_input *hd_give_ranged_inputs(hd_context *cx, const hd_model_file *file, const hd_tensor *inputs,
                                       hd_ranges ranges) {
-  int count = model->file->inputs.count;
+  int count = file->inputs.count;
   hd_given_input *given = hd_give_inputs(cx, inputs, count);
   int64_t *sizes = HD_ARRAY(cx, int64_t, ranges.count);
   for (int input = 0, at = 0; input < count; input++) {
     for (int axis = 0; axis < inputs[input].shape.rank; axis++, at++) {
-      const char *symbol = model->file->inputs.items[input].symbols[axis];
+      const char *symbol = file->inputs.items[input].symbols[axis];
       const char *name = symbol ? hd_as_identifier(cx, symbol) : hd_format(cx, "size%d", at);
       const hd_axis_range *it = &ranges.axes[at];
       if (it->source == at) sizes[at] = hd_size_create(cx, name, it->least, it->limit ? it->limit : it->most);
@@ -135,7 +148,20 @@ hd_given_input *hd_give_declared_inputs(hd_context *cx, const hd_model *model, c
   hd_ranges ranges = hd_declared_ranges(cx, model, inputs);
   hd_split_ranges_for(cx, ranges, inputs, model->file->inputs.count);
   if (target->is_gpu) hd_aim_ranges(ranges, inputs);
-  return hd_give_ranged_inputs(cx, model, inputs, ranges);
+  return hd_give_ranged_inputs(cx, model->file, inputs, ranges);
+}
+
+hd_compile_settings hd_settings_for_ranges(hd_compile_settings settings, hd_ranges ranges) {
+  if (hd_ranges_vary(ranges)) settings.engines = NULL;
+  return settings;
+}
+
+hd_graph *hd_graph_of_program(hd_context *cx, hd_model *model, const hd_program *program,
+                              const hd_tensor *inputs, hd_compile_settings *out_settings) {
+  hd_ranges ranges = hd_ranges_of_program(cx, model, program, inputs);
+  if (plan_of(model, program)) hd_sizes_of(cx)->room_level = plan_of(model, program)->room_level;
+  *out_settings = hd_settings_for_ranges(model->settings, ranges);
+  return hd_model_specialise(cx, model, hd_give_ranged_inputs(cx, model->file, inputs, ranges));
 }
 
 // ---- One attempt, in a context of its own, since a context has one set of sizes ----
@@ -160,9 +186,8 @@ static hd_digest recipe_for(const hd_model *model, hd_ranges ranges) {
 
 static void compile_attempt(hd_context *cx, attempt *a, hd_digest recipe, hd_given_input *given) {
   hd_model *model = a->model;
-  hd_compile_settings settings = model->settings;
+  hd_compile_settings settings = hd_settings_for_ranges(model->settings, a->ranges);
   settings.notes = &(hd_text){.cx = cx};
-  settings.engines = NULL;
   hd_graph *graph = hd_model_specialise(cx, model, given);
   if (graph->handover) hd_raise(cx, HD_UNSUPPORTED, "%s", graph->dynamic_cause);
   a->compiled = hd_compile_graph(cx, graph, &settings);
@@ -175,7 +200,7 @@ static void run_attempt(hd_context *cx, void *argument) {
   hd_digest recipe = recipe_for(a->model, a->ranges);
   HD_DIGEST_ADD(&recipe, a->room_level);
   hd_sizes_of(cx)->room_level = a->room_level;
-  hd_given_input *given = hd_give_ranged_inputs(cx, a->model, a->inputs, a->ranges);
+  hd_given_input *given = hd_give_ranged_inputs(cx, a->model->file, a->inputs, a->ranges);
   a->program = hd_model_recall_program(cx, a->model, recipe, given);
   a->from_cache = a->program != NULL;
   if (!a->program && a->may_compile) compile_attempt(cx, a, recipe, given);
@@ -376,16 +401,9 @@ static hd_ranging *compile_for_ones(hd_context *cx, hd_model *model, const hd_te
   return r;
 }
 
-// A record is for a kernel of one shape.
-static bool is_tuned(hd_context *cx, const hd_model *model) {
-  HD_EACH (source, model->schedules)
-    if (hd_schedule_file_parse(cx, source)->records.count) return true;
-  return false;
-}
-
 hd_ranging *hd_obtain_ranged_plan(hd_context *cx, hd_model *model, const hd_tensor *inputs) {
-  if (stays_exact(model, inputs) || (!hd_starts_with_range(model, inputs) && is_tuned(cx, model)))
-    return NULL;
+  hd_find_tuned_shapes(cx, model);
+  if (stays_exact(model, inputs)) return NULL;
   hd_ranging *r = HD_NEW(cx, hd_ranging);
   r->declared = hd_find_declared(model, inputs).digest;
   hd_range_history history = hd_read_history(cx, model, inputs);

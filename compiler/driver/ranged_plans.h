@@ -9,6 +9,10 @@ hd_program *hd_find_ranged_plan(const hd_model *model, const hd_tensor *inputs);
 // Whether these inputs get a range even as the first shape, so that no exact plan should be looked for.
 bool hd_starts_with_range(const hd_model *model, const hd_tensor *inputs);
 
+// Those of the plan that runs one of the model's programs. They may all be exact.
+hd_ranges hd_ranges_of_program(hd_context *cx, const hd_model *model, const hd_program *program,
+                               const hd_tensor *inputs);
+
 // What came of looking for a ranged plan. It lives as long as the context.
 typedef struct {
   hd_program *plan; // NULL if the inputs need an exact plan
@@ -35,11 +39,16 @@ void hd_settle_ranging(hd_context *cx, hd_model *model, const hd_tensor *inputs,
 hd_program *hd_enlarge_ranged_plan(hd_context *cx, hd_model *model, const hd_tensor *inputs, int room_level);
 
 // The inputs, with a size variable for each axis that has a size of its own.
-hd_given_input *hd_give_ranged_inputs(hd_context *cx, const hd_model *model, const hd_tensor *inputs,
+hd_given_input *hd_give_ranged_inputs(hd_context *cx, const hd_model_file *file, const hd_tensor *inputs,
                                       hd_ranges ranges);
 // Likewise for the ranges that were declared for them, as a plan would have them. They may all be exact.
 hd_given_input *hd_give_declared_inputs(hd_context *cx, const hd_model *model, const hd_target *target,
                                         const hd_tensor *inputs);
+// A plan for a range cannot call cuDNN.
+hd_compile_settings hd_settings_for_ranges(hd_compile_settings settings, hd_ranges ranges);
+// Imports again the graph that one of the model's programs was compiled from, and gives the settings for it.
+hd_graph *hd_graph_of_program(hd_context *cx, hd_model *model, const hd_program *program,
+                              const hd_tensor *inputs, hd_compile_settings *out_settings);
 
 // Destroys the least recently used beyond a few, for a model with `max_programs`.
 hd_status hd_discard_old_plans(hd_model *model);

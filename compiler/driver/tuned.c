@@ -127,14 +127,29 @@ static void add_to(tally *t, const hd_record *record) {
   if (!t->count++) t->first = record;
 }
 
-// `records` are all of one file. Beside records for this device, those for others are no news.
+// Whether each record of some block for this device has its kernel. A block's records share their device's
+// text.
+static bool has_whole_block(const lowering *l, const hd_map *keys, hd_record *const *records, int count) {
+  bool is_whole = true;
+  for (int i = 0; i < count; i++) {
+    is_whole &= is_for_device(l, records[i]) && hd_map_get(keys, records[i]->key);
+    if (i + 1 < count && records[i + 1]->device == records[i]->device) continue;
+    if (is_whole) return true;
+    is_whole = true;
+  }
+  return false;
+}
+
+// `records` are all of one file. Beside records for this device, those for others are no news. Nor, beside a
+// block that fits, are those for other shapes.
 static void note_file(hd_text *notes, const lowering *l, const hd_map *keys, hd_record *const *records,
                       int count) {
   tally here = {0}, absent = {0}, refused = {0};
+  bool fits = has_whole_block(l, keys, records, count);
   for (int i = 0; i < count; i++) {
     if (!is_for_device(l, records[i])) continue;
     add_to(&here, records[i]);
-    if (!hd_map_get(keys, records[i]->key)) add_to(&absent, records[i]);
+    if (!hd_map_get(keys, records[i]->key) && !(fits && records[i]->shapes)) add_to(&absent, records[i]);
     if (hd_map_get(&l->refusals, records[i])) add_to(&refused, records[i]);
   }
   const char *path = records[0]->where.source->path;

@@ -31,6 +31,7 @@ typedef struct {
   int input_count;
   hd_explain_options options;
   hd_program *program;
+  hd_compile_settings settings; // of its plan
   double whole_ms, *launch_ms;
   report *report;
 } request;
@@ -178,7 +179,7 @@ static bool lacks_listing(const report *all, const char *entry) {
 static void list_code(hd_context *cx, void *state, hd_graph *graph, const hd_tensor *inputs) {
   (void)inputs;
   const request *r = state;
-  const hd_compile_settings *settings = &r->model->settings;
+  const hd_compile_settings *settings = &r->settings;
   hd_lowered_graph lowered = hd_lower_graph(cx, graph, hd_prepare_graph(cx, graph, settings), settings, NULL);
   hd_launches launches = hd_launches_of(cx, &settings->target, &lowered);
   HD_EACH (launch, launches) {
@@ -193,9 +194,8 @@ static void list_code(hd_context *cx, void *state, hd_graph *graph, const hd_ten
 }
 
 static void list_ranged_code(hd_context *cx, void *state) {
-  const request *r = state;
-  hd_given_input *given = hd_give_declared_inputs(cx, r->model, &r->model->settings.target, r->inputs);
-  list_code(cx, state, hd_model_specialise(cx, r->model, given), r->inputs);
+  request *r = state;
+  list_code(cx, state, hd_graph_of_program(cx, r->model, r->program, r->inputs, &r->settings), r->inputs);
 }
 
 hd_status hd_model_explain(hd_model *model, const hd_tensor *inputs, int input_count,
@@ -209,8 +209,8 @@ hd_status hd_model_explain(hd_model *model, const hd_tensor *inputs, int input_c
   if (r.options.seconds == 0) r.options.seconds = DEFAULT_SECONDS;
   HD_TRY(hd_model_check_inputs(model, inputs, input_count));
   HD_TRY(hd_team_check_alone(model->team, "explaining"));
-  HD_TRY((hd_find_declared(model, inputs).inputs ? hd_model_compile : hd_model_compile_exactly)(
-      model, inputs, input_count, &r.program));
+  HD_TRY(hd_model_compile_to_inspect(model, inputs, input_count, &r.program));
+  r.settings = model->settings;
   HD_TRY(hd_model_work(model, time_program, &r));
   hd_status status = hd_model_work(model, measure_limits, &r);
   if (!status && r.options.with_code && !model->bundle)

@@ -64,7 +64,7 @@ static void compile_plan(hd_context *cx, void *argument) {
   settings.notes = &(hd_text){.cx = cx};
   settings.engines = NULL;
   settings.shares_constants = false;
-  hd_given_input *given = hd_give_ranged_inputs(cx, model, request->inputs, request->ranges);
+  hd_given_input *given = hd_give_ranged_inputs(cx, model->file, request->inputs, request->ranges);
   if (hd_ranges_vary(request->ranges)) hd_subject_push(cx, "a plan for the range");
   hd_graph *graph = hd_model_specialise(cx, model, given);
   for (int at = 0; at < request->ex->input_count; at++) request->is_pinned[at] = given[at].is_pinned;

@@ -49,6 +49,8 @@ static void describe(hd_context *cx, hd_launch *all, hd_launches members) {
     all->operations += member->operations;
     all->typical_operations += member->typical_operations;
     all->bytes += member->bytes;
+    all->live_operations = hd_size_apply(cx, HD_ADD, all->live_operations, member->live_operations);
+    all->live_bytes = hd_size_apply(cx, HD_ADD, all->live_bytes, member->live_bytes);
     all->has_users_rule |= member->has_users_rule;
     hd_text_add(&label, "%s%s", label.length ? " | " : "", member->label);
   }

@@ -34,7 +34,8 @@ static void separate(hd_context *cx, hd_graph *graph, hd_node *node) {
 void hd_separate_appended(hd_context *cx, hd_graph *graph) {
   HD_EACH (state, graph->states) {
     hd_node *node = possible_append(graph, state);
-    if (node && hd_only_moves(cx, node)) separate(cx, graph, node);
+    // A graph is arranged again for each try of a record or a rule, and then has its copies already.
+    if (node && state->update != HD_STATE_APPENDS && hd_only_moves(cx, node)) separate(cx, graph, node);
   }
 }
 

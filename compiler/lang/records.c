@@ -37,14 +37,16 @@ static void parse_settings(hd_parser *p, hd_settings *settings) {
   } while (hd_parser_accept(p, ","));
 }
 
-// on STRING { (kernel STRING { settings... })... }
+// on STRING [for STRING] { (kernel STRING { settings... })... }
 void hd_parse_records(hd_parser *p, hd_records *records) {
   hd_location block = p->next->where;
   hd_parser_expect(p, "on");
   const char *device = parse_string(p, "a device's description in quotes");
+  const char *shapes = hd_parser_accept(p, "for") ? parse_string(p, "the inputs' shapes in quotes") : NULL;
   for (hd_parser_open_block(p); hd_parser_in_block(p); hd_parser_end_statement(p)) {
     hd_record *record = HD_NEW(p->cx, hd_record);
-    *record = (hd_record){.where = p->next->where, .block = block, .device = device, .version = p->version};
+    *record = (hd_record){
+        .where = p->next->where, .block = block, .device = device, .shapes = shapes, .version = p->version};
     hd_parser_expect(p, "kernel");
     record->key = parse_string(p, "a kernel's description in quotes");
     for (hd_parser_open_block(p); hd_parser_in_block(p); hd_parser_end_statement(p))
@@ -61,6 +63,11 @@ static int path_length(const char *name) {
 
 static bool share_path(const char *a, const char *b) {
   return path_length(a) == path_length(b) && strncmp(a, b, (size_t)path_length(a)) == 0;
+}
+
+void hd_records_print_head(hd_text *text, const char *device, const char *shapes) {
+  hd_text_line(text, "tuned on %s%s%s {", hd_string_print(text->cx, device), shapes ? " for " : "",
+               shapes ? hd_string_print(text->cx, shapes) : "");
 }
 
 void hd_record_print(hd_text *text, const char *key, hd_settings settings) {

@@ -12,10 +12,11 @@ typedef struct {
 
 typedef HD_VECTOR(hd_setting) hd_settings;
 
-// tuned on "DEVICE" { kernel "KEY" { PATH: NAME = value, ... } ... }
+// tuned on "DEVICE" [for "SHAPES"] { kernel "KEY" { PATH: NAME = value, ... } ... }
 typedef struct {
   hd_location where, block;
   const char *device, *key; // records of one block share the first pointer
+  const char *shapes;       // of the model's inputs, as "1x3x8x8, 1..8x2"; or NULL
   hd_settings settings;
   int version; // of the schedule language
 } hd_record;
@@ -24,6 +25,8 @@ typedef HD_VECTOR(hd_record *) hd_records;
 
 // Reads what follows the word `tuned`.
 void hd_parse_records(hd_parser *p, hd_records *records);
+// Adds the line that opens a block. `shapes` may be NULL.
+void hd_records_print_head(hd_text *text, const char *device, const char *shapes);
 // Adds the `kernel` statement at the text's indentation.
 void hd_record_print(hd_text *text, const char *key, hd_settings settings);
 

@@ -432,7 +432,8 @@ const char *hd_schedule_file_print(hd_context *cx, const hd_schedule_file *file)
   }
   HD_EACH (record, file->records) {
     change_version(&text, &version, (*record)->version);
-    hd_text_line(&text, "\ntuned on %s {", hd_string_print(cx, (*record)->device));
+    hd_text_add(&text, "\n");
+    hd_records_print_head(&text, (*record)->device, (*record)->shapes);
     text.indent++;
     hd_record_print(&text, (*record)->key, (*record)->settings);
     text.indent--;

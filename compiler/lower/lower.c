@@ -12,16 +12,25 @@ const hd_lowering_hooks hd_cpu_hooks = {0};
 
 // ---- The launch's size ----
 
-// `value_of` gives the value to take for a live size.
-static uint64_t operations_of(hd_context *cx, const hd_func *func,
-                              int64_t (*value_of)(hd_context *, int64_t)) {
-  if (func->kind == HD_FUNC_PURE) return 0;
-  uint64_t operations = func->body->kind == HD_MUL ? 2 : 1;
-  for (int i = 0; i < func->axes.count; i++)
-    operations *= (uint64_t)value_of(cx, hd_axis_size(cx, &func->axes, i));
-  for (int i = 0; i < func->steps.count; i++)
-    operations *= (uint64_t)value_of(cx, hd_axis_size(cx, &func->steps, i));
-  return operations;
+static int64_t points_of(hd_context *cx, const hd_domain *domain) {
+  return hd_size_product(cx, hd_domain_sizes(cx, domain), domain->count);
+}
+
+static int64_t times(hd_context *cx, int64_t a, int64_t b) {
+  return hd_size_product(cx, (int64_t[]){a, b}, 2);
+}
+
+// How often its body is computed.
+static int64_t evaluations_of(hd_context *cx, const hd_func *func) {
+  return times(cx, points_of(cx, &func->axes), points_of(cx, &func->steps));
+}
+
+static void count_operations(hd_context *cx, hd_launch *launch, const hd_func *func) {
+  if (func->kind == HD_FUNC_PURE) return;
+  int64_t operations = times(cx, evaluations_of(cx, func), func->body->kind == HD_MUL ? 2 : 1);
+  launch->live_operations = hd_size_apply(cx, HD_ADD, launch->live_operations, operations);
+  launch->operations += (uint64_t)hd_capacity(cx, operations);
+  launch->typical_operations += (uint64_t)hd_typical_size(cx, operations);
 }
 
 static void measure(hd_context *cx, const hd_nester *nester, const hd_frame *root) {
@@ -36,8 +45,7 @@ static void measure(hd_context *cx, const hd_nester *nester, const hd_frame *roo
   HD_EACH (stage, nester->kernel->stages) {
     const hd_frame *frame = hd_map_get(nester->frames, *stage);
     if (frame->root != root) continue;
-    nester->launch->operations += operations_of(cx, (*stage)->func, hd_capacity);
-    nester->launch->typical_operations += operations_of(cx, (*stage)->func, hd_typical_size);
+    count_operations(cx, nester->launch, (*stage)->func);
     if (frame->threads <= routine->threads) continue;
     routine->threads = frame->threads;
     widest = *stage;
@@ -57,31 +65,44 @@ static void measure(hd_context *cx, const hd_nester *nester, const hd_frame *roo
 
 // ---- What reports say of it ----
 
+typedef struct {
+  const hd_func *func;
+  int64_t elements; // that are touched, as a size
+} touched;
+
+typedef HD_VECTOR(touched) touches;
+
 static void count_reads(hd_context *cx, const hd_nester *nester, const hd_frame *root, const hd_func *reader,
-                        hd_map *unread) {
-  double each = (double)hd_domain_points(&reader->axes) * (double)hd_domain_points(&reader->steps);
+                        touches *all) {
   hd_exprs calls = hd_func_calls(cx, reader);
+  int64_t each = evaluations_of(cx, reader);
   HD_EACH (call, calls) {
     const hd_func *func = (*call)->func;
     const hd_stage *stage = hd_map_get(&nester->kernel->stage_of, func);
     const hd_frame *frame = stage ? hd_map_get(nester->frames, stage) : NULL;
     if (frame && frame->root == root) continue;
-    if (!hd_map_get(unread, func))
-      hd_map_put(cx, unread, func, HD_COPY(cx, double, &(double){(double)hd_domain_points(&func->axes)}, 1));
-    double *left = hd_map_get(unread, func), read = each < *left ? each : *left;
-    *left -= read;
-    nester->launch->bytes += (uint64_t)read * hd_dtype_size(func->type);
+    int at = 1; // the first is the result
+    while (at < all->count && all->items[at].func != func) at++;
+    if (at == all->count) HD_PUSH(cx, *all, (touched){func, 0});
+    int64_t *elements = &all->items[at].elements, whole = points_of(cx, &func->axes);
+    if (*elements != whole)
+      *elements = hd_size_apply(cx, HD_MIN, hd_size_apply(cx, HD_ADD, *elements, each), whole);
   }
 }
 
 // A look-up in a large table counts only for what it can read.
 static void count_bytes(hd_context *cx, const hd_nester *nester, const hd_frame *root) {
   const hd_func *result = root->stage->result->func;
-  hd_map unread = {0};
-  nester->launch->bytes = (uint64_t)hd_domain_points(&result->axes) * hd_dtype_size(result->type);
+  touches all = {0};
+  HD_PUSH(cx, all, (touched){result, points_of(cx, &result->axes)});
   HD_EACH (stage, nester->kernel->stages)
     if (((const hd_frame *)hd_map_get(nester->frames, *stage))->root == root)
-      count_reads(cx, nester, root, (*stage)->func, &unread);
+      count_reads(cx, nester, root, (*stage)->func, &all);
+  hd_launch *launch = nester->launch;
+  HD_EACH (it, all)
+    launch->live_bytes = hd_size_apply(cx, HD_ADD, launch->live_bytes,
+                                       times(cx, it->elements, (int64_t)hd_dtype_size(it->func->type)));
+  launch->bytes = (uint64_t)hd_capacity(cx, launch->live_bytes);
 }
 
 const char *hd_rule_line(hd_context *cx, const char *name, hd_location where) {

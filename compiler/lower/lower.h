@@ -19,11 +19,12 @@ typedef struct {
   HD_VECTOR(hd_memory *) memories; // one for each of the routine's arguments
   uint64_t operations, typical_operations;
   bool uses_tensor_cores;
-  uint64_t bytes;           // of the tensors that it reads and writes, each element once
-  const char *layer;        // of its anchor; lowering gives NULL
-  const char *rules;        // those that shaped it, callers first, as hd_rule_line writes them
-  bool has_users_rule;      // one of those, or a tuned record, is the user's
-  const char *label;        // lowering gives the stage's name, or NULL for the kernel's result
+  uint64_t bytes;                      // of the tensors that it reads and writes, each element once
+  int64_t live_operations, live_bytes; // those two as sizes, which may be live; see ir/sizes.h
+  const char *layer;                   // of its anchor; lowering gives NULL
+  const char *rules;                   // those that shaped it, callers first, as hd_rule_line writes them
+  bool has_users_rule;                 // one of those, or a tuned record, is the user's
+  const char *label;                   // lowering gives the stage's name, or NULL for the kernel's result
   struct hd_nester *nester; // what its nest was built from; NULL for a library's call or a joined launch
   int block;                // of its nodes
   hd_block_spans loops;     // those that it lies in, outermost first

@@ -106,6 +106,7 @@ static void start_worker(hd_tuner *t, hd_hand *hand) {
   bool is_runner = hand == &t->runner;
   hand->process = hd_process_start(t->cx, t->options.worker ? t->options.worker : usual);
   hd_put_setup(hd_start_job(t, HD_JOB_SETUP), t->model, t->inputs, t->given, is_runner);
+  hd_put_sizes(&t->message, t->model, t->ranges, t->samples);
   hd_put_int(&t->message, is_runner);
   send_job(t, hand, INFINITY);
 }

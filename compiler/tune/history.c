@@ -16,6 +16,10 @@ static hd_digest key_of_run(hd_tuner *t) {
   HD_DIGEST_ADD(&key, t->options.own_rules_only);
   HD_DIGEST_ADD(&key, t->options.tries_cudnn);
   HD_DIGEST_ADD(&key, t->model->settings.engines->asked);
+  for (int at = 0; hd_ranges_vary(t->ranges) && at < t->samples.count; at++)
+    for (const hd_tensor *it = t->samples.items[at]; it < t->samples.items[at] + t->model->file->inputs.count;
+         it++)
+      hd_digest_add(&key, it->shape.dims, (size_t)it->shape.rank * sizeof *it->shape.dims);
   HD_EACH (source, t->model->ops) hd_digest_add_text(&key, source->text);
   HD_EACH (source, t->model->schedules) {
     const hd_schedule_file *file = hd_schedule_file_parse(t->cx, source);

@@ -4,6 +4,7 @@
 
 #include "compiler/driver/modules.h"
 #include "compiler/ir/interpret.h"
+#include "compiler/measure/live.h"
 #include "compiler/measure/values.h"
 #include "compiler/tune/worker.h"
 #include "runtime/system.h"
@@ -49,12 +50,17 @@ static void build_plan(hd_context *cx, void *state) {
   plan->timings = HD_ARRAY(plan->cx, hd_place_timing, w->places.count);
   lower_places(cx, w, request->choices, plan, &parts);
   hd_add_ports(cx, w->graph, &parts);
-  plan->program = hd_worker_load(cx, w, &parts, plan->cx);
-  plan->outputs = HD_ARRAY(plan->cx, hd_buffer, parts.outputs.count);
-  for (int i = 0; i < parts.outputs.count; i++) {
-    size_t size = hd_program_output(plan->program, i)->size;
-    plan->outputs[i] = (hd_buffer){hd_buffer_create(plan->cx, size), size};
+  hd_program *program = hd_worker_load(cx, w, &parts, plan->cx);
+  hd_sampled_run *runs = HD_ARRAY(plan->cx, hd_sampled_run, w->samples.count);
+  for (int at = 0; at < w->samples.count; at++) {
+    runs[at] = (hd_sampled_run){hd_view_in_context(cx, plan->cx, program, w->samples.items[at]),
+                                HD_ARRAY(plan->cx, hd_buffer, parts.outputs.count)};
+    for (int i = 0; i < parts.outputs.count; i++) {
+      size_t size = hd_program_output(runs[at].program, i)->size;
+      runs[at].outputs[i] = (hd_buffer){hd_buffer_create(plan->cx, size), size};
+    }
   }
+  plan->runs = runs;
 }
 
 // Errors are raised in the job's context, and running out of memory in the plan's.
@@ -69,57 +75,50 @@ static void take_plan(hd_context *cx, hd_worker *w, hd_loaded_plan *plan, bool i
   for (int i = 0; i < w->places.count; i++) choices[i].record = hd_take_record(cx, w);
   hd_digest key = hd_digest_of(w->request.bytes + start, w->request.taken - start);
   HD_DIGEST_ADD(&key, is_real);
-  if (plan->program && hd_digest_equal(key, plan->key)) return;
+  if (plan->runs && hd_digest_equal(key, plan->key)) return;
   hd_context_destroy(plan->cx);
   *plan = (hd_loaded_plan){.cx = hd_context_create(), .key = key};
   if (!plan->cx) hd_raise(cx, HD_OUT_OF_MEMORY, "out of host memory");
   hd_check(cx, hd_protect(plan->cx, build_guarded, &(plan_request){w, plan, choices, is_real}));
 }
 
-static hd_tensor *complete_inputs(hd_context *cx, const hd_worker *w) {
-  hd_tensor *inputs = HD_COPY(cx, hd_tensor, w->inputs, w->file->inputs.count);
-  for (int i = 0; i < w->file->inputs.count; i++) {
-    if (inputs[i].data) continue;
-    void *data = hd_buffer_create(cx, inputs[i].size);
-    hd_fill_dense(inputs[i].type, hd_shape_elements(&inputs[i].shape), data, (uint64_t)i + 1, -1, 1);
-    inputs[i].data = data;
-  }
-  return inputs;
-}
-
-// Returns their sum.
-static float time_launches(hd_context *cx, hd_loaded_plan *plan, const hd_tensor *inputs, int repeats,
+// Returns their sum. This time, like the next, is the mean over the worker's sets of sizes.
+static float time_launches(hd_context *cx, const hd_worker *w, hd_loaded_plan *plan, int repeats,
                            int sample) {
-  hd_program *program = plan->program;
-  int count = hd_program_get_info(program)->launch_count;
-  double *ms = HD_ARRAY(cx, double, count);
-  hd_check(cx, hd_program_profile(program, inputs, hd_program_input_count(program), plan->outputs,
-                                  hd_program_output_count(program), repeats, ms));
-  double total = 0;
-  for (int i = 0; i < count; i++) {
-    total += ms[i];
-    if (plan->place_of[i] >= 0) plan->timings[plan->place_of[i]].ms[sample] += (float)ms[i];
+  int count = hd_program_get_info(plan->runs[0].program)->launch_count;
+  double *ms = HD_ARRAY(cx, double, count), total = 0;
+  for (int at = 0; at < w->samples.count; at++) {
+    const hd_sampled_run *run = &plan->runs[at];
+    hd_check(cx, hd_program_profile(run->program, w->samples.items[at], w->file->inputs.count, run->outputs,
+                                    hd_program_output_count(run->program), repeats, ms));
+    for (int i = 0; i < count; i++) {
+      total += ms[i] /= w->samples.count;
+      if (plan->place_of[i] >= 0) plan->timings[plan->place_of[i]].ms[sample] += (float)ms[i];
+    }
   }
   return (float)total;
 }
 
-static float time_whole(hd_context *cx, const hd_loaded_plan *plan, const hd_tensor *inputs, int repeats) {
-  hd_program *program = plan->program;
-  double *ms = HD_ARRAY(cx, double, repeats);
-  hd_check(cx, hd_program_time(program, inputs, hd_program_input_count(program), plan->outputs,
-                               hd_program_output_count(program), repeats, ms));
-  return (float)hd_median(ms, repeats);
+static float time_whole(hd_context *cx, const hd_worker *w, const hd_loaded_plan *plan, int repeats) {
+  double *ms = HD_ARRAY(cx, double, repeats), total = 0;
+  for (int at = 0; at < w->samples.count; at++) {
+    const hd_sampled_run *run = &plan->runs[at];
+    hd_check(cx, hd_program_time(run->program, w->samples.items[at], w->file->inputs.count, run->outputs,
+                                 hd_program_output_count(run->program), repeats, ms));
+    total += hd_median(ms, repeats);
+  }
+  return (float)(total / w->samples.count);
 }
 
-static hd_tensor output_of(const hd_loaded_plan *plan, int index) {
-  const hd_tensor_info *info = hd_program_output(plan->program, index);
-  return info->is_dynamic ? *hd_program_result(plan->program, index)
-                          : (hd_tensor){info->type, info->shape, plan->outputs[index].data, info->size};
+static hd_tensor output_of(const hd_sampled_run *run, int index) {
+  const hd_tensor_info *info = hd_program_output(run->program, index);
+  return info->is_dynamic ? *hd_program_result(run->program, index)
+                          : (hd_tensor){info->type, info->shape, run->outputs[index].data, info->size};
 }
 
-static const char *compare_outputs(hd_context *cx, const hd_worker *w) {
+static const char *compare_outputs(hd_context *cx, const hd_worker *w, int at) {
   for (int i = 0; i < w->graph->outputs.count; i++) {
-    const hd_tensor outputs[] = {output_of(&w->plans[0], i), output_of(&w->plans[1], i)};
+    const hd_tensor outputs[] = {output_of(&w->plans[0].runs[at], i), output_of(&w->plans[1].runs[at], i)};
     const hd_shape *shape = &outputs[0].shape;
     hd_dtype type = outputs[0].type;
     if (!outputs[0].size || outputs[0].size != outputs[1].size) continue; // rounding may tip a count
@@ -146,9 +145,8 @@ void hd_job_time(hd_context *cx, hd_worker *w) {
     for (int place = 0; place < w->places.count; place++)
       memset(w->plans[i].timings[place].ms, 0, sizeof w->plans[i].timings[place].ms);
   }
-  const hd_tensor *inputs = complete_inputs(cx, w);
   hd_worker_mark_run();
-  for (int i = 0; i < request.plans && request.is_thorough; i++) time_whole(cx, &w->plans[i], inputs, 1);
+  for (int i = 0; i < request.plans && request.is_thorough; i++) time_whole(cx, w, &w->plans[i], 1);
   double loading_ms = hd_now_ms() - start_ms;
 
   float whole[2][HD_MAX_SAMPLES] = {{0}};
@@ -158,15 +156,18 @@ void hd_job_time(hd_context *cx, hd_worker *w) {
        samples++) {
     for (int turn = 0; turn < request.plans; turn++) {
       int i = (turn + samples) % request.plans; // each goes first as often as the other
-      whole[i][samples] = time_launches(cx, &w->plans[i], inputs, request.repeats, samples);
+      whole[i][samples] = time_launches(cx, w, &w->plans[i], request.repeats, samples);
       // On the CPU a run is the sum of its launches. Elsewhere they overlap, or have gaps between them.
       if (request.is_thorough && w->settings.target.api != HD_CPU)
-        whole[i][samples] = time_whole(cx, &w->plans[i], inputs, request.repeats);
+        whole[i][samples] = time_whole(cx, w, &w->plans[i], request.repeats);
     }
   }
   hd_worker_mark_run();
 
-  hd_put_text(&w->reply, request.is_real && request.plans == 2 ? compare_outputs(cx, w) : "");
+  const char *difference = "";
+  for (int at = 0; request.is_real && request.plans == 2 && !*difference && at < w->samples.count; at++)
+    difference = compare_outputs(cx, w, at);
+  hd_put_text(&w->reply, difference);
   hd_put_int(&w->reply, samples);
   HD_PUT(&w->reply, loading_ms);
   for (int i = 0; i < request.plans; i++) {

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "compiler/driver/new_file.h"
+#include "compiler/driver/tuned_shapes.h"
 #include "compiler/lang/schedule_file.h"
 #include "compiler/tune/tuner.h"
 
@@ -105,7 +106,8 @@ static void add_own_block(hd_tuner *t, hd_text *text) {
   hd_text_line(text, "# %.4g ms -> %.4g ms, %.2f times as fast%s", report->default_ms, report->tuned_ms,
                report->tuned_ms > 0 ? report->default_ms / report->tuned_ms : 1,
                report->is_confirmed ? "" : " (estimated: tuning had not ended)");
-  hd_text_line(text, "tuned on %s {", hd_string_print(t->cx, t->device));
+  hd_records_print_head(text, t->device,
+                        hd_ranges_text(t->cx, t->ranges, t->inputs, t->model->file->inputs.count));
   text->indent++;
   HD_EACH (site, t->sites)
     if (has_record(t, *site)) add_record(t, text, *site);
@@ -142,7 +144,7 @@ static void add_earlier_block(const hd_tuner *t, hd_text *text, hd_record *const
   if (!kept) return;
   hd_text_add(text, "\n");
   if (kept == count) add_comments(text, records[0]->block);
-  hd_text_line(text, "tuned on %s {", hd_string_print(t->cx, records[0]->device));
+  hd_records_print_head(text, records[0]->device, records[0]->shapes);
   text->indent++;
   for (int i = 0; i < count; i++) {
     if (!is_kept(t, records[i])) continue;

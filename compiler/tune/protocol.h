@@ -10,7 +10,8 @@
 #include "compiler/driver/digest.h"
 
 typedef enum {
-  // The build's digest, the model and its settings. See hd_put_setup. Then whether it is the runner.
+  // The build's digest, the model and its settings. See hd_put_setup and hd_put_sizes. Then whether it is the
+  // runner.
   HD_JOB_SETUP,
   // place, is_proposal, settings -> decisions, a digest of its layouts, entries
   HD_JOB_LOWER,

@@ -1,6 +1,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "compiler/driver/ranged_plans.h"
 #include "compiler/driver/tuned.h"
 #include "compiler/graph/counts.h"
 #include "compiler/import/host.h"
@@ -64,7 +65,7 @@ static double work_of(const hd_instance *instance) {
 static void add_sizes(hd_context *cx, hd_site *site, hd_values values) {
   HD_EACH (value, values)
     for (int axis = 0; axis < (*value)->shape.rank; axis++)
-      HD_PUSH(cx, site->sizes, log2(fmax((double)(*value)->shape.dims[axis], 1)));
+      HD_PUSH(cx, site->sizes, log2(fmax((double)hd_capacity(cx, (*value)->shape.dims[axis]), 1)));
 }
 
 static hd_site *create_site(hd_tuner *t, const hd_place *place) {
@@ -142,11 +143,12 @@ static bool has_counted_size(hd_context *cx, hd_values values) {
   return false;
 }
 
-// A candidate is checked against the reference, which takes fixed sizes.
+// Their times depend on the data, of which plans with made-up weights tell nothing.
 static void leave_out_counted(hd_tuner *t) {
   for (int i = 0; i < t->places.count; i++) {
     const hd_node *node = t->places.items[i].node;
-    if (has_counted_size(t->cx, node->inputs) || has_counted_size(t->cx, node->outputs))
+    if (has_counted_size(t->cx, node->inputs) || has_counted_size(t->cx, node->outputs) ||
+        node->outputs.items[0]->count)
       t->site_of[i]->is_in_shard = false;
   }
 }
@@ -155,11 +157,11 @@ void hd_find_sites(hd_tuner *t) {
   hd_context *cx = t->cx;
   hd_records earlier = hd_output_open(t);
   hd_graph *graph = hd_model_specialise(cx, t->model, t->given);
-  graph->states.count = 0; // workers time the kernels on ordinary ports
   if (graph->handover && graph->handover->rest.size)
     hd_report_event(t, NULL,
                     hd_format(cx, "only the model's first segment is tuned: %s", graph->dynamic_cause));
-  const hd_schedules *schedules = hd_prepare_graph(cx, graph, &t->model->settings);
+  hd_compile_settings settings = hd_settings_for_ranges(t->model->settings, t->ranges);
+  const hd_schedules *schedules = hd_prepare_graph(cx, graph, HD_COPY(cx, hd_compile_settings, &settings, 1));
   hd_upgrade_records(cx, earlier, schedules->files);
   hd_find_misfits(cx, graph, schedules);
   t->places = hd_find_places(cx, graph, schedules);

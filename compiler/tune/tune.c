@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "compiler/driver/ranged_plans.h"
 #include "compiler/engine/engine.h"
 #include "compiler/team/team.h"
 #include "compiler/tune/tuner.h"
@@ -211,7 +212,8 @@ static void fill_report(hd_tuner *t) {
 // Workers take the answer from the model's engines.
 static bool can_try_cudnn(hd_tuner *t) {
   if (!t->options.tries_cudnn) return false;
-  hd_status status = t->model->device->info.api == HD_CUDA
+  hd_status status = hd_ranges_vary(t->ranges) ? hd_status_make(HD_UNAVAILABLE, "cuDNN is for one shape")
+                     : t->model->device->info.api == HD_CUDA
                          ? hd_cudnn_start()
                          : hd_status_make(HD_UNAVAILABLE, "cuDNN needs a cuda device");
   if (!status) return true;
@@ -221,14 +223,39 @@ static bool can_try_cudnn(hd_tuner *t) {
   return false;
 }
 
+// Only a compile tells which axes the model lets vary, and whether an OpenCL kernel needs smaller groups.
+// Workers must know both.
+static void choose_plan(hd_context *cx, hd_tuner *t) {
+  hd_model *model = t->model;
+  const hd_target *target = &model->settings.target;
+  int count = model->file->inputs.count, known = model->programs.count;
+  bool has_range = hd_starts_with_range(model, t->inputs);
+  hd_program *program = NULL;
+  if (has_range || (target->api == HD_OPENCL && target->is_gpu))
+    hd_check(cx,
+             (has_range ? hd_model_compile : hd_model_compile_exactly)(model, t->inputs, count, &program));
+  t->ranges =
+      program ? hd_ranges_of_program(cx, model, program, t->inputs) : hd_exact_ranges(cx, t->inputs, count);
+  if (t->options.spans_range && hd_ranges_vary(t->ranges))
+    hd_sample_range(cx, model, program, t->inputs, true, &t->samples);
+  else
+    HD_PUSH(cx, t->samples, HD_COPY(cx, hd_tensor, t->inputs, count));
+  if (model->programs.count > known) hd_model_discard(model, program);
+  t->given = hd_give_ranged_inputs(cx, model->file, t->inputs, t->ranges);
+  if (has_range && hd_sample_other_plan(cx, model, t->inputs))
+    hd_report_event(t, NULL,
+                    "a decoder has a plan for single tokens and one for prompts, and the one that these "
+                    "inputs get is tuned; for the other, tune into the same file with other tokens");
+}
+
 static void tune(hd_context *cx, void *tuner) {
   hd_tuner *t = tuner;
   double hard_end_ms = t->deadline_ms = t->end_ms + overrun * (t->end_ms - t->start_ms);
   hd_defer(cx, hd_message_free, &t->message);
-  t->given = hd_give_inputs(cx, t->inputs, t->model->file->inputs.count);
   t->device = hd_record_device(cx, &t->model->settings.target, t->model->settings.precision);
   t->predictor = HD_NEW(cx, hd_predictor);
   t->progress.phase = "building the defaults";
+  choose_plan(cx, t);
   hd_find_sites(t);
   t->options.tries_cudnn = t->model->settings.engines->is_tried = can_try_cudnn(t);
   hd_workers_start(t);
@@ -292,17 +319,6 @@ static hd_status check_options(const hd_tune_options *options) {
   return NULL;
 }
 
-// Only a compile in this process can learn that an OpenCL kernel needs smaller groups, and workers must know.
-static hd_status find_group_limit(hd_model *model, const hd_tensor *inputs, int input_count) {
-  const hd_target *target = &model->settings.target;
-  if (target->api != HD_OPENCL || !target->is_gpu) return NULL;
-  int known = model->programs.count;
-  hd_program *program;
-  HD_TRY(hd_model_compile_exactly(model, inputs, input_count, &program));
-  if (model->programs.count > known) hd_model_discard(model, program);
-  return NULL;
-}
-
 hd_status hd_model_tune(hd_model *model, const hd_tensor *inputs, int input_count,
                         const hd_tune_options *options, hd_tune_report **out_report) {
   if (out_report) *out_report = NULL;
@@ -312,7 +328,6 @@ hd_status hd_model_tune(hd_model *model, const hd_tensor *inputs, int input_coun
   HD_TRY(check_options(&t.options));
   HD_TRY(hd_team_check_alone(model->team, "tuning"));
   HD_TRY(hd_compiler_check(model->settings.target.api));
-  HD_TRY(find_group_limit(model, inputs, input_count));
   t.end_ms = t.start_ms + 1e3 * t.options.budget_seconds;
   t.cx = t.message.cx = hd_context_create();
   if (!t.cx) return hd_out_of_memory();

@@ -9,6 +9,7 @@
 
 #include "compiler/driver/model.h"
 #include "compiler/driver/places.h"
+#include "compiler/measure/samples.h"
 #include "compiler/tune/message.h"
 #include "compiler/tune/predict.h"
 #include "compiler/tune/process.h"
@@ -87,6 +88,8 @@ typedef struct {
   hd_context *cx;
   hd_model *model;
   const hd_tensor *inputs;
+  hd_ranges ranges;   // of the plan that is tuned; they may all be exact
+  hd_samples samples; // at which it is timed and checked
   hd_given_input *given;
   hd_tune_options options;
   const char *device;

@@ -11,6 +11,8 @@
 #include <unistd.h>
 
 #include "compiler/base/builtin.h"
+#include "compiler/driver/ranged_plans.h"
+#include "compiler/driver/states.h"
 #include "compiler/engine/engine.h"
 #include "runtime/program.h"
 #include "runtime/system.h"
@@ -89,8 +91,8 @@ void hd_put_setup(hd_message *m, const hd_model *model, const hd_tensor *inputs,
   for (int i = 0; i < model->file->inputs.count; i++) {
     size_t size = hd_dense_bytes(inputs[i].type, &inputs[i].shape);
     bool has_data = inputs[i].data && (with_data || given[i].is_pinned);
-    HD_PUT(m, given[i].type);
-    HD_PUT(m, given[i].shape);
+    HD_PUT(m, inputs[i].type);
+    HD_PUT(m, inputs[i].shape);
     hd_put_int(m, has_data);
     if (has_data) hd_put(m, inputs[i].data, size);
   }
@@ -105,6 +107,33 @@ static void take_inputs(hd_context *cx, hd_worker *w) {
     if (hd_take_int(&w->request))
       input->data = hd_copy(cx, hd_take(&w->request, input->size), input->size, 1);
   }
+}
+
+void hd_put_sizes(hd_message *m, const hd_model *model, hd_ranges ranges, hd_samples samples) {
+  hd_put_int(m, model->states.count);
+  HD_EACH (state, model->states) HD_PUT(m, *state);
+  for (int at = 0; at < ranges.count; at++) HD_PUT(m, ranges.axes[at]);
+  hd_put_int(m, samples.count);
+  HD_EACH (sample, samples)
+    for (int i = 0; i < model->file->inputs.count; i++) HD_PUT(m, (*sample)[i].shape);
+}
+
+static void take_sizes(hd_context *cx, hd_worker *w) {
+  hd_message *m = &w->request;
+  int count = w->file->inputs.count;
+  for (int64_t left = hd_take_int(m); left > 0; left--) {
+    hd_plan_state state = {0};
+    HD_TAKE(m, state);
+    HD_PUSH(cx, w->states, state);
+  }
+  w->ranges = hd_exact_ranges(cx, w->inputs, count);
+  for (int at = 0; at < w->ranges.count; at++) HD_TAKE(m, w->ranges.axes[at]);
+  for (int64_t left = hd_take_int(m); left > 0; left--) {
+    hd_tensor *sample = HD_COPY(cx, hd_tensor, w->inputs, count);
+    for (int i = 0; i < count; i++) HD_TAKE(m, sample[i].shape);
+    HD_PUSH(cx, w->samples, sample);
+  }
+  w->settings = hd_settings_for_ranges(w->settings, w->ranges);
 }
 
 static hd_device *device_of(hd_context *cx, void *worker) {
@@ -140,8 +169,11 @@ static void set_up(hd_context *cx, hd_worker *w) {
   w->settings.schedules = schedules.items;
   w->settings.schedule_count = schedules.count;
   take_inputs(cx, w);
+  take_sizes(cx, w);
   hd_model_file_parse(cx, w->file);
   bool is_runner = hd_take_int(m);
+  for (int at = 0; is_runner && at < w->samples.count; at++)
+    w->samples.items[at] = hd_fill_sample(cx, w->samples.items[at], w->inputs, w->file->inputs.count);
   if (is_runner || w->settings.target.api == HD_OPENCL) hd_worker_device(cx, w);
   // Beside a CUDA device, builders work while the runner times, and must not keep it from queueing launches.
   if (!is_runner && w->settings.target.api == HD_CUDA) setpriority(PRIO_PROCESS, 0, BUILDER_NICENESS);
@@ -201,9 +233,10 @@ hd_program *hd_worker_load(hd_context *cx, hd_worker *w, const hd_plan_parts *pa
 // ---- Serving ----
 
 static void make_graph(hd_context *cx, hd_worker *w) {
-  hd_given_input *given = hd_give_inputs(cx, w->inputs, w->file->inputs.count);
+  hd_given_input *given = hd_give_ranged_inputs(cx, w->file, w->inputs, w->ranges);
   const hd_library *library = hd_library_create(cx, w->ops.items, w->ops.count);
   hd_graph *graph = hd_source_model_specialise(cx, hd_model_file_parse(cx, w->file), library, given);
+  hd_add_states(cx, graph, w->states);
   w->schedules = hd_prepare_graph(cx, graph, &w->settings);
   hd_find_misfits(cx, graph, w->schedules);
   w->places = hd_find_places(cx, graph, w->schedules);

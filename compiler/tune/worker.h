@@ -5,17 +5,23 @@
 
 #include "compiler/driver/model.h"
 #include "compiler/driver/places.h"
+#include "compiler/measure/samples.h"
 #include "compiler/tune/message.h"
 #include "compiler/tune/protocol.h"
 
+// A network at the sizes of one sample.
+typedef struct {
+  hd_program *program;
+  hd_buffer *outputs;
+} hd_sampled_run;
+
 // A whole network, loaded.
 typedef struct {
-  hd_context *cx; // owns the rest
-  hd_digest key;  // of what it was made from
-  hd_program *program;
-  int *place_of; // for each launch; -1 where its kernel is no place's
+  hd_context *cx;       // owns the rest
+  hd_digest key;        // of what it was made from
+  hd_sampled_run *runs; // for each sample
+  int *place_of;        // for each launch; -1 where its kernel is no place's
   hd_place_timing *timings;
-  hd_buffer *outputs;
 } hd_loaded_plan;
 
 typedef struct {
@@ -25,6 +31,9 @@ typedef struct {
   hd_sources ops;
   hd_compile_settings settings;
   hd_tensor *inputs; // with NULL data where the tuner gave none
+  hd_state_links states;
+  hd_ranges ranges;
+  hd_samples samples; // the runner's have values
   hd_device_request wanted;
   hd_device *device; // opened when first needed
   hd_kernel_cache kernels;
@@ -51,6 +60,8 @@ typedef struct {
 // The request of HD_JOB_SETUP. Inputs that are not pinned go with their data only if `with_data`.
 void hd_put_setup(hd_message *m, const hd_model *model, const hd_tensor *inputs, const hd_given_input *given,
                   bool with_data);
+// What follows it: the states and ranges of the plan, and the shapes at which that is run.
+void hd_put_sizes(hd_message *m, const hd_model *model, hd_ranges ranges, hd_samples samples);
 
 // ---- For jobs ----
 

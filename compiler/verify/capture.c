@@ -1,4 +1,6 @@
+#include "compiler/driver/watch.h"
 #include "compiler/ir/interpret.h"
+#include "compiler/measure/live.h"
 #include "compiler/verify/verifier.h"
 #include "runtime/program.h"
 
@@ -17,16 +19,37 @@ static void expose_values(hd_context *cx, hd_network *network, hd_plan_parts *pa
   }
 }
 
+// The runtime gives a state back in the model's type and order of axes, and slots describe it as it is
+// stored.
+static void store_states(hd_context *cx, hd_verifier *v, hd_buffer *outputs) {
+  hd_network *network = v->lowered.network;
+  HD_EACH (state, network->graph->states) {
+    const hd_value *value = network->graph->outputs.items[state->output].value;
+    hd_shape shape = hd_shape_in_run(cx, value->shape, v->original.words);
+    hd_view_of_slot views[] = {
+        {hd_slot_in_run(cx, hd_facts_of_value(cx, network, value)->slot, shape.rank, v->original.words),
+         hd_buffer_create(cx, hd_dense_bytes(value->type, &shape))},
+        hd_dense_view(cx, hd_program_output(v->program, (int)state->output)->type, &shape, NULL,
+                      outputs[state->output].data)};
+    hd_copy_view(&shape, views);
+    outputs[state->output].data = views[0].bytes;
+  }
+}
+
 static void keep_values(hd_context *cx, hd_verifier *v, const hd_buffer *outputs) {
   hd_network *network = v->lowered.network;
+  const int32_t *words = v->original.words;
   HD_EACH (node, network->graph->nodes) {
     HD_EACH (value, (*node)->outputs) {
       const hd_slot *slot = hd_facts_of_value(cx, network, *value)->slot;
       if (!slot) continue;
+      const hd_plan_argument *place = &slot->memory->place;
       const hd_value *twin = hd_original_of(cx, &v->original, *value);
       char *dense = hd_alloc(cx, hd_value_bytes(twin) + 1, 1);
-      hd_view_of_slot views[] = {hd_dense_view(cx, twin->type, &twin->shape, NULL, dense),
-                                 {slot, outputs[slot->memory->place.index].data}};
+      hd_view_of_slot views[] = {
+          hd_dense_view(cx, twin->type, &twin->shape, NULL, dense),
+          {hd_slot_in_run(cx, slot, twin->shape.rank, words),
+           place->region == HD_REGION_SIZES ? (char *)words + place->offset : outputs[place->index].data}};
       hd_copy_view(&twin->shape, views);
       hd_map_put(cx, &v->local->given, twin, dense);
       hd_map_put(cx, &v->orders, twin, hd_facts_of_value(cx, network, *value)->order);
@@ -44,7 +67,6 @@ static void lower(hd_context *cx, hd_verifier *v, hd_graph *graph) {
 }
 
 void hd_capture_run(hd_context *cx, hd_verifier *v, hd_graph *graph, const hd_tensor *inputs) {
-  graph->states.count = 0; // every value is read from an ordinary port
   hd_graph_prune(cx, graph);
   v->original = hd_original_create(cx, graph);
   lower(cx, v, graph);
@@ -52,15 +74,23 @@ void hd_capture_run(hd_context *cx, hd_verifier *v, hd_graph *graph, const hd_te
   hd_add_ports(cx, graph, &parts);
   expose_values(cx, v->lowered.network, &parts);
   parts.launches = hd_launches_of(cx, &v->settings.target, &v->lowered);
-  v->program = hd_load_in_context(cx, v->model->device, hd_assemble_plan(cx, &parts, &v->settings));
+  v->program = hd_view_in_context(
+      cx, cx, hd_load_in_context(cx, v->model->device, hd_assemble_plan(cx, &parts, &v->settings)), inputs);
+  // Sizes that the kernels of a branch not taken cannot bear are refused here, before those run.
+  bool has_counts = hd_program_is_dynamic(v->program);
+  if (!has_counts) hd_original_fix(cx, &v->original, hd_keep_words(cx, v->program));
 
   hd_buffer *outputs = HD_ARRAY(cx, hd_buffer, parts.outputs.count);
   for (int i = 0; i < parts.outputs.count; i++) {
-    size_t size = hd_plan_tensor_bytes(&parts.outputs.items[i]);
+    size_t size = hd_program_output(v->program, i)->size;
     outputs[i] =
         (hd_buffer){memset(hd_buffer_create(cx, size), 0xff, size), size}; // NaNs show a missing store
   }
   hd_check(cx, hd_program_run(v->program, inputs, graph->inputs.count, outputs, parts.outputs.count));
+  for (int i = 0; hd_program_result(v->program, i); i++)
+    outputs[i].data = (void *)hd_program_result(v->program, i)->data;
+  if (has_counts) hd_original_fix(cx, &v->original, hd_keep_words(cx, v->program));
+  store_states(cx, v, outputs);
 
   v->local = hd_evaluation_create(cx, v->referee);
   v->whole = hd_evaluation_create(cx, v->referee);

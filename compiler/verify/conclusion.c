@@ -27,6 +27,9 @@ static void tell_of_fault(hd_text *text, const hd_findings *f) {
     hd_text_line(text, "Layer %s is the first that departs from the reference, in kernel %d: %s.", layer,
                  f->kernel_fault, kernel->details);
   }
+  if (*kernel->shapes)
+    hd_text_line(text, "That is in the plan for a range, with inputs of %s.", kernel->shapes);
+  if (f->fault.needs_live_sizes) hd_text_line(text, "With fixed sizes, the same layers agree.");
   if (f->fault.directory && f->fault.is_reproduced)
     hd_text_line(text, "A small model with the same fault is in %s. Run it there:", f->fault.directory);
   else if (f->fault.directory)
@@ -74,6 +77,7 @@ static bool tell_of_outputs(hd_text *text, const hd_findings *f) {
   HD_EACH (output, f->outputs) {
     if (output->verdict != HD_DEPARTS) continue;
     hd_text_line(text, "Output %s departs, as %s.", hd_string_print(text->cx, output->name), output->details);
+    if (*output->shapes) hd_text_line(text, "That is with inputs of %s.", output->shapes);
     return false;
   }
   return true;
@@ -121,6 +125,14 @@ void hd_conclude(hd_context *cx, const hd_verifier *v, const hd_findings *f, hd_
   report->passed &= tell_of_expected(&text, f);
   if (!report->layer && f->expected_fault >= 0 && *f->expected.items[f->expected_fault].layer)
     report->layer = f->expected.items[f->expected_fault].layer;
+  if (f->ranged_runs > f->stand_ins && report->passed)
+    hd_text_line(&text, "Those are the kernels for a range of sizes, checked at %s.",
+                 counted(cx, f->ranged_runs - f->stand_ins, "size"));
+  if (f->stand_ins)
+    hd_text_line(&text,
+                 "At %s, the model's branches or loops kept the kernels for its range from being checked one "
+                 "by one. Those for fixed sizes were, and then the outputs of the plan for the range.",
+                 counted(cx, f->stand_ins, "size"));
   if (f->unchecked_plans)
     hd_text_line(&text,
                  "The reference takes fixed sizes, and a branch, a loop or a segment gives others that "

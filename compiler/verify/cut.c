@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "compiler/lang/library.h"
+#include "compiler/measure/live.h"
 
 enum { MOST_TRIALS = 12 };
 
@@ -12,6 +13,7 @@ typedef struct {
   hd_graph *graph;
   HD_VECTOR(hd_tensor) inputs;
   hd_map copies; // from originals
+  bool is_live;  // it has the sizes that vary, and not their values in the run
 } cutter;
 
 // ---- Cutting ----
@@ -41,10 +43,14 @@ static hd_value *add_input(hd_context *cx, cutter *c, const hd_value *value, con
   const char *name = hd_format(cx, "x%d", c->inputs.count);
   int64_t order[HD_MAX_RANK], inverse[HD_MAX_RANK];
   hd_tensor tensor = {value->type, value->shape, data, hd_value_bytes(value)};
+  const hd_shape *own = c->is_live ? hd_map_get(&c->v->original.live_shapes, value) : &value->shape;
+  hd_shape shape = *own;
   bool is_moved = find_order(c, value, order, inverse);
   if (is_moved) {
-    for (int place = 0; place < value->shape.rank; place++)
+    for (int place = 0; place < value->shape.rank; place++) {
       tensor.shape.dims[place] = value->shape.dims[order[place]];
+      shape.dims[place] = own->dims[order[place]];
+    }
     tensor.data = hd_buffer_create(cx, tensor.size);
     hd_view_of_slot views[] = {
         hd_dense_view(cx, value->type, &value->shape, hd_map_get(&c->v->orders, value), tensor.data),
@@ -52,7 +58,7 @@ static hd_value *add_input(hd_context *cx, cutter *c, const hd_value *value, con
     hd_copy_view(&value->shape, views);
   }
   HD_PUSH(cx, c->inputs, tensor);
-  hd_value *input = hd_graph_input(cx, c->graph, name, tensor.type, &tensor.shape);
+  hd_value *input = hd_graph_input(cx, c->graph, name, tensor.type, &shape);
   return is_moved ? transposed(cx, c, input, inverse, order) : input;
 }
 
@@ -67,8 +73,10 @@ static hd_value *copy_of(hd_context *cx, cutter *c, hd_value *value, bool is_res
   }
   hd_values inputs = {0};
   HD_EACH (input, node->inputs) HD_PUSH(cx, inputs, copy_of(cx, c, *input, false));
+  const hd_bindings *attributes =
+      c->is_live ? hd_map_get(&c->v->original.live_attributes, node) : &node->attributes;
   hd_values outputs =
-      hd_graph_apply_op(cx, c->graph, node->name, node->op, inputs.items, inputs.count, &node->attributes);
+      hd_graph_apply_op(cx, c->graph, node->name, node->op, inputs.items, inputs.count, attributes);
   if (outputs.items[0]->producer) outputs.items[0]->producer->engine = node->engine;
   for (int i = 0; i < outputs.count; i++)
     hd_map_put(cx, &c->copies, node->outputs.items[i], outputs.items[i]);
@@ -90,8 +98,24 @@ static hd_source without_other_layers(hd_context *cx, const hd_source *source, c
   return (hd_source){source->path, hd_schedule_file_print(cx, file)};
 }
 
+// The kernel that counts a size is no part of the cut, so that size is given too.
+static void add_sizes(hd_context *cx, cutter *c) {
+  HD_EACH (each, hd_sizes_of(cx)->variables) {
+    hd_size_variable *variable = *each;
+    if (variable->definition) continue;
+    variable->counted_by = NULL;
+    hd_shape shape = hd_shape_to_carry(hd_size_from(cx, variable->var));
+    hd_graph_input(cx, c->graph, variable->var->name, HD_I32, &shape);
+    HD_PUSH(cx, c->inputs,
+            (hd_tensor){.type = HD_I32, .shape = hd_shape_in_run(cx, shape, c->v->original.words)});
+  }
+}
+
 hd_cut hd_cut_out(hd_context *cx, hd_verifier *v, hd_values results) {
-  cutter c = {.v = v, .graph = hd_graph_create(cx, v->original.graph->library)};
+  cutter c = {.v = v,
+              .graph = hd_graph_create(cx, v->original.graph->library),
+              .is_live = hd_sizes_of(cx)->variables.count > 0};
+  add_sizes(cx, &c);
   HD_EACH (result, results) {
     hd_value *copy = copy_of(cx, &c, *result, true);
     int64_t order[HD_MAX_RANK], inverse[HD_MAX_RANK];
@@ -128,7 +152,9 @@ static void run_trial(hd_context *cx, void *state) {
 // A cut that its rules do not fit shows nothing.
 static bool has_fault(hd_context *cx, hd_verifier *v, hd_values results, hd_verdict verdict) {
   trial t = {v, results, verdict, false};
+  hd_sizes sizes = *hd_sizes_of(cx);
   hd_status_free(hd_protect(cx, run_trial, &t));
+  *hd_sizes_of(cx) = sizes;
   return t.has_fault;
 }
 
@@ -141,8 +167,8 @@ static void list_nodes(hd_context *cx, hd_verifier *v, hd_node *node, hd_map *se
   HD_PUSH(cx, *nodes, node);
 }
 
-hd_fault hd_isolate_fault(hd_context *cx, hd_verifier *v, const hd_lowered_kernel *kernel,
-                          hd_check_result *result) {
+static hd_fault isolate(hd_context *cx, hd_verifier *v, const hd_lowered_kernel *kernel,
+                        hd_check_result *result) {
   hd_fault fault = {0};
   HD_EACH (value, kernel->nodes.items[kernel->nodes.count - 1]->outputs)
     HD_PUSH(cx, fault.results, hd_original_of(cx, &v->original, *value));
@@ -161,5 +187,17 @@ hd_fault hd_isolate_fault(hd_context *cx, hd_verifier *v, const hd_lowered_kerne
     break;
   }
   result->layer = hd_layer_of(fault.results.items[0]->producer);
+  return fault;
+}
+
+// A reproducer is for one shape, so what counts in the end is whether the fault shows there.
+hd_fault hd_isolate_fault(hd_context *cx, hd_verifier *v, const hd_lowered_kernel *kernel,
+                          hd_check_result *result) {
+  hd_fault fault = isolate(cx, v, kernel, result);
+  if (!v->original.words) return fault;
+  *hd_sizes_of(cx) = (hd_sizes){0};
+  bool is_live_fault = fault.is_reproduced;
+  fault.is_reproduced = has_fault(cx, v, fault.results, result->verdict);
+  fault.needs_live_sizes = is_live_fault && !fault.is_reproduced;
   return fault;
 }

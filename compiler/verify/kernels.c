@@ -4,6 +4,7 @@
 #include "compiler/graph/precision.h"
 #include "compiler/graph/traits.h"
 #include "compiler/verify/verifier.h"
+#include "runtime/program.h"
 
 #include <float.h>
 #include <math.h>
@@ -222,7 +223,9 @@ hd_check_results hd_judge_kernels(hd_context *cx, hd_verifier *v) {
 }
 
 // Captured values cannot be written over, so only the second run has the kernels that do that.
-static bool may_update_in_place(hd_context *cx, const hd_graph *graph) {
+static bool may_update_in_place(hd_context *cx, const hd_graph *graph, const hd_plan *shipped) {
+  for (uint32_t at = 0; shipped && at < shipped->state_count; at++)
+    if (shipped->states[at].update == HD_STATE_OVERWRITES) return true;
   HD_EACH (node, graph->nodes)
     for (int i = 0; i < (*node)->outputs.count; i++)
       if (hd_replaceable_input(cx, *node, i)) return true;
@@ -281,7 +284,8 @@ static hd_check_results judge_after_steps(hd_context *cx, hd_verifier *v, const 
 hd_check_results hd_judge_outputs(hd_context *cx, hd_verifier *v, hd_program *shipped,
                                   const hd_tensor *inputs) {
   const hd_graph *graph = v->lowered.network->graph;
-  if (!may_update_in_place(cx, graph) && !graph->steps.count && !hd_program_is_dynamic(shipped))
+  if (!may_update_in_place(cx, graph, hd_program_plan(shipped)) && !graph->steps.count &&
+      hd_program_is_dynamic(shipped) == hd_program_is_dynamic(v->program))
     check_same_code(cx, &v->settings.target, v->program, shipped);
   hd_buffer *outputs = hd_output_buffers(cx, shipped);
   hd_check(cx, hd_program_run(shipped, inputs, graph->inputs.count, outputs, graph->outputs.count));

@@ -7,6 +7,8 @@
 #include "compiler/driver/compiler_identity.h"
 #include "compiler/driver/kernels.h"
 #include "compiler/ir/interpret.h"
+#include "compiler/ir/sizes.h"
+#include "compiler/verify/original.h"
 #include "runtime/program.h"
 #include "runtime/system.h"
 
@@ -147,7 +149,10 @@ static hd_program *program_for(hd_context *cx, hd_referee *r, const hd_node *nod
   hd_values results = hd_graph_apply(cx, graph, node->name, hd_op_name(node->op), inputs.items, inputs.count,
                                      &node->attributes);
   HD_EACH (result, results) hd_graph_output(cx, graph, "", *result);
+  hd_sizes others = *hd_sizes_of(cx); // this plan has none of the model's
+  *hd_sizes_of(cx) = (hd_sizes){0};
   program = compile(cx, r, graph);
+  *hd_sizes_of(cx) = others;
   hd_map_put(cx, &r->programs, hd_text_string(&signature), program);
   return program;
 }
@@ -202,6 +207,7 @@ static void compute(hd_context *cx, hd_evaluation *e, const hd_node *node) {
     outputs[i] = (hd_buffer){hd_scratch_for(cx, e, output), hd_value_bytes(output)};
     hd_map_put(cx, &e->computed, output, outputs[i].data);
   }
+  if (hd_gives_nothing(node)) return;
   hd_subject_push(cx, hd_format(cx, "the reference of %s", hd_node_subject(cx, node)));
   if (!e->referee->interprets_all && is_large(cx, node)) {
     run_compiled(cx, e, node, inputs, outputs);

@@ -67,17 +67,19 @@ typedef struct {
 } hd_cut;
 
 // `results` are originals. The ports have the layouts of the whole model, so that the same kernel comes out.
+// It has the context's sizes that vary, until those are forgotten.
 hd_cut hd_cut_out(hd_context *cx, hd_verifier *v, hd_values results);
 
 // What is known of the first kernel that departs or overflows.
 typedef struct {
   hd_values results;     // of the smallest cut that has the fault; else of the whole kernel
-  bool is_reproduced;    // by that cut
+  bool is_reproduced;    // by that cut, with fixed sizes
+  bool needs_live_sizes; // it has the fault only where they vary
   const char *directory; // where it has been written, or NULL
   const char *command;   // that verifies it there
 } hd_fault;
 
-// May change the layer that `result` blames.
+// May change the layer that `result` blames. It forgets the context's sizes.
 hd_fault hd_isolate_fault(hd_context *cx, hd_verifier *v, const hd_lowered_kernel *kernel,
                           hd_check_result *result);
 // Writes the cut to the options' folder.
@@ -91,6 +93,8 @@ typedef struct {
   int kernel_fault, expected_fault; // the first of each, or -1
   hd_fault fault;                   // of that kernel
   int unchecked_plans;              // whose counts could not be fixed
+  int ranged_runs;                  // at whose sizes a plan for a range was checked
+  int stand_ins;                    // runs of such a plan for which an exact one's kernels were checked
   int segments;                     // of a dynamic model; else 0
 } hd_findings;
 

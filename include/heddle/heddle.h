@@ -171,6 +171,9 @@ typedef struct hd_tune_options {
   bool (*progress)(void *state, const hd_tune_progress *progress);
   void *progress_state;
   bool tries_cudnn; // as one more candidate for each layer that it can run
+  // Unless this is 0, a plan for a range of sizes is timed and checked across it, and not at the inputs'
+  // sizes alone. It is no bool, which would lie in the padding at the end of a shorter struct.
+  int64_t spans_range;
 } hd_tune_options;
 
 typedef struct hd_tune_report {

@@ -26,6 +26,7 @@ typedef struct hd_verify_options {
   double tolerance;       // 0 for the defaults, which depend on the precision
   bool interprets_all;    // large layers too, which is slow
   const char *reproducer; // a folder, in which the first kernel at fault is written as a small model
+  bool spans_range;       // a plan for a range of sizes is checked across it, on inputs cut from those given
 } hd_verify_options;
 
 typedef enum hd_verdict {
@@ -48,6 +49,7 @@ typedef struct hd_check_result {
   double drift;        // the reference starts from the model's inputs
   bool is_interpreted; // else a large layer's reference is a kernel of the generic rule
   const char *details; // for people; "" if there is nothing to add
+  const char *shapes;  // the inputs' in this check, as "1x5, 1x5"; "" unless the plan is for a range
 } hd_check_result;
 
 typedef struct hd_verify_report {
@@ -57,8 +59,8 @@ typedef struct hd_verify_report {
   int kernel_count, output_count, expected_count;
 } hd_verify_report;
 
-// Runs the kernels that hd_model_compile would give, and checks each. Every input needs its data. A wrong
-// kernel is no error: the report tells of it.
+// Runs the kernels that hd_model_compile would give, and checks each. Those are exact unless the inputs have
+// a range already. Every input needs its data. A wrong kernel is no error: the report tells of it.
 hd_status hd_model_verify(hd_model *model, const hd_tensor *inputs, int input_count,
                           const hd_verify_options *options, hd_verify_report **out_report);
 // All three are in the order of the run. A dynamic model has no results for its outputs.

@@ -69,7 +69,7 @@ static const flag flags[] = {
   {"--weights", "FILE", FOR_MODELS, parse_word, AT(weights), "for a format that keeps them apart, such as a .caffemodel"},
   {"--ops", "PATH", FOR_MODELS, parse_listed, AT(ops), "your own op file, or a folder of them; may repeat"},
   {"--schedule", "PATH", FOR_MODELS, parse_listed, AT(schedules), "your own schedule file, or a folder of them; may repeat"},
-  {"--state", "PAIRS", FOR_MODELS & ~(FOR_TUNE | FOR_VERIFY), parse_word, AT(state), "outputs that feed inputs: auto, or IN=OUT with commas, and * for any text"},
+  {"--state", "PAIRS", FOR_MODELS, parse_word, AT(state), "outputs that feed inputs: auto, or IN=OUT with commas, and * for any text"},
   {"--no-cache", NULL, FOR_MODELS, NULL, AT(no_cache), "neither read nor write the cache"},
   {"--index", "N", FOR_MODELS, parse_index, AT(index), "the item of an IDX file, from 0"},
   {"--imagenet", NULL, FOR_PICTURES, NULL, AT(recipe.imagenet), "ImageNet's usual resize, centre crop, mean and std"},

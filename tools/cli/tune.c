@@ -119,6 +119,7 @@ bool tune_command(const options *opts) {
                             .jobs = opts->jobs,
                             .own_rules_only = opts->own_rules,
                             .tries_cudnn = opts->try_cudnn,
+                            .spans_range = !opts->inputs.count,
                             .worker = (const char *[]){"/proc/self/exe", "tune-worker", NULL},
                             .progress = show_progress,
                             .progress_state = &d};

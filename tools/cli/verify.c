@@ -5,6 +5,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 typedef const hd_check_result *result_getter(const hd_verify_report *report, int index);
 
@@ -27,6 +28,7 @@ static json_t *results_as_json(const hd_verify_report *report, result_getter *ge
     json_object_set_new(entry, "drift", error_as_json(result->drift));
     json_object_set_new(entry, "interpreted", json_boolean(result->is_interpreted));
     json_object_set_new(entry, "details", json_name(result->details));
+    json_object_set_new(entry, "shapes", json_name(result->shapes));
     json_array_append_new(list, entry);
   }
   return list;
@@ -59,16 +61,24 @@ static void end_row(const hd_check_result *result) {
   putchar('\n');
 }
 
+// A plan for a range has rows for each set of shapes at which it was checked.
+static void start_row(const hd_check_result *result, const char **shapes) {
+  if (*result->shapes && strcmp(result->shapes, *shapes) != 0) printf("with inputs of %s\n", result->shapes);
+  *shapes = result->shapes;
+}
+
 static void print_report(const hd_verify_report *report) {
+  const char *shapes = "";
   puts("  kernel    error    drift  verdict      layers");
-  for (int i = 0; i < report->kernel_count; i++) {
-    const hd_check_result *result = hd_verify_report_kernel(report, i);
-    printf("%8d %8.1e %8.1e", i, result->error, result->drift);
-    end_row(result);
-  }
-  for (int i = 0; i < report->output_count; i++) {
-    const hd_check_result *result = hd_verify_report_output(report, i);
-    printf("  output %8s %8.1e", "", result->drift);
+  for (int kernel = 0, output = 0; kernel < report->kernel_count || output < report->output_count;) {
+    const hd_check_result *result = hd_verify_report_kernel(report, kernel),
+                          *next = hd_verify_report_output(report, output);
+    bool is_kernel = result && (!next || strcmp(next->shapes, result->shapes) == 0);
+    start_row(is_kernel ? result : next, &shapes);
+    if (is_kernel)
+      printf("%8d %8.1e %8.1e", kernel++, result->error, result->drift);
+    else
+      printf("  output %8s %8.1e", "", (result = hd_verify_report_output(report, output++))->drift);
     end_row(result);
   }
   for (int i = 0; i < report->expected_count; i++) {
@@ -93,7 +103,8 @@ static bool verify(session *s, const io_archive *archive, hd_verify_report **out
                               .expected_count = archive->count,
                               .tolerance = s->opts->tolerance,
                               .interprets_all = s->opts->interpret,
-                              .reproducer = s->opts->reproducer};
+                              .reproducer = s->opts->reproducer,
+                              .spans_range = !s->opts->inputs.count && !s->opts->expected};
   bool ok = succeeded(hd_model_verify(s->model, s->inputs, s->input_count, &wanted, out_report));
   progress_clear();
   free(expected);

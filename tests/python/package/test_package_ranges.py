@@ -229,3 +229,39 @@ def test_a_bundle_names_the_axis_that_is_too_short_for_a_window(tmp_path, option
     heddle.export(path, tmp_path / "m.hdb", ranges={"x": "1x1x1..40"}, **options)
     with pytest.raises(heddle.InvalidError, match=r"axis 2 of input 'x' is 1, .* range [23]\.\.40"):
         heddle.compile(tmp_path / "m.hdb", device="cpu")(values(1, 1, 1))
+
+
+def test_a_tuned_shape_keeps_its_plan_and_others_share_one(tmp_path, options):
+    path = save(tmp_path, [helper.make_node("MatMul", ["x", "w"], ["y"])], {"x": ["n", 4]}, {"w": W})
+    report = heddle.tune(path, tmp_path / "t.sched", shapes=(5, 4), budget=2, **options)
+    head = next(line for line in (tmp_path / "t.sched").read_text().splitlines() if line.startswith("tuned"))
+    assert head.endswith(' for "5x4" {')
+    record = f'\nkernel "{report.kernels[0].key}" {{ }}\n}}\n'
+
+    def plans_for(head, folder):
+        (tmp_path / "t.sched").write_text(f"version 2\n{head}{record}")
+        model = heddle.compile(path, schedule=tmp_path / "t.sched", device="cpu", cache_dir=folder / "c")
+        counts = []
+        with warnings.catch_warnings(record=True) as notes:
+            warnings.simplefilter("always")
+            for rows in (2, 3, 4, 6, 5):
+                assert np.array_equal(model(values(rows, 4)), values(rows, 4) @ W)
+                counts.append(plans(folder))
+        return counts, sum("do not say which they are for" in str(note.message) for note in notes)
+
+    assert plans_for(head, tmp_path / "named") == ([1, 2, 2, 2, 3], 0)
+    assert plans_for(head.replace(' for "5x4"', ""), tmp_path / "unnamed") == ([1, 2, 3, 4, 5], 1)
+
+
+def test_a_declared_range_is_verified_and_tuned(tmp_path, options):
+    options["ranges"] = {"x": "1..4x2..30x4"}
+    report = heddle.verify(encoder(tmp_path), **options)
+    assert report and [check.shapes.split(",")[0] for check in report.outputs] == [
+        "1x2x4",
+        "3x17x4",
+        "4x30x4",
+    ]
+    report = heddle.verify(tmp_path / "m.onnx", (values(2, 5, 4), values(2, 5, 1)), **options)
+    assert report and [check.shapes for check in report.outputs] == ["2x5x4, 2x5x1"]
+    tuned = heddle.tune(tmp_path / "m.onnx", tmp_path / "t.sched", budget=2, **options)
+    assert any("1..4x2..30x4" in kernel.key for kernel in tuned.kernels)

@@ -133,7 +133,7 @@ static void impossible_plans_are_refused(void **state) {
   EXPECT_REFUSED_AFTER(formulas[0].value = 1, "a formula is malformed");
   EXPECT_REFUSED_AFTER(formulas[2].b = 3, "a formula is malformed");
   EXPECT_REFUSED_AFTER(formulas[2].a = 0, "a formula is malformed");
-  EXPECT_REFUSED_AFTER(formulas[2].kind = 10, "a formula is malformed");
+  EXPECT_REFUSED_AFTER(formulas[2].kind = HD_FORMULA_REAL_LESS + 1, "a formula is malformed");
   EXPECT_REFUSED_AFTER(size.input = 1, "a size is malformed");
   EXPECT_REFUSED_AFTER(size.axis = 2, "a size is malformed");
   EXPECT_REFUSED_AFTER(size.least = -1, "a size is malformed");
@@ -141,6 +141,8 @@ static void impossible_plans_are_refused(void **state) {
   EXPECT_REFUSED_AFTER(condition.formula = 4, "a condition is malformed");
   EXPECT_REFUSED_AFTER(input.formulas[1] = 4, "a tensor names no formula");
   EXPECT_REFUSED_AFTER(launches[1].live_tasks = 4, "a launch names no formula");
+  EXPECT_REFUSED_AFTER(launches[1].live_operations = 4, "a launch names no formula");
+  EXPECT_REFUSED_AFTER(launches[1].live_bytes = 4, "a launch names no formula");
 }
 
 static void steps_must_nest_and_stay_in_the_plan(void **state) {

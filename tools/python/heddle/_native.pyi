@@ -60,6 +60,7 @@ class Model:
         shard_count: int,
         jobs: int,
         own_rules_only: bool,
+        spans_range: bool,
         worker: tuple[bytes, ...],
         progress: Callable[[_Fields], bool],
         /,
@@ -82,6 +83,7 @@ class Model:
         expected: tuple[_Loan, ...],
         tolerance: float,
         reproducer: bytes | None,
+        spans_range: bool,
         /,
     ) -> tuple[bool, str | None, str, list[_Fields], list[_Fields], list[_Fields]]: ...
     def session(self) -> Session: ...

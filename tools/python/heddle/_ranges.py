@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from heddle._native import InvalidError
-from heddle._ports import Port, by_name, default_shape
+from heddle._ports import Port, Shapes, by_name, default_shape
 from heddle._tensors import Shape
 
 # "1..8x1..512", or for each axis an extent, a pair of the least and the most, or None to leave it open.
@@ -45,3 +45,8 @@ def largest_shapes(ports: Sequence[Port], bounds: Bounds) -> dict[str, Shape]:
             shape = default_shape(replace(port, shape=tuple(n if n >= 0 else axis for n, axis in known)), {})
         shapes[port.name] = shape
     return shapes
+
+
+def shapes_to_inspect(ports: Sequence[Port], sets: Sequence[Bounds], shapes: Shapes | None) -> Shapes | None:
+    """Those that are given, or else the end of the first set of ranges."""
+    return largest_shapes(ports, sets[0]) if shapes is None and sets else shapes

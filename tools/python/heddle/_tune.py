@@ -11,6 +11,7 @@ from typing import Any, Unpack
 from heddle import _native
 from heddle._model import Model, Options, Path
 from heddle._ports import Inputs, Shapes, describe_inputs, lend_described
+from heddle._ranges import shapes_to_inspect
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,8 @@ def tune(
     """Searches for `budget` seconds, and writes a schedule file for `schedule=`, or adds to one.
 
     `shard` is (I, N), counted from 1. `progress` is called from another thread, and may return False to stop.
-    What was found is kept then too, and after Ctrl-C.
+    What was found is kept then too, and after Ctrl-C. A plan for `ranges` or for `state` is timed across its
+    range, or at the size of `inputs`.
     """
     if not 1 <= shard[0] <= shard[1]:
         raise _native.InvalidError(f"shard is (I, N) with I from 1 to N, and not {shard}")
@@ -92,9 +94,10 @@ def tune(
 
     # The search has a thread of its own, because Python handles signals only while its main thread is free.
     with Model(path, **options) as model, ThreadPoolExecutor(1) as thread:
+        shapes = shapes_to_inspect(model.inputs, model._bounds, shapes)
         loans = lend_described(describe_inputs(model.inputs, inputs, shapes))
-        arguments = (budget, os.fsencode(output), shard[0] - 1, shard[1], jobs, own_rules, worker_command())
-        search = thread.submit(model._native.tune, loans, *arguments, goes_on)
+        arguments = (budget, os.fsencode(output), shard[0] - 1, shard[1], jobs, own_rules, inputs is None)
+        search = thread.submit(model._native.tune, loans, *arguments, worker_command(), goes_on)
         try:
             fields = search.result()
         except BaseException as error:  # noqa: BLE001 - raised below, once the search has ended

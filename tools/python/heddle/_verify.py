@@ -9,6 +9,7 @@ import numpy as np
 from heddle._interrupt import interruptibly
 from heddle._model import Model, Options, Path, encode_path
 from heddle._ports import Inputs, Shapes, describe_inputs, lend_described
+from heddle._ranges import shapes_to_inspect
 from heddle._tensors import NUMPY, Shape, is_dlpack, make_dense, numpy_type
 
 
@@ -22,6 +23,7 @@ class Check:
     error: float  # a kernel's own
     drift: float  # from the model's inputs on
     details: str
+    shapes: str = ""  # of the inputs in this check, where the plan is for a range
 
 
 @dataclass(frozen=True)
@@ -61,11 +63,14 @@ def verify(
     """Runs the kernels that `compile` would, and checks each. Inputs that are not given are random.
 
     `expected` has the training framework's tensors, by the name of a tensor or a layer. The first kernel that
-    departs is written to the folder `reproducer` as a small model.
+    departs is written to the folder `reproducer` as a small model. A plan for `ranges` or for `state` is
+    checked across its range, or at the size of `inputs`.
     """
     random = np.random.default_rng(0)
     expected = expected or {}
     with Model(path, **options) as model:
+        spans_range = inputs is None and not expected
+        shapes = shapes_to_inspect(model.inputs, model._bounds, shapes)
         values = {
             port: random_tensor(value, port.dtype, random) if isinstance(value, tuple) else value
             for port, value in describe_inputs(model.inputs, inputs, shapes).items()
@@ -77,6 +82,7 @@ def verify(
             tuple(lend_expected(name, value) for name, value in expected.items()),
             tolerance,
             encode_path(reproducer),
+            spans_range,
         )
     kernels, outputs, compared = ([Check(**fields) for fields in checks] for checks in lists)
     return VerifyReport(passed, layer, conclusion, kernels, outputs, compared)

@@ -37,13 +37,14 @@ PyObject *model_tune(PyObject *object, PyObject *arguments) {
   model_object *self = (model_object *)object;
   hd_tune_options options = {.struct_size = sizeof options, .progress = report_progress};
   PyObject *input_tuple, *worker_tuple, *result = NULL;
-  int own_rules_only;
-  if (!PyArg_ParseTuple(arguments, "OdyiiipOO", &input_tuple, &options.budget_seconds, &options.output,
-                        &options.shard, &options.shard_count, &options.jobs, &own_rules_only, &worker_tuple,
-                        &options.progress_state))
+  int own_rules_only, spans_range;
+  if (!PyArg_ParseTuple(arguments, "OdyiiippOO", &input_tuple, &options.budget_seconds, &options.output,
+                        &options.shard, &options.shard_count, &options.jobs, &own_rules_only, &spans_range,
+                        &worker_tuple, &options.progress_state))
     return NULL;
   const char **worker = strings_from(worker_tuple);
   options.own_rules_only = own_rules_only;
+  options.spans_range = spans_range;
   options.worker = worker;
   loans inputs = {0};
   if (worker && loans_take_all(&inputs, input_tuple) && model_enter(self)) {

@@ -8,9 +8,10 @@ static PyObject *checks_object(const hd_verify_report *report,
   PyObject *checks = PyList_New(0);
   for (int i = 0; checks && get(report, i); i++) {
     const hd_check_result *c = get(report, i);
-    if (!append(checks, Py_BuildValue("{sO& sO& ss sd sd sO&}", "name", text_object, c->name, "layer",
+    if (!append(checks, Py_BuildValue("{sO& sO& ss sd sd sO& sO&}", "name", text_object, c->name, "layer",
                                       text_object, c->layer, "verdict", hd_verdict_name(c->verdict), "error",
-                                      c->error, "drift", c->drift, "details", text_object, c->details)))
+                                      c->error, "drift", c->drift, "details", text_object, c->details,
+                                      "shapes", text_object, c->shapes)))
       Py_CLEAR(checks);
   }
   return checks;
@@ -35,9 +36,11 @@ static PyObject *verify(model_object *self, const loans *inputs, const hd_verify
 PyObject *model_verify(PyObject *object, PyObject *arguments) {
   hd_verify_options options = {.struct_size = sizeof options};
   PyObject *input_tuple, *name_tuple, *expected_tuple, *result = NULL;
-  if (!PyArg_ParseTuple(arguments, "OOOdO&", &input_tuple, &name_tuple, &expected_tuple, &options.tolerance,
-                        optional_bytes, &options.reproducer))
+  int spans_range;
+  if (!PyArg_ParseTuple(arguments, "OOOdO&p", &input_tuple, &name_tuple, &expected_tuple, &options.tolerance,
+                        optional_bytes, &options.reproducer, &spans_range))
     return NULL;
+  options.spans_range = spans_range;
   loans inputs = {0}, expected = {0};
   hd_named_tensor *named = NULL;
   const char **names = strings_from(name_tuple);
