@@ -92,7 +92,15 @@ static hd_status digest_data(void *state, int64_t index) {
   return hd_digest_file(-1, size, (void *)func->data, &all->digests[index]);
 }
 
-// The same elements along one axis, so that it does not count how a packing has divided them among axes.
+static hd_expr past_moves(hd_context *cx, hd_expr e, void *unused) {
+  (void)unused;
+  while (e->kind == HD_CALL && e->func->kind == HD_FUNC_PURE && e->func->body->kind == HD_CALL)
+    e = hd_substitute(cx, e->func->body, e->func->axes.vars, e->args, e->count);
+  return e;
+}
+
+// The same elements along one axis, and read from where they lie. So it does not count how a packing has
+// divided them among axes, nor through which stages it has moved them.
 static hd_func *flattened(hd_context *cx, hd_func *func) {
   const hd_domain *axes = &func->axes;
   int64_t points = hd_domain_points(axes);
@@ -102,6 +110,7 @@ static hd_func *flattened(hd_context *cx, hd_func *func) {
   hd_expr *indices = HD_ARRAY(cx, hd_expr, axes->count);
   hd_unravel(cx, flat->axes.vars[0], axes->extents, axes->count, indices);
   flat->body = hd_substitute(cx, func->body, axes->vars, indices, axes->count);
+  flat->body = hd_rewrite(cx, &(hd_rewriter){.rule = past_moves}, flat->body);
   return flat;
 }
 

@@ -122,6 +122,7 @@ static hd_compile_settings settings_for(hd_context *cx, const hd_target *target,
                                .schedules = HD_COPY(cx, hd_source, schedules, HD_COUNT(schedules)),
                                .schedule_count = HD_COUNT(schedules),
                                .notes = network->notes,
+                               .shares_constants = network->shares_constants,
                                .engines = network->engines};
 }
 

@@ -108,21 +108,30 @@ BACK_END_TEST(large_weights_are_streamed_past_a_few_rows) {
   if (bench->device) check_network(cx, bench, &large);
 }
 
-static const hd_plan_buffer *only_weights(hd_context *cx, const workbench *bench,
-                                          const test_network *network) {
-  const hd_plan *plan = network_plan(cx, &bench->target, network);
-  assert_int_equal(plan->buffer_count, 1);
-  return plan->buffers;
+// Of the network's largest constant.
+static uint64_t key_of(hd_context *cx, const workbench *bench, test_network network) {
+  network.shares_constants = true;
+  const hd_plan *plan = network_plan(cx, &bench->target, &network);
+  const hd_plan_buffer *largest = plan->buffers;
+  for (uint32_t i = 0; i < plan->buffer_count; i++)
+    if (plan->buffers[i].size > largest->size) largest = &plan->buffers[i];
+  assert_int_not_equal(largest->key.low, 0);
+  return largest->key.low;
 }
 
+#define HEAD LAYER("dense", "^; const f16[128, 32768]", NULL)
+
 BACK_END_TEST(a_prompt_reads_the_weights_of_a_single_token) {
-  if (!hd_target_can(&bench->target, HD_HAS_COPY_ENGINE)) skip();
-  const test_network token = {.layers = {LAYER("dense", "f16[1, 128]; const f16[128, 32768]", NULL)}};
-  const test_network prompt = {{LAYER("dense", "f16[T, 128]; const f16[128, 32768]", NULL)},
-                               .sizes = "T = [2, 5]"};
-  assert_memory_equal(&only_weights(cx, bench, &token)->key, &only_weights(cx, bench, &prompt)->key,
-                      sizeof(((hd_plan_buffer *)0)->key));
-  assert_int_equal(network_plan(cx, &bench->target, &prompt)->launches[0].map_count, 2);
+  if (bench->target.api != HD_CPU && !hd_target_can(&bench->target, HD_HAS_COPY_ENGINE)) skip();
+  const test_network prompt = {{NORM("f16", "1, T", "128"), HEAD}, .sizes = "T = [2, 9]"};
+  uint64_t key = key_of(cx, bench, prompt);
+  assert_int_equal(key_of(cx, bench, (test_network){.layers = {NORM("f16", "1, 1", "128"), HEAD}}), key);
+  assert_int_equal(
+      key_of(cx, bench,
+             (test_network){.layers = {NORM("f16", "1, 1", "128"), LAYER("relu", "^", NULL), HEAD}}),
+      key);
+  if (bench->target.api == HD_CPU) return;
+  assert_int_equal(network_plan(cx, &bench->target, &prompt)->launches[1].map_count, 2);
   if (bench->device) check_network(cx, bench, &prompt);
 }
 
@@ -147,6 +156,7 @@ int main(int argc, char **argv) {
       EVERYWHERE(a_product_turns_its_own_pairs),
       ON("cuda", large_weights_are_streamed_past_a_few_rows),
       ON("sm_90", large_weights_are_streamed_past_a_few_rows),
+      ON("avx2", a_prompt_reads_the_weights_of_a_single_token),
       ON("cuda", a_prompt_reads_the_weights_of_a_single_token),
       ON("sm_90", a_prompt_reads_the_weights_of_a_single_token),
       EVERYWHERE(a_norm_of_many_rows_is_one_launch),
