@@ -24,6 +24,7 @@ static void *fake_cuda;
 static void run_on_fake(const char *name, void *const *arguments) {
   (void)name;
   int32_t size = *(const int32_t *)arguments[1];
+  assert_int_equal((uintptr_t)arguments[3], size);
   for (int at = 0; at < size * ROW; at++)
     ((float *)arguments[2])[at] = ((float *)arguments[0])[at] + (float)size;
 }
@@ -42,14 +43,23 @@ static hd_plan_image create_image(const hd_target *target) {
       {HD_FORMULA_SIZE, 0, 0, 0},  {HD_FORMULA_CONSTANT, 0, 0, 2},
       {HD_FORMULA_DIV, 1, 2, 0},   {HD_FORMULA_CONSTANT, 0, 0, FORBIDDEN},
       {HD_FORMULA_EQUAL, 1, 4, 0}, {HD_FORMULA_CONSTANT, 0, 0, 1},
-      {HD_FORMULA_LESS, 5, 6, 0}};
+      {HD_FORMULA_LESS, 5, 6, 0},  {HD_FORMULA_CONSTANT, 0, 0, 16},
+      {HD_FORMULA_MUL, 1, 8, 0}};
   static const hd_plan_tensor ports[] = {{"x", HD_F32, {2, {MOST, ROW}}, {1}},
                                          {"half", HD_F32, {1, {MOST / 2}}, {3}},
                                          {"y", HD_F32, {2, {MOST, ROW}}, {1}}};
-  static const hd_plan_argument arguments[] = {
-      {HD_REGION_INPUT, 0, 0}, {HD_REGION_SIZES, 0, 0}, {HD_REGION_OUTPUT, 0, 0}};
-  static const hd_plan_map map = {
-      .rank = 1, .extents = {MOST}, .element_bytes = 4, .box = {8}, .steps = {1}, .live_extents = {1}};
+  static const hd_plan_argument arguments[] = {{HD_REGION_INPUT, 0, 0},
+                                               {HD_REGION_SIZES, 0, 0},
+                                               {HD_REGION_OUTPUT, 0, 0},
+                                               {HD_REGION_SIZES, HD_SIZE_BY_VALUE, 0}};
+  static const hd_plan_map map = {.rank = 2,
+                                  .extents = {4, MOST},
+                                  .strides = {4, UINT64_C(16) * MOST},
+                                  .element_bytes = 4,
+                                  .box = {4, 8},
+                                  .steps = {1, 1},
+                                  .live_extents = {0, 1},
+                                  .live_strides = {0, 9}};
   hd_plan_module module = {opencl_source, sizeof opencl_source};
   if (target->api == HD_CPU) module = (hd_plan_module){object, object_size};
   hd_plan_launch launch = {.label = "y",
@@ -58,7 +68,7 @@ static hd_plan_image create_image(const hd_target *target) {
                            .tasks = MOST,
                            .live_tasks = 1,
                            .operations = COUNT,
-                           .argument_count = 3,
+                           .argument_count = target->api == HD_CUDA ? 4 : 3,
                            .arguments = arguments,
                            .map_count = target->api == HD_CUDA,
                            .maps = &map};
@@ -71,7 +81,7 @@ static hd_plan_image create_image(const hd_target *target) {
                   ports + 2,
                   &module,
                   &launch,
-                  .formula_count = 7,
+                  .formula_count = 9,
                   .size_count = 1,
                   .condition_count = 1,
                   .formulas = formulas,
@@ -194,6 +204,7 @@ static void only_what_is_live_or_has_changed_is_sent(void **state) {
   FAKE(word_fills) = FAKE(updates) = FAKE(bus_bytes) = 0;
   for (int turn = 0; turn < 3; turn++) expect_run(f, view, 8);
   assert_true(FAKE(word_fills) == 1 && FAKE(updates) == 1 && FAKE(last_extent) == 8);
+  assert_int_equal(FAKE(last_stride), 16 * 8);
   assert_int_equal(FAKE(bus_bytes), 3 * sizeof(float) * (2 * 8 * ROW + 4));
   hd_program_destroy(view);
   tear_down(f);
