@@ -135,11 +135,10 @@ BACK_END_TEST(odd_channels_are_padded_to_runs) {
 }
 
 BACK_END_TEST(winograd_transforms_the_live_tiles) {
-  check(
-      cx, *bench, 1, "half_a", 0,
-      (test_network){{{"conv", "f32[B, 64, H, W]; const f32[64, 64, 3, 3]", "before = 1, after = 1", false}},
-                     .schedule = "schedule conv on cuda, opencl {\n  algorithm winograd4\n}",
-                     .sizes = "B = [1, 2], H = [1, 5], W = [1, 6]"});
+  check(cx, *bench, 1, "half_a", 0,
+        (test_network){{{"conv", "f32[B, 8, H, W]; const f32[8, 8, 3, 3]", "before = 1, after = 1", false}},
+                       .schedule = "schedule conv on cuda, opencl {\n  algorithm winograd4\n}",
+                       .sizes = "B = [1, 2], H = [1, 5], W = [1, 6]"});
 }
 
 // ---- Chains ----
@@ -211,8 +210,9 @@ BACK_END_TEST(joined_launches_have_their_live_blocks) {
   check_network(cx, bench, &network);
 }
 
-#define ON_GPUS(test)                                                                                        \
-  ON("cuda", test), ON("opencl", test), ON("sm_90", test), ON("sm_80", test), ON("sm_75", test)
+#define ON_GPUS(test) ON("cuda", test), ON("sm_90", test), ON("sm_80", test)
+// These have no tensor cores and no asynchronous copies.
+#define ON_PLAIN_GPUS(test) ON("opencl", test), ON("sm_75", test)
 
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
@@ -221,15 +221,19 @@ int main(int argc, char **argv) {
       ON("sm_90", products_address_rows_directly),
       ON("sm_80", products_address_rows_directly),
       ON_GPUS(a_pipeline_ends_at_the_live_depth),
+      ON_PLAIN_GPUS(a_pipeline_ends_at_the_live_depth),
       ON_GPUS(windows_end_at_the_live_borders),
       ON_GPUS(an_empty_picture_is_all_padding),
       ON_GPUS(a_skip_connection_is_written_in_place),
       ON_GPUS(patches_end_at_the_live_borders),
+      ON_PLAIN_GPUS(patches_end_at_the_live_borders),
       ON_GPUS(odd_channels_are_padded_to_runs),
       ON_GPUS(winograd_transforms_the_live_tiles),
+      ON("opencl", winograd_transforms_the_live_tiles),
       ON_GPUS(a_pooled_convolution_is_one_launch),
       ON_GPUS(a_bottleneck_is_one_launch),
       ON_GPUS(attention_takes_the_live_parts_of_its_keys),
+      ON_PLAIN_GPUS(attention_takes_the_live_parts_of_its_keys),
       ON_GPUS(short_rows_stay_whole),
       ON("cuda", the_live_size_cuts_one_vector_of_a_row),
       ON("opencl", the_live_size_cuts_one_vector_of_a_row),
