@@ -105,10 +105,10 @@ typedef struct hd_stage {
   hd_loops nest;  // outermost first
   HD_VECTOR(hd_relation *) relations;
   HD_VECTOR(hd_loop_name) names; // a later one hides an earlier
+  bool overlaps;                 // as a routine's
   bool has_loop_schedule;        // loops were reordered, marked or computed at, and not merely split
 
-  int resident; // these two are as a routine's
-  bool overlaps;
+  int resident;         // as a routine's
   const char *on_trial; // these two are for misfits.h
   struct hd_misfits *misfits;
 

@@ -17,7 +17,7 @@ from decoding_peers import TorchDecoder, layer, llama_cpp_rate, write_gguf
 PROMPT = 128  # tokens in one run
 CACHES = (128, 1920)  # their lengths before the first step
 STEPS = 32
-TYPES = {"f32": np.float32, "f16": np.float16}
+TYPES: dict[str, type[np.floating]] = {"f32": np.float32, "f16": np.float16}
 TOLERANCES = {"f32": 1e-4, "f16": 3e-2}  # of the largest logit
 BYTES_A_SECOND = {"H100 80GB HBM3": 3.35e12, "H100 PCIe": 2.0e12, "H200": 4.8e12, "A100-SXM4-80GB": 2.039e12}
 
@@ -56,7 +56,9 @@ def in_session(model: heddle.Model, room: int, place: Callable[[np.ndarray], Any
 def in_usual_loop(call: Callable[..., Any], decoder: Decoder, dtype: type, room: int) -> Generator:
     """Hands `present` back as `past`."""
     inputs = token_inputs(room, np.asarray)
-    caches = [np.zeros((1, decoder.key_heads, 0, decoder.features), dtype) for _ in decoder.caches()]
+    caches: list[np.ndarray] = [
+        np.zeros((1, decoder.key_heads, 0, decoder.features), dtype) for _ in decoder.caches()
+    ]
 
     def run(tokens: Any, past: int) -> Any:
         kept = [np.ascontiguousarray(cache[:, :, :past]) for cache in caches]
