@@ -164,15 +164,20 @@ def test_a_candidate_that_is_wrong_at_a_small_size_is_dropped(heddle):
     assert bench.tune("--own-rules")["wrong"] > 0 and "own turned" not in bench.file.read_text()
 
 
-def test_the_plan_of_a_session_is_tuned(shell):
-    stateful_nets.decoder(1).save(shell.folder)
-    flags = "stateful.onnx", *DECODER
-    report = report_of(shell, "tune", *flags, "--budget", 4, "--output", "tuned.sched")
-    assert report["trials"] > 0 and report["wrong"] == report["failed"] == 0
-    device = (shell.folder / "tuned.sched").read_text().split('"')[1]
-    records = "".join(f'kernel "{kernel["key"]}" {{ }}\n' for kernel in report["kernels"])
-    shell.file("all.sched", f'version 2\ntuned on "{device}" {{\n{records}}}\n'.encode())
-    assert shell.call("bench", *flags, "--schedule", "all.sched", "--runs", 1).stderr == ""
+def test_the_plan_of_a_session_is_tuned(heddle):
+    bench = Bench(heddle)
+    nodes = [
+        node("Abs", "x", "new"),
+        node("Concat", "past new", "present", axis=0),
+        node("Relu", "present", "y"),
+    ]
+    inputs = [declare("x", [8, 32]), declare("past", ["p", 32])]
+    bench.shell.model(nodes, inputs, [declare("y", ["n", 32]), declare("present", ["n", 32])])
+    bench.model[-2:] = ["--state", "past=present@0", "--shape", "past=0..56x32"]
+    report = bench.tune("--own-rules")
+    assert report["wrong"] == report["failed"] == 0 and "relu(f32[8..64x32])" in bench.file.read_text()
+    assert slow_layers(bench, *bench.model)[0] >= 2
+    assert slow_layers(bench, *bench.model, "--schedule", "tuned.sched") == (0, "")
 
 
 def work_of(shell, *flags):

@@ -231,9 +231,15 @@ def test_a_bundle_names_the_axis_that_is_too_short_for_a_window(tmp_path, option
         heddle.compile(tmp_path / "m.hdb", device="cpu")(values(1, 1, 1))
 
 
+def until_timed(progress):
+    return not progress.default_ms
+
+
 def test_a_tuned_shape_keeps_its_plan_and_others_share_one(tmp_path, options):
     path = save(tmp_path, [helper.make_node("MatMul", ["x", "w"], ["y"])], {"x": ["n", 4]}, {"w": W})
-    report = heddle.tune(path, tmp_path / "t.sched", shapes=(5, 4), budget=2, **options)
+    report = heddle.tune(
+        path, tmp_path / "t.sched", shapes=(5, 4), budget=60, progress=until_timed, **options
+    )
     head = next(line for line in (tmp_path / "t.sched").read_text().splitlines() if line.startswith("tuned"))
     assert head.endswith(' for "5x4" {')
     record = f'\nkernel "{report.kernels[0].key}" {{ }}\n}}\n'
@@ -263,5 +269,5 @@ def test_a_declared_range_is_verified_and_tuned(tmp_path, options):
     ]
     report = heddle.verify(tmp_path / "m.onnx", (values(2, 5, 4), values(2, 5, 1)), **options)
     assert report and [check.shapes for check in report.outputs] == ["2x5x4, 2x5x1"]
-    tuned = heddle.tune(tmp_path / "m.onnx", tmp_path / "t.sched", budget=2, **options)
+    tuned = heddle.tune(tmp_path / "m.onnx", tmp_path / "t.sched", budget=60, progress=until_timed, **options)
     assert any("1..4x2..30x4" in kernel.key for kernel in tuned.kernels)
