@@ -112,6 +112,17 @@ void hd_live_evaluate(hd_live *live) {
     live->counts[at] = live->sizes[at] = (int32_t)size_of(live, at);
 }
 
+void hd_live_restore(hd_live *live, const int32_t *sizes) {
+  bool has_changed = false;
+  for (uint32_t at = 0; at < live->plan->size_count; at++) {
+    if (live->plan->sizes[at].input >= live->plan->input_count) continue;
+    has_changed |= live->sizes[at] != sizes[at];
+    live->sizes[at] = sizes[at];
+  }
+  live->knows_counts = false;
+  if (has_changed) hd_live_evaluate(live);
+}
+
 // ---- Counts ----
 
 void hd_live_recount(hd_live *live) {

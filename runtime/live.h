@@ -28,6 +28,8 @@ void hd_live_destroy(hd_live *live);
 bool hd_live_set(hd_live *live, const hd_tensor *inputs, hd_status *out_why);
 // Brings the values up to date with `sizes`, for a caller that has written those itself.
 void hd_live_evaluate(hd_live *live);
+// Goes back to the inputs' sizes among `sizes`, which are words that hd_live_set once left.
+void hd_live_restore(hd_live *live, const int32_t *sizes);
 // As hd_live_set, for a plan that is not loaded. `out_why` is also for running out of memory.
 bool hd_plan_takes(const hd_plan *plan, const hd_tensor *inputs, hd_status *out_why);
 // The product of its sizes' capacities. Of two plans that fit, the one with less is tuned for nearer sizes.

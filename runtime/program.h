@@ -46,7 +46,7 @@ typedef struct {
   uint32_t input_count, output_count;
   hd_tensor_info *inputs, *outputs;
   hd_launch_info *launches; // info.launch_count of them
-  const hd_tensor *results; // of the latest run, where outputs are dynamic; else NULL
+  const hd_tensor *results; // of the latest run, where the program holds them; else NULL
 } hd_program_outline;
 
 // A program that is made of others. Its maker puts this first in a struct of its own, owns all that the

@@ -1,9 +1,9 @@
-// The outputs of a plan whose kernels count some of its sizes. Only a run tells their shapes, so the program
-// holds them.
+// The outputs that a program holds: those whose shapes only a run tells, and those for which the caller gives
+// no buffers.
 #ifndef HEDDLE_RUNTIME_RESULTS_H
 #define HEDDLE_RUNTIME_RESULTS_H
 
-#include "runtime/device.h"
+#include "runtime/program.h"
 
 // Start with all zero.
 typedef struct {
@@ -19,6 +19,8 @@ void hd_results_describe(const hd_live *live, hd_tensor_info *outputs);
 hd_status hd_results_begin(hd_results *results, const hd_live *live, const hd_ports *ports);
 // After it, when `live` has all sizes: fills in the tensors.
 void hd_results_end(hd_results *results, const hd_live *live);
+// In place of those two, for outputs whose shapes are known.
+hd_status hd_results_hold(hd_results *results, const hd_program_outline *outline, const hd_tensor *inputs);
 void hd_results_destroy(hd_results *results);
 
 #endif

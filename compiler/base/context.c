@@ -292,6 +292,10 @@ const char *hd_subject_layer(const hd_context *cx) {
   return cx->outer_layer;
 }
 
+const char *hd_subject(const hd_context *cx) {
+  return cx->subject ? cx->subject->text : NULL;
+}
+
 void hd_suspect_set(hd_context *cx, hd_suspect suspect) {
   if (cx->subject) cx->subject->suspect = suspect;
 }

@@ -83,6 +83,8 @@ void hd_check(hd_context *cx, hd_status status);
 // Between these, errors are prefixed with "SUBJECT: ", such as "node 'conv1' (Conv)". They nest.
 void hd_subject_push(hd_context *cx, const char *subject);
 void hd_subject_pop(hd_context *cx);
+// The innermost, or NULL.
+const char *hd_subject(const hd_context *cx);
 // The innermost subject that starts with "layer '" or "node '", or NULL.
 const char *hd_subject_layer(const hd_context *cx);
 

@@ -187,6 +187,7 @@ bool hd_require_of_sizes(hd_context *cx, hd_expr test, const char *message) {
   if (hd_map_get(&sizes->is_required, test)) return true;
   hd_map_put(cx, &sizes->is_required, test, test);
   if (hd_subject_layer(cx)) message = hd_format(cx, "%s, in %s", message, hd_subject_layer(cx));
+  if (hd_subject(cx)) message = hd_format(cx, "%s, in %s", message, hd_subject(cx));
   HD_PUSH(cx, sizes->conditions, (hd_size_condition){test, message});
   return true;
 }

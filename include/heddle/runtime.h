@@ -198,9 +198,9 @@ const hd_tensor_info *hd_program_output(const hd_program *program, int index);
 hd_status hd_program_run(hd_program *program, const hd_tensor *inputs, int input_count,
                          const hd_buffer *outputs, int output_count);
 
-// A dynamic output of the latest run, with its shape, in memory that the program owns until it runs again.
-// The run ignores that output's buffer, and does allocate. NULL for other outputs, and unless the run
-// succeeded.
+// An output of the latest run, with its shape, in memory that the program owns until it runs again. It holds
+// its outputs if they are dynamic, or if the run's buffers are all {0}, and such a run does allocate. NULL
+// otherwise, and unless the run succeeded.
 const hd_tensor *hd_program_result(const hd_program *program, int index);
 
 // For cuda devices: queues a run on `stream`, a CUstream or cudaStream_t, and returns at once. The buffers

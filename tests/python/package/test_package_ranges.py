@@ -120,7 +120,7 @@ def test_sizes_that_break_an_assumption_get_exact_plans_and_one_note(tmp_path, o
     assert np.array_equal(model(values(5), values(7)), values(5) + values(7)[2:])
     with pytest.raises(heddle.InvalidError, match="Add"):
         model(values(5), values(5))
-    with pytest.warns(heddle.Note, match="plan of their own"):
+    with pytest.warns(heddle.Note, match=r"plan of their own.* in node .* \(Add\)"):
         assert np.array_equal(model(values(5), values(3)), values(5) + 2)
     assert np.array_equal(model(values(6), values(3)), values(6) + 2)
     assert plans(tmp_path) == 3

@@ -158,6 +158,37 @@ static void views_run_at_their_own_sizes(void **state) {
   tear_down(f);
 }
 
+static void what_a_view_tells_outlasts_the_others(void **state) {
+  fixture *f = set_up(state);
+  hd_program *five = view_of(f, 5), *nine = view_of(f, 9);
+  const hd_tensor_info *input = hd_program_input(five, 0);
+  expect_run(f, nine, 9);
+  const hd_tensor_info *output = hd_program_output(five, 0);
+  const hd_launch_info *launch = hd_program_launch(five, 0);
+  assert_int_equal(hd_program_output(nine, 0)->shape.dims[0], 9);
+  assert_int_equal(hd_program_launch(nine, 0)->operations, 9 * ROW);
+  assert_true(hd_program_accepts(nine, inputs_of(f, 9)) && !hd_program_accepts(five, f->inputs));
+  assert_true(input->shape.dims[0] == 5 && output->shape.dims[0] == 5);
+  assert_int_equal(launch->operations, 5 * ROW);
+  hd_program_destroy(five);
+  hd_program_destroy(nine);
+  tear_down(f);
+}
+
+static void a_run_with_no_buffers_leaves_its_outputs_in_the_program(void **state) {
+  fixture *f = set_up(state);
+  hd_program *view = view_of(f, 5);
+  expect_ok(hd_program_run(view, inputs_of(f, 5), 2, &(hd_buffer){0}, 1));
+  const hd_tensor *result = hd_program_result(view, 0);
+  assert_true(result->shape.dims[0] == 5 && result->size == 5 * ROW * sizeof(float));
+  memcpy(f->output.data, result->data, result->size);
+  expect_rows(f, 5);
+  expect_run(f, view, 5);
+  assert_null(hd_program_result(view, 0));
+  hd_program_destroy(view);
+  tear_down(f);
+}
+
 static void sizes_that_do_not_fit_are_refused(void **state) {
   fixture *f = set_up(state);
   hd_program *view = view_of(f, 4);
@@ -251,8 +282,14 @@ int main(void) {
   fclose(file);
   *(fake_kernel_runner **)dlsym(fake_cuda, "fake_run_kernel") = run_on_fake;
   const struct CMUnitTest tests[] = {
-      ON_ALL(views_run_at_their_own_sizes),         ON_ALL(a_port_may_lie_in_device_memory),
-      ON("cpu", sizes_that_do_not_fit_are_refused), ON("cuda", only_what_is_live_or_has_changed_is_sent),
+      ON_ALL(views_run_at_their_own_sizes),
+      ON_ALL(a_port_may_lie_in_device_memory),
+      ON_ALL(what_a_view_tells_outlasts_the_others),
+      ON_ALL(a_port_may_lie_in_device_memory),
+      ON_ALL(a_run_with_no_buffers_leaves_its_outputs_in_the_program),
+      ON_ALL(a_port_may_lie_in_device_memory),
+      ON("cpu", sizes_that_do_not_fit_are_refused),
+      ON("cuda", only_what_is_live_or_has_changed_is_sent),
       ON("cuda", captures_keep_their_sizes),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
