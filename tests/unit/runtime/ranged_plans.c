@@ -44,7 +44,8 @@ static hd_plan_image create_image(const hd_target *target) {
       {HD_FORMULA_DIV, 1, 2, 0},   {HD_FORMULA_CONSTANT, 0, 0, FORBIDDEN},
       {HD_FORMULA_EQUAL, 1, 4, 0}, {HD_FORMULA_CONSTANT, 0, 0, 1},
       {HD_FORMULA_LESS, 5, 6, 0},  {HD_FORMULA_CONSTANT, 0, 0, 16},
-      {HD_FORMULA_MUL, 1, 8, 0}};
+      {HD_FORMULA_MUL, 1, 8, 0},   {HD_FORMULA_CONSTANT, 0, 0, ROW},
+      {HD_FORMULA_MUL, 1, 10, 0}};
   static const hd_plan_tensor ports[] = {{"x", HD_F32, {2, {MOST, ROW}}, {1}},
                                          {"half", HD_F32, {1, {MOST / 2}}, {3}},
                                          {"y", HD_F32, {2, {MOST, ROW}}, {1}}};
@@ -67,6 +68,7 @@ static hd_plan_image create_image(const hd_target *target) {
                            .threads = ROW,
                            .tasks = MOST,
                            .live_tasks = 1,
+                           .live_operations = 11,
                            .operations = COUNT,
                            .argument_count = target->api == HD_CUDA ? 4 : 3,
                            .arguments = arguments,
@@ -81,7 +83,7 @@ static hd_plan_image create_image(const hd_target *target) {
                   ports + 2,
                   &module,
                   &launch,
-                  .formula_count = 9,
+                  .formula_count = sizeof formulas / sizeof *formulas,
                   .size_count = 1,
                   .condition_count = 1,
                   .formulas = formulas,
