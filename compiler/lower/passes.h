@@ -14,8 +14,7 @@ hd_stmt hd_partition_cases(hd_context *cx, hd_expr var, hd_stmt body);
 
 // Adds to `body` hints for what it will read of `array` once `ahead` has moved the `fixed` variables on.
 // Those for a long run are spread through its inner loops.
-hd_stmt hd_prefetch_reads(hd_context *cx, hd_stmt body, hd_array *array, const hd_map *fixed,
-                          hd_rewriter *ahead);
+hd_stmt hd_prefetch_reads(hd_context *cx, hd_stmt body, hd_array *array, hd_map *fixed, hd_rewriter *ahead);
 
 // ---- Applied to the whole nest ----
 

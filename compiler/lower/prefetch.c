@@ -110,10 +110,44 @@ static hd_stmt spread(hd_context *cx, hd_stmt s, void *state) {
   return hd_for(cx, var, s->loop.kind, body);
 }
 
-hd_stmt hd_prefetch_reads(hd_context *cx, hd_stmt body, hd_array *array, const hd_map *fixed,
-                          hd_rewriter *ahead) {
+// ---- Live strides ----
+//
+// A footprint has constant strides, and would take in all that lies between reads a live size apart. So each
+// iteration of the loop that makes such steps gets hints of its own.
+
+typedef struct {
+  hd_array *array;
+  hd_map *fixed;
+  hd_rewriter *ahead;
+} wish;
+
+static bool has_live_stride(hd_context *cx, hd_expr index, const hd_map *fixed) {
+  hd_linear parts = hd_linear_of(&index);
+  for (int i = 0; i < parts.count; i++) {
+    hd_exprs vars = {0};
+    if (parts.atoms[i]->has_sizes) hd_collect(cx, parts.atoms[i], HD_VAR, &vars);
+    HD_EACH (var, vars)
+      if (!(*var)->has_sizes && !hd_map_get(fixed, *var)) return true;
+  }
+  return false;
+}
+
+static hd_stmt in_each_iteration(hd_context *cx, hd_stmt s, void *state) {
+  const wish *w = state;
+  if (s->kind != HD_FOR) return hd_map_children(cx, s, in_each_iteration, state);
+  if (s->loop.kind == HD_VECTORIZED) return s;
+  struct hd_stmt_node loop = *s;
+  hd_map_put(cx, w->fixed, s->loop.var, s);
+  loop.loop.body = hd_prefetch_reads(cx, s->loop.body, w->array, w->fixed, w->ahead);
+  hd_map_put(cx, w->fixed, s->loop.var, NULL);
+  return hd_stmt_create(cx, loop);
+}
+
+hd_stmt hd_prefetch_reads(hd_context *cx, hd_stmt body, hd_array *array, hd_map *fixed, hd_rewriter *ahead) {
   hd_exprs indices = indices_read(cx, body, array);
   if (!indices.count) return body;
+  HD_EACH (index, indices)
+    if (has_live_stride(cx, *index, fixed)) return in_each_iteration(cx, body, &(wish){array, fixed, ahead});
   hd_footprint reads = hd_footprint_of(cx, indices.items, indices.count, fixed, array->elements);
   spreader d = {array, reads, .fixed = fixed, .next = hd_rewrite(cx, ahead, reads.base)};
   hd_expr iterations = iterations_of(cx, body, &d);

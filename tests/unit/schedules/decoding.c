@@ -47,6 +47,14 @@ BACK_END_TEST(a_prompt_of_any_length_shares_its_keys) {
   assert_in_range(launches_of(cx, bench, &network), 1, 3);
 }
 
+// A loop of hints would mean that they cover more than the next part.
+BACK_END_TEST(a_cpu_prefetches_one_part_of_each_head) {
+  const test_network network = {{GROUPED_ATTENTION("1", "1")}, .sizes = "S = [1, 4000]"};
+  const char *loops = network_loops(cx, &bench->target, &network);
+  assert_non_null(strstr(loops, "prefetch "));
+  assert_null(strstr(loops, "for line"));
+}
+
 BACK_END_TEST(a_cpu_takes_long_rows_in_parts) {
   static const attention_sizes trials[] = {{"f32", 2, 37, 301, 24, 22}, {"f16", 1, 70, 200, 16, 32}};
   bench->target.l2_bytes = 16384;
@@ -149,6 +157,7 @@ int main(int argc, char **argv) {
       ON("sm_75", few_queries_divide_the_keys),
       EVERYWHERE(a_cache_of_any_length_is_read_where_it_lies),
       EVERYWHERE(a_prompt_of_any_length_shares_its_keys),
+      ON_FEW_CPUS(a_cpu_prefetches_one_part_of_each_head),
       ON_FEW_CPUS(a_cpu_takes_long_rows_in_parts),
       ON_FEW_CPUS(a_cpu_converts_16_bit_rows_once),
       EVERYWHERE(a_norm_and_a_gate_join_their_products),
