@@ -100,12 +100,12 @@ typedef struct hd_stage {
   hd_func *func;
   const char *path; // as messages name it
   bool is_output, is_constant;
+  bool overlaps; // as a routine's
 
   hd_loops roots; // one for each axis and step, in order. An ordered stage's bound axes are in no nest.
   hd_loops nest;  // outermost first
   HD_VECTOR(hd_relation *) relations;
   HD_VECTOR(hd_loop_name) names; // a later one hides an earlier
-  bool overlaps;                 // as a routine's
   bool has_loop_schedule;        // loops were reordered, marked or computed at, and not merely split
 
   int resident;         // as a routine's
