@@ -350,7 +350,7 @@ static hd_status upload(executable *self, const hd_ports *ports) {
   HD_TRY(fit_staging(self, ports,
                      self->base.live->has_counts ? self->base.plan->input_count : port_count(self)));
   for (uint32_t at = 0; at < port_count(self); at++) self->addresses[at] = usual_address(self, ports, at);
-  HD_TRY(hd_cuda_graph_update(self));
+  HD_TRY(hd_cuda_graph_update(self, true));
   HD_TRY(follow_last_run(self->sequence, self->stream));
   HD_TRY(send_sizes(self, self->stream, false));
   for (uint32_t at = 0; at < self->base.plan->input_count; at++) {
@@ -491,7 +491,7 @@ static hd_status enqueue_entered(executable *self, const hd_device_run *run) {
     HD_TRY(choose_address(self, &run->ports, at, run->pinned[at] ? NULL : run->ports.inputs[at].data));
   for (uint32_t at = 0; at < plan->output_count; at++)
     HD_TRY(choose_address(self, &run->ports, plan->input_count + at, run->ports.outputs[at].data));
-  HD_TRY(hd_cuda_graph_update(self));
+  HD_TRY(hd_cuda_graph_update(self, false));
   hd_cuda_capture capture = {0};
   HD_TRY(hd_cuda_capture_of(run->stream, &capture));
   if (capture.is_active && plan->state_count)

@@ -24,6 +24,20 @@ typedef struct {
   void **arguments, **extra;
 } hd_cu_kernel_node;
 
+// CUlaunchAttribute, of a kind whose value is an int
+typedef struct {
+  unsigned id;
+  _Alignas(8) int value[16];
+} hd_cu_launch_attribute;
+
+// CUlaunchConfig
+typedef struct {
+  unsigned grid[3], block[3], shared_bytes;
+  hd_cu_stream stream;
+  const hd_cu_launch_attribute *attributes;
+  unsigned attribute_count;
+} hd_cu_launch_config;
+
 typedef struct {
   unsigned char bytes[16];
 } hd_cu_uuid;
@@ -58,6 +72,7 @@ typedef struct {
   X(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 0)                                                              \
   X(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8)                                                      \
   X(CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC, 1)                                                                \
+  X(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6)                                                \
   X(CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC, 1)                                                               \
   X(CU_JIT_ERROR_LOG_BUFFER, 5)                                                                              \
   X(CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, 6)                                                                   \
@@ -133,7 +148,7 @@ enum { HD_CUDA_CONSTANTS(HD_CUDA_ENUMERATOR) };
   X(cuGraphExecDestroy, hd_cu_replay) \
   X(cuGraphDestroy, hd_cu_graph)
 
-// NULL in older drivers: the first four are in CUDA 11.4, the next two in 12.0, and the last in 12.3.
+// NULL in older drivers: the first four are in CUDA 11.4, the next three in 12.0, and the last in 12.3.
 #define HD_CUDA_OPTIONAL_FUNCTIONS(X) \
   X(cuDeviceGetUuid_v2, hd_cu_uuid *, int) \
   X(cuStreamGetCaptureInfo_v2, hd_cu_stream, unsigned *, uint64_t *, hd_cu_graph *, const hd_cu_node **, size_t *) \
@@ -143,6 +158,7 @@ enum { HD_CUDA_CONSTANTS(HD_CUDA_ENUMERATOR) };
     const uint32_t *, const uint32_t *, unsigned, unsigned, unsigned, unsigned) \
   X(cuTensorMapEncodeIm2col, hd_cu_map *, unsigned, uint32_t, void *, const uint64_t *, const uint64_t *, \
     const int *, const int *, uint32_t, uint32_t, const uint32_t *, unsigned, unsigned, unsigned, unsigned) \
+  X(cuLaunchKernelEx, const hd_cu_launch_config *, hd_cu_function, void **, void **) \
   X(cuGraphAddDependencies_v2, hd_cu_graph, const hd_cu_node *, const hd_cu_node *, const hd_cu_edge *, size_t)
 
 // What serves a driver that lacks the first four. NVIDIA has deprecated these, so they are optional too.

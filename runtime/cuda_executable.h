@@ -23,6 +23,7 @@ typedef struct {
   const hd_cuda_graph *graph; // that has its node
   hd_cu_node node;
   bool starts_early; // it waits for those before it by itself, and so may start while they run
+  bool is_outdated;  // the replay's node has earlier parameters than `kernel`
   // A call of cuDNN has these in place of a kernel.
   hd_cu_graph captured;
   hd_cu_replay alone;
@@ -59,6 +60,7 @@ typedef struct {
   hd_cu_module *modules;
   hd_cuda_launch *launches;
   hd_cuda_graph *graphs; // for each run of launches between the plan's steps; NULL with no launches
+  bool skips_graph;      // until the next update, the kernels are launched one by one
 
   hd_cu_event *events; // before each launch, and after the last; made when first needed
   double replay_ms;    // as last measured, or 0
@@ -75,9 +77,11 @@ typedef struct {
 // Loads the kernels, and makes their graph at the present `addresses`.
 hd_status hd_cuda_graph_create(hd_cuda_executable *self);
 void hd_cuda_graph_destroy(hd_cuda_executable *self);
-// Brings the graph up to date with `addresses` and the live sizes. Replays that are queued already are not
-// affected.
-hd_status hd_cuda_graph_update(hd_cuda_executable *self);
+// Brings the launches up to date with `addresses` and the live sizes. Replays that are queued already are not
+// affected. The host will wait for a run that `is_awaited` before it starts another.
+hd_status hd_cuda_graph_update(hd_cuda_executable *self, bool is_awaited);
+// Has the graph serve the next run, even if that update changed most of it.
+hd_status hd_cuda_graph_refresh(hd_cuda_executable *self);
 // Waits for the stream wherever a step needs what a kernel has written.
 hd_status hd_cuda_graph_replay(const hd_cuda_executable *self, hd_cu_stream stream);
 // Queues one kernel, apart from the graph.

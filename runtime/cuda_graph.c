@@ -4,6 +4,10 @@
 // those that it depends on still run. Every thread waits for them to end before it touches anything but
 // constants. No kernel can therefore end before its dependencies, so the edges that a plan leaves out as
 // implied still hold.
+//
+// New sizes can change every node. Where the host waits for each run, the device would idle while those are
+// set, so such a run launches its kernels one by one, and the graph is brought up to date only if the sizes
+// come again. That takes the host longer, so queued runs always use the graph.
 #include "runtime/cuda_executable.h"
 #include "runtime/cudnn_call.h"
 #include "runtime/system.h"
@@ -12,7 +16,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { FIRST_PROGRAMMATIC_SM = 90 };
+enum { FIRST_PROGRAMMATIC_SM = 90, FEW_NODES = 8 };
 
 // Blocks that start early crowd onto whichever multiprocessors have room, which costs a longer kernel more
 // than the early start saves. A streamed kernel's schedule sizes its blocks with that in mind.
@@ -232,24 +236,44 @@ void hd_cuda_graph_destroy(hd_cuda_executable *self) {
   free(self->modules);
 }
 
-static hd_status update_node(hd_cuda_executable *self, uint32_t index) {
+static hd_status update_launch(hd_cuda_executable *self, uint32_t index) {
   hd_cuda_launch *launch = &self->launches[index];
   if (launch->captured)
     return hd_status_make(HD_UNSUPPORTED, "a call of cuDNN cannot change its buffers or its sizes");
   if (launch->series) hd_cuda.cuGraphExecDestroy(launch->series);
   launch->series = NULL;
-  HD_TRY(hd_cuda_encode_maps(&self->base.plan->launches[index], launch));
-  return HD_CUDA(cuGraphExecKernelNodeSetParams, launch->graph->replay, launch->node, &launch->kernel);
+  launch->is_outdated = true;
+  return hd_cuda_encode_maps(&self->base.plan->launches[index], launch);
 }
 
-hd_status hd_cuda_graph_update(hd_cuda_executable *self) {
+hd_status hd_cuda_graph_refresh(hd_cuda_executable *self) {
+  self->skips_graph = false;
   for (uint32_t at = 0; at < self->base.plan->launch_count; at++) {
-    hd_status status = set_parameters(self, at) ? update_node(self, at) : NULL;
-    if (!status) continue;
-    self->launches[at].kernel.grid[0] = 0; // so that the next update tries again
-    return hd_status_of_launch(status, &self->base.plan->launches[at]);
+    hd_cuda_launch *launch = &self->launches[at];
+    if (!launch->is_outdated) continue;
+    HD_TRY(hd_status_of_launch(
+        HD_CUDA(cuGraphExecKernelNodeSetParams, launch->graph->replay, launch->node, &launch->kernel),
+        &self->base.plan->launches[at]));
+    launch->is_outdated = false;
   }
   return NULL;
+}
+
+hd_status hd_cuda_graph_update(hd_cuda_executable *self, bool is_awaited) {
+  const hd_plan *plan = self->base.plan;
+  uint32_t changed = 0;
+  for (uint32_t at = 0; at < plan->launch_count; at++) {
+    if (!set_parameters(self, at)) continue;
+    changed++;
+    hd_status status = update_launch(self, at);
+    if (!status) continue;
+    self->launches[at].kernel.grid[0] = 0; // so that the next update tries again
+    return hd_status_of_launch(status, &plan->launches[at]);
+  }
+  // A loop repays the update, since it replays its body many times.
+  self->skips_graph = is_awaited && changed > FEW_NODES && 2 * changed > plan->launch_count &&
+                      !plan->step_count && !self->has_calls;
+  return self->skips_graph ? NULL : hd_cuda_graph_refresh(self);
 }
 
 typedef struct {
@@ -267,7 +291,26 @@ static hd_status wait_for_stream(void *state) {
   return HD_CUDA(cuStreamSynchronize, ((const replaying *)state)->stream);
 }
 
+static hd_status launch_early(const hd_cu_kernel_node *kernel, hd_cu_stream stream) {
+  static const hd_cu_launch_attribute early = {HD_CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, {1}};
+  hd_cu_launch_config config = {
+      {kernel->grid[0], 1, 1}, {kernel->block[0], 1, 1}, kernel->shared_bytes, stream, &early, 1};
+  return HD_CUDA_IF_PRESENT(cuLaunchKernelEx, &config, kernel->function, kernel->arguments, NULL);
+}
+
+// The first follows all earlier work in the stream, as a graph's would.
+static hd_status launch_one_by_one(const hd_cuda_executable *self, hd_cu_stream stream) {
+  for (uint32_t at = 0; at < self->base.plan->launch_count; at++) {
+    const hd_cuda_launch *launch = &self->launches[at];
+    HD_TRY(hd_status_of_launch(at && launch->starts_early ? launch_early(&launch->kernel, stream)
+                                                          : hd_cuda_launch_kernel(&launch->kernel, stream),
+                               &self->base.plan->launches[at]));
+  }
+  return NULL;
+}
+
 hd_status hd_cuda_graph_replay(const hd_cuda_executable *self, hd_cu_stream stream) {
+  if (self->skips_graph) return launch_one_by_one(self, stream);
   replaying r = {self->graphs, stream};
   return hd_flow_run(&self->base, &(hd_flow_driver){replay_run, wait_for_stream, &r});
 }

@@ -32,6 +32,7 @@ static hd_status read_events(executable *self, uint32_t intervals, double *out_m
 hd_status hd_cuda_time_replay(executable *self, double *out_ms) {
   *out_ms = 0;
   if (!self->graphs) return NULL;
+  HD_TRY(hd_cuda_graph_refresh(self));
   int count = hd_passes_to_time(self->replay_ms);
   HD_TRY(make_events(self, 1));
   HD_TRY(HD_CUDA(cuEventRecord, self->events[0], self->stream));

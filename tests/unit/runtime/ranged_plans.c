@@ -29,6 +29,8 @@ static void run_on_fake(const char *name, void *const *arguments) {
     ((float *)arguments[2])[at] = ((float *)arguments[0])[at] + (float)size;
 }
 
+enum { MANY_LAUNCHES = 20 };
+
 // y = x + n, where x has n rows, and the input `half` has n / 2 elements. n may not be FORBIDDEN.
 typedef struct {
   _Alignas(HD_PLAN_ALIGNMENT) float x[COUNT], y[COUNT], half[MOST];
@@ -38,7 +40,7 @@ typedef struct {
   hd_buffer output;
 } fixture;
 
-static hd_plan_image create_image(const hd_target *target) {
+static hd_plan_image create_image(const hd_target *target, uint32_t copies) {
   static const hd_plan_formula formulas[] = {
       {HD_FORMULA_SIZE, 0, 0, 0},  {HD_FORMULA_CONSTANT, 0, 0, 2},
       {HD_FORMULA_DIV, 1, 2, 0},   {HD_FORMULA_CONSTANT, 0, 0, FORBIDDEN},
@@ -74,15 +76,17 @@ static hd_plan_image create_image(const hd_target *target) {
                            .arguments = arguments,
                            .map_count = target->api == HD_CUDA,
                            .maps = &map};
+  hd_plan_launch launches[MANY_LAUNCHES];
+  for (uint32_t at = 0; at < copies; at++) launches[at] = launch;
   hd_plan plan = {*target,
                   2,
                   1,
                   1,
-                  1,
+                  copies,
                   ports,
                   ports + 2,
                   &module,
-                  &launch,
+                  launches,
                   .formula_count = sizeof formulas / sizeof *formulas,
                   .size_count = 1,
                   .condition_count = 1,
@@ -94,7 +98,7 @@ static hd_plan_image create_image(const hd_target *target) {
   return image;
 }
 
-static fixture *set_up(void **state) {
+static fixture *set_up_with(void **state, uint32_t launches) {
   static fixture f;
   f = (fixture){.output = {f.y, sizeof f.y}};
   hd_status status = hd_device_open(&(hd_device_request){.text = *state, .threads = 2}, &f.device);
@@ -103,10 +107,14 @@ static fixture *set_up(void **state) {
     skip();
   }
   expect_ok(status);
-  hd_plan_image image = create_image(&f.device->target);
+  hd_plan_image image = create_image(&f.device->target, launches);
   expect_ok(hd_program_load(f.device, &image, NULL, &f.program));
   for (int at = 0; at < COUNT; at++) f.x[at] = (float)at;
   return &f;
+}
+
+static fixture *set_up(void **state) {
+  return set_up_with(state, 1);
 }
 
 static void tear_down(fixture *f) {
@@ -243,8 +251,21 @@ static void only_what_is_live_or_has_changed_is_sent(void **state) {
   tear_down(f);
 }
 
+static void a_large_graph_takes_only_sizes_that_come_again(void **state) {
+  fixture *f = set_up_with(state, MANY_LAUNCHES);
+  hd_program *views[] = {view_of(f, 8), view_of(f, 20)};
+  FAKE(updates) = FAKE(programmatic_edges) = 0;
+  for (int turn = 0; turn < 4; turn++) expect_run(f, views[turn % 2], turn % 2 ? 20 : 8);
+  assert_int_equal(FAKE(updates), 0);
+  assert_int_equal(FAKE(programmatic_edges), 4 * (MANY_LAUNCHES - 1));
+  for (int turn = 0; turn < 3; turn++) expect_run(f, views[1], 20);
+  assert_int_equal(FAKE(updates), MANY_LAUNCHES);
+  for (int at = 0; at < 2; at++) hd_program_destroy(views[at]);
+  tear_down(f);
+}
+
 static void captures_keep_their_sizes(void **state) {
-  fixture *f = set_up(state);
+  fixture *f = set_up_with(state, MANY_LAUNCHES);
   const int rows[] = {3, 20};
   hd_program *views[] = {view_of(f, 3), view_of(f, 20), view_of(f, 9)};
   hd_cu_stream stream = (hd_cu_stream)f;
@@ -292,6 +313,7 @@ int main(void) {
       ON_ALL(a_port_may_lie_in_device_memory),
       ON("cpu", sizes_that_do_not_fit_are_refused),
       ON("cuda", only_what_is_live_or_has_changed_is_sent),
+      ON("cuda", a_large_graph_takes_only_sizes_that_come_again),
       ON("cuda", captures_keep_their_sizes),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
