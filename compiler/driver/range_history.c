@@ -105,7 +105,10 @@ hd_range_record *hd_range_record_create(hd_context *cx, hd_ranges ranges, hd_dig
   const hd_program_info *info = hd_program_get_info(program);
   hd_range_record *record = hd_alloc(cx, 1, record_bytes(ranges.count));
   *record =
-      (hd_range_record){declared, growing_arena_bytes(program), info->weight_bytes, false, ranges.count};
+      (hd_range_record){declared, growing_arena_bytes(program), info->weight_bytes, .count = ranges.count};
+  for (int at = 0; at < hd_program_input_count(program); at++)
+    record->has_pinned_shapes |=
+        hd_program_input(program, at)->is_pinned && !hd_program_output(program, 0)->is_dynamic;
   for (int at = 0; at < hd_program_output_count(program); at++)
     record->working_bytes += hd_program_output(program, at)->size;
   for (int at = 0; at < ranges.count; at++) record->axes[at] = ranges.axes[at];

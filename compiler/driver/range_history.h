@@ -12,6 +12,8 @@ typedef struct {
   uint64_t working_bytes, weight_bytes; // of the first, only what grows with the inputs
   int32_t has_failed; // there is no such plan, and no other is to be tried for that declaration
   int32_t count;
+  int32_t has_pinned_shapes; // its outputs' shapes are known before a run, and rest on pinned values
+  int32_t must_stay_exact;   // in a plan for these ranges they would be dynamic
   hd_axis_range axes[];
 } hd_range_record;
 

@@ -364,6 +364,13 @@ static void compile_new(hd_context *cx, hd_model *model, const hd_tensor *inputs
   if (r->note) hd_text_add(&notes, "%s", r->note);
   hd_defer(cx, drop_unkept, r);
   hd_status status = try_ranges(cx, &a, &notes);
+  if (a.program && r->needs_known_shapes && hd_plan_has_counts(hd_program_plan(a.program))) {
+    hd_program_destroy(a.program);
+    r->must_stay_exact = true;
+    r->note = "each shape gets a plan of its own, since the values of an input decide a shape. Declare a "
+              "range to get one plan, whose outputs are dynamic\n";
+    return;
+  }
   r->misfit = r->unkept = a.program;
   if (status) {
     hd_defer(cx, free_status, status);
@@ -411,6 +418,10 @@ hd_ranging *hd_obtain_ranged_plan(hd_context *cx, hd_model *model, const hd_tens
   if (r->plan) return r;
   r->ranges = choose(cx, model, inputs, history.latest);
   if ((r->has_failed = has_given_up(&history, r->declared))) return r;
+  // An input whose length varies is not pinned, and a caller who gives buffers expects no dynamic outputs.
+  r->needs_known_shapes =
+      history.latest && history.latest->has_pinned_shapes && !hd_starts_with_range(model, inputs);
+  if ((r->must_stay_exact = r->needs_known_shapes && history.latest->must_stay_exact)) return r;
   hd_ranged_plan *known = find_misfit(model, r->ranges, inputs);
   if (!known)
     compile_new(cx, model, inputs, r);
@@ -441,18 +452,21 @@ hd_program *hd_enlarge_ranged_plan(hd_context *cx, hd_model *model, const hd_ten
 
 void hd_settle_ranging(hd_context *cx, hd_model *model, const hd_tensor *inputs, hd_ranging *ranging,
                        const hd_program *exact) {
+  if (ranging && ranging->must_stay_exact && hd_program_output(exact, 0)->is_dynamic) ranging->note = NULL;
   if (ranging && ranging->misfit) {
     if (ranging->unkept) record_plan(cx, model, inputs, ranging, take_unkept(ranging));
     HD_EACH (it, model->ranged_plans) it->has_misfits |= it->program == ranging->misfit;
     return;
   }
   // What has been learnt of ranges stays, unless there is more.
-  bool is_news = ranging && (ranging->has_failed || !hd_ranges_vary(ranging->ranges));
+  bool is_news =
+      ranging && (ranging->has_failed || ranging->must_stay_exact || !hd_ranges_vary(ranging->ranges));
   if (!is_news && hd_read_history(cx, model, inputs).latest) return;
   hd_ranges ranges = ranging ? ranging->ranges : hd_exact_ranges(cx, inputs, model->file->inputs.count);
   hd_range_record *record =
       hd_range_record_create(cx, ranges, ranging ? ranging->declared : (hd_digest){0}, exact);
   record->has_failed = ranging && ranging->has_failed;
+  record->must_stay_exact = ranging && ranging->must_stay_exact;
   hd_remember_ranges(cx, model, inputs, record);
   if (ranging && ranging->is_lasting) hd_cache_ranges(cx, model, inputs, record);
 }

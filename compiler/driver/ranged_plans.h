@@ -25,6 +25,7 @@ typedef struct {
   hd_program *misfit; // a plan whose conditions the inputs are the first to fail
   hd_program *unkept; // that plan, if it is new
   bool has_failed, is_lasting;
+  bool needs_known_shapes, must_stay_exact;
 } hd_ranging;
 
 // Takes a plan from the cache or compiles one, if the rules in docs/sizes.md give these inputs a range.

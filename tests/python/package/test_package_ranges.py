@@ -155,6 +155,29 @@ def test_each_pinned_value_has_a_range_with_its_own_conditions(tmp_path, options
     assert plans(tmp_path) == 2
 
 
+def test_only_a_declared_range_makes_pinned_shapes_dynamic(tmp_path, options):
+    net = Net()
+    longest = net.node("ReduceMax", net.feed(np.ones(2, np.int64), ["batch"]), keepdims=0)
+    net.check("Range", 0, longest, 1)
+    path = net.save(tmp_path / "m.onnx")
+
+    def fill(model, batch):
+        out = np.empty(batch, np.int64)
+        model(np.full(batch, batch), out=out)
+        assert np.array_equal(out, np.arange(batch))
+
+    model = heddle.compile(path, **options)
+    fill(model, 2)
+    with pytest.warns(heddle.Note, match="Declare a range"):
+        fill(model, 3)
+    fill(model, 4)
+    before = plans(tmp_path)
+    model = heddle.compile(path, ranges={"x0": "1..20"}, **options)
+    for batch in range(5, 12):
+        assert np.array_equal(model(np.full(batch, batch)), np.arange(batch))
+    assert plans(tmp_path) == before + 1
+
+
 def speech(folder, width):
     """As a voice does, it makes as many rows as the durations add up to."""
     net = Net()
