@@ -85,14 +85,20 @@ static bool is_dynamic(const hd_program *program) {
   return program->outline->output_count && program->owner->outline->outputs[0].is_dynamic;
 }
 
-// A successor may hold results for which the caller has given buffers.
+static hd_status run_holding(hd_program *program, const hd_tensor *inputs, hd_port_runner *run,
+                             void *argument);
+
+// A successor may hold results for which the caller has given buffers, or need buffers that it has not.
 static hd_status run_successor(hd_program *program, const hd_ports *ports, hd_port_runner *run,
                                void *argument) {
   hd_program *successor = program->successor;
-  hd_status status = run_or_pass_on(successor, ports, run, argument);
+  bool needs_buffers = is_dynamic(program) && !is_dynamic(successor);
+  hd_status status = needs_buffers ? run_holding(successor, ports->inputs, run, argument)
+                                   : run_or_pass_on(successor, ports, run, argument);
+  if (needs_buffers) program->outline->results = status ? NULL : successor->outline->results;
   hd_program_mark_use(program);
   program->has_passed_on = is_dynamic(program) == is_dynamic(successor);
-  for (int at = 0; !status && !program->has_passed_on && hd_program_result(successor, at); at++) {
+  for (int at = 0; !status && !is_dynamic(program) && hd_program_result(successor, at); at++) {
     const hd_tensor *result = hd_program_result(successor, at);
     if (result->size && result->size <= ports->outputs[at].size)
       memcpy(ports->outputs[at].data, result->data, result->size);
@@ -127,6 +133,18 @@ static hd_status run_host_ports(hd_program *program, const hd_ports *ports, hd_p
   return hd_states_lend(program->device, program, ports, run, argument);
 }
 
+// For a program whose outputs are not dynamic: runs it with buffers of its own.
+static hd_status run_holding(hd_program *program, const hd_tensor *inputs, hd_port_runner *run,
+                             void *argument) {
+  program->outline->results = NULL;
+  HD_TRY(hd_results_hold(&program->results, hd_program_ports(program), inputs));
+  HD_TRY(run_host_ports(program, &(hd_ports){.inputs = inputs, .outputs = program->results.buffers}, run,
+                        argument));
+  program->has_passed_on = false;
+  program->outline->results = program->results.tensors;
+  return NULL;
+}
+
 static bool has_no_buffers(const hd_buffer *outputs, int count) {
   for (int at = 0; at < count; at++)
     if (outputs[at].data || outputs[at].size) return false;
@@ -137,16 +155,10 @@ static bool has_no_buffers(const hd_buffer *outputs, int count) {
 static hd_status run_given(hd_program *program, const hd_tensor *inputs, int input_count,
                            const hd_buffer *outputs, int output_count, hd_port_runner *run, void *argument) {
   HD_TRY(hd_program_check_counts(program, inputs, input_count, outputs, output_count));
-  hd_ports ports = {.inputs = inputs, .outputs = outputs};
+  if (!is_dynamic(program) && has_no_buffers(outputs, output_count))
+    return run_holding(program, inputs, run, argument);
   if (!is_dynamic(program)) program->outline->results = NULL;
-  if (is_dynamic(program) || !has_no_buffers(outputs, output_count))
-    return run_host_ports(program, &ports, run, argument);
-  HD_TRY(hd_results_hold(&program->results, hd_program_ports(program), inputs));
-  ports.outputs = program->results.buffers;
-  HD_TRY(run_host_ports(program, &ports, run, argument));
-  program->has_passed_on = false;
-  program->outline->results = program->results.tensors;
-  return NULL;
+  return run_host_ports(program, &(hd_ports){.inputs = inputs, .outputs = outputs}, run, argument);
 }
 
 static hd_status run_once(hd_program *program, const hd_ports *ports, void *unused) {

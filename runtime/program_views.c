@@ -40,7 +40,7 @@ static void reshape_tables(const hd_live *live, const hd_program_outline *outlin
 
 const hd_program_outline *hd_program_ports(const hd_program *program) {
   hd_program *owner = program->owner;
-  if (program == owner || (program->own.inputs && program->own.outputs)) return program->outline;
+  if (program == owner || (program->outline->inputs && program->outline->outputs)) return program->outline;
   hd_live_restore(&owner->live, program->sizes);
   hd_program_outline ports = owner->viewed;
   ports.launches = NULL;
@@ -59,7 +59,7 @@ static void *copy_table(const void *items, size_t count, size_t item_size) {
 // used.
 static const hd_tensor_info *lasting_ports(const hd_program *program, bool are_inputs) {
   hd_tensor_info **table = are_inputs ? &program->outline->inputs : &program->outline->outputs;
-  if (*table) return *table;
+  if (*table || !hd_program_is_view(program)) return *table;
   const hd_program_outline *ports = hd_program_ports(program);
   const hd_tensor_info *shared = are_inputs ? ports->inputs : ports->outputs;
   *table = copy_table(shared, are_inputs ? ports->input_count : ports->output_count, sizeof *shared);

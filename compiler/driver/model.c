@@ -140,6 +140,8 @@ hd_model *hd_model_open(hd_context *cx, const char *path, const hd_model_options
   model->declarations = HD_NEW(cx, hd_declarations);
   open_files_and_device(cx, model, path, options);
   model->device->stopper = model->stopper;
+  // A run on a stream cannot have dynamic outputs.
+  model->takes_dynamic_outputs = options->takes_dynamic_outputs && model->device->info.api != HD_CUDA;
   hd_mark_state_ports(model->file, model->states);
   protect_files(cx, model);
   return model;

@@ -7,6 +7,7 @@
 #include "compiler/driver/declared.h"
 #include "compiler/driver/entry.h"
 #include "compiler/driver/model_file.h"
+#include "compiler/driver/pinning.h"
 #include "compiler/driver/plan_cache.h"
 #include "heddle/heddle.h"
 #include "runtime/device.h"
@@ -50,9 +51,11 @@ struct hd_model {
   struct hd_latest_ranges *latest_ranges; // see range_history.c
   struct hd_tuned_shapes *tuned_shapes;   // see tuned_shapes.c
   bool exact_shapes;                      // as in hd_model_options
-  int max_programs;                       // as in hd_model_options
-  int dynamic_programs;                   // while there are any, the parse is kept, since a run may need it
-  int loop_room;                          // as hd_first_guess_of_trips gave it
+  bool takes_dynamic_outputs;             // likewise, where that has an effect
+  hd_pinning pinning;
+  int max_programs;     // as in hd_model_options
+  int dynamic_programs; // while there are any, the parse is kept, since a run may need it
+  int loop_room;        // as hd_first_guess_of_trips gave it
   // May be NULL. A dynamic program calls it when it first runs a segment, with a graph of the watcher's own.
   void (*watch_segment)(hd_context *cx, void *state, hd_graph *graph, const hd_given_input *inputs);
   void *watch_state;

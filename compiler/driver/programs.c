@@ -109,8 +109,19 @@ static hd_status make_program(compile_request *request) {
                           &request->program);
   hd_program *plan = request->is_exact ? NULL : hd_find_ranged_plan(model, request->inputs);
   request->from_cache = plan != NULL;
-  return plan ? hd_program_view(plan, request->inputs, &request->program)
-              : hd_model_work(model, compile, request);
+  if (plan) return hd_program_view(plan, request->inputs, &request->program);
+  if (!request->is_exact) hd_try_counts_if_due(model);
+  hd_status status = hd_model_work(model, compile, request);
+  if (!hd_settle_pinning(model, status ? NULL : request->program) && hd_status_code(status) != HD_CANCELLED) {
+    hd_status_free(status);
+    hd_program_destroy(request->program);
+    hd_plan_image_destroy(&request->compiled.image);
+    hd_model_set_notes(model, NULL);
+    *request = (compile_request){.model = model, .inputs = request->inputs};
+    status = hd_model_work(model, compile, request);
+  }
+  if (!status) hd_note_pins(model, request->program, request->inputs);
+  return status;
 }
 
 static void keep_program(hd_context *cx, void *argument) {

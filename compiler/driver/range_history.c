@@ -1,5 +1,6 @@
 #include "compiler/driver/range_history.h"
 
+#include "compiler/driver/successor.h"
 #include "runtime/program.h"
 
 #include <math.h>
@@ -70,12 +71,6 @@ hd_range_history hd_read_history(hd_context *cx, const hd_model *model, const hd
   return history;
 }
 
-static bool has_guessed_room(const hd_plan *plan) {
-  for (uint32_t at = 0; plan && at < plan->fault_count; at++)
-    if (strstr(plan->fault_messages[at], HD_ASSUMES_ROOM)) return true;
-  return false;
-}
-
 static bool takes_count(const hd_plan *plan, const hd_plan_launch *launch) {
   for (const hd_plan_argument *it = launch->arguments; it < launch->arguments + launch->argument_count; it++)
     if (it->region == HD_REGION_SIZES &&
@@ -88,7 +83,7 @@ static bool takes_count(const hd_plan *plan, const hd_plan_launch *launch) {
 // arena is judged by the largest launch that takes no such size.
 static uint64_t growing_arena_bytes(const hd_program *program) {
   const hd_plan *plan = hd_program_plan(program);
-  if (!has_guessed_room(plan)) return hd_program_get_info(program)->arena_bytes;
+  if (!hd_has_guessed_room(plan)) return hd_program_get_info(program)->arena_bytes;
   double largest = 1, largest_uncounted = 0;
   for (const hd_plan_launch *it = plan->launches; it < plan->launches + plan->launch_count; it++) {
     double bytes = (double)it->bytes;

@@ -419,8 +419,8 @@ hd_ranging *hd_obtain_ranged_plan(hd_context *cx, hd_model *model, const hd_tens
   r->ranges = choose(cx, model, inputs, history.latest);
   if ((r->has_failed = has_given_up(&history, r->declared))) return r;
   // An input whose length varies is not pinned, and a caller who gives buffers expects no dynamic outputs.
-  r->needs_known_shapes =
-      history.latest && history.latest->has_pinned_shapes && !hd_starts_with_range(model, inputs);
+  r->needs_known_shapes = history.latest && history.latest->has_pinned_shapes &&
+                          !model->takes_dynamic_outputs && !hd_starts_with_range(model, inputs);
   if ((r->must_stay_exact = r->needs_known_shapes && history.latest->must_stay_exact)) return r;
   hd_ranged_plan *known = find_misfit(model, r->ranges, inputs);
   if (!known)

@@ -6,6 +6,14 @@
 #include "compiler/ir/sizes.h"
 #include "runtime/program.h"
 
+#include <string.h>
+
+bool hd_has_guessed_room(const hd_plan *plan) {
+  for (uint32_t at = 0; plan && at < plan->fault_count; at++)
+    if (strstr(plan->fault_messages[at], HD_ASSUMES_ROOM)) return true;
+  return false;
+}
+
 typedef struct {
   hd_model *model;
   const hd_tensor *inputs;

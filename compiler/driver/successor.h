@@ -4,6 +4,9 @@
 
 #include "compiler/driver/model.h"
 
+// Tolerates NULL.
+bool hd_has_guessed_room(const hd_plan *plan);
+
 // Has a program of the model's make a successor when it needs one. `room_level` is its plan's.
 void hd_allow_successor(hd_model *model, hd_program *program, int room_level);
 

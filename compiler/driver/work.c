@@ -9,6 +9,7 @@
 hd_graph *hd_model_specialise(hd_context *cx, hd_model *model, hd_given_input *given) {
   hd_model_need_graph(cx, model);
   hd_sizes_of(cx)->first_guess = model->loop_room;
+  hd_sizes_of(cx)->counts_inputs = hd_counts_inputs(&model->pinning);
   const hd_library *library = hd_library_create(cx, model->ops.items, model->ops.count);
   const hd_source_model *parsed = hd_model_file_parse(cx, model->file);
   hd_subject_push(cx, model->file->path);

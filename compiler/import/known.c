@@ -1,4 +1,5 @@
 #include "compiler/import/known.h"
+#include "compiler/graph/room.h"
 #include "compiler/ir/sizes.h"
 
 // Inputs of more elements are taken for data, and not for settings such as a size or the scales of a resize.
@@ -89,9 +90,12 @@ void hd_known_wait(hd_context *cx, hd_known_values *known) {
 // Pinning data would compile the model again for every run, where the result seldom changes.
 static void wait_if_from_data(hd_context *cx, hd_known_values *known, hd_value *value) {
   hd_known_sources sources = hd_known_find_sources(cx, known, value);
-  if (sources.has_earlier_nodes &&
-      (sources.is_heavy || sources.bools + sources.integers > MOST_PINNED_INTEGERS ||
-       sources.floats > (known->is_resumed ? 0 : MOST_PINNED_FLOATS))) {
+  bool is_data = sources.has_earlier_nodes &&
+                 (sources.is_heavy || sources.bools + sources.integers > MOST_PINNED_INTEGERS ||
+                  sources.floats > (known->is_resumed ? 0 : MOST_PINNED_FLOATS));
+  bool keeps_changing = hd_sizes_of(cx)->counts_inputs && hd_may_count(cx) && !known->is_resumed &&
+                        sources.integers && (value->type == HD_I64 || value->type == HD_I32);
+  if (is_data || keeps_changing) {
     known->awaited = value;
     hd_known_wait(cx, known);
   }

@@ -45,6 +45,7 @@ typedef struct {
   int counts;                               // of the variables that kernels write
   HD_VECTOR(hd_known_count) known_counts;   // see hd_fix_counts
   int room_level, first_guess;              // see graph/room.h
+  bool counts_inputs;                       // even a few integers are data; see driver/pinning.h
 } hd_sizes;
 
 // The context's own. Clearing it forgets every size, for another attempt.

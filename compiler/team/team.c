@@ -111,6 +111,7 @@ static hd_status load_lane(hd_team *team, hd_member *member, int lane) {
   bool has_stayed = team->folder && getcwd(folder, sizeof folder) && strcmp(folder, team->folder) == 0;
   const hd_team_origin *origin = has_stayed ? &team->given : &team->absolute;
   hd_model_options options = origin->options;
+  options.takes_dynamic_outputs = false; // all pieces of a batch must agree
   options.device = member->device ? member->device->id : member->text;
   options.progress = pass_progress;
   options.progress_state = team;

@@ -61,6 +61,10 @@ typedef struct hd_model_options {
   // Each shape gets a plan of its own, unless it lies in a declared range. By default, an axis that changes
   // gets a range: see docs/sizes.md.
   bool exact_shapes;
+  // The caller reads hd_program_result wherever outputs are dynamic. Inputs whose values decide a shape, and
+  // keep changing, may then share one such plan: see docs/dynamic.md. It has no effect on CUDA or on several
+  // devices.
+  bool takes_dynamic_outputs;
 } hd_model_options;
 
 // `options` may be NULL, and need not outlive the call.

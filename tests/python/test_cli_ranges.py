@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from cli_support import Shell, declare
 from onnx import helper
+from support import Net
 from test_export import deploy
 
 RANGE = ["--shape", "1..6x2..30"]
@@ -64,3 +65,14 @@ def test_plain_c_refuses_a_range(shell):
         "export", "model.onnx", *RANGE, "--emit", "c", "--output", "net", saying=["C is for one shape"]
     )
     assert not (shell.folder / "net").exists()
+
+
+def test_a_range_that_nobody_declared_makes_no_output_dynamic(heddle, tmp_path):
+    net = Net()
+    net.check("Range", 0, net.node("ReduceMax", net.feed(np.ones(2, np.int64), ["batch"]), keepdims=0), 1)
+    (tmp_path / "lengths").mkdir()
+    for batch in 2, 3, 4:
+        np.save(tmp_path / f"lengths/{batch}.npy", np.full(batch, batch))
+    ran = heddle("run", net.save(tmp_path / "m.onnx"), "--input=lengths", "--output=y{}.npy")
+    assert ran.stderr.count("Declare a range") == 1
+    assert np.array_equal(np.load(tmp_path / "y4.npy"), np.arange(4))

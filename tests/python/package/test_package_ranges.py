@@ -155,27 +155,35 @@ def test_each_pinned_value_has_a_range_with_its_own_conditions(tmp_path, options
     assert plans(tmp_path) == 2
 
 
-def test_only_a_declared_range_makes_pinned_shapes_dynamic(tmp_path, options):
+def up_to_the_longest(folder):
     net = Net()
     longest = net.node("ReduceMax", net.feed(np.ones(2, np.int64), ["batch"]), keepdims=0)
     net.check("Range", 0, longest, 1)
-    path = net.save(tmp_path / "m.onnx")
+    return net.save(folder / "m.onnx")
 
-    def fill(model, batch):
-        out = np.empty(batch, np.int64)
-        model(np.full(batch, batch), out=out)
-        assert np.array_equal(out, np.arange(batch))
 
-    model = heddle.compile(path, **options)
-    fill(model, 2)
-    with pytest.warns(heddle.Note, match="Declare a range"):
-        fill(model, 3)
-    fill(model, 4)
-    before = plans(tmp_path)
-    model = heddle.compile(path, ranges={"x0": "1..20"}, **options)
-    for batch in range(5, 12):
-        assert np.array_equal(model(np.full(batch, batch)), np.arange(batch))
-    assert plans(tmp_path) == before + 1
+def test_a_length_that_keeps_changing_is_no_longer_pinned(tmp_path, options):
+    model = heddle.compile(up_to_the_longest(tmp_path), **options)
+    for length in range(30):
+        assert np.array_equal(model(np.array([length])), np.arange(length))
+    assert plans(tmp_path) == 5
+
+
+def test_a_counted_offset_may_leave_one_row_to_broadcast(tmp_path, options):
+    net = Net()
+    x, offset, table = net.feed(values(4)), net.feed(np.array([0])), values(20)
+    net.check("Add", x, net.node("Slice", table, offset, net.node("Add", offset, [4])))
+    model = heddle.compile(net.save(tmp_path / "m.onnx"), **options)
+    for at in 0, 1, 2, 3, 4, 19, 5, 19:
+        assert np.array_equal(model(values(4), np.array([at])), values(4) + table[at : at + 4])
+
+
+def test_values_that_no_count_can_serve_stay_pinned(tmp_path, options):
+    net = Net()
+    net.check("CumSum", net.feed(values(*[2] * 6)), net.feed(np.array(0)))
+    model = heddle.compile(net.save(tmp_path / "m.onnx"), **options)
+    for axis in range(6):
+        assert np.array_equal(model(values(*[2] * 6), np.array(axis)), values(*[2] * 6).cumsum(axis))
 
 
 def speech(folder, width):

@@ -28,6 +28,7 @@ static bool load(PyObject *arguments, model_object *self) {
     options.engine = engine;
     options.no_cache = no_cache;
     options.exact_shapes = exact_shapes;
+    options.takes_dynamic_outputs = true;
     options.allow_random_weights = allow_random_weights;
     PyThreadState *thread = PyEval_SaveThread();
     hd_status status = hd_model_load(path, &options, &self->model);
