@@ -1,6 +1,7 @@
 #include "compiler/driver/tuned_shapes.h"
 
 #include "compiler/driver/places.h"
+#include "compiler/opencv/translate.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -48,6 +49,7 @@ void hd_find_tuned_shapes(hd_context *cx, hd_model *model) {
              *block = NULL;
   found_blocks found = {.model = model};
   HD_EACH (source, model->schedules) {
+    if (hd_is_opencv_schedule(source)) continue;
     hd_records records = hd_schedule_file_parse(cx, source)->records;
     HD_EACH (record, records) {
       if ((*record)->device != block && strcmp((*record)->device, device) == 0)
