@@ -3,6 +3,7 @@
 #include "compiler/base/builtin.h"
 #include "compiler/engine/engine.h"
 #include "compiler/lang/schedule_file.h"
+#include "compiler/opencv/translate.h"
 #include "compiler/tune/tuner.h"
 
 // Of all that decides a trial's code and time. Records do not, so a file of them may come and go.
@@ -22,8 +23,9 @@ static hd_digest key_of_run(hd_tuner *t) {
       hd_digest_add(&key, it->shape.dims, (size_t)it->shape.rank * sizeof *it->shape.dims);
   HD_EACH (source, t->model->ops) hd_digest_add_text(&key, source->text);
   HD_EACH (source, t->model->schedules) {
-    const hd_schedule_file *file = hd_schedule_file_parse(t->cx, source);
-    if (file->rules.count || file->definitions.count) hd_digest_add_text(&key, source->text);
+    const hd_schedule_file *file =
+        hd_is_opencv_schedule(source) ? NULL : hd_schedule_file_parse(t->cx, source);
+    if (!file || file->rules.count || file->definitions.count) hd_digest_add_text(&key, source->text);
   }
   return key;
 }

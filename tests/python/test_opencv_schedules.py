@@ -154,3 +154,10 @@ def test_what_has_no_counterpart_is_named_on_cold_and_warm_starts(heddle):
 def test_a_fault_is_refused_with_its_place(heddle, before, after, message):
     done = show(heddle, "schedule", FOR_CPUS.replace(before, after, 1))
     assert done.returncode == 1 and message in done.stderr
+
+
+def test_tuning_takes_such_a_schedule(heddle):
+    (heddle.folder / "x.yml").write_text(FOR_CPUS)
+    network().save(heddle.folder / "model.onnx")
+    flags = ["--device", "cpu", "--schedule", "x.yml", "--budget", "1", "--output", "tuned.sched"]
+    assert "the whole network" in heddle("tune", "model.onnx", *flags).stdout
