@@ -158,7 +158,7 @@ static hd_stmt with_prefetches(hd_context *cx, hd_nester *nester, const hd_frame
   HD_EACH (wish, frame->stage->prefetches) {
     if (hd_loop_depth(cx, wish->loop, wish->where) != depth) continue;
     hd_funcs sources = {0};
-    if (hd_map_get(nester->frames, wish->producer)) HD_PUSH(cx, sources, wish->producer->func);
+    if (hd_map_get(nester->frames, wish->producer)) HD_PUSH(cx, sources, wish->producer->result->func);
     hd_exprs calls =
         wish->producer->placement == HD_INLINE ? hd_func_calls(cx, wish->producer->func) : (hd_exprs){0};
     HD_EACH (call, calls) HD_PUSH(cx, sources, (*call)->func);
