@@ -102,6 +102,15 @@ CONTEXT_TEST(directives_shape_the_nest) {
   }
 }
 
+CONTEXT_TEST(a_stage_that_took_over_its_reader_can_be_prefetched) {
+  hd_target target;
+  hd_check(cx, hd_target_parse("cpu", &(hd_target){.api = HD_OPENCL}, &target));
+  test_network network = {
+      .layers = {{"conv", "f32[1, 4, 10]; const f32[8, 4, 3]", "", false}, {"relu", "^", "", false}},
+      .schedule = "schedule conv on cpu { y.prefetch(y, co, 1) }"};
+  assert_null(strstr(network_loops(cx, &target, &network), "prefetch")); // nothing reads it
+}
+
 #define MARKED(name) " { y.split(p, " name ", rest, 2).reorder(rest) }\n"
 
 CONTEXT_TEST(a_layer_wins_and_then_the_first_rule_that_fits) {
@@ -125,6 +134,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(mistakes_are_located_and_explained),
       cmocka_unit_test(directives_shape_the_nest),
+      cmocka_unit_test(a_stage_that_took_over_its_reader_can_be_prefetched),
       cmocka_unit_test(a_layer_wins_and_then_the_first_rule_that_fits),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
