@@ -110,8 +110,8 @@ static bool join_live_digits(hd_context *cx, sum *s) {
     if (!quotient || quotient->kind != HD_DIV || quotient->args[1] != high.atom->args[1]) continue;
     for (int j = 0; j < s->count; j++) {
       term low = s->terms[j];
-      if (low.atom->kind != HD_MOD || low.coefficient != high.coefficient || low.atom->args[0] != quotient->args[0] ||
-          low.atom->args[1] != quotient->args[1])
+      if (low.atom->kind != HD_MOD || low.coefficient != high.coefficient ||
+          low.atom->args[0] != quotient->args[0] || low.atom->args[1] != quotient->args[1])
         continue;
       add_atom(cx, s, low.atom, -low.coefficient);
       add_atom(cx, s, high.atom, -high.coefficient);
