@@ -43,6 +43,12 @@ static void cuda_matches_its_header(void **state) {
 
   assert_int_equal(sizeof(hd_cu_map), sizeof(CUtensorMap));
   assert_int_equal(_Alignof(hd_cu_map) % _Alignof(CUtensorMap), 0);
+  assert_int_equal(sizeof(hd_cu_launch_attribute), sizeof(CUlaunchAttribute));
+  assert_int_equal(offsetof(hd_cu_launch_attribute, value), offsetof(CUlaunchAttribute, value));
+  assert_int_equal(sizeof(hd_cu_launch_config), sizeof(CUlaunchConfig));
+  assert_int_equal(offsetof(hd_cu_launch_config, stream), offsetof(CUlaunchConfig, hStream));
+  assert_int_equal(offsetof(hd_cu_launch_config, attribute_count), offsetof(CUlaunchConfig, numAttrs));
+#define hd_cu_launch_config CUlaunchConfig
 #define hd_cu_map CUtensorMap
 #define hd_cu_edge CUgraphEdgeData
   HD_CUDA_OPTIONAL_FUNCTIONS(SAME_CUDA_TYPE)
