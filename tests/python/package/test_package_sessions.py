@@ -87,6 +87,18 @@ def test_an_output_that_cannot_be_the_next_input_is_refused(tmp_path):
     assert session.read()["h"].shape == (2,)
 
 
+@pytest.mark.parametrize("wrong", [np.ones(3, np.float32), np.ones((2, 1), np.float32), "text"])
+def test_a_refused_value_keeps_the_others_from_being_written(tmp_path, wrong):
+    net = NamedNet()
+    x = net.port("x", [2])
+    for name in "hc":
+        net.give(f"{name}n", net.node("Add", net.port(name, [2]), x), [2])
+    session = heddle.compile(net.save(tmp_path / "model.onnx"), device="cpu", state="auto").session()
+    with pytest.raises(heddle.InvalidError, match="'c'|c takes"):
+        session.write({"h": np.ones(2, np.float32), "c": wrong})
+    assert not session.read()["h"].any()
+
+
 def test_wrong_values_and_names_change_nothing(tmp_path):
     session = accumulator(tmp_path).session()
     session(normal(2, 3))

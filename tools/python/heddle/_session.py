@@ -12,6 +12,15 @@ from heddle._tensors import NUMPY, Shape, is_of, make_dense
 ALL_STATES = -1
 
 
+def fits(port: Port, array: Any) -> bool:
+    declared = array.shape if port.shape is None else port.shape
+    return (
+        str(array.dtype).removeprefix("torch.") == port.dtype
+        and len(declared) == len(array.shape)
+        and all(a == b or not isinstance(a, int) for a, b in zip(declared, array.shape, strict=True))
+    )
+
+
 class Session(Runner):
     """The states of one sequence of runs. It is called as its model is, without the inputs and outputs that
     are states. A call that fails leaves them as they were.
@@ -43,11 +52,15 @@ class Session(Runner):
         return {name: self._read(self._number(name)) for name in names or self._numbers}
 
     def write(self, states: Mapping[str, Any]) -> None:
-        """Replaces the states that are named, one after another."""
-        for number, value in [(self._number(name), value) for name, value in states.items()]:
-            port = self.states[number]
+        """Replaces the states that are named. If a value is refused, none is written."""
+        arrays = {}
+        for name, value in states.items():
+            port = self.states[self._number(name)]
             on_host = value.cpu() if is_of(value, "torch", "Tensor") else value
-            self._native.write(number, NUMPY.lend(make_dense(on_host, port.name, port.dtype)))
+            arrays[port] = make_dense(on_host, port.name, port.dtype)
+        # Those that do not fit come first, and so raise before anything has changed.
+        for port in sorted(arrays, key=lambda port: fits(port, arrays[port])):
+            self._native.write(self._number(port.name), NUMPY.lend(arrays[port]))
 
     def _number(self, name: str) -> int:
         if name not in self._numbers:
