@@ -23,9 +23,9 @@ static bool grows(const hd_model *model) {
   return false;
 }
 
-// cuDNN's calls are made for one shape.
+// A bundle or a team compiles nothing itself, and cuDNN's calls are made for one shape.
 static bool stays_exact(const hd_model *model, const hd_tensor *inputs) {
-  return model->settings.engines->asked == HD_ENGINE_CUDNN ||
+  return model->bundle || model->compile_on_team || model->settings.engines->asked == HD_ENGINE_CUDNN ||
          ((model->exact_shapes || hd_is_tuned_for(model, inputs)) &&
           !hd_find_declared(model, inputs).inputs && !grows(model));
 }

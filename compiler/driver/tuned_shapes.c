@@ -9,7 +9,7 @@
 
 typedef struct hd_tuned_shapes {
   HD_VECTOR(const char *) texts; // one for each block
-  hd_location without_shapes;    // the first block that names none, if it has a source
+  const char *without_shapes;    // NULL, or the place of the first block that names none
   bool has_noted;
 } tuned_shapes;
 
@@ -37,8 +37,8 @@ static void keep_shapes(hd_context *cx, void *argument) {
   HD_EACH (record, found->records) {
     if ((*record)->shapes)
       HD_PUSH(cx, all->texts, hd_format(cx, "%s", (*record)->shapes));
-    else if (!all->without_shapes.source)
-      all->without_shapes = (*record)->block;
+    else if (!all->without_shapes)
+      all->without_shapes = hd_format(cx, "%s:%d", (*record)->block.source->path, (*record)->block.line);
   }
   found->model->tuned_shapes = all;
 }
@@ -77,16 +77,16 @@ bool hd_is_tuned_for(const hd_model *model, const hd_tensor *inputs) {
   if (!model->tuned_shapes) return false;
   HD_EACH (text, model->tuned_shapes->texts)
     if (has_extents(*text, inputs, model->file->inputs.count)) return true;
-  return model->tuned_shapes->without_shapes.source != NULL;
+  return model->tuned_shapes->without_shapes != NULL;
 }
 
 const char *hd_note_missing_shapes(hd_context *cx, hd_model *model) {
   tuned_shapes *all = model->tuned_shapes;
-  if (!all || !all->without_shapes.source || all->has_noted || !model->programs.count || model->exact_shapes)
+  if (!all || !all->without_shapes || all->has_noted || !model->programs.count || model->exact_shapes)
     return NULL;
   all->has_noted = true;
   return hd_format(cx,
-                   "%s:%d: each shape gets a plan of its own, since these records do not say which they are "
+                   "%s: each shape gets a plan of its own, since these records do not say which they are "
                    "for: add 'for \"SHAPES\"' after their device, or tune again\n",
-                   all->without_shapes.source->path, all->without_shapes.line);
+                   all->without_shapes);
 }
