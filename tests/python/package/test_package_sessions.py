@@ -94,7 +94,7 @@ def test_a_refused_value_keeps_the_others_from_being_written(tmp_path, wrong):
     for name in "hc":
         net.give(f"{name}n", net.node("Add", net.port(name, [2]), x), [2])
     session = heddle.compile(net.save(tmp_path / "model.onnx"), device="cpu", state="auto").session()
-    with pytest.raises(heddle.InvalidError, match="'c'|c takes"):
+    with pytest.raises(heddle.InvalidError, match=r"'c'|c takes"):
         session.write({"h": np.ones(2, np.float32), "c": wrong})
     assert not session.read()["h"].any()
 
