@@ -165,8 +165,10 @@ typedef struct {
   const char *label; // the layers that it computes, for people
   const char *entry; // its function's name in the module
   uint32_t module;
-  uint32_t threads;       // GPUs
-  uint32_t shared_bytes;  // CUDA's dynamic shared memory
+  uint32_t threads;      // GPUs
+  uint32_t shared_bytes; // CUDA's dynamic shared memory
+  // A formula for how many of its tasks have work, which may be none. It is right to run more, up to `tasks`.
+  uint32_t live_tasks;
   uint64_t scratch_bytes; // cpu: for each thread
   uint64_t tasks;         // at least 1. One CPU task runs on the calling thread.
   uint64_t operations;    // arithmetic done, for reports
@@ -176,16 +178,14 @@ typedef struct {
   uint64_t bytes;               // of the tensors that it reads and writes, for reports
   const char *layer;            // the one that does the work; NULL is written as ""
   const char *rules;            // the schedule rules that made it, for people; NULL is written as ""
-  bool uses_tensor_cores;
-  uint32_t map_count;
   const hd_plan_map *maps;
+  uint32_t map_count;
+  bool uses_tensor_cores;
   // OpenCL: NULL, or for each argument the one whose buffer it uses. Where that is an earlier one, the kernel
   // takes only its offset. Constants that share a base are placed in one allocation.
   const uint32_t *bases;
-  // A formula for how many of its tasks have work, which may be none. It is right to run more, up to `tasks`.
-  uint32_t live_tasks;
-  uint64_t typical_operations;          // 0, or `operations` at the sizes that its schedule was chosen for
   uint32_t live_operations, live_bytes; // formulas
+  uint64_t typical_operations;          // 0, or `operations` at the sizes that its schedule was chosen for
 } hd_plan_launch;
 
 // A number that decides what runs.

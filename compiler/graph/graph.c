@@ -91,8 +91,10 @@ hd_value *hd_value_constant(hd_context *cx, hd_dtype type, const hd_shape *shape
 const void *hd_value_data(hd_context *cx, hd_value *value) {
   HD_ASSERT(cx, value->is_constant);
   hd_func *func = value->func;
-  if (func->kind == HD_FUNC_DATA) return func->data;
-  void *data = hd_alloc(cx, (size_t)hd_shape_elements(&value->shape), hd_dtype_size(value->type));
+  size_t count = (size_t)hd_shape_elements(&value->shape), size = hd_dtype_size(value->type);
+  if (func->kind == HD_FUNC_DATA) // it may lie anywhere in a file
+    return (uintptr_t)func->data % size ? hd_copy(cx, func->data, count, size) : func->data;
+  void *data = hd_alloc(cx, count, size);
   hd_interpret_constant(cx, func, data);
   *func = (hd_func){HD_FUNC_DATA, func->name, func->type, func->axes, .data = data, .where = func->where};
   return data;

@@ -105,7 +105,7 @@ void hd_graph_output(hd_context *cx, hd_graph *graph, const char *name, hd_value
 
 // `data` is not copied, and must outlive the context.
 hd_value *hd_value_constant(hd_context *cx, hd_dtype type, const hd_shape *shape, const void *data);
-// A constant's elements, dense and in its type. They are computed at the first call.
+// A constant's elements, dense, aligned and in its type. They are computed at the first call.
 const void *hd_value_data(hd_context *cx, hd_value *value);
 
 // Whether it depends on no tensor or size that a run gives.

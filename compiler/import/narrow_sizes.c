@@ -64,7 +64,7 @@ static void narrow(hd_context *cx, hd_size_variable *variable, progression p) {
   hd_size_variable_of(cx, steps)->definition = hd_quotient(cx, hd_plus(cx, var, -rest), p.step);
   hd_require_of_sizes(cx, hd_binary(cx, HD_EQ, hd_remainder(cx, var, p.step), hd_index(cx, rest)),
                       hd_format(cx, "%s must be %lld, %lld, %lld or so on", var->name, (long long)p.first,
-                                (long long)(p.first + p.step), (long long)(p.first + 2 * p.step)));
+                                (long long)p.first + p.step, (long long)p.first + 2LL * p.step));
   variable->narrowed = hd_size_from(cx, hd_plus(cx, hd_times(cx, steps, p.step), rest));
 }
 

@@ -125,11 +125,11 @@ typedef struct hd_tensor_info {
   size_t size;                      // a program's: bytes
   bool is_pinned;  // a program's input whose values decided a shape: it runs with those values alone
   bool is_dynamic; // a program's output whose shape only a run tells: `size` is 0, and see hd_program_result
+  bool is_state;   // a model's input or output that a session keeps
   // What a model suggests for an input with free axes, as a Caffe net does; else of rank 0.
   hd_shape usual_shape;
   bool needs_usual_size;    // its weights fit about that height and width alone, so resize pictures to them
   hd_picture_info pictures; // of a model's or a bundle's input
-  bool is_state;            // of a model's: a session keeps it
 } hd_tensor_info;
 
 // ---- Devices ----

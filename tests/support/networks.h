@@ -21,9 +21,9 @@ typedef struct {
   test_layer layers[MAX_TEST_LAYERS];
   const char *ops, *schedule; // the text of a user's files, or NULL
   hd_precision precision;
-  struct hd_engines *engines; // both as in hd_compile_settings
+  bool shares_constants; // these three are as in hd_compile_settings
+  struct hd_engines *engines;
   hd_text *notes;
-  bool shares_constants; // likewise, so that they get keys
   // NULL, or sizes that vary, each with its least and its most: "A = [1, 9], B = [0, 40]". Shapes and
   // attributes may use their names. One plan is then checked at several sizes, with NaNs in whatever lies
   // past them. A third number is the size's typical value.

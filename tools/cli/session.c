@@ -119,8 +119,9 @@ bool session_make_room(session *s, int index, const hd_tensor_info *info) {
   io_error error;
   if (!io_array_create(info->type, &info->shape, &room, &error))
     return FAIL("output \"%s\": %s", info->name, error.message);
-  free(s->outputs[index].data);
+  void *old = s->outputs[index].data;
   s->outputs[index] = room;
+  free(old);
   s->buffers[index] = (hd_buffer){room.data, room.size};
   return true;
 }

@@ -76,7 +76,8 @@ def test_a_child_runs_a_cpu_model_that_another_thread_was_running(python):
 
 def test_a_child_of_a_compiling_process_works_or_says_why_not(python):
     python("""
-        model, sizes = heddle.compile("double.net", device=device, no_cache=True), iter(range(1, 10**9))
+        model = heddle.compile("double.net", device=device, no_cache=True, exact_shapes=True)
+        sizes = iter(range(1, 10**9))
         forever(lambda: check(model, next(sizes)))
         for turn in range(4):
             for get in lambda: model, lambda: heddle.compile("double.net", device=device):

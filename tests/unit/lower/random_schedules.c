@@ -95,7 +95,7 @@ static const char *fill_in(hd_context *cx, const char *pattern, const int64_t *n
 static void vary_sizes(hd_context *cx, uint64_t *seed, const char *operands, const int64_t *numbers,
                        test_network *network) {
   hd_text letters = {.cx = cx}, ranges = {.cx = cx};
-  for (char letter = 'A'; letter <= 'F'; letter++) {
+  for (int letter = 'A'; letter <= 'F'; letter++) {
     if (!strchr(operands, letter) || !random_between(seed, 0, 3)) continue;
     hd_text_add(&letters, "%c", letter);
     hd_text_item(&ranges, hd_format(cx, "%c = [1, %d]", letter, (int)numbers[letter - 'A']));
