@@ -44,7 +44,8 @@ target_include_directories(heddle_runtime PUBLIC ${public_includes} PRIVATE .)
 target_link_libraries(heddle_runtime PUBLIC Threads::Threads ${CMAKE_DL_LIBS} m)
 # The runtime ships with every bundle, so what only loads or finds things is compiled for size.
 set(loading_sources ${runtime_sources})
-list(FILTER loading_sources INCLUDE REGEX "/(bundle|plan|device|cudnn|opencl_(api|binary|devices)|halide|object)[^/]*$")
+list(FILTER loading_sources INCLUDE REGEX
+  "/(buffers|bundle|cache|capabilities|cudnn|device|halide|host|object|plan|span|[a-z]+_(api|binary|buffers|devices|levels))[^/]*$")
 set_source_files_properties(${loading_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 add_shared_library(heddle_runtime_shared heddle-runtime "runtime.h" heddle_runtime)
 add_library(heddle::runtime ALIAS heddle_runtime_shared)

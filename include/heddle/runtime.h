@@ -116,6 +116,7 @@ typedef struct hd_picture_info {
 } hd_picture_info;
 
 // An input or output of a model or a program.
+// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): compiled callers rely on the order
 typedef struct hd_tensor_info {
   const char *name;
   hd_dtype type;

@@ -119,9 +119,8 @@ bool session_make_room(session *s, int index, const hd_tensor_info *info) {
   io_error error;
   if (!io_array_create(info->type, &info->shape, &room, &error))
     return FAIL("output \"%s\": %s", info->name, error.message);
-  void *old = s->outputs[index].data;
+  free(s->outputs[index].data);
   s->outputs[index] = room;
-  free(old);
   s->buffers[index] = (hd_buffer){room.data, room.size};
   return true;
 }
@@ -132,7 +131,7 @@ bool session_take_result(session *s, int index, const hd_tensor *result) {
   if (!session_make_room(s, index,
                          &(hd_tensor_info){.name = name, .type = result->type, .shape = result->shape}))
     return false;
-  if (s->outputs[index].size) memcpy(s->outputs[index].data, result->data, s->outputs[index].size);
+  if (s->buffers[index].size) memcpy(s->buffers[index].data, result->data, s->buffers[index].size);
   s->buffers[index] = (hd_buffer){0};
   return true;
 }
