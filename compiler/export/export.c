@@ -111,10 +111,7 @@ static hd_export_variant *add_variant(hd_context *cx, exporter *ex, const hd_exp
   *request = (plan_request){
       .ex = ex, .target = target, .inputs = inputs, .ranges = ranges, .is_pinned = out_is_pinned};
   hd_defer(cx, release_request, request);
-  hd_context *inner = hd_context_create();
-  hd_status status = inner ? hd_protect(inner, compile_plan, request) : hd_out_of_memory();
-  hd_context_destroy(inner);
-  hd_check(cx, status);
+  hd_with_scratch(cx, compile_plan, request);
   hd_plan_image_destroy(&request->image);
   if (request->notes) add_notes(cx, ex, request->notes);
   return request->variant;
